@@ -1,0 +1,145 @@
+//! Validating a trace, and sealing what a dead process left behind.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::Error;
+use crate::error::printable;
+use crate::journal::FullJournal;
+use crate::layout::STARTS;
+use crate::names::Names;
+use crate::process::Process;
+use crate::read::Recording;
+use crate::schema::{Collectives, Steps, TABLES};
+use crate::seal::{seal_observed, write_part};
+use crate::table::Table;
+use crate::time::Nanos;
+use crate::trace::{Folder, describe_gaps};
+
+#[derive(Debug, Default, Serialize)]
+pub struct CheckReport {
+    pub valid: bool,
+    pub attempts: usize,
+    pub processes: usize,
+    pub rows: usize,
+    /// The processes that this call closed.
+    pub repaired: Vec<String>,
+    /// Each breach of the format.
+    pub problems: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// Reads every row of every attempt.
+pub fn check(path: &Path) -> Result<CheckReport, Error> {
+    let folder = Folder::open(path)?;
+    let mut report = CheckReport { attempts: folder.attempts.len(), ..CheckReport::default() };
+    report.problems.clone_from(&folder.damage);
+    for (number, attempt) in folder.attempts.iter().enumerate() {
+        let prefix = if folder.attempts.len() > 1 { format!("attempt {number}: ") } else { String::new() };
+        report.warnings.extend(describe_gaps(attempt).iter().map(|warning| format!("{prefix}{warning}")));
+        for process in attempt {
+            let recording = folder.reader(process).read(None)?;
+            report.processes += 1;
+            report.rows += recording.tables.row_count();
+            let problems = breaches(&recording).into_iter().chain(recording.damage);
+            report.problems.extend(problems.map(|problem| format!("{prefix}{problem}")));
+        }
+    }
+    for line in report.problems.iter_mut().chain(&mut report.warnings) {
+        *line = printable(line);
+    }
+    report.valid = report.problems.is_empty();
+    Ok(report)
+}
+
+fn breaches(Recording { process, tables, .. }: &Recording) -> Vec<String> {
+    let negative = |duration: &Option<Nanos>| duration.is_some_and(|duration| duration.0 < 0);
+    let durations = [
+        &tables.steps.duration_ns,
+        &tables.spans.duration_ns,
+        &tables.kernels.duration_ns,
+        &tables.collectives.duration_ns,
+    ];
+    let mut seen = HashSet::new();
+    let outside = |rank: &i32| *rank < 0 || process.world_size.is_some_and(|world| *rank >= world);
+    let counts = [
+        (durations.iter().flat_map(|column| column.iter()).filter(negative).count(), "negative duration(s)"),
+        (
+            tables.steps.step.iter().filter(|&step| step.is_none() || !seen.insert(step)).count(),
+            "step(s) with no number of their own",
+        ),
+        (
+            tables.collectives.peer.iter().flatten().chain([process.rank]).filter(outside).count(),
+            "rank(s) outside the world size",
+        ),
+    ];
+    let found = counts.into_iter().filter(|(count, _)| *count > 0);
+    found.map(|(count, what)| format!("rank {}: {count} {what}", process.rank)).collect()
+}
+
+/// Seals the journals of every process that died, and then checks. Touches nothing if any process still records.
+pub fn repair(path: &Path) -> Result<CheckReport, Error> {
+    let folder = Folder::open(path)?;
+    let processes = || folder.attempts.iter().flatten();
+    if let Some(live) = processes().find(|process| process.is_recording()) {
+        return Err(Error::StillRecording { path: path.to_owned(), process: printable(&live.name) });
+    }
+    let has_journal = |process: &Process| {
+        folder.files[&process.name].values().flat_map(|parts| parts.values()).any(|files| files.journal.is_some())
+    };
+    let mut repaired = Vec::new();
+    for process in processes().filter(|process| !process.closed || has_journal(process)) {
+        close(&folder, process)?;
+        repaired.push(printable(&process.name));
+    }
+    Ok(CheckReport { repaired, ..check(path)? })
+}
+
+/// Each step can be repeated, so a repair that is itself killed can be run again.
+fn close(folder: &Folder, process: &Process) -> Result<(), Error> {
+    let (layout, files) = (&folder.layout, &folder.files[&process.name]);
+    layout.create_folders()?;
+    let (mut reader, mut names) = (folder.reader(process), Names::default());
+    let last_step = reader.table::<Steps>(&mut names).step.iter().flatten().max();
+    let unfinished_step = Some(last_step.map_or(0, |step| step.saturating_add(1)));
+    let finished = reader.table::<Collectives>(&mut names);
+    let mut unfinished = reader.unfinished(&finished, &mut names);
+    let part_of = |table, part| FullJournal { table, process: process.name.clone(), part };
+    let remove = |path: &PathBuf| fs::remove_file(path).map_err(Error::io(path));
+
+    let mut torn_batches = 0;
+    for &table in TABLES {
+        let no_parts = [(0, Default::default())].into();
+        for (&part, found) in files.get(table.name).unwrap_or(&no_parts) {
+            if found.sealed.is_some() {
+                found.journal.iter().try_for_each(remove)?;
+            } else {
+                let (_, torn) =
+                    seal_observed(layout, &part_of(table, part), process.rank, unfinished_step, &mut |_| {})?;
+                torn_batches += u64::from(torn);
+            }
+        }
+    }
+    if !unfinished.is_empty() {
+        for row in 0..unfinished.len() {
+            unfinished.step.set(row, unfinished.step.get(row).filter(|&step| Some(step) <= last_step));
+        }
+        let last = files.get(Collectives::SPEC.name).and_then(|parts| parts.keys().next_back()).unwrap_or(&0);
+        let batch = unfinished.to_batch(process.rank, &process.name, &names);
+        write_part(layout, &part_of(Collectives::SPEC, last.saturating_add(1)), &mut |_| {}, |sink| sink(batch))?;
+    }
+    let starts = files.get(STARTS).into_iter().flat_map(|parts| parts.values());
+    starts.filter_map(|files| files.journal.as_ref()).try_for_each(remove)?;
+
+    let mut closed = Process { closed: true, ..process.clone() };
+    if !process.closed {
+        closed.warnings.push("the recording was cut short, and its last moments may be missing".to_owned());
+    }
+    if torn_batches > 0 {
+        *closed.losses.entry("torn_batches_dropped".to_owned()).or_default() += torn_batches;
+    }
+    closed.save(layout)
+}

@@ -1,0 +1,72 @@
+//! Batches out of one part or one journal, whatever state the file is in.
+
+use std::fs::{self, File};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_buffer::Buffer;
+use arrow_ipc::reader::StreamDecoder;
+use arrow_schema::Schema;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::file::reader::ChunkReader;
+
+use crate::table::VERSION_KEY;
+use crate::{Error, FORMAT_VERSION};
+
+const BATCH_ROWS: usize = 16_384;
+
+pub(crate) type Sink<'a> = dyn FnMut(RecordBatch) -> Result<(), Error> + 'a;
+
+/// How a journal ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tail {
+    Whole,
+    /// The writer died inside its last batch, which is lost.
+    Torn,
+}
+
+pub(crate) fn read_part(path: &Path, sink: &mut Sink) -> Result<(), Error> {
+    read_parquet(File::open(path).map_err(Error::io(path))?, path, sink)
+}
+
+pub(crate) fn read_parquet(source: impl ChunkReader + 'static, path: &Path, sink: &mut Sink) -> Result<(), Error> {
+    contain_panic(path, || {
+        let builder = ParquetRecordBatchReaderBuilder::try_new(source).map_err(|e| Error::damaged(path, e))?;
+        refuse_newer(builder.schema(), path)?;
+        let reader = builder.with_batch_size(BATCH_ROWS).build().map_err(|e| Error::damaged(path, e))?;
+        reader.into_iter().try_for_each(|batch| sink(batch.map_err(|e| Error::damaged(path, e))?))
+    })
+}
+
+pub(crate) fn read_journal(path: &Path, sink: &mut Sink) -> Result<Tail, Error> {
+    // The push decoder, unlike the stream reader, never allocates by a length that a torn file merely claims.
+    let mut bytes = Buffer::from_vec(fs::read(path).map_err(Error::io(path))?);
+    let mut decoder = StreamDecoder::new();
+    contain_panic(path, || {
+        while !bytes.is_empty() {
+            match decoder.decode(&mut bytes) {
+                Ok(Some(batch)) => {
+                    refuse_newer(&batch.schema(), path)?;
+                    sink(batch)?;
+                }
+                Ok(None) => {}
+                Err(_) => return Ok(Tail::Torn),
+            }
+        }
+        Ok(if decoder.finish().is_ok() { Tail::Whole } else { Tail::Torn })
+    })
+}
+
+fn refuse_newer(schema: &Arc<Schema>, path: &Path) -> Result<(), Error> {
+    match schema.metadata().get(VERSION_KEY).and_then(|version| version.parse::<u64>().ok()) {
+        Some(version) if version > FORMAT_VERSION.into() => Err(Error::NewerFormat { path: path.to_owned(), version }),
+        _ => Ok(()),
+    }
+}
+
+/// The Arrow and Parquet decoders panic on some corrupt input.
+fn contain_panic<T>(path: &Path, read: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(Error::damaged(path, "its contents are corrupt")))
+}

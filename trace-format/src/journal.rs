@@ -1,0 +1,102 @@
+//! Appending to one process's journals.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+
+use arrow_array::RecordBatch;
+use arrow_ipc::writer::StreamWriter;
+
+use crate::Error;
+use crate::layout::{Layout, STARTS};
+use crate::schema::TABLES;
+use crate::table::TableSpec;
+
+/// A journal that takes no more rows, and waits to be sealed.
+#[derive(Clone, Debug)]
+pub struct FullJournal {
+    pub table: &'static TableSpec,
+    pub process: String,
+    pub part: u32,
+}
+
+pub struct Journals {
+    layout: Layout,
+    process: String,
+    part_bytes: u64,
+    open: HashMap<&'static str, Journal>,
+    next_part: HashMap<&'static str, u32>,
+}
+
+struct Journal {
+    part: u32,
+    path: PathBuf,
+    file: File,
+    /// Encodes to memory, so that a batch reaches the file in one write.
+    encoder: StreamWriter<Vec<u8>>,
+    bytes: u64,
+}
+
+impl Journals {
+    /// A journal is full once it holds `part_bytes`.
+    pub fn new(layout: Layout, process: &str, part_bytes: u64) -> Self {
+        Self { layout, process: process.to_owned(), part_bytes, open: HashMap::new(), next_part: HashMap::new() }
+    }
+
+    pub fn append(&mut self, table: &'static TableSpec, batch: &RecordBatch) -> Result<Option<FullJournal>, Error> {
+        let is_full = self.write(table.name, batch)? >= self.part_bytes;
+        let full = is_full.then(|| self.open.remove(table.name)).flatten();
+        Ok(full.map(|journal| FullJournal { table, process: self.process.clone(), part: journal.part }))
+    }
+
+    /// Records all collectives that are unfinished now. Those that finished must have been appended already, since
+    /// this may drop their starts.
+    pub fn note_unfinished(&mut self, collectives: &RecordBatch) -> Result<(), Error> {
+        let is_large = self.open.get(STARTS).is_some_and(|journal| journal.bytes >= self.part_bytes / 8);
+        let superseded = is_large.then(|| self.open.remove(STARTS)).flatten();
+        self.write(STARTS, collectives)?;
+        superseded.map_or(Ok(()), |journal| fs::remove_file(&journal.path).map_err(Error::io(&journal.path)))
+    }
+
+    /// Ends every journal, and returns one to seal for each table that has rows left or no part yet. Collectives
+    /// that are still unfinished must have been appended as rows.
+    pub fn finish(mut self) -> Result<Vec<FullJournal>, Error> {
+        if let Some(starts) = self.open.remove(STARTS) {
+            fs::remove_file(&starts.path).map_err(Error::io(&starts.path))?;
+        }
+        let last = |&table: &&'static TableSpec| {
+            let part = match self.open.get(table.name) {
+                Some(journal) => journal.part,
+                None if self.next_part.contains_key(table.name) => return None,
+                None => 0,
+            };
+            Some(FullJournal { table, process: self.process.clone(), part })
+        };
+        Ok(TABLES.iter().filter_map(last).collect())
+    }
+
+    /// Returns the journal's size.
+    fn write(&mut self, table: &'static str, batch: &RecordBatch) -> Result<u64, Error> {
+        let mut journal = match self.open.remove(table) {
+            Some(journal) => journal,
+            None => self.create(table, batch)?,
+        };
+        // After a failure the journal stays out of `open`: nothing may follow a torn batch.
+        journal.encoder.write(batch).map_err(|error| Error::damaged(&journal.path, error))?;
+        let encoded = journal.encoder.get_mut();
+        journal.file.write_all(encoded).map_err(Error::io(&journal.path))?;
+        journal.bytes += encoded.len() as u64;
+        encoded.clear();
+        Ok(self.open.entry(table).or_insert(journal).bytes)
+    }
+
+    fn create(&mut self, table: &'static str, batch: &RecordBatch) -> Result<Journal, Error> {
+        let next = self.next_part.entry(table).or_default();
+        let part = std::mem::replace(next, *next + 1);
+        let path = self.layout.journal(table, &self.process, part);
+        let file = File::create_new(&path).map_err(Error::io(&path))?;
+        let encoder = StreamWriter::try_new(Vec::new(), &batch.schema()).map_err(|e| Error::damaged(&path, e))?;
+        Ok(Journal { part, path, file, encoder, bytes: 0 })
+    }
+}

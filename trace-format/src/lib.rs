@@ -1,0 +1,52 @@
+//! Reads marey traces: folders of Parquet tables, specified in `docs/format.md`.
+//!
+//! ```no_run
+//! let trace = marey_format::Trace::open("runs/a")?;
+//! for span in trace.events("spans")?.rows {
+//!     println!("rank {}: {:?} took {:?} ns", span.rank, span.name, span.duration_ns);
+//! }
+//! # Ok::<(), marey_format::Error>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod attempt;
+mod cell;
+mod check;
+mod error;
+mod events;
+mod excerpt;
+mod files;
+mod journal;
+mod layout;
+mod names;
+mod process;
+mod read;
+mod schema;
+mod seal;
+mod table;
+mod time;
+mod trace;
+
+pub use error::Error;
+pub use events::{Event, Events};
+pub use trace::Trace;
+
+/// The newest version of the format that this release reads, and the one it writes.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// What marey's own crates share. It changes without notice.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::check::{CheckReport, check, repair};
+    pub use crate::error::printable;
+    pub use crate::excerpt::{decode_excerpt, encode_excerpt};
+    pub use crate::journal::{FullJournal, Journals};
+    pub use crate::layout::Layout;
+    pub use crate::names::{NameId, Names, words};
+    pub use crate::process::{Device, Group, HEARTBEAT, OsProcess, Process};
+    pub use crate::read::{Recording, read_last_steps};
+    pub use crate::schema::*;
+    pub use crate::seal::{SealStage, seal, seal_observed};
+    pub use crate::table::{Column, ColumnSpec, Table, TableSpec};
+    pub use crate::time::{Nanos, RankTime};
+}

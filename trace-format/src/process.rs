@@ -1,0 +1,164 @@
+//! `processes/<process>.json`: who recorded, where, and what was lost.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::layout::Layout;
+use crate::time::RankTime;
+use crate::{Error, FORMAT_VERSION};
+
+/// A recording process rewrites its file at least this often.
+pub const HEARTBEAT: Duration = Duration::from_secs(10);
+
+/// A process on another host counts as dead after this long without a heartbeat.
+const SILENCE: Duration = Duration::from_secs(60);
+
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    /// The stem of its file.
+    #[serde(skip)]
+    pub name: String,
+    pub format_version: u32,
+    pub rank: i32,
+    pub world_size: Option<i32>,
+    pub host: Option<String>,
+    pub os_process: Option<OsProcess>,
+    pub job_id: Option<String>,
+    pub restart_count: Option<i64>,
+    /// What was added to the host's monotonic clock to give this process's times.
+    pub clock_origin_ns: Option<i64>,
+    pub started_ns: Option<RankTime>,
+    pub updated_ns: Option<RankTime>,
+    pub closed: bool,
+    pub batch_size: Option<i64>,
+    pub devices: Vec<Device>,
+    pub groups: BTreeMap<String, Group>,
+    pub versions: BTreeMap<String, String>,
+    pub environment: BTreeMap<String, String>,
+    pub losses: BTreeMap<String, u64>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Device {
+    pub index: i32,
+    pub name: Option<String>,
+    pub uuid: Option<String>,
+    pub pci_address: Option<String>,
+    pub memory_bytes: Option<i64>,
+    pub multiprocessors: Option<i32>,
+    pub compute_capability: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Group {
+    /// Global ranks, in the group's order.
+    pub ranks: Vec<i32>,
+    pub backend: Option<String>,
+    pub description: Option<String>,
+}
+
+/// One process of one Linux boot. Its id alone would not do: ids are reused, and each container has its own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OsProcess {
+    pub boot_id: String,
+    pub pid_namespace: String,
+    pub pid: u32,
+    pub start_ticks: u64,
+}
+
+impl OsProcess {
+    pub fn current() -> Option<Self> {
+        Self::running(std::process::id())
+    }
+
+    fn running(pid: u32) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The command name, in parentheses, may itself hold spaces and parentheses.
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+        fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
+        Some(Self {
+            boot_id: fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned(),
+            pid_namespace: fs::read_link("/proc/self/ns/pid").ok()?.to_string_lossy().into_owned(),
+            pid,
+            start_ticks: fields.nth(18)?.parse().ok()?,
+        })
+    }
+}
+
+impl Process {
+    pub fn new(name: impl Into<String>, rank: i32) -> Self {
+        Self { name: name.into(), format_version: FORMAT_VERSION, rank, ..Self::default() }
+    }
+
+    pub(crate) fn load(name: &str, path: &Path) -> Result<Self, Error> {
+        if fs::metadata(path).map_err(Error::io(path))?.len() > MAX_FILE_BYTES {
+            return Err(Error::damaged(path, "it is over the limit of 64 MiB for a process file"));
+        }
+        Self::parse(name, &fs::read(path).map_err(Error::io(path))?, path)
+    }
+
+    pub(crate) fn parse(name: &str, bytes: &[u8], path: &Path) -> Result<Self, Error> {
+        let mut json: Value = serde_json::from_str(&decode_text(bytes)).map_err(|e| Error::damaged(path, e))?;
+        if let Some(fields) = json.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
+        match json["format_version"].as_u64() {
+            None => return Err(Error::damaged(path, "it has no whole number `format_version`")),
+            Some(version) if version > FORMAT_VERSION.into() => {
+                return Err(Error::NewerFormat { path: path.to_owned(), version });
+            }
+            Some(_) if json["rank"].as_u64().is_none() => {
+                return Err(Error::damaged(path, "it has no whole number `rank`"));
+            }
+            Some(_) => {}
+        }
+        let process = serde_json::from_value(json).map_err(|error| Error::damaged(path, error))?;
+        Ok(Self { name: name.to_owned(), ..process })
+    }
+
+    /// Replaces the file atomically.
+    pub fn save(&self, layout: &Layout) -> Result<(), Error> {
+        let [draft, path] = ["tmp", "json"].map(|ending| layout.processes().join(format!("{}.{ending}", self.name)));
+        let text = serde_json::to_vec_pretty(self).map_err(|error| Error::damaged(&path, error))?;
+        crate::seal::write_synced(&draft, &text).and_then(|()| fs::rename(&draft, &path)).map_err(Error::io(&path))
+    }
+
+    /// Exact on the recording host; elsewhere judged by the heartbeat.
+    pub fn is_recording(&self) -> bool {
+        if self.closed {
+            return false;
+        }
+        if let (Some(theirs), Some(ours)) = (&self.os_process, OsProcess::current())
+            && (&theirs.boot_id, &theirs.pid_namespace) == (&ours.boot_id, &ours.pid_namespace)
+        {
+            return OsProcess::running(theirs.pid).as_ref() == Some(theirs);
+        }
+        let silent_since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(SILENCE);
+        self.updated_ns.is_some_and(|updated| i128::from(updated.0) > silent_since.as_nanos() as i128)
+    }
+}
+
+/// Editors on Windows add a byte-order mark, and some save UTF-16.
+fn decode_text(bytes: &[u8]) -> String {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    }
+}

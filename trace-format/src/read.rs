@@ -1,0 +1,175 @@
+//! Reading one process's rows from its parts and journals. Damage is counted, not fatal.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rustc_hash::FxHashSet;
+
+use crate::Error;
+use crate::files::{Tail, read_journal, read_part};
+use crate::layout::{Layout, PartFiles, ProcessFiles, STARTS};
+use crate::names::Names;
+use crate::process::Process;
+use crate::schema::{Collectives, Steps, Tables};
+use crate::table::{Table, TableVisitor};
+
+/// All that one process recorded. Rows are in no particular order.
+#[derive(Clone, Debug, Default)]
+pub struct Recording {
+    pub process: Process,
+    pub tables: Tables,
+    /// What could not be read, a sentence each.
+    pub damage: Vec<String>,
+}
+
+pub(crate) struct Reader<'a> {
+    layout: &'a Layout,
+    process: &'a Process,
+    files: &'a ProcessFiles,
+    only: Option<&'a str>,
+    /// Parts are read newest first, until one lies wholly before this step.
+    from_step: Option<i64>,
+    pub damage: Vec<String>,
+    pub torn_batches: u64,
+    refusal: Option<Error>,
+}
+
+/// The last `count` finished steps of one process, without reading the parts before them.
+pub fn read_last_steps(layout: &Layout, process: &Process, count: usize) -> Result<Recording, Error> {
+    let files = layout.list()?.remove(&process.name).unwrap_or_default();
+    let mut reader = Reader::new(layout, process, &files);
+    let mut steps: Vec<_> = reader.table::<Steps>(&mut Names::default()).step.iter().flatten().collect();
+    steps.sort_unstable();
+    reader.from_step = Some(steps.get(steps.len().saturating_sub(count)).copied().unwrap_or(i64::MAX));
+    reader.read(None)
+}
+
+impl<'a> Reader<'a> {
+    pub(crate) fn new(layout: &'a Layout, process: &'a Process, files: &'a ProcessFiles) -> Self {
+        Self { layout, process, files, only: None, from_step: None, damage: Vec::new(), torn_batches: 0, refusal: None }
+    }
+
+    /// Reads every table, or `steps` and one other.
+    pub(crate) fn read(mut self, only: Option<&'a str>) -> Result<Recording, Error> {
+        self.only = only;
+        let mut tables = Tables::default();
+        tables.visit(&mut self);
+        if only.is_none_or(|table| table == Collectives::SPEC.name) {
+            let unfinished = self.unfinished(&tables.collectives, &mut tables.names);
+            unfinished.rows().for_each(|row| tables.collectives.push(row));
+        }
+        let finished = tables.steps.step.iter().flatten().filter(|&step| Some(step) >= self.from_step).collect();
+        tables.visit(&mut KeepSteps { finished, drop_others: self.from_step.is_some() });
+        // A live writer is always caught in mid-batch now and then.
+        if self.torn_batches > 0 && !self.process.is_recording() {
+            let (rank, torn) = (self.process.rank, self.torn_batches);
+            self.damage.push(format!("rank {rank}: {torn} torn batch(es) at the end of its journals were dropped"));
+        }
+        self.refusal.map_or(Ok(Recording { process: self.process.clone(), tables, damage: self.damage }), Err)
+    }
+
+    pub(crate) fn table<T: Table>(&mut self, names: &mut Names) -> T {
+        let mut table = T::default();
+        self.fill(T::SPEC.name, &mut table, names);
+        table
+    }
+
+    /// The latest word on each collective that began and is not among `finished`.
+    pub(crate) fn unfinished(&mut self, finished: &Collectives, names: &mut Names) -> Collectives {
+        let mut starts = Collectives::default();
+        self.fill(STARTS, &mut starts, names);
+        let mut latest: BTreeMap<_, _> = starts.rows().map(|row| (row.launch_id, row)).collect();
+        for id in finished.launch_id.iter() {
+            latest.remove(&id);
+        }
+        let mut unfinished = Collectives::default();
+        latest.into_values().for_each(|row| unfinished.push(row));
+        unfinished
+    }
+
+    fn fill<T: Table>(&mut self, name: &str, table: &mut T, names: &mut Names) {
+        let Some(parts) = self.files.get(name) else { return };
+        let Some(from_step) = self.from_step.filter(|_| name != STARTS) else {
+            return parts.iter().for_each(|(&part, files)| self.append(name, part, files, table, names));
+        };
+        for (&part, files) in parts.iter().rev() {
+            let first = table.len();
+            self.append(name, part, files, table, names);
+            if table.step_column().iter().skip(first).flatten().max().is_some_and(|last| last < from_step) {
+                break;
+            }
+        }
+    }
+
+    fn append<T: Table>(&mut self, name: &str, part: u32, files: &PartFiles, table: &mut T, names: &mut Names) {
+        let mut incomplete_rows = 0;
+        let mut read = |path: &Path, sealed: bool| {
+            let sink = &mut |batch| {
+                incomplete_rows += table.append(&batch, names).map_err(|reason| Error::damaged(path, reason))?;
+                Ok(())
+            };
+            if sealed { read_part(path, sink).map(|()| Tail::Whole) } else { read_journal(path, sink) }
+        };
+        let outcome = match (&files.sealed, &files.journal) {
+            (Some(sealed), _) => read(sealed, true),
+            (None, Some(journal)) => match read(journal, false) {
+                // Its writer has sealed or superseded it since the listing.
+                Err(error) if error.is_not_found() && name == STARTS => Ok(Tail::Whole),
+                Err(error) if error.is_not_found() => read(&self.layout.part(name, &self.process.name, part), true),
+                outcome => outcome,
+            },
+            (None, None) => Ok(Tail::Whole),
+        };
+        let rank = self.process.rank;
+        match outcome {
+            Ok(tail) => self.torn_batches += u64::from(tail == Tail::Torn),
+            Err(error @ Error::NewerFormat { .. }) => self.refusal = Some(error),
+            Err(error) => self.damage.push(format!("rank {rank}: rows are missing, because {error}")),
+        }
+        if incomplete_rows > 0 {
+            self.damage.push(format!("rank {rank}: {incomplete_rows} rows of `{name}` lack a required value"));
+        }
+    }
+
+    fn report_missing_parts(&mut self, name: &str) {
+        let parts = self.files.get(name);
+        let present = parts.map_or(0, |parts| parts.len() as u64);
+        let expected = parts.and_then(|parts| parts.keys().next_back()).map_or(0, |&last| u64::from(last) + 1);
+        // Tables beyond the first four are optional, so that other tools need not write them.
+        let needs_part = self.process.closed && ["steps", "spans", "kernels", "collectives"].contains(&name);
+        let missing = expected.max(needs_part.into()) - present;
+        if missing > 0 {
+            self.damage.push(format!("rank {}: {missing} part(s) of `{name}` are missing", self.process.rank));
+        }
+    }
+}
+
+impl TableVisitor for Reader<'_> {
+    fn visit<T: Table>(&mut self, table: &mut T, names: &mut Names) {
+        let name = T::SPEC.name;
+        if self.only.is_none_or(|only| name == only || name == Steps::SPEC.name) {
+            self.report_missing_parts(name);
+            self.fill(name, table, names);
+        }
+    }
+}
+
+/// A row is written before its step ends, so it may name a step that never did.
+struct KeepSteps {
+    finished: FxHashSet<i64>,
+    drop_others: bool,
+}
+
+impl TableVisitor for KeepSteps {
+    fn visit<T: Table>(&mut self, table: &mut T, _: &mut Names) {
+        let rows = table.len();
+        let steps = table.step_column();
+        for row in 0..rows {
+            steps.set(row, steps.get(row).filter(|step| self.finished.contains(step)));
+        }
+        if self.drop_others {
+            let mut in_step = steps.iter().map(|step| step.is_some()).collect::<Vec<_>>().into_iter();
+            table.retain(|_| in_step.next() == Some(true));
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Turning a journal into a Parquet part, so that a reader counts each row once wherever the writer dies.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use arrow_array::{Int32Array, Int64Array, RecordBatch};
+use parquet::arrow::ArrowWriter;
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+
+use crate::files::{Sink, Tail, read_journal};
+use crate::journal::FullJournal;
+use crate::layout::Layout;
+use crate::table::{TableSpec, VERSION_KEY};
+use crate::{Error, FORMAT_VERSION};
+
+const ROW_GROUP_ROWS: usize = 131_072;
+
+/// Columns whose values seldom repeat but lie close together.
+const DELTA_ENCODED: &[&str] = &[
+    "start_ns",
+    "duration_ns",
+    "launch_ns",
+    "launch_id",
+    "correlation",
+    "awaited_correlation",
+    "sequence",
+    "cpu_ns",
+    "run_queue_ns",
+    "busy_ns",
+];
+
+/// The points between which a crash leaves different files behind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SealStage {
+    Writing,
+    Synced,
+    Renamed,
+    JournalDeleted,
+}
+
+/// Seals a journal and returns the part's size. Its rows get `rank`, which may have been learnt since they were
+/// written, and lose their step if it is `unfinished_step`.
+pub fn seal(layout: &Layout, journal: &FullJournal, rank: i32, unfinished_step: Option<i64>) -> Result<u64, Error> {
+    seal_observed(layout, journal, rank, unfinished_step, &mut |_| {}).map(|(bytes, _)| bytes)
+}
+
+/// Also reports each stage, and whether the journal was torn.
+pub fn seal_observed(
+    layout: &Layout,
+    journal: &FullJournal,
+    rank: i32,
+    unfinished_step: Option<i64>,
+    observe: &mut dyn FnMut(SealStage),
+) -> Result<(u64, bool), Error> {
+    let source = layout.journal(journal.table.name, &journal.process, journal.part);
+    let mut tail = Tail::Whole;
+    let bytes = write_part(layout, journal, observe, |sink| {
+        match read_journal(&source, &mut |batch| sink(settle(&batch, rank, unfinished_step, &source)?)) {
+            Err(error) if error.is_not_found() => Ok(()),
+            read => read.map(|end| tail = end),
+        }
+    })?;
+    match fs::remove_file(&source).map_err(Error::io(&source)) {
+        Err(error) if !error.is_not_found() => return Err(error),
+        _ => observe(SealStage::JournalDeleted),
+    }
+    Ok((bytes, tail == Tail::Torn))
+}
+
+/// Makes a part appear whole or not at all.
+pub(crate) fn write_part(
+    layout: &Layout,
+    part: &FullJournal,
+    observe: &mut dyn FnMut(SealStage),
+    fill: impl FnOnce(&mut Sink) -> Result<(), Error>,
+) -> Result<u64, Error> {
+    let draft = layout.journal(part.table.name, &part.process, part.part).with_extension("tmp");
+    let target = layout.part(part.table.name, &part.process, part.part);
+    let written = (|| {
+        let file = File::create(&draft).map_err(Error::io(&draft))?;
+        encode(&file, part.table, &draft, fill)?;
+        observe(SealStage::Writing);
+        file.sync_all().map_err(Error::io(&draft))?;
+        observe(SealStage::Synced);
+        fs::rename(&draft, &target).map_err(Error::io(&target))?;
+        Ok(file.metadata().map_or(0, |metadata| metadata.len()))
+    })();
+    let bytes = written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    // The rename must outlive a power cut before the journal goes. Some file systems cannot sync a folder.
+    drop(File::open(layout.root.join(part.table.name)).and_then(|folder| folder.sync_all()));
+    observe(SealStage::Renamed);
+    Ok(bytes)
+}
+
+pub(crate) fn encode(
+    output: impl Write + Send,
+    table: &TableSpec,
+    path: &Path,
+    fill: impl FnOnce(&mut Sink) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let failed = |error| Error::io(path)(io::Error::other(error));
+    let mut writer = ArrowWriter::try_new(output, table.schema(), Some(properties())).map_err(failed)?;
+    fill(&mut |batch| writer.write(&batch).map_err(failed))?;
+    writer.close().map(drop).map_err(failed)
+}
+
+pub(crate) fn write_synced(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = File::create(path)?;
+    file.write_all(bytes)?;
+    file.sync_data()
+}
+
+fn properties() -> WriterProperties {
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_key_value_metadata(Some(vec![KeyValue::new(VERSION_KEY.to_owned(), FORMAT_VERSION.to_string())]));
+    // Statistics cost a comparison per value, so only the columns that readers select by have them.
+    for column in ["rank", "step", "start_ns"] {
+        properties = properties.set_column_statistics_enabled(column.into(), EnabledStatistics::Chunk);
+    }
+    for &column in DELTA_ENCODED {
+        properties = properties
+            .set_column_dictionary_enabled(column.into(), false)
+            .set_column_encoding(column.into(), Encoding::DELTA_BINARY_PACKED);
+    }
+    properties.build()
+}
+
+fn settle(batch: &RecordBatch, rank: i32, unfinished_step: Option<i64>, path: &Path) -> Result<RecordBatch, Error> {
+    let mut columns = batch.columns().to_vec();
+    for (field, column) in batch.schema().fields().iter().zip(&mut columns) {
+        match (field.name().as_str(), column.as_primitive_opt::<Int64Type>()) {
+            ("rank", _) => *column = Arc::new(Int32Array::from_value(rank, batch.num_rows())),
+            ("step", Some(steps)) if unfinished_step.is_some() => {
+                let finished = steps.iter().map(|step| step.filter(|_| step != unfinished_step));
+                *column = Arc::new(finished.collect::<Int64Array>());
+            }
+            _ => {}
+        }
+    }
+    RecordBatch::try_new(batch.schema(), columns).map_err(|error| Error::damaged(path, error))
+}

@@ -1,0 +1,248 @@
+//! The machinery that turns one declaration of a table into its row type, its columns and its Arrow schema.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int32Array, RecordBatch};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+
+use crate::FORMAT_VERSION;
+use crate::cell::{Cell, Stored};
+use crate::names::{NameId, Names};
+
+pub(crate) const VERSION_KEY: &str = "format_version";
+
+#[derive(Debug)]
+pub struct ColumnSpec {
+    pub name: &'static str,
+    pub type_name: &'static str,
+    pub required: bool,
+    pub meaning: &'static str,
+    data_type: fn() -> DataType,
+}
+
+impl ColumnSpec {
+    pub(crate) const fn of<C: Cell>(name: &'static str, meaning: &'static str) -> Self {
+        Self { name, type_name: C::Stored::TYPE_NAME, required: C::REQUIRED, meaning, data_type: C::Stored::data_type }
+    }
+}
+
+#[derive(Debug)]
+pub struct TableSpec {
+    pub name: &'static str,
+    pub meaning: &'static str,
+    pub columns: &'static [ColumnSpec],
+}
+
+impl TableSpec {
+    /// The columns that every table starts with. They are the same in all rows of a process, so memory omits them.
+    pub const OWNER: &[ColumnSpec] = &[
+        ColumnSpec::of::<i32>("rank", "Global rank"),
+        ColumnSpec::of::<NameId>("process", "Name of the process that wrote the row"),
+    ];
+
+    pub fn schema(&self) -> SchemaRef {
+        let field = |column: &ColumnSpec| Field::new(column.name, (column.data_type)(), !column.required);
+        let fields: Vec<_> = Self::OWNER.iter().chain(self.columns).map(field).collect();
+        let metadata = HashMap::from([(VERSION_KEY.to_owned(), FORMAT_VERSION.to_string())]);
+        Arc::new(Schema::new_with_metadata(fields, metadata))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Column<C: Cell>(Vec<C::Stored>);
+
+impl<C: Cell> Default for Column<C> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<C: Cell> Column<C> {
+    #[inline]
+    pub fn get(&self, row: usize) -> C {
+        C::load(self.0[row])
+    }
+
+    pub fn set(&mut self, row: usize, value: C) {
+        self.0[row] = value.store();
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = C> + ExactSizeIterator + '_ {
+        self.0.iter().map(|&stored| C::load(stored))
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, value: C) {
+        self.0.push(value.store());
+    }
+
+    pub(crate) fn truncate(&mut self, rows: usize) {
+        self.0.truncate(rows);
+    }
+
+    pub(crate) fn to_array(&self, names: &Names) -> ArrayRef {
+        Stored::to_array(&self.0, names)
+    }
+
+    pub(crate) fn lacks_required(&self, row: usize) -> bool {
+        C::REQUIRED && self.0[row] == Stored::NULL
+    }
+
+    pub(crate) fn append(&mut self, name: &str, batch: &RecordBatch, names: &mut Names) -> Result<(), String> {
+        match batch.column_by_name(name) {
+            Some(array) if array.logical_null_count() < array.len() => {
+                if !Stored::extend(&mut self.0, array, names) {
+                    return Err(format!("column `{name}` is {}, not {}", array.data_type(), C::Stored::TYPE_NAME));
+                }
+            }
+            None if C::REQUIRED => return Err(format!("it has no column `{name}`")),
+            _ => self.0.resize(self.0.len() + batch.num_rows(), Stored::NULL),
+        }
+        Ok(())
+    }
+}
+
+/// One process's rows of one table, as columns.
+pub trait Table: Default {
+    type Row: Copy;
+    const SPEC: &TableSpec;
+
+    fn len(&self) -> usize;
+    fn row(&self, row: usize) -> Self::Row;
+    fn push(&mut self, row: Self::Row);
+    fn truncate(&mut self, rows: usize);
+    fn step_column(&mut self) -> &mut Column<Option<i64>>;
+    fn arrays(&self, names: &Names) -> Vec<ArrayRef>;
+    fn append_columns(&mut self, batch: &RecordBatch, names: &mut Names) -> Result<(), String>;
+    fn lacks_required(&self, row: usize) -> bool;
+
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    fn rows(&self) -> impl DoubleEndedIterator<Item = Self::Row> + ExactSizeIterator {
+        (0..self.len()).map(|row| self.row(row))
+    }
+
+    fn retain(&mut self, keep: impl FnMut(&Self::Row) -> bool) {
+        let mut kept = Self::default();
+        self.rows().filter(keep).for_each(|row| kept.push(row));
+        *self = kept;
+    }
+
+    /// Appends a whole batch or none of it. Returns how many rows were left out for a null in a required column.
+    fn append(&mut self, batch: &RecordBatch, names: &mut Names) -> Result<usize, String> {
+        let first = self.len();
+        self.append_columns(batch, names).inspect_err(|_| self.truncate(first))?;
+        let added = first..self.len();
+        if !added.clone().any(|row| self.lacks_required(row)) {
+            return Ok(0);
+        }
+        let whole: Vec<_> = added.filter(|&row| !self.lacks_required(row)).map(|row| self.row(row)).collect();
+        self.truncate(first);
+        whole.iter().for_each(|&row| self.push(row));
+        Ok(batch.num_rows() - whole.len())
+    }
+
+    fn to_batch(&self, rank: i32, process: &str, names: &Names) -> RecordBatch {
+        let process = arrow_array::DictionaryArray::new(
+            Int32Array::from_value(0, self.len()),
+            Arc::new(arrow_array::StringArray::from(vec![process])),
+        );
+        let mut arrays: Vec<ArrayRef> = vec![Arc::new(Int32Array::from_value(rank, self.len())), Arc::new(process)];
+        arrays.extend(self.arrays(names));
+        RecordBatch::try_new(Self::SPEC.schema(), arrays).expect("the arrays and the schema come from one declaration")
+    }
+}
+
+/// Something to do with each table in turn.
+pub(crate) trait TableVisitor {
+    fn visit<T: Table>(&mut self, table: &mut T, names: &mut Names);
+}
+
+macro_rules! tables {
+    ($(
+        #[doc = $meaning:literal]
+        $name:ident: $table:ident of $row:ident { $(#[doc = $doc:literal] $column:ident: $type:ty,)* }
+    )*) => {
+        $(
+            #[doc = $meaning]
+            #[derive(Clone, Copy, Debug, Default, PartialEq)]
+            pub struct $row { $(#[doc = $doc] pub $column: $type,)* }
+
+            #[derive(Clone, Debug, Default)]
+            pub struct $table { $(pub $column: Column<$type>,)* }
+
+            impl Table for $table {
+                type Row = $row;
+                const SPEC: &TableSpec = &TableSpec {
+                    name: stringify!($name),
+                    meaning: $meaning.trim_ascii(),
+                    columns: &[$(ColumnSpec::of::<$type>(stringify!($column), $doc.trim_ascii()),)*],
+                };
+
+                fn len(&self) -> usize {
+                    self.step.iter().len()
+                }
+                #[inline]
+                fn row(&self, row: usize) -> $row {
+                    $row { $($column: self.$column.get(row),)* }
+                }
+                #[inline]
+                fn push(&mut self, row: $row) {
+                    $(self.$column.push(row.$column);)*
+                }
+                fn truncate(&mut self, rows: usize) {
+                    $(self.$column.truncate(rows);)*
+                }
+                fn step_column(&mut self) -> &mut Column<Option<i64>> {
+                    &mut self.step
+                }
+                fn arrays(&self, names: &Names) -> Vec<ArrayRef> {
+                    vec![$(self.$column.to_array(names),)*]
+                }
+                fn append_columns(&mut self, batch: &RecordBatch, names: &mut Names) -> Result<(), String> {
+                    $(self.$column.append(stringify!($column), batch, names)?;)*
+                    Ok(())
+                }
+                fn lacks_required(&self, row: usize) -> bool {
+                    $(self.$column.lacks_required(row))||*
+                }
+            }
+        )*
+
+        pub const TABLES: &[&TableSpec] = &[$($table::SPEC,)*];
+
+        /// All tables of one process, and the names that they share.
+        #[derive(Clone, Debug, Default)]
+        pub struct Tables {
+            pub names: Names,
+            $(pub $name: $table,)*
+        }
+
+        impl Tables {
+            pub fn row_count(&self) -> usize {
+                0 $(+ self.$name.len())*
+            }
+
+            /// Empties the tables and keeps the names.
+            pub fn clear(&mut self) {
+                $(self.$name.truncate(0);)*
+            }
+
+            /// The rows of the table of this name, as they are stored.
+            pub fn batch(&self, table: &str, rank: i32, process: &str) -> Option<RecordBatch> {
+                match table {
+                    $(stringify!($name) => Some(self.$name.to_batch(rank, process, &self.names)),)*
+                    _ => None,
+                }
+            }
+
+            pub(crate) fn visit(&mut self, visitor: &mut impl TableVisitor) {
+                $(visitor.visit(&mut self.$name, &mut self.names);)*
+            }
+        }
+    };
+}
+pub(crate) use tables;
