@@ -1,0 +1,86 @@
+//! The ranks' steady steps side by side, and which ranks do the same work.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use marey_format::internal::Nanos;
+use marey_graph::{Job, StepProfile, median};
+
+use crate::mean;
+
+/// A rank that recorded every steady step.
+pub(crate) struct Rank<'a> {
+    pub number: i32,
+    /// For each steady step, its part and profile.
+    pub steps: Vec<(usize, &'a StepProfile)>,
+    pub has_run_queue: bool,
+}
+
+impl Rank<'_> {
+    pub(crate) fn each_step(&self, measure: impl Fn(&StepProfile) -> Nanos) -> Vec<Nanos> {
+        self.steps.iter().map(|(_, profile)| measure(profile)).collect()
+    }
+}
+
+pub(crate) struct Peers<'a> {
+    /// In the order of their numbers. Elsewhere a rank is an index into this.
+    pub ranks: Vec<Rank<'a>>,
+    /// Every rank is in one class, with its peers.
+    pub classes: Vec<Vec<usize>>,
+    pub mean_step: Nanos,
+    pub median_step: Nanos,
+}
+
+impl<'a> Peers<'a> {
+    pub(crate) fn of(job: &'a Job) -> Self {
+        let mut steps_of = BTreeMap::<i32, Vec<_>>::new();
+        for &(part, step) in job.steady_steps().flat_map(|step| &step.members) {
+            steps_of.entry(job.parts[part].rank).or_default().push((part, &job.parts[part].profile[step]));
+        }
+        let durations = job.steady_durations(&job.recorded);
+        let complete = steps_of.into_iter().filter(|(_, steps)| steps.len() == durations.len());
+        let rank = |(number, steps): (i32, Vec<(usize, _)>)| Rank {
+            number,
+            has_run_queue: steps.iter().all(|&(part, _)| job.parts[part].has_run_queue),
+            steps,
+        };
+        let ranks: Vec<_> = complete.map(rank).collect();
+        let (mean_step, median_step) = (mean(durations.iter().copied()), median(durations).unwrap_or_default());
+        Self { classes: classes(job, &ranks), ranks, mean_step, median_step }
+    }
+
+    pub(crate) fn class_of(&self, rank: usize) -> &[usize] {
+        self.classes.iter().find(|class| class.contains(&rank)).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// Ranks that pass messages to each other are stages of one pipeline, and no two of them are peers. Peers have the same
+/// place in their pipelines, and call the same kinds of collective.
+fn classes(job: &Job, ranks: &[Rank]) -> Vec<Vec<usize>> {
+    let mut collectives = BTreeMap::<i32, BTreeSet<&str>>::new();
+    let mut partners = BTreeMap::<i32, BTreeSet<i32>>::new();
+    let steady: BTreeSet<_> = job.steady_steps().map(|step| step.number).collect();
+    for part in &job.parts {
+        for call in part.skeleton.calls().iter().filter(|call| steady.contains(&part.profile[call.step].number)) {
+            if !call.pattern.is_message() {
+                collectives.entry(part.rank).or_default().insert(&call.op);
+            } else if let Some(peer) = call.peer {
+                partners.entry(part.rank).or_default().insert(peer);
+                partners.entry(peer).or_default().insert(part.rank);
+            }
+        }
+    }
+    let mut places = BTreeMap::new();
+    while let Some((&first, _)) = partners.first_key_value() {
+        let (mut pipeline, mut frontier) = (BTreeSet::new(), vec![first]);
+        while let Some(rank) = frontier.pop() {
+            pipeline.insert(rank);
+            frontier.extend(partners.remove(&rank).unwrap_or_default());
+        }
+        places.extend(pipeline.into_iter().zip(0_usize..));
+    }
+    let mut classes = BTreeMap::<_, Vec<usize>>::new();
+    for (index, rank) in ranks.iter().enumerate() {
+        classes.entry((places.get(&rank.number), collectives.get(&rank.number))).or_default().push(index);
+    }
+    classes.into_values().collect()
+}

@@ -1,0 +1,172 @@
+//! Ranks that spend more on something than their peers do. Whether that costs the job anything is for the replay to say.
+
+use marey_format::internal::Nanos;
+use marey_graph::{Cost, Edits, StepProfile, median};
+
+use crate::findings::Cause;
+use crate::peers::Peers;
+use crate::work::WorkComparison;
+use crate::{mean, ratio, share};
+
+/// The least share of a step that is reported. Pauses are measured exactly, and input sizes are facts, but the speed of
+/// a CPU and the time in its queue differ between healthy ranks.
+pub(crate) const EXACT_THRESHOLD: f64 = 0.03;
+pub(crate) const NOISY_THRESHOLD: f64 = 0.10;
+
+/// A rank is behind in a step if its excess is this share of the median step, and at least `LEAST_EXCESS`.
+const BEHIND: f64 = 0.05;
+const LEAST_EXCESS: Nanos = Nanos(500_000);
+
+pub(crate) struct Suspect {
+    pub rank: usize,
+    pub cost: Cost,
+    pub cause: Cause,
+    /// The ranks it was compared with.
+    pub references: Vec<usize>,
+    /// Whether they are its peers, rather than other stages.
+    pub has_peers: bool,
+    /// Its cost and theirs, in each steady step.
+    pub own: Vec<Nanos>,
+    pub usual: Vec<Nanos>,
+    /// The steady steps in which it is behind.
+    pub behind: Vec<usize>,
+    /// The share of a step that fixing it must gain.
+    pub threshold: f64,
+    pub work: Option<WorkComparison>,
+}
+
+pub(crate) fn suspects(peers: &Peers) -> Vec<Suspect> {
+    let everyone: Vec<_> = (0..peers.ranks.len()).collect();
+    let mut found = Vec::new();
+    for cost in Cost::ALL {
+        for class in peers.classes.iter().filter(|class| class.len() > 1) {
+            found.extend(among(peers, class, cost, true));
+        }
+        // Stages differ in their work, but none needs to pause more than the others.
+        if cost != Cost::Work && everyone.len() > 1 && peers.classes.iter().any(|class| class.len() == 1) {
+            let alone = |suspect: &Suspect| peers.class_of(suspect.rank).len() == 1;
+            found.extend(among(peers, &everyone, cost, false).into_iter().filter(alone));
+        }
+    }
+    found
+}
+
+fn among(peers: &Peers, ranks: &[usize], cost: Cost, has_peers: bool) -> Vec<Suspect> {
+    // A late rank's own Gloo threads compete with it, so only the rest of its queue time is evidence of a neighbour.
+    let measure =
+        |profile: &StepProfile| if cost == Cost::RunQueue { profile.foreign_queue } else { profile.costs[cost] };
+    let measured: Vec<_> = ranks.iter().map(|&rank| peers.ranks[rank].each_step(measure)).collect();
+    let is_pause = matches!(cost, Cost::Loading | Cost::Gc | Cost::Stall);
+    let least = share(peers.median_step, BEHIND).max(LEAST_EXCESS);
+    let enough = share(peers.mean_step, EXACT_THRESHOLD);
+
+    // Most ranks may be at fault, so the first comparison is with the lower quartile.
+    let quartile = |values: &mut Vec<Nanos>| *values.select_nth_unstable((ranks.len() - 1) / 4).1;
+    let steps = 0..measured[0].len();
+    let floor: Vec<_> = steps.map(|step| quartile(&mut measured.iter().map(|own| own[step]).collect())).collect();
+    let floor_mean = quartile(&mut measured.iter().map(|own| mean(own.iter().copied())).collect());
+    let stands_out = |own: &[Nanos]| match is_pause {
+        true => Excess::of(own, &floor, least).recurring() >= enough,
+        false => mean(own.iter().copied()) - floor_mean >= enough,
+    };
+    let (candidates, others): (Vec<usize>, Vec<usize>) = (0..ranks.len()).partition(|&at| stands_out(&measured[at]));
+    let references: Vec<_> = others.iter().map(|&at| ranks[at]).collect();
+    // Pauses that move between ranks leave nobody to compare with but whoever was quickest in each step.
+    let baseline = if others.is_empty() { floor } else { step_medians(peers, &references, measure) };
+    let usual =
+        if others.is_empty() { baseline.clone() } else { step_medians(peers, &references, |step| step.costs[cost]) };
+
+    let judge = |at: usize| {
+        let (rank, excess) = (ranks[at], Excess::of(&measured[at], &baseline, least));
+        let work = (cost == Cost::Work).then(|| WorkComparison::new(peers, rank, &references, &excess.behind));
+        let cause = match cost {
+            Cost::Work => work.as_ref().map_or(Cause::Unknown, WorkComparison::cause),
+            Cost::Loading => Cause::DataLoading,
+            Cost::Gc => Cause::Gc,
+            Cost::Stall if peers.ranks[rank].has_run_queue => Cause::HostStall,
+            Cost::Stall => Cause::Unknown,
+            Cost::RunQueue => Cause::CpuContention,
+        };
+        let exact = (is_pause || cause == Cause::MoreWork) && has_peers && !others.is_empty();
+        let threshold = if exact { EXACT_THRESHOLD } else { NOISY_THRESHOLD };
+        let needed = share(peers.mean_step, if others.is_empty() { EXACT_THRESHOLD } else { threshold });
+        let convincing = excess.recurring() >= needed && (is_pause || excess.is_one_sided());
+        convincing.then(|| Suspect {
+            rank,
+            cost,
+            cause,
+            references: references.clone(),
+            has_peers,
+            own: peers.ranks[rank].each_step(|step| step.costs[cost]),
+            usual: usual.clone(),
+            behind: excess.behind,
+            threshold,
+            work,
+        })
+    };
+    candidates.into_iter().filter_map(judge).collect()
+}
+
+pub(crate) fn step_medians(peers: &Peers, ranks: &[usize], measure: impl Fn(&StepProfile) -> Nanos) -> Vec<Nanos> {
+    let of_step = |step: usize| median(ranks.iter().map(|&rank| measure(peers.ranks[rank].steps[step].1)));
+    (0..peers.ranks[0].steps.len()).map(|step| of_step(step).unwrap_or_default()).collect()
+}
+
+struct Excess {
+    steps: usize,
+    behind: Vec<usize>,
+    total: Nanos,
+    largest: Nanos,
+    /// The total by which it was ahead in other steps.
+    lead: Nanos,
+}
+
+impl Excess {
+    fn of(own: &[Nanos], baseline: &[Nanos], least: Nanos) -> Self {
+        let differences: Vec<_> = own.iter().zip(baseline).map(|(&own, &baseline)| own - baseline).collect();
+        let behind: Vec<_> = (0..own.len()).filter(|&step| differences[step] >= least).collect();
+        let lags = behind.iter().map(|&step| differences[step]);
+        let lead = differences.iter().map(|&difference| (Nanos(0) - difference).max(Nanos(0))).sum();
+        Self { steps: own.len(), total: lags.clone().sum(), largest: lags.max().unwrap_or_default(), lead, behind }
+    }
+
+    /// The mean per step, or nothing if one step holds most of it: what happened once is not a straggler.
+    fn recurring(&self) -> Nanos {
+        if ratio(self.largest, self.total) > 2.0 / 3.0 { Nanos(0) } else { Nanos(self.total.0 / self.steps as i64) }
+    }
+
+    fn is_one_sided(&self) -> bool {
+        ratio(self.lead, self.total) <= 0.25
+    }
+}
+
+/// The edits that remove these suspects' faults.
+pub(crate) fn fix<'a>(peers: &Peers, suspects: impl IntoIterator<Item = &'a Suspect>) -> Edits {
+    let (shared, removed): (Vec<&Suspect>, Vec<_>) =
+        suspects.into_iter().partition(|suspect| suspect.cause == Cause::MoreWork);
+    let mut edits = Edits::default();
+    // Work cannot be removed, only spread over the peers.
+    for class in peers.classes.iter().filter(|class| shared.iter().any(|suspect| class.contains(&suspect.rank))) {
+        let mut work: Vec<_> =
+            class.iter().map(|&rank| peers.ranks[rank].each_step(|step| step.costs[Cost::Work])).collect();
+        let steps: std::collections::BTreeSet<_> =
+            shared.iter().filter(|suspect| class.contains(&suspect.rank)).flat_map(|suspect| &suspect.behind).collect();
+        for &step in steps {
+            let even = mean(work.iter().map(|own| own[step]));
+            work.iter_mut().for_each(|own| own[step] = even);
+        }
+        class.iter().zip(work).for_each(|(&rank, work)| set_cost(&mut edits, peers, rank, Cost::Work, work));
+    }
+    for suspect in removed {
+        let lower = suspect.own.iter().zip(&suspect.usual).map(|(&own, &usual)| own.min(usual));
+        set_cost(&mut edits, peers, suspect.rank, suspect.cost, lower);
+    }
+    edits
+}
+
+/// Gives a rank this cost in each steady step.
+pub(crate) fn set_cost(edits: &mut Edits, peers: &Peers, rank: usize, cost: Cost, to: impl IntoIterator<Item = Nanos>) {
+    for (&(part, profile), target) in peers.ranks[rank].steps.iter().zip(to) {
+        edits.parts.entry(part).or_default().scale(profile.number, cost, ratio(target, profile.costs[cost]));
+    }
+}

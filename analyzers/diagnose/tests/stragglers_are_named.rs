@@ -1,0 +1,396 @@
+//! Small jobs, and what is said of them.
+
+use expect_test::{Expect, expect};
+use marey_diagnose::{Selection, analyze, critical_path, stragglers, stragglers_so_far, what_if};
+use marey_format::Trace;
+use marey_format::internal::{Collective, Kernel, Nanos, Recording, Span, Table, ThreadTime, words};
+use marey_graph::sketch::{change_rows, move_to_another_host, record, repeat};
+
+const SOUND: &str = "load 1, work 20, launch 3, work 20, launch 3, wait, work 5";
+
+/// The verdict, then each finding's ranks, cause and gain.
+fn check(recordings: Vec<Recording>, expected: Expect) {
+    let result = stragglers(&Trace::from_recordings(recordings), &Selection::default()).unwrap();
+    let findings = result
+        .findings
+        .iter()
+        .map(|found| format!("\n{:?} {:?} {} us", found.ranks, found.cause, found.gain_ns.0 / 1000));
+    expected.assert_eq(&format!("{:?}: {}{}", result.verdict, result.reason, findings.collect::<String>()));
+}
+
+fn job(programs: &[&str]) -> Vec<Recording> {
+    record(programs.len(), 11, true, |rank, _| programs[rank].to_owned())
+}
+
+fn with(fault: &str) -> String {
+    format!("{fault}, {SOUND}")
+}
+
+#[test]
+fn the_analysis_puts_the_verdict_first() {
+    let analysis = analyze(&repeat(&[SOUND, &with("load 50")], 11), &Selection::default()).unwrap();
+    expect![[r#"
+        Straggler: rank 1 spends 50 ms a step loading data while the others wait; fixing
+        it takes the step from 99 to 49 ms.
+          - rank 1: 51 ms loading data, against 1.0 ms on rank 0
+          - behind in steps 1-10, of 10 steady steps
+          Try: Give its DataLoader more workers or more prefetching, and check the
+               storage and the shard that it reads.
+
+        The median step takes 99 ms, over 10 steps (left out as warm-up: step 0). The
+        critical path, averaged over them:
+            time  share  kind
+           51 ms    52%  data loading
+           45 ms    45%  compute
+          3.0 ms     3%  transfer
+
+        Waiting in an average step:
+          rank  waits for others  keeps others waiting
+             0             47 ms                     0
+             1                 0                 47 ms
+    "#]]
+    .assert_eq(&analysis.to_string());
+}
+
+#[test]
+fn the_path_runs_through_the_late_rank() {
+    let path = critical_path(&repeat(&[&with("gc 30"), SOUND], 11), &Selection::default()).unwrap();
+    expect![[r#"
+        The critical path takes 79 ms a step, on average over 10 steps. Left out as
+        warm-up: step 0.
+
+          kind            time  share
+          compute        45 ms    57%
+          gc             30 ms    38%
+          transfer      3.0 ms     4%
+          data loading  1.0 ms     1%
+
+          rank    time  share
+             0   71 ms    90%
+             1  8.0 ms    10%
+
+          rank    time  kind          largest parts
+             0   40 ms  compute       aten::mm
+             0   30 ms  gc            generation 2
+             1  5.0 ms  compute       aten::mm
+             1  3.0 ms  transfer      all_reduce
+             0  1.0 ms  data loading  DataLoader
+    "#]]
+    .assert_eq(&path.to_string());
+}
+
+#[test]
+fn fixing_the_late_rank_gains_only_until_the_next_is_reached() {
+    let trace = repeat(&[SOUND, &with("sleep 50"), &with("sleep 30"), SOUND], 11);
+    let fix = |ranks: &[i32]| what_if(&trace, &Selection::default(), ranks).unwrap().to_string();
+    expect![[r#"
+        Fixing rank 1 takes the median step from 99 to 79 ms, and gains 20 ms a step on
+        average.
+          - rank 1 no longer loses time stalled off the CPU
+        Fixing ranks 1 and 2 takes the median step from 99 to 49 ms, and gains 50 ms a
+        step on average.
+          - rank 1 no longer loses time stalled off the CPU
+          - rank 2 no longer loses time stalled off the CPU
+        Fixing rank 0 takes the median step from 99 to 99 ms, and gains nothing a step
+        on average.
+          - rank 0 shows no fault, and only gives up what it costs beyond its peers
+    "#]]
+    .assert_eq(&[fix(&[1]), fix(&[1, 2]), fix(&[0])].concat());
+}
+
+#[test]
+fn each_cause_is_told_from_the_others() {
+    let faulty = |program: &str| job(&[SOUND, program]);
+    check(
+        faulty(&with("gc 30")),
+        expect![[r#"
+        Stragglers: rank 1 spends 30 ms a step collecting garbage while the others wait; fixing it takes the step from 79 to 49 ms
+        [1] Gc 30000 us"#]],
+    );
+    check(
+        faulty(&with("sleep 30")),
+        expect![[r#"
+        Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 79 to 49 ms
+        [1] HostStall 30000 us"#]],
+    );
+    check(
+        faulty(&with("python 30")),
+        expect![[r#"
+        Stragglers: rank 1 spends 30 ms a step in code outside PyTorch's operators while the others wait; fixing it takes the step from 79 to 49 ms
+        [1] HostStall 29800 us"#]],
+    );
+    check(
+        faulty(&SOUND.replace("work 20", "heavy 60")),
+        expect![[r#"
+        Stragglers: rank 1 spends 80 ms a step on extra work while the others wait; spreading the work takes the step from 129 to 90 ms
+        [1] MoreWork 39395 us"#]],
+    );
+    check(
+        faulty(&SOUND.replace("work 20", "work 40")),
+        expect![[r#"
+        Stragglers: rank 1 spends 40 ms a step more on the same work while the others wait; fixing it takes the step from 89 to 49 ms
+        [1] SlowDevice 39764 us"#]],
+    );
+    check(
+        faulty(&SOUND.replace("work", "contended")),
+        expect![[r#"
+        Stragglers: rank 1 spends 45 ms a step queueing for a CPU while the others wait; fixing it takes the step from 94 to 49 ms
+        [1] CpuContention 45000 us"#]],
+    );
+}
+
+#[test]
+fn light_steps_name_pauses_but_cannot_say_why_work_is_slow() {
+    let light = |program: &str| record(2, 11, false, |rank, _| [SOUND, program][rank].to_owned());
+    check(
+        light(&with("sleep 30")),
+        expect![[r#"
+        Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 79 to 49 ms
+        [1] HostStall 30000 us"#]],
+    );
+    check(
+        light(&SOUND.replace("work 20", "heavy 60")),
+        expect![[r#"
+        Stragglers: rank 1 spends 80 ms a step more on its work while the others wait; fixing it takes the step from 129 to 49 ms
+        [1] Unknown 79680 us"#]],
+    );
+}
+
+#[test]
+fn a_stall_is_not_named_without_run_queue_times() {
+    let mut recordings = job(&[SOUND, &with("sleep 30")]);
+    change_rows(&mut recordings[1].tables.thread_times, |row| ThreadTime { run_queue_ns: None, ..row });
+    check(
+        recordings,
+        expect![[r#"
+        Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 79 to 49 ms
+        [1] Unknown 30000 us"#]],
+    );
+}
+
+#[test]
+fn equally_slow_ranks_are_healthy() {
+    check(
+        job(&[&with("load 50"), &with("load 50")]),
+        expect!["Healthy: no rank holds up the others, over 10 steady steps on 2 ranks"],
+    );
+}
+
+#[test]
+fn a_pause_in_every_tenth_step_counts_and_a_single_one_does_not() {
+    let pausing = |steps| {
+        record(2, steps, true, |rank, step| if (rank, step % 10) == (0, 9) { with("gc 60") } else { SOUND.to_owned() })
+    };
+    check(
+        pausing(41),
+        expect![[r#"
+        Stragglers: rank 0 spends 60 ms in 4 of 40 steps collecting garbage while the others wait; fixing it takes the average step from 55 to 49 ms
+        [0] Gc 6000 us"#]],
+    );
+    check(
+        pausing(15),
+        expect![
+            "Healthy: no rank holds up the others, over 14 steady steps on 2 ranks. In step 9, rank 0 spent 60 ms collecting garbage"
+        ],
+    );
+}
+
+#[test]
+fn a_pause_that_moves_between_ranks_is_found() {
+    check(
+        record(3, 13, true, |rank, step| if step % 3 == rank as i64 { with("gc 30") } else { SOUND.to_owned() }),
+        expect![[r#"
+            Stragglers: ranks 0-2 take turns to spend 30 ms in 4 of 12 steps collecting garbage and wait for each other; fixing it takes the average step from 79 to 49 ms
+            [0, 1, 2] Gc 30000 us"#]],
+    );
+}
+
+#[test]
+fn work_that_moves_between_ranks_is_not_called_healthy() {
+    let program = |rank, step| if step % 2 == rank as i64 { with("heavy 60") } else { SOUND.to_owned() };
+    check(
+        record(2, 13, true, program),
+        expect![
+            "Inconclusive: steps take 30% longer than with even ranks, but no rank is behind for one cause often enough to be named"
+        ],
+    );
+}
+
+#[test]
+fn most_ranks_may_be_at_fault() {
+    check(
+        job(&[&with("load 30"), &with("load 30"), SOUND, &with("load 30")]),
+        expect![[r#"
+        Stragglers: ranks 0, 1 and 3 spend up to 30 ms a step loading data while the others wait; fixing it takes the step from 79 to 49 ms
+        [0, 1, 3] DataLoading 30000 us"#]],
+    );
+}
+
+#[test]
+fn two_faults_that_hide_each_other_are_both_found() {
+    check(
+        job(&[&with("load 30"), &with("gc 30"), SOUND]),
+        expect![[r#"
+        Stragglers: rank 0 spends 30 ms a step loading data while the others wait; fixing it takes the step from 79 to 79 ms
+        [0] DataLoading 0 us
+        [1] Gc 0 us"#]],
+    );
+}
+
+#[test]
+fn waiting_that_is_stamped_late_is_no_stall() {
+    let mut recordings =
+        record(2, 11, true, |rank, _| ["", "load 50, "][rank].to_owned() + "work 20, all_reduce 2, work 5");
+    let later =
+        |row: Collective| Collective { duration_ns: row.duration_ns.map(|time| time + Nanos::from_millis(3)), ..row };
+    change_rows(&mut recordings[0].tables.collectives, later);
+    check(
+        recordings,
+        expect![[r#"
+        Stragglers: rank 1 spends 50 ms a step loading data while the others wait; fixing it takes the step from 77 to 27 ms
+        [1] DataLoading 50000 us"#]],
+    );
+}
+
+const FIRST_STAGE: &str = "load 1, work 10, send 1, work 10, send 1, recv 1, work 20, recv 1, work 20";
+const LAST_STAGE: &str = "recv 0, work 12, recv 0, work 36, send 0, work 24, send 0";
+
+#[test]
+fn stages_of_a_pipeline_are_not_peers() {
+    check(
+        job(&[FIRST_STAGE, LAST_STAGE]),
+        expect![
+            "Healthy: no rank holds up the others, over 10 steady steps on 2 ranks. Ranks whose work differs, such as a pipeline's stages, were compared only in their pauses"
+        ],
+    );
+    check(
+        job(&[FIRST_STAGE, &LAST_STAGE.replace("work 36", "work 200")]),
+        expect![
+            "Healthy: no rank holds up the others, over 10 steady steps on 2 ranks. Ranks whose work differs, such as a pipeline's stages, were compared only in their pauses"
+        ],
+    );
+    check(
+        job(&[FIRST_STAGE, &LAST_STAGE.replace("work 36", "sleep 40, work 36")]),
+        expect![[r#"
+        Stragglers: rank 1 spends 40 ms a step stalled off the CPU while the others wait; fixing it takes the step from 147 to 107 ms
+        [1] HostStall 40000 us"#]],
+    );
+}
+
+#[test]
+fn blame_goes_to_where_the_waiting_began() {
+    let trace = repeat(&["sleep 50, work 1, send 1", "recv 0, work 1, send 2", "recv 1, work 1"], 11);
+    expect![[r#"
+        Straggler: rank 0 spends 50 ms a step stalled off the CPU while the others wait;
+        fixing it takes the step from 52 to 3.0 ms.
+          - rank 0: 50 ms stalled off the CPU, against 0 on ranks 1 and 2, whose work
+            differs
+          - it sleeps outside any recorded span, and not for a communication
+          - behind in steps 1-10, of 10 steady steps
+          Try: Look for logging, file or network access, locks or Python code that only
+               this rank runs. Wrap what you suspect in marey.span(name) to see it by
+               name.
+
+        Waiting in an average step:
+          rank  waits for others  keeps others waiting
+             0                 0                 97 ms
+             1             49 ms                2.0 ms
+             2             50 ms                     0
+
+        Steps take 2.27 times as long as with all costs spread evenly.
+    "#]]
+    .assert_eq(&stragglers(&trace, &Selection::default()).unwrap().to_string());
+}
+
+#[test]
+fn a_skewed_clock_does_not_move_the_blame() {
+    let mut recordings = job(&[SOUND, &with("load 10")]);
+    move_to_another_host(&mut recordings[0], Nanos::from_millis(20));
+    let result = stragglers(&Trace::from_recordings(recordings), &Selection::default()).unwrap();
+    expect![[r#"[{"rank":0,"wait_ns":10000000,"blame_ns":0,"clock_offset_ns":0},{"rank":1,"wait_ns":0,"blame_ns":10000000,"clock_offset_ns":-20000000}]"#]].assert_eq(&serde_json::to_string(&result.ranks).unwrap());
+}
+
+#[test]
+fn hosts_that_share_no_barrier_have_no_verdict() {
+    let mut recordings = job(&[FIRST_STAGE, LAST_STAGE]);
+    move_to_another_host(&mut recordings[1], Nanos::from_millis(20));
+    check(
+        recordings,
+        expect![
+            "Inconclusive: the clock of rank 1 could not be fitted: it shares too few barriers with others; 80 of 80 communications could not be matched with another rank's"
+        ],
+    );
+}
+
+#[test]
+fn a_missing_rank_leaves_findings_but_no_verdict() {
+    let mut recordings = job(&[SOUND, &with("load 50"), SOUND]);
+    recordings.pop();
+    check(
+        recordings.clone(),
+        expect![[r#"
+        Inconclusive: only 2 of 3 ranks are in the analysis, and waiting for the others looks like transfer
+        [1] DataLoading 50000 us"#]],
+    );
+    expect!["rank 2 did not send a history in time"].assert_eq(&stragglers_so_far(recordings, &[2], Vec::new()).reason);
+    expect![[r#"
+        Inconclusive: no rank has finished a recorded step.
+    "#]]
+    .assert_eq(&stragglers_so_far(Vec::new(), &[], Vec::new()).to_string());
+}
+
+#[test]
+fn one_rank_is_no_straggler_and_few_steps_prove_nothing() {
+    check(job(&[&with("load 50")]), expect!["Healthy: the job has one rank, so nobody waits for another"]);
+    check(
+        record(2, 3, true, |rank, _| with(["gc 1", "gc 50"][rank])),
+        expect!["Inconclusive: 2 steady steps cannot tell a straggler from chance; it takes 4"],
+    );
+}
+
+#[test]
+fn steps_of_unlike_detail_are_not_compared() {
+    let slower_while_full = |rank, step| if rank == 1 && step < 10 { with("python 20") } else { SOUND.to_owned() };
+    let mut recordings = record(2, 20, false, slower_while_full);
+    change_rows(&mut recordings[1].tables.steps, |mut row| {
+        row.detail = row.detail.filter(|_| row.step >= Some(10)).or(Some(words::FULL));
+        row
+    });
+    check(recordings, expect!["Healthy: no rank holds up the others, over 10 steady steps on 2 ranks"]);
+}
+
+#[test]
+fn device_work_gets_no_verdict_and_no_prediction() {
+    let mut recordings = job(&[SOUND, &with("load 50")]);
+    let start_ns = Some(recordings[0].tables.steps.row(1).start_ns);
+    let kernel =
+        Kernel { step: Some(1), start_ns, duration_ns: Some(Nanos(5)), kind: words::KERNEL, ..Kernel::default() };
+    recordings[0].tables.kernels.push(kernel);
+    check(
+        recordings.clone(),
+        expect![
+            "Inconclusive: device work is not yet followed: the path stays on the host, and time spent waiting for a GPU is shown as the host's"
+        ],
+    );
+    let refusal = what_if(&Trace::from_recordings(recordings), &Selection::default(), &[1]).unwrap_err();
+    expect!["this job ran on GPUs, and marey cannot yet replay device work; `marey summary` gives its totals"]
+        .assert_eq(&refusal.to_string());
+}
+
+#[test]
+fn a_trace_without_marks_is_one_step() {
+    let mut recordings = job(&[SOUND, SOUND]);
+    recordings.iter_mut().for_each(|recording| recording.tables.steps.truncate(0));
+    let path = critical_path(&Trace::from_recordings(recordings), &Selection::default()).unwrap();
+    let steps: Vec<_> = path.steps.iter().map(|step| (step.step, step.duration_ns)).collect();
+    assert_eq!(steps, [(0, Nanos::from_millis(11 * 49))]);
+}
+
+#[test]
+fn names_cannot_drive_the_terminal() {
+    let mut recordings = job(&[SOUND]);
+    let name = recordings[0].tables.names.intern("aten::\u{1b}[2Jmm");
+    change_rows(&mut recordings[0].tables.spans, |row| Span { name, ..row });
+    let text = critical_path(&Trace::from_recordings(recordings), &Selection::default()).unwrap().to_string();
+    assert!(text.contains(r"aten::\u{1b}[2Jmm") && !text.contains('\u{1b}'), "{text}");
+}

@@ -1,0 +1,255 @@
+//! A job: the skeletons of its recordings, joined.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use marey_format::Trace;
+use marey_format::internal::{Nanos, Process, RankTime, Table, printable};
+use rayon::prelude::*;
+
+use crate::clocks::Clocks;
+use crate::costs::{Edit, Edits};
+use crate::job_steps::{self, JobStep};
+use crate::matching::{self, Meeting};
+use crate::profile::StepProfile;
+use crate::rank_graph::{Observed, RankGraph};
+use crate::replay::Replay;
+use crate::skeleton::Skeleton;
+
+/// With more of the steady steps' communications unmatched than this, the graph does not describe the job.
+const MOST_UNMATCHED: f64 = 0.1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Format(#[from] marey_format::Error),
+    #[error("the trace has no rank {asked}; its ranks are from {lowest} to {highest}")]
+    NoSuchRank { asked: i32, lowest: i32, highest: i32 },
+    #[error("the trace has none of the steps asked for; its steps are from {first} to {last}")]
+    NoSuchStep { first: i64, last: i64 },
+    #[error("the trace holds no finished work to analyse; `marey check` says whether it is damaged")]
+    Empty,
+}
+
+/// The ranks and steps to look at. `None` is all of them.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub ranks: Option<BTreeSet<i32>>,
+    pub steps: Option<Range<i64>>,
+}
+
+impl Selection {
+    pub fn has_step(&self, number: i64) -> bool {
+        self.steps.as_ref().is_none_or(|steps| steps.contains(&number))
+    }
+
+    /// Indices into [`Trace::processes`].
+    pub fn processes(&self, trace: &Trace) -> Result<Vec<usize>, Error> {
+        let ranks = trace.ranks();
+        let (&lowest, &highest) = ranks.first().zip(ranks.last()).ok_or(Error::Empty)?;
+        if let Some(&asked) = self.ranks.iter().flatten().find(|rank| ranks.binary_search(rank).is_err()) {
+            return Err(Error::NoSuchRank { asked, lowest, highest });
+        }
+        let chosen = |process: &Process| self.ranks.as_ref().is_none_or(|ranks| ranks.contains(&process.rank));
+        Ok(trace
+            .processes()
+            .iter()
+            .enumerate()
+            .filter(|(_, process)| chosen(process))
+            .map(|(index, _)| index)
+            .collect())
+    }
+}
+
+/// What is kept of one recording. A rank that recorded several times has several.
+#[derive(Debug)]
+pub struct Part {
+    /// Index into [`Trace::processes`].
+    pub process: usize,
+    pub rank: i32,
+    /// Never empty.
+    pub profile: Vec<StepProfile>,
+    /// With no edit.
+    pub skeleton: Skeleton,
+    /// Without it, a stall cannot be told from time in the run queue.
+    pub has_run_queue: bool,
+    graph: RankGraph,
+    marked: bool,
+    has_readings: bool,
+    has_device_work: bool,
+}
+
+pub struct Job<'a> {
+    pub trace: &'a Trace,
+    /// Ordered by rank, then by time.
+    pub parts: Vec<Part>,
+    pub steps: Vec<JobStep>,
+    /// The trace's own, the damage met while reading it, and what was left out here.
+    pub warnings: Vec<String>,
+    /// Why the graph may not be the whole story. A verdict needs there to be none.
+    pub doubts: Vec<String>,
+    pub(crate) meetings: Vec<Meeting>,
+    pub(crate) clocks: Clocks,
+    /// The replay with no edit.
+    pub recorded: Replay,
+}
+
+impl<'a> Job<'a> {
+    /// Holds the rows of only as many recordings at once as there are threads.
+    pub fn new(trace: &'a Trace, selection: &Selection) -> Result<Self, Error> {
+        let read = selection.processes(trace)?.into_par_iter().map(|process| read_part(trace, process));
+        let (parts, damage): (Vec<_>, Vec<_>) = read.collect::<Result<Vec<_>, _>>()?.into_iter().unzip();
+        let mut parts: Vec<Part> = parts.into_iter().flatten().collect();
+        if parts.iter().any(|part| part.marked) {
+            parts.retain(|part| part.marked);
+        }
+        let steps = job_steps::collect(&parts, selection);
+        let (first, last) = steps.first().zip(steps.last()).ok_or(Error::Empty)?;
+        if !steps.iter().any(|step| step.selected) {
+            return Err(Error::NoSuchStep { first: first.number, last: last.number });
+        }
+        let meetings = matching::by_sequence(&parts);
+        let clocks = Clocks::fit(&parts, trace.processes(), &meetings);
+        let meetings = matching::verify(meetings, &parts, &clocks);
+        let damage = damage.concat();
+        let warnings = trace.warnings().iter().cloned().chain(damage.iter().map(|line| printable(line))).collect();
+        let recorded = Replay::default();
+        let mut job = Self { trace, parts, steps, warnings, doubts: Vec::new(), meetings, clocks, recorded };
+
+        job.recorded = job.replay(&Edits::default());
+        let uneven = job_steps::classify(&mut job.steps, &job.parts, &job.recorded.durations().collect::<Vec<_>>());
+        if uneven > 0 {
+            job.warnings.push(format!(
+                "{uneven} step(s) are left out of the figures, because not all ranks recorded them at the same detail"
+            ));
+        }
+        job.doubts = job.find_doubts(!damage.iter().all(|line| line.contains("torn")));
+        job.warnings.extend(job.doubts.iter().cloned());
+        Ok(job)
+    }
+
+    /// Replays the job with edited costs. Only the edited parts are reduced again.
+    pub fn replay(&self, edits: &Edits) -> Replay {
+        let reduce = |(index, part): (usize, &Part)| edits.parts.get(&index).map(|edit| part.graph.reduce(edit));
+        let edited: Vec<_> = self.parts.par_iter().enumerate().map(reduce).collect();
+        let skeletons = edited.iter().zip(&self.parts).map(|(edited, part)| edited.as_ref().unwrap_or(&part.skeleton));
+        Replay::run(self, &skeletons.collect::<Vec<_>>(), edits.median_transfers)
+    }
+
+    /// The same as [`Self::replay`], on the ranks' whole graphs.
+    #[cfg(feature = "sketch")]
+    pub fn replay_unreduced(&self, edits: &Edits) -> Replay {
+        let whole =
+            |(index, part): (usize, &Part)| part.graph.unreduced(edits.parts.get(&index).unwrap_or(&Edit::default()));
+        let graphs: Vec<_> = self.parts.iter().enumerate().map(whole).collect();
+        Replay::run(self, &graphs.iter().collect::<Vec<_>>(), edits.median_transfers)
+    }
+
+    /// The ranks that have a step, in order.
+    pub fn ranks(&self) -> Vec<i32> {
+        let mut ranks: Vec<_> = self.parts.iter().map(|part| part.rank).collect();
+        ranks.dedup();
+        ranks
+    }
+
+    /// What [`crate::JobTime`] counts from, on the lowest rank's clock.
+    pub fn origin(&self) -> RankTime {
+        self.clocks.origin
+    }
+
+    /// The rank's clock minus the lowest rank's, if it could be fitted.
+    pub fn clock_offset(&self, rank: i32) -> Option<Nanos> {
+        let first = self.parts.partition_point(|part| part.rank < rank);
+        self.parts.get(first).filter(|part| part.rank == rank).and_then(|_| self.clocks.offset(first))
+    }
+
+    pub fn has_device_work(&self) -> bool {
+        self.parts.iter().any(|part| part.has_device_work)
+    }
+
+    pub fn steady_steps(&self) -> impl Iterator<Item = &JobStep> + Clone {
+        self.steps.iter().filter(|step| step.steady)
+    }
+
+    /// The durations of the steady steps in a replay. There is at least one.
+    pub fn steady_durations(&self, replay: &Replay) -> Vec<Nanos> {
+        self.steps.iter().zip(replay.durations()).filter(|(step, _)| step.steady).map(|(_, length)| length).collect()
+    }
+
+    pub(crate) fn is_steady(&self, part: usize, step: usize) -> bool {
+        let number = self.parts[part].profile[step].number;
+        self.steps.binary_search_by_key(&number, |step| step.number).is_ok_and(|index| self.steps[index].steady)
+    }
+
+    fn find_doubts(&self, damaged: bool) -> Vec<String> {
+        let mut doubts = Vec::new();
+        let present = self.steady_steps().map(|step| step.members.len()).max().unwrap_or(0);
+        let world = self.trace.processes().iter().filter_map(|process| process.world_size).max().unwrap_or(0);
+        let world = self.trace.ranks().len().max(world.max(0) as usize);
+        if present < world {
+            doubts.push(format!(
+                "only {present} of {world} ranks are in the analysis, and waiting for the others looks like transfer"
+            ));
+        }
+        if self.has_device_work() {
+            doubts.push(
+                "device work is not yet followed: the path stays on the host, and time spent waiting for a GPU is \
+                 shown as the host's"
+                    .to_owned(),
+            );
+            return doubts;
+        }
+        if damaged {
+            doubts.push("rows are missing, so some work may look like a stall or a wait".to_owned());
+        }
+        if !self.parts.iter().all(|part| part.has_readings) {
+            doubts.push("the trace lacks the threads' CPU times, so waiting cannot be told from other time".to_owned());
+        }
+        let unfitted = (0..self.parts.len()).filter(|&part| self.clocks.offset(part).is_none());
+        if let Some(rank) = unfitted.map(|part| self.parts[part].rank).next() {
+            doubts
+                .push(format!("the clock of rank {rank} could not be fitted: it shares too few barriers with others"));
+        }
+        let (mut calls, mut unmatched) = (0, 0);
+        for meeting in &self.meetings {
+            for member in meeting.iter().filter(|member| self.is_steady(member.part, member.of(&self.parts).step)) {
+                let groups = &self.trace.processes()[self.parts[member.part].process].groups;
+                let group = member.of(&self.parts).group.as_deref().and_then(|name| groups.get(name));
+                if group.is_none_or(|group| group.ranks.len() != 1) {
+                    calls += 1;
+                    unmatched += usize::from(meeting.len() == 1);
+                }
+            }
+        }
+        if present > 1 && calls == 0 {
+            doubts.push("the ranks were not seen to communicate, so nothing shows who waits for whom".to_owned());
+        } else if present > 1 && unmatched as f64 > calls as f64 * MOST_UNMATCHED {
+            doubts.push(format!("{unmatched} of {calls} communications could not be matched with another rank's"));
+        }
+        if self.recorded.broken_cycles > 0 {
+            doubts.push("the ranks' communications contradict each other's order".to_owned());
+        }
+        doubts
+    }
+}
+
+fn read_part(trace: &Trace, process: usize) -> Result<(Option<Part>, Vec<String>), Error> {
+    let recording = trace.read(process)?;
+    let (tables, rank, mut damage) = (&recording.tables, recording.process.rank, recording.damage);
+    let observed = Observed::of(tables);
+    if observed.marks.left_out > 0 {
+        let count = observed.marks.left_out;
+        damage.push(format!(
+            "rank {rank}: {count} step(s) are left out, because their times or numbers are out of order"
+        ));
+    }
+    let (marked, has_run_queue) = (observed.marks.marked, observed.scheduling.has_run_queue);
+    let has_readings = !observed.scheduling.intervals.is_empty();
+    let has_device_work = !tables.kernels.is_empty() || tables.collectives.device.iter().any(|device| device.is_some());
+    let (graph, profile) = observed.into_graph();
+    let part = (!profile.is_empty()).then(|| {
+        let skeleton = graph.reduce(&Edit::default());
+        Part { process, rank, profile, skeleton, has_run_queue, graph, marked, has_readings, has_device_work }
+    });
+    Ok((part, damage))
+}

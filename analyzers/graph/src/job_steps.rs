@@ -1,0 +1,72 @@
+//! The job's steps, and which of them its figures are taken from.
+
+use std::collections::BTreeMap;
+
+use marey_format::internal::Nanos;
+
+use crate::job::{Part, Selection};
+use crate::median;
+
+/// The steps that follow the very first one are warm-up while they take this many times the median.
+const SLOW_START: f64 = 1.5;
+const LONGEST_WARM_UP: usize = 5;
+
+#[derive(Clone, Debug)]
+pub struct JobStep {
+    pub number: i64,
+    /// Each rank that finished it, as an index into [`crate::Job::parts`] and one into that part's profile.
+    pub members: Vec<(usize, usize)>,
+    pub opens_window: bool,
+    pub selected: bool,
+    pub warm_up: bool,
+    /// Selected, not warm-up, and recorded by all ranks at one level of detail.
+    pub steady: bool,
+}
+
+pub(crate) fn collect(parts: &[Part], selection: &Selection) -> Vec<JobStep> {
+    let mut members = BTreeMap::<i64, Vec<(usize, usize)>>::new();
+    for (index, part) in parts.iter().enumerate() {
+        for (step, profile) in part.profile.iter().enumerate() {
+            let members = members.entry(profile.number).or_default();
+            if members.last().is_none_or(|&(other, _)| parts[other].rank != part.rank) {
+                members.push((index, step));
+            }
+        }
+    }
+    let step = |(number, members): (i64, Vec<(usize, usize)>)| JobStep {
+        number,
+        opens_window: members.iter().all(|&(part, step)| parts[part].skeleton.step_nodes[step].opening.is_some()),
+        members,
+        selected: selection.has_step(number),
+        warm_up: false,
+        steady: false,
+    };
+    members.into_iter().map(step).collect()
+}
+
+/// Flags warm-up and steady steps, and returns how many others were left out of the figures.
+pub(crate) fn classify(steps: &mut [JobStep], parts: &[Part], durations: &[Nanos]) -> usize {
+    let usual = median(durations.iter().copied()).unwrap_or_default().0 as f64;
+    let slow = durations.iter().skip(1).take_while(|duration| duration.0 as f64 > usual * SLOW_START).count();
+    let slow_start = (1 + slow).min(LONGEST_WARM_UP);
+    for (index, step) in steps.iter_mut().enumerate() {
+        // Ranks enter a window at different times, so its first step is no measure of the others.
+        let enters = step.members.iter().any(|&(part, step)| parts[part].skeleton.step_nodes[step].opening.is_some());
+        step.warm_up = enters || index < slow_start;
+    }
+    if steps.iter().all(|step| step.warm_up || !step.selected) {
+        let selected = steps.iter().filter(|step| step.selected).count();
+        let rest = steps.iter_mut().filter(|step| step.selected).skip(usize::from(selected > 1));
+        rest.for_each(|step| step.warm_up = false);
+    }
+
+    let standing = |step: &JobStep| {
+        let mut levels = step.members.iter().map(|&(part, step)| parts[part].profile[step].has_operators);
+        let first = levels.next();
+        (step.members.len(), levels.all(|level| Some(level) == first))
+    };
+    let mut candidates: Vec<_> = steps.iter_mut().filter(|step| step.selected && !step.warm_up).collect();
+    let best = candidates.iter().map(|step| standing(step)).max();
+    candidates.iter_mut().for_each(|step| step.steady = Some(standing(step)) == best);
+    candidates.iter().filter(|step| !step.steady).count()
+}

@@ -1,0 +1,44 @@
+//! The execution graph of a traced job, and the one replay that every reported step time comes from.
+//!
+//! Each recording is turned into a graph from its own rows alone (`marks`, `timeline`, `calls`, `blocking`,
+//! `rank_graph`), and that into a [`Skeleton`]. A [`Job`] joins the skeletons at matched communications on aligned
+//! clocks. Waiting is never a cost in these graphs: it is what a replay finds.
+//!
+//! This crate serves marey's analyzers, and changes without notice.
+#![forbid(unsafe_code)]
+
+mod blocking;
+mod calls;
+mod clocks;
+mod costs;
+mod job;
+mod job_steps;
+mod marks;
+mod matching;
+mod path;
+mod profile;
+mod rank_graph;
+mod replay;
+mod skeleton;
+#[cfg(feature = "sketch")]
+pub mod sketch;
+mod timeline;
+mod waiting;
+
+pub use calls::{Call, Pattern};
+pub use clocks::JobTime;
+pub use costs::{Cost, Costs, Edit, Edits};
+pub use job::{Error, Job, Part, Selection};
+pub use job_steps::JobStep;
+pub use path::{Segment, SegmentKind};
+pub use profile::{OperatorTotal, StepProfile};
+pub use replay::Replay;
+pub use skeleton::Skeleton;
+pub use waiting::Waiting;
+
+/// The middle value, or the lower of the two in the middle.
+pub fn median<T: Ord + Copy>(values: impl IntoIterator<Item = T>) -> Option<T> {
+    let mut values: Vec<_> = values.into_iter().collect();
+    let middle = values.len().checked_sub(1)? / 2;
+    Some(*values.select_nth_unstable(middle).1)
+}

@@ -1,0 +1,88 @@
+//! The steps of one recording, in order, and the thread that runs them.
+
+use std::ops::Range;
+
+use marey_format::internal::{Nanos, RankTime, Table, Tables, words};
+use rustc_hash::FxHashMap;
+
+/// A step that starts this close to the previous mark continues its window.
+const SEAM: Nanos = Nanos::from_millis(1);
+
+#[derive(Clone, Debug)]
+pub(crate) struct MarkedStep {
+    pub number: i64,
+    pub time: Range<RankTime>,
+    pub has_operators: bool,
+    pub opens_window: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Marks {
+    /// Disjoint, and rising in both time and number.
+    pub steps: Vec<MarkedStep>,
+    pub thread: Option<i64>,
+    /// False if the one step stands for a recording that has none.
+    pub marked: bool,
+    pub left_out: usize,
+}
+
+/// The time that a row covers, unless it is unfinished or no clock could have given it.
+pub(crate) fn extent(start: RankTime, duration: Option<Nanos>) -> Option<Range<RankTime>> {
+    const YEAR_2116: u64 = 1 << 62;
+    const HUNDRED_DAYS: i64 = 1 << 53;
+    let duration = duration.filter(|duration| (0..HUNDRED_DAYS).contains(&duration.0))?;
+    (start.0.unsigned_abs() < YEAR_2116).then(|| start..start + duration)
+}
+
+impl Marks {
+    pub(crate) fn of(tables: &Tables) -> Self {
+        let thread = commonest(tables.steps.thread.iter())
+            .or_else(|| commonest(tables.collectives.thread.iter()))
+            .or_else(|| commonest(tables.spans.thread.iter()));
+        if tables.steps.is_empty() {
+            return Self { steps: whole_recording(tables).into_iter().collect(), thread, marked: false, left_out: 0 };
+        }
+        let mut rows: Vec<_> = tables.steps.rows().collect();
+        rows.sort_by_key(|row| (row.start_ns, row.step));
+        let mut steps = Vec::<MarkedStep>::new();
+        for row in &rows {
+            let (Some(number), Some(mut time)) = (row.step, extent(row.start_ns, row.duration_ns)) else { continue };
+            let mut opens_window = true;
+            if let Some(previous) = steps.last() {
+                if number <= previous.number || time.start + SEAM < previous.time.end {
+                    continue;
+                }
+                if time.start <= previous.time.end + SEAM {
+                    (time.start, opens_window) = (previous.time.end, false);
+                }
+            }
+            if !time.is_empty() {
+                steps.push(MarkedStep { number, time, has_operators: row.detail != Some(words::LIGHT), opens_window });
+            }
+        }
+        Self { left_out: rows.len() - steps.len(), steps, thread, marked: true }
+    }
+
+    /// The index of the step that holds this moment.
+    pub(crate) fn step_at(&self, time: RankTime) -> Option<usize> {
+        let index = self.steps.partition_point(|step| step.time.end <= time);
+        self.steps.get(index).filter(|step| step.time.start <= time).map(|_| index)
+    }
+}
+
+fn whole_recording(tables: &Tables) -> Option<MarkedStep> {
+    let spans = tables.spans.rows().map(|row| extent(row.start_ns, row.duration_ns));
+    let kernels = tables.kernels.rows().map(|row| extent(row.start_ns?, row.duration_ns));
+    let collectives = tables.collectives.rows().map(|row| extent(row.start_ns?, row.duration_ns));
+    let launches = tables.collectives.launch_ns.iter().map(|launch| extent(launch?, Some(Nanos(0))));
+    let all = spans.chain(kernels).chain(collectives).chain(launches).flatten();
+    let time = all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).filter(|time| !time.is_empty())?;
+    let has_operators = tables.spans.kind.iter().any(|kind| kind == words::OPERATOR);
+    Some(MarkedStep { number: 0, time, has_operators, opens_window: true })
+}
+
+fn commonest(threads: impl Iterator<Item = Option<i64>>) -> Option<i64> {
+    let mut counts = FxHashMap::<i64, usize>::default();
+    threads.flatten().for_each(|thread| *counts.entry(thread).or_default() += 1);
+    counts.into_iter().max_by_key(|&(thread, count)| (count, thread)).map(|(thread, _)| thread)
+}

@@ -1,0 +1,108 @@
+//! Properties of the graph and its replay, on generated jobs.
+
+use marey_format::Trace;
+use marey_format::internal::{Nanos, Table};
+use marey_graph::sketch::{Random, move_to_another_host, random_job};
+use marey_graph::{Cost, Edits, Job, Selection, Skeleton};
+
+const SEEDS: std::ops::Range<u64> = 0..60;
+
+fn job(trace: &Trace) -> Job<'_> {
+    Job::new(trace, &Selection::default()).unwrap()
+}
+
+fn random_edits(job: &Job, seed: u64, largest_percent: usize) -> Edits {
+    let (mut random, mut edits) = (Random(seed), Edits::default());
+    for _ in 0..60 {
+        let edit = edits.parts.entry(random.below(job.parts.len())).or_default();
+        edit.scale(random.below(8) as i64, Cost::ALL[random.below(5)], random.below(largest_percent) as f64 / 100.0);
+    }
+    edits
+}
+
+#[test]
+fn an_unedited_replay_gives_back_the_recording() {
+    for seed in SEEDS {
+        let recordings = random_job(seed);
+        let latest_mark = |step: usize| {
+            let rows = recordings.iter().map(|recording| recording.tables.steps.row(step));
+            rows.map(|row| row.start_ns + row.duration_ns.unwrap()).max().unwrap()
+        };
+        let start = recordings[0].tables.steps.row(0).start_ns;
+        let edges: Vec<_> = [start].into_iter().chain((0..8).map(latest_mark)).collect();
+        let recorded: Vec<_> = edges.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        let trace = Trace::from_recordings(recordings);
+        let job = job(&trace);
+        assert_eq!(job.doubts, [""; 0], "seed {seed}");
+        assert_eq!(job.replay(&Edits::default()).durations().collect::<Vec<_>>(), recorded, "seed {seed}");
+    }
+}
+
+#[test]
+fn replaying_skeletons_equals_replaying_whole_graphs() {
+    for seed in SEEDS {
+        let trace = Trace::from_recordings(random_job(seed));
+        let job = job(&trace);
+        let edits = random_edits(&job, seed, 400);
+        let reduced: Vec<_> = job.replay(&edits).durations().collect();
+        assert_eq!(reduced, job.replay_unreduced(&edits).durations().collect::<Vec<_>>(), "seed {seed}");
+        assert_ne!(reduced, job.recorded.durations().collect::<Vec<_>>(), "seed {seed}: the edits did nothing");
+    }
+}
+
+#[test]
+fn cheaper_work_never_makes_a_replay_slower() {
+    for seed in SEEDS {
+        let trace = Trace::from_recordings(random_job(seed));
+        let job = job(&trace);
+        let edited: Nanos = job.replay(&random_edits(&job, seed, 100)).durations().sum();
+        assert!(edited <= job.recorded.durations().sum(), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_path_tiles_each_step() {
+    for seed in SEEDS {
+        let trace = Trace::from_recordings(random_job(seed));
+        let job = job(&trace);
+        let paths = job.critical_paths(&(0..8).collect::<Vec<_>>()).unwrap();
+        let mut edge = paths[0][0].start_ns;
+        for (path, duration) in paths.iter().zip(job.recorded.durations()) {
+            for segment in path {
+                assert!(segment.start_ns == edge && segment.end_ns > edge, "seed {seed}: {segment:?} after {edge:?}");
+                edge = segment.end_ns;
+            }
+            assert_eq!(edge - path[0].start_ns, duration, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn all_waiting_is_blamed_on_someone() {
+    for seed in SEEDS {
+        let trace = Trace::from_recordings(random_job(seed));
+        let waiting = job(&trace).waiting();
+        let waited: Nanos = waiting.iter().map(|rank| rank.wait).sum();
+        assert!(waited > Nanos(0), "seed {seed}");
+        assert_eq!(waiting.iter().map(|rank| rank.blame).sum::<Nanos>(), waited, "seed {seed}");
+    }
+}
+
+#[test]
+fn another_hosts_clock_is_fitted_and_changes_no_step() {
+    for seed in SEEDS {
+        let mut recordings = random_job(seed);
+        let together = Trace::from_recordings(recordings.clone());
+        move_to_another_host(&mut recordings[1], Nanos::from_millis(-20_000));
+        let apart = Trace::from_recordings(recordings);
+        assert_eq!(job(&apart).clock_offset(1), Some(Nanos::from_millis(-20_000)), "seed {seed}");
+        assert!(job(&apart).recorded.durations().eq(job(&together).recorded.durations()), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_skeleton_survives_serialisation() {
+    let trace = Trace::from_recordings(random_job(1));
+    let skeleton = &job(&trace).parts[0].skeleton;
+    assert_eq!(&serde_json::from_str::<Skeleton>(&serde_json::to_string(skeleton).unwrap()).unwrap(), skeleton);
+}
