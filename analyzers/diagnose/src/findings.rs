@@ -92,20 +92,19 @@ fn describe(job: &Job, peers: &Peers, group: &[&Suspect], gain: Nanos, together:
     };
     let lag = mean(worst.behind.iter().map(|&step| worst.own[step] - worst.usual[step]));
     let remedy = if worst.cause == Cause::MoreWork { "spreading the work" } else { "fixing it" };
-    let text = format!(
-        "{} {spend} {} {how_often} {} {others}; {remedy} takes the {step} {}",
-        numbered("rank", &ranks),
-        time(lag),
-        worst.doing(),
-        from_to(peers.mean_step, peers.mean_step - gain),
-    );
+    let step_after = |gain: Nanos| format!("the {step} {}", from_to(peers.mean_step, peers.mean_step - gain));
+    let is_hidden = gain < share(peers.mean_step, worst.threshold);
+    let outcome = match together.filter(|_| is_hidden) {
+        Some(together) => format!("another fault hides it, and fixing them all takes {}", step_after(together)),
+        None => format!("{remedy} takes {}", step_after(gain)),
+    };
+    let (who, doing) = (numbered("rank", &ranks), worst.doing());
+    let text = format!("{who} {spend} {} {how_often} {doing} {others}; {outcome}", time(lag));
 
     let mut evidence: Vec<_> =
         group.iter().take(RANKS_WITH_EVIDENCE).flat_map(|suspect| suspect.evidence(peers)).collect();
     evidence.push(format!("behind in {}, of {}", numbered("step", &steps), count(worst.own.len(), "steady step")));
-    evidence.extend(together.map(|together| {
-        format!("fixing every finding takes the step {}", from_to(peers.mean_step, peers.mean_step - together))
-    }));
+    evidence.extend(together.filter(|_| !is_hidden).map(|all| format!("fixing every fault takes {}", step_after(all))));
     let evidence = evidence.into_iter().map(|text| Evidence { text }).collect();
     Finding { ranks, hosts, cause: worst.cause, steps, gain_ns: gain, text, evidence, advice: worst.advice() }
 }

@@ -89,12 +89,14 @@ impl Display for WhatIf {
         }
         let (ranks, step) =
             (numbered("rank", &self.fixed_ranks), from_to(self.measured_step_ns, self.predicted_step_ns));
-        let gain = if self.gain_ns > Nanos(0) { time(self.gain_ns) } else { "nothing".to_owned() };
-        paragraph(
-            out,
-            "",
-            &format!("Fixing {ranks} takes the median step {step}, and gains {gain} a step on average."),
-        )?;
+        let text = match self.gain_ns > Nanos(0) {
+            true => format!(
+                "Fixing {ranks} takes the median step {step}, and gains {} a step on average.",
+                time(self.gain_ns)
+            ),
+            false => format!("Fixing {ranks} gains nothing. The median step takes {}.", time(self.measured_step_ns)),
+        };
+        paragraph(out, "", &text)?;
         self.changes.iter().try_for_each(|change| paragraph(out, "  - ", change))
     }
 }

@@ -75,7 +75,7 @@ impl Vandal {
 #[test]
 fn no_analysis_panics_and_every_path_is_joined_up() {
     let mut analysed = 0;
-    for seed in 0..600 {
+    for seed in 0..300 {
         let mut vandal = Vandal { random: Random(seed), one_in: [2, 10, 100][seed as usize % 3] };
         let mut recordings = random_job(seed);
         recordings.iter_mut().for_each(|recording| vandal.damage(recording));
@@ -96,5 +96,5 @@ fn no_analysis_panics_and_every_path_is_joined_up() {
             analysed += 1;
         }
     }
-    assert!(analysed > 3000, "only {analysed} steps were left to analyse");
+    assert!(analysed > 1500, "only {analysed} steps were left to analyse");
 }

@@ -15,7 +15,7 @@ fn check(recordings: Vec<Recording>, expected: Expect) {
         .findings
         .iter()
         .map(|found| format!("\n{:?} {:?} {} us", found.ranks, found.cause, found.gain_ns.0 / 1000));
-    expected.assert_eq(&format!("{:?}: {}{}", result.verdict, result.reason, findings.collect::<String>()));
+    expected.assert_eq(&format!("{:?}: {}{}\n", result.verdict, result.reason, findings.collect::<String>()));
 }
 
 fn job(programs: &[&str]) -> Vec<Recording> {
@@ -91,8 +91,7 @@ fn fixing_the_late_rank_gains_only_until_the_next_is_reached() {
         step on average.
           - rank 1 no longer loses time stalled off the CPU
           - rank 2 no longer loses time stalled off the CPU
-        Fixing rank 0 takes the median step from 99 to 99 ms, and gains nothing a step
-        on average.
+        Fixing rank 0 gains nothing. The median step takes 99 ms.
           - rank 0 shows no fault, and only gives up what it costs beyond its peers
     "#]]
     .assert_eq(&[fix(&[1]), fix(&[1, 2]), fix(&[0])].concat());
@@ -104,38 +103,44 @@ fn each_cause_is_told_from_the_others() {
     check(
         faulty(&with("gc 30")),
         expect![[r#"
-        Stragglers: rank 1 spends 30 ms a step collecting garbage while the others wait; fixing it takes the step from 79 to 49 ms
-        [1] Gc 30000 us"#]],
+            Stragglers: rank 1 spends 30 ms a step collecting garbage while the others wait; fixing it takes the step from 79 to 49 ms
+            [1] Gc 30000 us
+        "#]],
     );
     check(
         faulty(&with("sleep 30")),
         expect![[r#"
-        Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 79 to 49 ms
-        [1] HostStall 30000 us"#]],
+            Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 79 to 49 ms
+            [1] HostStall 30000 us
+        "#]],
     );
     check(
         faulty(&with("python 30")),
         expect![[r#"
-        Stragglers: rank 1 spends 30 ms a step in code outside PyTorch's operators while the others wait; fixing it takes the step from 79 to 49 ms
-        [1] HostStall 29800 us"#]],
+            Stragglers: rank 1 spends 30 ms a step in code outside PyTorch's operators while the others wait; fixing it takes the step from 79 to 49 ms
+            [1] HostStall 29800 us
+        "#]],
     );
     check(
         faulty(&SOUND.replace("work 20", "heavy 60")),
         expect![[r#"
-        Stragglers: rank 1 spends 80 ms a step on extra work while the others wait; spreading the work takes the step from 129 to 90 ms
-        [1] MoreWork 39395 us"#]],
+            Stragglers: rank 1 spends 80 ms a step on extra work while the others wait; spreading the work takes the step from 129 to 90 ms
+            [1] MoreWork 39395 us
+        "#]],
     );
     check(
         faulty(&SOUND.replace("work 20", "work 40")),
         expect![[r#"
-        Stragglers: rank 1 spends 40 ms a step more on the same work while the others wait; fixing it takes the step from 89 to 49 ms
-        [1] SlowDevice 39764 us"#]],
+            Stragglers: rank 1 spends 40 ms a step more on the same work while the others wait; fixing it takes the step from 89 to 49 ms
+            [1] SlowDevice 39764 us
+        "#]],
     );
     check(
         faulty(&SOUND.replace("work", "contended")),
         expect![[r#"
-        Stragglers: rank 1 spends 45 ms a step queueing for a CPU while the others wait; fixing it takes the step from 94 to 49 ms
-        [1] CpuContention 45000 us"#]],
+            Stragglers: rank 1 spends 45 ms a step queueing for a CPU while the others wait; fixing it takes the step from 94 to 49 ms
+            [1] CpuContention 45000 us
+        "#]],
     );
 }
 
@@ -145,14 +150,16 @@ fn light_steps_name_pauses_but_cannot_say_why_work_is_slow() {
     check(
         light(&with("sleep 30")),
         expect![[r#"
-        Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 79 to 49 ms
-        [1] HostStall 30000 us"#]],
+            Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 79 to 49 ms
+            [1] HostStall 30000 us
+        "#]],
     );
     check(
         light(&SOUND.replace("work 20", "heavy 60")),
         expect![[r#"
-        Stragglers: rank 1 spends 80 ms a step more on its work while the others wait; fixing it takes the step from 129 to 49 ms
-        [1] Unknown 79680 us"#]],
+            Stragglers: rank 1 spends 80 ms a step more on its work while the others wait; fixing it takes the step from 129 to 49 ms
+            [1] Unknown 79680 us
+        "#]],
     );
 }
 
@@ -163,8 +170,9 @@ fn a_stall_is_not_named_without_run_queue_times() {
     check(
         recordings,
         expect![[r#"
-        Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 79 to 49 ms
-        [1] Unknown 30000 us"#]],
+            Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 79 to 49 ms
+            [1] Unknown 30000 us
+        "#]],
     );
 }
 
@@ -172,7 +180,9 @@ fn a_stall_is_not_named_without_run_queue_times() {
 fn equally_slow_ranks_are_healthy() {
     check(
         job(&[&with("load 50"), &with("load 50")]),
-        expect!["Healthy: no rank holds up the others, over 10 steady steps on 2 ranks"],
+        expect![[r#"
+            Healthy: no rank holds up the others, over 10 steady steps on 2 ranks
+        "#]],
     );
 }
 
@@ -184,14 +194,15 @@ fn a_pause_in_every_tenth_step_counts_and_a_single_one_does_not() {
     check(
         pausing(41),
         expect![[r#"
-        Stragglers: rank 0 spends 60 ms in 4 of 40 steps collecting garbage while the others wait; fixing it takes the average step from 55 to 49 ms
-        [0] Gc 6000 us"#]],
+            Stragglers: rank 0 spends 60 ms in 4 of 40 steps collecting garbage while the others wait; fixing it takes the average step from 55 to 49 ms
+            [0] Gc 6000 us
+        "#]],
     );
     check(
         pausing(15),
-        expect![
-            "Healthy: no rank holds up the others, over 14 steady steps on 2 ranks. In step 9, rank 0 spent 60 ms collecting garbage"
-        ],
+        expect![[r#"
+        Healthy: no rank holds up the others, over 14 steady steps on 2 ranks. In step 9, rank 0 spent 60 ms collecting garbage
+    "#]],
     );
 }
 
@@ -201,7 +212,8 @@ fn a_pause_that_moves_between_ranks_is_found() {
         record(3, 13, true, |rank, step| if step % 3 == rank as i64 { with("gc 30") } else { SOUND.to_owned() }),
         expect![[r#"
             Stragglers: ranks 0-2 take turns to spend 30 ms in 4 of 12 steps collecting garbage and wait for each other; fixing it takes the average step from 79 to 49 ms
-            [0, 1, 2] Gc 30000 us"#]],
+            [0, 1, 2] Gc 30000 us
+        "#]],
     );
 }
 
@@ -210,9 +222,9 @@ fn work_that_moves_between_ranks_is_not_called_healthy() {
     let program = |rank, step| if step % 2 == rank as i64 { with("heavy 60") } else { SOUND.to_owned() };
     check(
         record(2, 13, true, program),
-        expect![
-            "Inconclusive: steps take 30% longer than with even ranks, but no rank is behind for one cause often enough to be named"
-        ],
+        expect![[r#"
+        Inconclusive: steps take 30% longer than with even ranks, but no rank is behind for one cause often enough to be named
+    "#]],
     );
 }
 
@@ -221,8 +233,9 @@ fn most_ranks_may_be_at_fault() {
     check(
         job(&[&with("load 30"), &with("load 30"), SOUND, &with("load 30")]),
         expect![[r#"
-        Stragglers: ranks 0, 1 and 3 spend up to 30 ms a step loading data while the others wait; fixing it takes the step from 79 to 49 ms
-        [0, 1, 3] DataLoading 30000 us"#]],
+            Stragglers: ranks 0, 1 and 3 spend up to 30 ms a step loading data while the others wait; fixing it takes the step from 79 to 49 ms
+            [0, 1, 3] DataLoading 30000 us
+        "#]],
     );
 }
 
@@ -231,9 +244,10 @@ fn two_faults_that_hide_each_other_are_both_found() {
     check(
         job(&[&with("load 30"), &with("gc 30"), SOUND]),
         expect![[r#"
-        Stragglers: rank 0 spends 30 ms a step loading data while the others wait; fixing it takes the step from 79 to 79 ms
-        [0] DataLoading 0 us
-        [1] Gc 0 us"#]],
+            Stragglers: rank 0 spends 30 ms a step loading data while the others wait; another fault hides it, and fixing them all takes the step from 79 to 49 ms
+            [0] DataLoading 0 us
+            [1] Gc 0 us
+        "#]],
     );
 }
 
@@ -244,11 +258,14 @@ fn waiting_that_is_stamped_late_is_no_stall() {
     let later =
         |row: Collective| Collective { duration_ns: row.duration_ns.map(|time| time + Nanos::from_millis(3)), ..row };
     change_rows(&mut recordings[0].tables.collectives, later);
+    let waiting = stragglers(&Trace::from_recordings(recordings.clone()), &Selection::default()).unwrap().ranks;
+    assert_eq!(waiting[0].wait_ns, Some(Nanos::from_millis(50)));
     check(
         recordings,
         expect![[r#"
-        Stragglers: rank 1 spends 50 ms a step loading data while the others wait; fixing it takes the step from 77 to 27 ms
-        [1] DataLoading 50000 us"#]],
+            Stragglers: rank 1 spends 50 ms a step loading data while the others wait; fixing it takes the step from 77 to 27 ms
+            [1] DataLoading 50000 us
+        "#]],
     );
 }
 
@@ -259,21 +276,22 @@ const LAST_STAGE: &str = "recv 0, work 12, recv 0, work 36, send 0, work 24, sen
 fn stages_of_a_pipeline_are_not_peers() {
     check(
         job(&[FIRST_STAGE, LAST_STAGE]),
-        expect![
-            "Healthy: no rank holds up the others, over 10 steady steps on 2 ranks. Ranks whose work differs, such as a pipeline's stages, were compared only in their pauses"
-        ],
+        expect![[r#"
+        Healthy: no rank holds up the others, over 10 steady steps on 2 ranks. Ranks whose work differs, such as a pipeline's stages, were compared only in their pauses
+    "#]],
     );
     check(
         job(&[FIRST_STAGE, &LAST_STAGE.replace("work 36", "work 200")]),
-        expect![
-            "Healthy: no rank holds up the others, over 10 steady steps on 2 ranks. Ranks whose work differs, such as a pipeline's stages, were compared only in their pauses"
-        ],
+        expect![[r#"
+        Inconclusive: rank 1 works 236 ms a step against 60 ms on the others, and has no peer to show whether it has more to do or is slow
+    "#]],
     );
     check(
         job(&[FIRST_STAGE, &LAST_STAGE.replace("work 36", "sleep 40, work 36")]),
         expect![[r#"
-        Stragglers: rank 1 spends 40 ms a step stalled off the CPU while the others wait; fixing it takes the step from 147 to 107 ms
-        [1] HostStall 40000 us"#]],
+            Stragglers: rank 1 spends 40 ms a step stalled off the CPU while the others wait; fixing it takes the step from 147 to 107 ms
+            [1] HostStall 40000 us
+        "#]],
     );
 }
 
@@ -316,9 +334,9 @@ fn hosts_that_share_no_barrier_have_no_verdict() {
     move_to_another_host(&mut recordings[1], Nanos::from_millis(20));
     check(
         recordings,
-        expect![
-            "Inconclusive: the clock of rank 1 could not be fitted: it shares too few barriers with others; 80 of 80 communications could not be matched with another rank's"
-        ],
+        expect![[r#"
+        Inconclusive: the clock of rank 1 could not be fitted: it shares too few barriers with others; 80 of 80 communications could not be matched with another rank's
+    "#]],
     );
 }
 
@@ -329,8 +347,9 @@ fn a_missing_rank_leaves_findings_but_no_verdict() {
     check(
         recordings.clone(),
         expect![[r#"
-        Inconclusive: only 2 of 3 ranks are in the analysis, and waiting for the others looks like transfer
-        [1] DataLoading 50000 us"#]],
+            Inconclusive: only 2 of 3 ranks are in the analysis, and waiting for the others looks like transfer
+            [1] DataLoading 50000 us
+        "#]],
     );
     expect!["rank 2 did not send a history in time"].assert_eq(&stragglers_so_far(recordings, &[2], Vec::new()).reason);
     expect![[r#"
@@ -341,10 +360,17 @@ fn a_missing_rank_leaves_findings_but_no_verdict() {
 
 #[test]
 fn one_rank_is_no_straggler_and_few_steps_prove_nothing() {
-    check(job(&[&with("load 50")]), expect!["Healthy: the job has one rank, so nobody waits for another"]);
+    check(
+        job(&[&with("load 50")]),
+        expect![[r#"
+        Healthy: the job has one rank, so nobody waits for another
+    "#]],
+    );
     check(
         record(2, 3, true, |rank, _| with(["gc 1", "gc 50"][rank])),
-        expect!["Inconclusive: 2 steady steps cannot tell a straggler from chance; it takes 4"],
+        expect![[r#"
+            Inconclusive: 2 steady steps cannot tell a straggler from chance; it takes 4
+        "#]],
     );
 }
 
@@ -356,7 +382,12 @@ fn steps_of_unlike_detail_are_not_compared() {
         row.detail = row.detail.filter(|_| row.step >= Some(10)).or(Some(words::FULL));
         row
     });
-    check(recordings, expect!["Healthy: no rank holds up the others, over 10 steady steps on 2 ranks"]);
+    check(
+        recordings,
+        expect![[r#"
+        Healthy: no rank holds up the others, over 10 steady steps on 2 ranks
+    "#]],
+    );
 }
 
 #[test]
@@ -368,9 +399,9 @@ fn device_work_gets_no_verdict_and_no_prediction() {
     recordings[0].tables.kernels.push(kernel);
     check(
         recordings.clone(),
-        expect![
-            "Inconclusive: device work is not yet followed: the path stays on the host, and time spent waiting for a GPU is shown as the host's"
-        ],
+        expect![[r#"
+        Inconclusive: device work is not yet followed: the path stays on the host, and time spent waiting for a GPU is shown as the host's
+    "#]],
     );
     let refusal = what_if(&Trace::from_recordings(recordings), &Selection::default(), &[1]).unwrap_err();
     expect!["this job ran on GPUs, and marey cannot yet replay device work; `marey summary` gives its totals"]
