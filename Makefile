@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PYO3_PYTHON := $(BIN)/python
+
+.PHONY: build demo test lint bench wheel bindings
+
+build: .venv/.installed
+	VIRTUAL_ENV=$(CURDIR)/.venv PATH="$(BIN):$$PATH" maturin develop --release --uv --quiet
+
+demo: build
+	$(BIN)/marey demo
+
+test: build
+	cargo test --workspace --exclude marey-python
+	$(BIN)/pytest
+
+lint: build
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml marey._native
+
+bench: build
+	$(BIN)/python benches/recording.py
+
+wheel: .venv/.installed
+	$(BIN)/maturin build --release --out dist
+
+bindings: .venv/.installed
+	cupti-collector/cupti-sys/generate.sh
+
+.venv/.installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirements pyproject.toml --group dev
+	touch $@

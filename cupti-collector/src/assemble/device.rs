@@ -1,0 +1,225 @@
+//! Gives device work its step, operator and module. CUPTI's records come in any order, so work waits for its call.
+
+use marey_format::internal::{DeviceSample, Nanos, RankTime, Span, Table, words};
+
+use super::busy::BusyRuns;
+use super::collectives::InFlight;
+use super::graphs::Graphs;
+use super::launches::{Launch, Launches};
+use super::nccl::{Origin, Plans};
+use super::spans::OpenSpans;
+use super::steps::{StepLog, Stretch};
+use super::syncs::Syncs;
+use super::{Output, Patience};
+use crate::cupti::{Activity, ApiCall, DeviceRecord, Role};
+use crate::record::Detail;
+
+/// How long work waits for a call that may never have been recorded.
+const CALL_PATIENCE: Nanos = Nanos::from_millis(1000);
+/// How long it waits for what is sure to come: a fence, or the rest of a graph's first replay.
+const LONG_PATIENCE: Nanos = Nanos::from_millis(30_000);
+const MAX_WAITING: usize = 1 << 18;
+const UNNAMED_GRAPH: &str = "some CUDA graphs were captured before recording began, or hold work that marey did not see \
+    captured; their kernels have no operator, and their collectives may lack times or groups";
+
+#[derive(Default)]
+pub(super) struct DeviceWork {
+    pub graphs: Graphs,
+    pub plans: Plans,
+    launches: Launches,
+    syncs: Syncs,
+    busy: BusyRuns,
+    arrived: Vec<DeviceRecord>,
+    /// The work of one launch each, and since when it has waited.
+    waiting: Vec<(Vec<DeviceRecord>, RankTime)>,
+    has_news: bool,
+    next_retry: RankTime,
+}
+
+/// What the rest of the assembler lends for one pass.
+struct Pass<'a> {
+    steps: &'a StepLog,
+    in_flight: &'a mut InFlight,
+    output: &'a mut Output,
+}
+
+impl DeviceWork {
+    #[inline]
+    pub(super) fn receive(&mut self, activity: Activity, steps: &StepLog, spans: &OpenSpans, output: &mut Output) {
+        self.has_news = true;
+        match activity {
+            Activity::Api(call) => self.receive_call(&call, steps, spans, output),
+            Activity::Device(record) => self.arrived.push(record),
+            Activity::Sync(record) => self.syncs.add(record),
+            Activity::Range { kind, name, thread, start, end } => {
+                if let step @ Some(_) = steps.at(start).0.step() {
+                    let duration_ns = Some(end.max(start) - start);
+                    output.tables.spans.push(Span {
+                        step,
+                        start_ns: start,
+                        duration_ns,
+                        thread,
+                        kind,
+                        name,
+                        ..Span::default()
+                    });
+                }
+            }
+            Activity::Sample(sample) => {
+                if let step @ Some(_) = steps.at(sample.start_ns).0.step() {
+                    output.tables.device_samples.push(DeviceSample { step, ..sample });
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn receive_call(&mut self, call: &ApiCall, steps: &StepLog, spans: &OpenSpans, output: &mut Output) {
+        let &ApiCall { correlation, role, name, thread, start, end } = call;
+        let time = RankTime(start.0.midpoint(end.0));
+        let launch = Launch {
+            correlation,
+            role,
+            thread,
+            time,
+            stretch: steps.at(time).0,
+            context: spans.context_at(thread, time),
+        };
+        self.launches.add(launch);
+        self.graphs.note_call(&launch);
+        let is_kept = match launch.stretch.detail {
+            Detail::Full => role != Role::Fence,
+            Detail::Light => matches!(role, Role::Wait | Role::GraphLaunch),
+            Detail::Off => false,
+        };
+        if is_kept {
+            output.tables.spans.push(Span {
+                step: launch.stretch.step(),
+                start_ns: start,
+                duration_ns: Some(end - start),
+                thread: Some(thread),
+                kind: words::API,
+                name,
+                correlation: Some(correlation),
+                module: launch.context.module,
+                ..Span::default()
+            });
+        }
+    }
+
+    pub(super) fn settle(
+        &mut self,
+        now: RankTime,
+        patience: Patience,
+        steps: &StepLog,
+        in_flight: &mut InFlight,
+        output: &mut Output,
+    ) {
+        if !std::mem::take(&mut self.has_news) && patience == Patience::Normal && now < self.next_retry {
+            return;
+        }
+        self.next_retry = now + Nanos::from_millis(200);
+        self.launches.put_in_order();
+        let mut since = rustc_hash::FxHashMap::default();
+        let mut work = std::mem::take(&mut self.arrived);
+        for (records, first_tried) in self.waiting.drain(..) {
+            since.insert(records[0].row.correlation, first_tried);
+            work.extend(records);
+        }
+        work.sort_by_key(|record| (record.row.correlation, record.row.graph_node));
+        let mut pass = Pass { steps, in_flight, output };
+        let mut held = 0;
+        for records in work.chunk_by(|a, b| a.row.correlation == b.row.correlation) {
+            let first_tried = since.get(&records[0].row.correlation).copied().unwrap_or(now);
+            let waited = match patience {
+                _ if held > MAX_WAITING => LONG_PATIENCE,
+                Patience::Normal => now - first_tried,
+                Patience::Hurried => (now - first_tried).max(CALL_PATIENCE),
+                Patience::Closing => LONG_PATIENCE,
+            };
+            if !self.place(records, waited, &mut pass) {
+                held += records.len();
+                self.waiting.push((records.to_vec(), first_tried));
+            }
+        }
+        work.clear();
+        self.arrived = work;
+        self.busy.end_all(output);
+        self.syncs.settle(now, patience == Patience::Closing, &self.launches, steps, output);
+        self.launches.forget_old();
+        self.graphs.forget_destroyed(now - LONG_PATIENCE);
+    }
+
+    /// Writes the work of one launch. False if it had better wait.
+    #[inline]
+    fn place(&mut self, records: &[DeviceRecord], waited: Nanos, pass: &mut Pass) -> bool {
+        let first = &records[0];
+        let correlation = first.row.correlation.unwrap_or_default();
+        let launch = self.launches.get(correlation).copied();
+        let stretch = match launch {
+            Some(launch) => launch.stretch,
+            None => {
+                let (stretch, is_sure) = self.stretch_between_fences(first, pass.steps);
+                let expects_call = stretch.detail == Detail::Full || first.is_nccl || first.row.graph_node.is_some();
+                if (!is_sure && waited < LONG_PATIENCE) || (expects_call && waited < CALL_PATIENCE) {
+                    return false;
+                }
+                stretch
+            }
+        };
+        let is_graph = first.row.graph_node.is_some();
+        let mut replay = launch.filter(|_| is_graph).and_then(|launch| self.graphs.replayed_by(&launch));
+        if let Some((_, graph)) = replay.as_mut().filter(|(_, graph)| !graph.is_learnt()) {
+            graph.learn(records);
+            match graph.is_learnt() {
+                false if waited < LONG_PATIENCE => return false,
+                false => graph.give_up(),
+                true => {}
+            }
+        }
+        if stretch.detail == Detail::Off {
+            return true;
+        }
+        let last_wait = self.launches.waits.around(correlation).0;
+        self.syncs.device_of_context.insert(first.context, first.row.device);
+        for &DeviceRecord { mut row, is_nccl, .. } in records {
+            let call = if is_graph {
+                replay.as_ref().and_then(|(_, graph)| graph.captured_from(row.graph_node))
+            } else {
+                launch
+            };
+            if is_graph && call.is_none() {
+                pass.output.warnings.insert(UNNAMED_GRAPH);
+            }
+            let context = call.map(|call| call.context).unwrap_or_default();
+            (row.step, row.operator, row.module) = (stretch.step(), context.operator, context.module);
+            if let (Detail::Light, false, Some(start), Some(duration)) =
+                (stretch.detail, is_nccl, row.start_ns, row.duration_ns)
+            {
+                self.busy.add(&row, start, duration, last_wait, pass.output);
+                continue;
+            }
+            if row.duration_ns.is_none() {
+                pass.output.lose("kernels_or_copies_were_not_seen_to_finish", 1);
+            }
+            if is_nccl {
+                self.busy.end_all(pass.output);
+                let origin = Origin { call, replay: replay.as_ref().map(|(time, _)| *time) };
+                self.plans.join(&row, &origin, pass.in_flight, pass.output);
+            }
+            pass.output.tables.kernels.push(row);
+        }
+        true
+    }
+
+    /// The step of work whose call was not recorded, and whether a fence that has yet to arrive could change it.
+    #[inline]
+    fn stretch_between_fences(&self, record: &DeviceRecord, steps: &StepLog) -> (Stretch, bool) {
+        let (before, after) = self.launches.fences.around(record.row.correlation.unwrap_or_default());
+        let Some(time) = before.or(record.row.start_ns) else { return (Stretch::default(), false) };
+        let (stretch, end) = steps.at(time);
+        let began_within = |end| record.row.start_ns.is_some_and(|start| start < end);
+        let next_fence_is_known = |end| after.is_some_and(|after| steps.at(after).0.start <= end);
+        (stretch, before.is_some() && end.is_none_or(|end| began_within(end) || next_fence_is_known(end)))
+    }
+}

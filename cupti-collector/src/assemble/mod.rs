@@ -1,0 +1,145 @@
+//! Turns records into rows. It reads no clock and touches no file, so a tape of its input replays exactly.
+
+mod busy;
+mod collectives;
+mod device;
+mod graphs;
+mod launches;
+mod nccl;
+mod output;
+mod shapes;
+mod spans;
+mod steps;
+mod syncs;
+
+use marey_format::internal::{Collectives, RankTime, Table, ThreadTime};
+use serde::{Deserialize, Serialize};
+
+use collectives::InFlight;
+pub(crate) use collectives::Sequences;
+use device::DeviceWork;
+pub(crate) use output::Output;
+use spans::{Ended, OpenSpans};
+use steps::StepLog;
+
+use crate::cupti::Activity;
+use crate::record::{Event, GraphPhase, Record};
+
+/// How long rows may wait for the records that would complete them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Patience {
+    Normal,
+    /// Somebody is about to read the trace.
+    Hurried,
+    /// Nothing more will come.
+    Closing,
+}
+
+#[derive(Default)]
+pub(crate) struct Assembler {
+    pub output: Output,
+    steps: StepLog,
+    spans: OpenSpans,
+    collectives: InFlight,
+    device: DeviceWork,
+}
+
+impl Assembler {
+    pub(crate) fn new(sequences: Sequences) -> Self {
+        Self { collectives: InFlight::new(sequences), ..Self::default() }
+    }
+
+    pub(crate) fn label_count(&self) -> usize {
+        self.output.label_count()
+    }
+
+    pub(crate) fn learn_labels(&mut self, texts: &[String]) {
+        texts.iter().for_each(|text| self.output.learn_label(text));
+    }
+
+    /// From now on, keeps what it takes to name the operator around a launch that is reported later.
+    pub(crate) fn expect_device_work(&mut self) {
+        self.spans.keep_history();
+    }
+
+    /// Records must come in the order of their times.
+    #[inline]
+    pub(crate) fn host(&mut self, thread: i64, &Record { time, ref event }: &Record) {
+        let Self { output, steps, spans, collectives, device } = self;
+        let step = steps.current();
+        match *event {
+            Event::Begin { key, label, number, torch_thread, .. } if output.label(label).is_gloo => {
+                collectives.gloo_began(key, time, u64::try_from(number).unwrap_or(0), torch_thread);
+            }
+            Event::Begin { .. } => spans.begin(thread, time, event, step, output),
+            Event::Dims(dims) => spans.more_dims(thread, &dims),
+            Event::End { key } => {
+                if spans.end(thread, key, time, output) == Ended::Unknown && !collectives.gloo_ended(key, time) {
+                    spans.end_elsewhere(key, time, output);
+                }
+            }
+            Event::Counters { cpu, run_queue } => {
+                steps.note_counters(thread, cpu, run_queue);
+                if step.is_some() {
+                    let row = ThreadTime {
+                        step,
+                        start_ns: time,
+                        duration_ns: None,
+                        thread,
+                        cpu_ns: cpu,
+                        run_queue_ns: run_queue,
+                    };
+                    output.tables.thread_times.push(row);
+                }
+            }
+            Event::Mark(mark) => steps.mark(thread, time, mark, output),
+            Event::Launch { call, handle, torch_thread } => {
+                collectives.launch(thread, time, &call, (handle, torch_thread), step, output);
+            }
+            Event::Returned { handle, failed } => collectives.returned(thread, time, handle, failed),
+            Event::Graph { graph, phase } => {
+                device.graphs.note(graph, phase, thread, time);
+                match phase {
+                    GraphPhase::CaptureBegan => collectives.capture_began(),
+                    GraphPhase::CaptureEnding => collectives.capture_ended(graph),
+                    GraphPhase::Replaying => collectives.replay(graph, thread, time, step, output),
+                    GraphPhase::Destroyed => collectives.forget_graph(graph),
+                }
+            }
+            Event::NcclPlan => device.plans.begin(thread, time),
+            Event::NcclOperation(operation) => device.plans.add(thread, &operation, output),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn device(&mut self, activity: Activity) {
+        self.device.receive(activity, &self.steps, &self.spans, &mut self.output);
+    }
+
+    /// Writes the rows that are complete, or have waited long enough.
+    pub(crate) fn settle(&mut self, now: RankTime, patience: Patience) {
+        self.device.settle(now, patience, &self.steps, &mut self.collectives, &mut self.output);
+        self.collectives.settle(now, patience, &mut self.output);
+        if patience == Patience::Closing {
+            self.spans.abandon(&mut self.output);
+        }
+    }
+
+    pub(crate) fn thread_ended(&mut self, thread: i64) {
+        self.spans.forget_thread(thread, &mut self.output);
+        self.steps.forget_thread(thread);
+    }
+
+    /// All unfinished collectives, if that list has changed.
+    pub(crate) fn changed_unfinished(&mut self) -> Option<Collectives> {
+        self.collectives.changed_unfinished()
+    }
+
+    pub(crate) fn current_step(&self) -> i64 {
+        self.steps.number()
+    }
+
+    pub(crate) fn into_sequences(self) -> Sequences {
+        self.collectives.into_sequences()
+    }
+}

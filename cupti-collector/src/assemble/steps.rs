@@ -1,0 +1,86 @@
+//! Steps, and which of them a moment fell in.
+
+use std::collections::VecDeque;
+
+use marey_format::internal::{Nanos, RankTime, Step, Table, words};
+use rustc_hash::FxHashMap;
+
+use super::Output;
+use crate::record::{Detail, Mark};
+
+/// CUPTI reports work seconds late, and a step can be a fraction of a millisecond.
+const REMEMBERED_STEPS: usize = 65_536;
+
+type Counters = (Nanos, Option<Nanos>);
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Stretch {
+    pub start: RankTime,
+    number: i64,
+    pub detail: Detail,
+}
+
+impl Stretch {
+    /// `None` outside the steps that are recorded.
+    pub(super) fn step(&self) -> Option<i64> {
+        (self.detail != Detail::Off).then_some(self.number)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct StepLog {
+    stretches: VecDeque<Stretch>,
+    latest_counters: FxHashMap<i64, Counters>,
+    counters_at_start: Option<(i64, Counters)>,
+}
+
+impl StepLog {
+    #[inline]
+    pub(super) fn current(&self) -> Option<i64> {
+        self.stretches.back()?.step()
+    }
+
+    pub(super) fn number(&self) -> i64 {
+        self.stretches.back().map_or(0, |stretch| stretch.number)
+    }
+
+    /// The stretch that holds `time`, and when it ended, if it has.
+    #[inline]
+    pub(super) fn at(&self, time: RankTime) -> (Stretch, Option<RankTime>) {
+        let next = self.stretches.partition_point(|stretch| stretch.start <= time);
+        let stretch = next.checked_sub(1).map(|index| self.stretches[index]).unwrap_or_default();
+        (stretch, self.stretches.get(next).map(|next| next.start))
+    }
+
+    pub(super) fn note_counters(&mut self, thread: i64, cpu: Nanos, run_queue: Option<Nanos>) {
+        self.latest_counters.insert(thread, (cpu, run_queue));
+    }
+
+    pub(super) fn forget_thread(&mut self, thread: i64) {
+        self.latest_counters.remove(&thread);
+    }
+
+    pub(super) fn mark(&mut self, thread: i64, time: RankTime, mark: Mark, output: &mut Output) {
+        let now = self.latest_counters.get(&thread).copied();
+        let before = self.counters_at_start.filter(|(marker, _)| *marker == thread).map(|(_, counters)| counters);
+        if let Some(ended) = self.stretches.back().filter(|ended| mark.ends_step && ended.detail != Detail::Off) {
+            let counters = before.zip(now);
+            output.tables.steps.push(Step {
+                step: Some(ended.number),
+                start_ns: ended.start,
+                duration_ns: Some(time - ended.start),
+                detail: Some(if ended.detail == Detail::Full { words::FULL } else { words::LIGHT }),
+                thread: Some(thread),
+                cpu_ns: counters.map(|(before, now)| now.0 - before.0),
+                run_queue_ns: counters.and_then(|(before, now)| Some(now.1? - before.1?)),
+                memory_allocated_bytes: mark.memory.map(|(allocated, _)| allocated),
+                memory_peak_bytes: mark.memory.map(|(_, peak)| peak),
+            });
+        }
+        self.counters_at_start = now.map(|counters| (thread, counters));
+        if self.stretches.len() == REMEMBERED_STEPS {
+            self.stretches.pop_front();
+        }
+        self.stretches.push_back(Stretch { start: time, number: mark.next_step, detail: mark.next_detail });
+    }
+}

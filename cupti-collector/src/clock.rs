@@ -1,0 +1,62 @@
+//! The recording's clock, and the scheduler's counters of a thread.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use marey_format::internal::{Nanos, RankTime};
+
+/// Counts from the Unix epoch but runs on the monotonic clock, so that setting the wall clock cannot bend a trace.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Clock {
+    pub origin_ns: i64,
+}
+
+impl Clock {
+    pub(crate) fn start() -> Self {
+        let (monotonic, wall) = read_together(|| read(libc::CLOCK_MONOTONIC), || read(libc::CLOCK_REALTIME));
+        Self { origin_ns: wall - monotonic }
+    }
+
+    #[inline]
+    pub(crate) fn now(self) -> RankTime {
+        RankTime(self.origin_ns + read(libc::CLOCK_MONOTONIC))
+    }
+}
+
+/// Two clocks at one instant. The tightest of a few tries, since the thread may be preempted in any one.
+pub(crate) fn read_together(ours: impl Fn() -> i64, theirs: impl Fn() -> i64) -> (i64, i64) {
+    let tries = [(); 5].map(|()| (ours(), theirs(), ours()));
+    let (before, other, after) = tries.into_iter().min_by_key(|(before, _, after)| after - before).unwrap_or_default();
+    (before.midpoint(after), other)
+}
+
+#[inline]
+pub(crate) fn read(clock: libc::clockid_t) -> i64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a valid place for the result.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
+/// Reads the counters of the thread that made it.
+#[derive(Default)]
+pub(crate) struct SchedulerCounters {
+    schedstat: Option<Option<File>>,
+}
+
+impl SchedulerCounters {
+    /// Time on a CPU, and time waiting for one.
+    pub(crate) fn read(&mut self) -> (Nanos, Option<Nanos>) {
+        let file = self.schedstat.get_or_insert_with(|| File::open("/proc/thread-self/schedstat").ok());
+        let mut text = [0; 80];
+        let run_queue = file.as_ref().and_then(|file| {
+            let length = file.read_at(&mut text, 0).ok()?;
+            let mut fields = str::from_utf8(&text[..length]).ok()?.split_ascii_whitespace();
+            // A kernel that keeps no scheduler statistics shows "0 0 0".
+            let (queue, slices) = (fields.nth(1)?, fields.next()?);
+            (slices != "0").then(|| queue.parse().ok())?
+        });
+        // schedstat has the CPU time too, but only as of the last scheduler tick.
+        (Nanos(read(libc::CLOCK_THREAD_CPUTIME_ID)), run_queue.map(Nanos))
+    }
+}

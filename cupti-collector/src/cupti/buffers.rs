@@ -1,0 +1,77 @@
+//! The buffers that CUPTI fills. Its callbacks may run under its own lock, so they only move a pointer.
+
+use std::ffi::c_void;
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam_queue::ArrayQueue;
+
+/// Small, since one running kernel holds back its whole buffer. No other client is likely to use this size, which
+/// is how a buffer of theirs is told from ours.
+const BUFFER_BYTES: usize = (256 << 10) + 64;
+const MAX_COMPLETED: usize = 256;
+const MAX_SPARE: usize = 32;
+
+type Memory = Box<[u64; BUFFER_BYTES / 8]>;
+
+pub(super) struct Completed {
+    memory: Memory,
+    valid_bytes: usize,
+}
+
+pub(super) struct Pool {
+    spare: ArrayQueue<Memory>,
+    pub completed: ArrayQueue<Completed>,
+    pub completions: AtomicU64,
+    /// How many CUPTI holds now.
+    pub lent: AtomicU64,
+    /// Buffers that found the writer too far behind.
+    pub discarded: AtomicU64,
+}
+
+pub(super) static POOL: LazyLock<Pool> = LazyLock::new(|| Pool {
+    spare: ArrayQueue::new(MAX_SPARE),
+    completed: ArrayQueue::new(MAX_COMPLETED),
+    completions: AtomicU64::new(0),
+    lent: AtomicU64::new(0),
+    discarded: AtomicU64::new(0),
+});
+
+impl Completed {
+    pub(super) fn bytes(&self) -> &[u8] {
+        // SAFETY: the memory is initialised, and `valid_bytes` was clamped to its size.
+        unsafe { std::slice::from_raw_parts(self.memory.as_ptr().cast(), self.valid_bytes) }
+    }
+
+    pub(super) fn recycle(self) {
+        drop(POOL.spare.push(self.memory));
+    }
+}
+
+/// Always supplies one: a null buffer can crash CUPTI before 12.9.
+pub(super) unsafe extern "C" fn request(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
+    let fresh = || vec![0; BUFFER_BYTES / 8].try_into().expect("the length is the array's");
+    let memory: Memory = POOL.spare.pop().unwrap_or_else(fresh);
+    POOL.lent.fetch_add(1, Relaxed);
+    // SAFETY: CUPTI passes valid places for the three results.
+    unsafe {
+        buffer.write(Box::into_raw(memory).cast());
+        size.write(BUFFER_BYTES);
+        max_records.write(0);
+    }
+}
+
+pub(super) unsafe extern "C" fn complete(_: *mut c_void, _: u32, buffer: *mut u8, size: usize, valid_bytes: usize) {
+    if buffer.is_null() || size != BUFFER_BYTES {
+        return;
+    }
+    // SAFETY: a buffer of this size came from `request`, and CUPTI hands each back once.
+    let memory = unsafe { Box::from_raw(buffer.cast()) };
+    POOL.completions.fetch_add(u64::from(valid_bytes > 0), Relaxed);
+    if let Err(refused) = POOL.completed.push(Completed { memory, valid_bytes: valid_bytes.min(BUFFER_BYTES) }) {
+        POOL.discarded.fetch_add(1, Relaxed);
+        refused.recycle();
+    }
+    POOL.lent.fetch_sub(1, Relaxed);
+}

@@ -1,0 +1,61 @@
+//! From CUPTI's timestamps to ours.
+//!
+//! CUPTI uses the wall clock, or the raw monotonic one on WSL, until torch.profiler installs the CPU's cycle counter
+//! for good. Registering a clock of our own would corrupt kernel times, so each timestamp is judged by its size.
+
+use marey_format::internal::RankTime;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::{Clock, read, read_together};
+
+/// A timestamp further than this from a clock's present is not on that clock.
+const REACH_NS: f64 = 3600e9;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Reading {
+    ours: i64,
+    theirs: i64,
+    ns_per_tick: f64,
+}
+
+/// The wall clock, the cycle counter and the raw monotonic clock, each read beside ours.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct CuptiClock([Reading; 3]);
+
+impl CuptiClock {
+    pub(super) fn read(clock: Clock) -> Self {
+        let others: [fn() -> i64; 3] = [|| read(libc::CLOCK_REALTIME), cycles, || read(libc::CLOCK_MONOTONIC_RAW)];
+        Self(others.map(|other| {
+            let (ours, theirs) = read_together(|| clock.now().0, other);
+            Reading { ours, theirs, ns_per_tick: 1.0 }
+        }))
+    }
+
+    /// Takes the rates of the clocks that run at their own pace from an earlier reading.
+    pub(super) fn paced_by(mut self, earlier: &Self) -> Self {
+        for (now, then) in self.0.iter_mut().zip(&earlier.0).skip(1).filter(|(now, then)| now.theirs > then.theirs) {
+            now.ns_per_tick = (now.ours - then.ours) as f64 / (now.theirs - then.theirs) as f64;
+        }
+        self
+    }
+
+    /// `None` for 0, which means that no time was taken, and for a time on no known clock.
+    #[inline]
+    pub(super) fn convert(&self, timestamp: u64) -> Option<RankTime> {
+        let timestamp = i64::try_from(timestamp).ok().filter(|&timestamp| timestamp != 0)?;
+        let elapsed = |reading: &Reading| ((timestamp - reading.theirs) as f64 * reading.ns_per_tick, reading.ours);
+        let (elapsed, ours) = self.0.iter().map(elapsed).min_by(|a, b| a.0.abs().total_cmp(&b.0.abs()))?;
+        (elapsed.abs() < REACH_NS).then(|| RankTime(ours + elapsed as i64))
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn cycles() -> i64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { std::arch::x86_64::_rdtsc() as i64 }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn cycles() -> i64 {
+    read(libc::CLOCK_MONOTONIC)
+}

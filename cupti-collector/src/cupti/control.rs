@@ -1,0 +1,296 @@
+//! Taking CUPTI, choosing what it records, and giving it back.
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use crossbeam_channel::{Sender, bounded};
+use cupti_sys::*;
+use marey_format::internal::Device;
+
+use super::buffers::{self, POOL};
+use super::calls::{FUNCTIONS, Function};
+use super::feed::Feed;
+use super::monitor::{self, Request};
+use crate::record::Detail;
+use crate::session::Session;
+use crate::writer::Command;
+use crate::{Recorder, lock};
+
+/// Never KERNEL, which serialises the GPU, nor GRAPH_TRACE, which replaces a graph's kernels for good.
+const DEVICE_KINDS: &[u32] = &[
+    CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
+    CUPTI_ACTIVITY_KIND_MEMCPY,
+    CUPTI_ACTIVITY_KIND_MEMCPY2,
+    CUPTI_ACTIVITY_KIND_MEMSET,
+];
+const FULL_KINDS: &[u32] = &[
+    CUPTI_ACTIVITY_KIND_SYNCHRONIZATION,
+    CUPTI_ACTIVITY_KIND_CUDA_EVENT,
+    CUPTI_ACTIVITY_KIND_MARKER,
+    CUPTI_ACTIVITY_KIND_OVERHEAD,
+];
+const API_KINDS: &[u32] = &[CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_ACTIVITY_KIND_DRIVER];
+
+/// How long the job waits for CUPTI to hand over its last buffers.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(8);
+
+pub(super) struct Libraries {
+    pub driver: Driver,
+    pub cupti: Cupti,
+}
+
+fn libraries() -> Result<&'static Libraries, String> {
+    static LIBRARIES: OnceLock<Result<Libraries, String>> = OnceLock::new();
+    let load = || {
+        let driver = Driver::start()?;
+        let chosen = std::env::var_os("MAREY_CUPTI_LIBRARY").map(PathBuf::from);
+        Ok(Libraries { cupti: Cupti::load(&driver, chosen.as_deref())?, driver })
+    };
+    LIBRARIES.get_or_init(load).as_ref().map_err(Clone::clone)
+}
+
+/// CUPTI's version, or why it cannot be used. It initialises CUDA.
+pub fn probe_cupti() -> Result<String, String> {
+    let cupti = &libraries()?.cupti;
+    if let Some(subscription) = subscribe(cupti, false)? {
+        // SAFETY: it was taken just now.
+        drop(unsafe { cupti.unsubscribe(subscription) });
+    }
+    Ok(version_name(cupti.version))
+}
+
+/// torch.profiler keeps the subscription after it has stopped, and is then in nobody's way.
+fn subscribe(cupti: &Cupti, kineto_has_run: bool) -> Result<Option<usize>, String> {
+    let is_injected = std::env::var_os("CUDA_INJECTION64_PATH").is_some_and(|path| !path.is_empty());
+    match cupti.subscribe() {
+        Ok(subscription) => Ok(Some(subscription)),
+        Err(failure) if failure.code != CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED => Err(failure.to_string()),
+        Err(_) if kineto_has_run && !is_injected => Ok(None),
+        Err(_) => Err("another tool, such as nsys, ncu or cuda-gdb, holds CUPTI; run the job without it".to_owned()),
+    }
+}
+
+/// CUPTI's part in one recording.
+pub struct Gpu {
+    shared: Arc<Shared>,
+    requests: Sender<Request>,
+    commands: Sender<Command>,
+}
+
+pub(super) struct Shared {
+    pub libraries: &'static Libraries,
+    pub session: Arc<Session>,
+    /// Fences made while kernels were being recorded.
+    pub fences: AtomicU64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    is_held: bool,
+    subscription: Option<usize>,
+    wanted: Level,
+    enabled: Level,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Level {
+    detail: Detail,
+    communicates: bool,
+}
+
+impl Level {
+    fn has(self, function: &Function) -> bool {
+        match self.detail {
+            Detail::Off => false,
+            Detail::Light => function.is_kept_in_light() || (self.communicates && function.launches_nccl()),
+            Detail::Full => true,
+        }
+    }
+}
+
+impl Gpu {
+    /// After `hang` without progress, CUPTI is made to hand over what it has of unfinished work.
+    pub fn attach(recorder: &Recorder, kineto_has_run: bool, hang: Duration) -> Result<Self, String> {
+        let (libraries, session) = (libraries()?, recorder.session.clone());
+        let devices = describe_devices(&libraries.driver);
+        session.describe(|process| {
+            process.devices = devices;
+            process.versions.insert("cupti".to_owned(), version_name(libraries.cupti.version));
+            process.versions.extend(libraries.driver.version().map(|version| ("cuda_driver".to_owned(), version)));
+        });
+        // Whatever an earlier recording left behind.
+        std::iter::from_fn(|| POOL.completed.pop()).for_each(buffers::Completed::recycle);
+        let shared = Arc::new(Shared { libraries, session, fences: AtomicU64::new(0), state: Mutex::default() });
+        let (feed, link) = Feed::new(&libraries.cupti, shared.session.clock);
+        let requests = monitor::start(shared.clone(), link, hang).map_err(|error| error.to_string())?;
+        shared.hold(kineto_has_run)?;
+        drop(recorder.commands.send(Command::Attach(Box::new(feed))));
+        Ok(Self { shared, requests, commands: recorder.commands.clone() })
+    }
+
+    /// To be called just after each mark.
+    pub fn set_detail(&self, detail: Detail) {
+        self.shared.change(|wanted| wanted.detail = detail);
+    }
+
+    pub fn watch_communication(&self) {
+        self.shared.change(|wanted| wanted.communicates = true);
+    }
+
+    /// Has CUPTI hand over the work that has finished.
+    pub fn flush(&self) {
+        self.ask(Request::Flush);
+    }
+
+    /// Leaves nothing enabled and no buffer of ours with CUPTI, so that another client can have it.
+    pub fn release(&self) {
+        if self.shared.session.is_recording() && self.shared.is_held() {
+            self.ask(Request::Release);
+            // The next client may change CUPTI's clock, or unload the modules that own the kernels' names.
+            let (done, decoded) = bounded(0);
+            drop(self.commands.send(Command::Flush(done)));
+            _ = decoded.recv_timeout(FLUSH_PATIENCE);
+        }
+    }
+
+    /// Takes CUPTI back after torch.profiler.
+    pub fn resume(&self) -> Result<(), String> {
+        self.shared.hold(true)
+    }
+
+    pub fn library_path(&self) -> Option<PathBuf> {
+        Some(self.shared.libraries.cupti.path.clone()).filter(|path| path.is_absolute())
+    }
+
+    /// The monitor's thread makes the calls that a hung GPU can block.
+    fn ask(&self, request: fn(Sender<()>) -> Request) {
+        let (done, answer) = bounded(0);
+        if self.requests.send(request(done)).is_ok()
+            && answer.recv_timeout(FLUSH_PATIENCE).is_err_and(|e| e.is_timeout())
+        {
+            self.shared.session.warn("CUPTI does not answer, so the last GPU work is missing; the GPU may be hung");
+        }
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        if self.shared.session.is_recording() {
+            self.release();
+        } else {
+            // In a forked child, a lock inside a channel may be held for good.
+            std::mem::forget((self.requests.clone(), self.commands.clone()));
+        }
+    }
+}
+
+impl Shared {
+    pub(super) fn is_held(&self) -> bool {
+        lock(&self.state).is_held
+    }
+
+    fn hold(&self, kineto_has_run: bool) -> Result<(), String> {
+        let (cupti, mut state) = (&self.libraries.cupti, lock(&self.state));
+        if state.is_held {
+            return Ok(());
+        }
+        state.subscription = subscribe(cupti, kineto_has_run)?;
+        // It refuses a second call, even one that changes nothing.
+        drop(cupti.use_system_thread_ids());
+        // SAFETY: `request` supplies boxes of `u64`, which only `complete` takes back.
+        if let Err(failure) = unsafe { cupti.register_buffers(buffers::request, buffers::complete) } {
+            self.unsubscribe(&mut state);
+            return Err(failure.to_string());
+        }
+        state.is_held = true;
+        self.apply(&mut state);
+        Ok(())
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Level)) {
+        if self.session.is_recording() {
+            let mut state = lock(&self.state);
+            change(&mut state.wanted);
+            self.apply(&mut state);
+        }
+    }
+
+    fn apply(&self, state: &mut State) {
+        let (old, new) = (state.enabled, if state.is_held { state.wanted } else { Level::default() });
+        if old != new {
+            self.switch(old, new);
+            state.enabled = new;
+        }
+        if new.detail != Detail::Off {
+            self.libraries.driver.device_count();
+            self.fences.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn switch(&self, old: Level, new: Level) {
+        let cupti = &self.libraries.cupti;
+        let [was_on, is_on] = [old, new].map(|level| level.detail != Detail::Off);
+        let [was_full, is_full] = [old, new].map(|level| level.detail == Detail::Full);
+        if was_on != is_on {
+            // Before 12.5 it is all API calls or none, and the decoder drops the rest.
+            for &kind in DEVICE_KINDS.iter().chain(if cupti.can_switch_calls() { &[] } else { API_KINDS }) {
+                if let (Err(failure), true) = (cupti.switch_kind(kind, is_on), is_on) {
+                    self.session.warn(&format!("some GPU work is not recorded: {failure}"));
+                }
+            }
+        }
+        for function in FUNCTIONS.iter().filter(|function| old.has(function) != new.has(function)) {
+            function.ids.iter().for_each(|&id| _ = cupti.switch_call(function.kind, id, new.has(function)));
+        }
+        if was_full != is_full {
+            for &kind in FULL_KINDS {
+                if let (Err(failure), true) = (cupti.switch_kind(kind, is_full), is_full) {
+                    self.session.note(&format!("CUPTI's records of kind {kind} are missing: {failure}"));
+                }
+            }
+            if is_full {
+                cupti.record_idle_queries(false);
+            }
+        }
+    }
+
+    /// Stops new records. Those under way still complete.
+    pub(super) fn stop_recording(&self) {
+        let mut state = lock(&self.state);
+        state.is_held = false;
+        self.apply(&mut state);
+    }
+
+    pub(super) fn let_go(&self) {
+        self.unsubscribe(&mut lock(&self.state));
+    }
+
+    fn unsubscribe(&self, state: &mut State) {
+        if let Some(subscription) = state.subscription.take() {
+            // SAFETY: it came from `subscribe`, and has just been taken out of the state.
+            drop(unsafe { self.libraries.cupti.unsubscribe(subscription) });
+        }
+    }
+}
+
+fn describe_devices(driver: &Driver) -> Vec<Device> {
+    let describe = |index| {
+        let found = driver.properties(index)?;
+        let uuid = found.uuid.map(|bytes| format!("{:032x}", u128::from_be_bytes(bytes)));
+        Some(Device {
+            index,
+            name: found.name,
+            uuid: uuid
+                .map(|id| format!("GPU-{}-{}-{}-{}-{}", &id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..])),
+            pci_address: found.pci_address,
+            memory_bytes: found.memory_bytes.map(|bytes| bytes as i64),
+            multiprocessors: found.multiprocessors,
+            compute_capability: found.compute_capability.map(|(major, minor)| format!("{major}.{minor}")),
+        })
+    };
+    (0..driver.device_count()).filter_map(describe).collect()
+}

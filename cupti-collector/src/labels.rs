@@ -1,0 +1,69 @@
+//! Strings on the way from the job's threads to the writer. A thread locks only for one it has not seen.
+
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
+
+use crate::lock;
+use crate::record::Label;
+
+/// Bounds memory when a job makes up a new name in every step.
+const MAX_LABELS: usize = 100_000;
+const MAX_LABEL_BYTES: usize = 512;
+
+impl Label {
+    pub(crate) const EMPTY: Self = Self(0);
+    /// Stands for every name past the limit.
+    pub(crate) const OVERFLOW: Self = Self(1);
+}
+
+pub(crate) struct Labels(Mutex<Pool>);
+
+#[derive(Default)]
+struct Pool {
+    texts: Vec<Arc<[u8]>>,
+    ids: FxHashMap<Arc<[u8]>, Label>,
+}
+
+impl Default for Labels {
+    fn default() -> Self {
+        let labels = Self(Mutex::default());
+        labels.intern(b"");
+        labels.intern(b"(too many names)");
+        labels
+    }
+}
+
+impl Labels {
+    fn intern(&self, text: &[u8]) -> Option<(Arc<[u8]>, Label)> {
+        let mut pool = lock(&self.0);
+        if let Some((text, &label)) = pool.ids.get_key_value(text) {
+            return Some((text.clone(), label));
+        }
+        let (text, label) =
+            (pool.texts.len() < MAX_LABELS).then(|| (Arc::from(text), Label(pool.texts.len() as u32)))?;
+        pool.texts.push(Arc::clone(&text));
+        pool.ids.insert(Arc::clone(&text), label);
+        Some((text, label))
+    }
+
+    /// The texts of the labels from this one on.
+    pub(crate) fn since(&self, first: usize) -> Vec<String> {
+        let texts = lock(&self.0).texts[first..].to_vec();
+        texts.iter().map(|text| String::from_utf8_lossy(text).into_owned()).collect()
+    }
+}
+
+/// One thread's copy of the labels that it has used.
+#[derive(Default)]
+pub(crate) struct LabelCache(FxHashMap<Arc<[u8]>, Label>);
+
+impl LabelCache {
+    #[inline]
+    pub(crate) fn get(&mut self, text: &[u8], labels: &Labels) -> Label {
+        let text = &text[..text.len().min(MAX_LABEL_BYTES)];
+        self.0.get(text).copied().unwrap_or_else(|| {
+            labels.intern(text).map_or(Label::OVERFLOW, |(text, label)| *self.0.entry(text).or_insert(label))
+        })
+    }
+}

@@ -1,0 +1,84 @@
+//! Records a process into a marey trace. Linux only.
+//!
+//! ```no_run
+//! let recorder = marey_collector::Recorder::start("runs/a")?;
+//! for _ in 0..10 {
+//!     let span = marey_collector::span("load");
+//!     // ...
+//!     drop(span);
+//!     recorder.step();
+//! }
+//! recorder.finish()?;
+//! # Ok::<(), marey_collector::Error>(())
+//! ```
+//!
+//! The job's threads only copy fixed-size records into their own rings. One writer thread turns those into rows,
+//! and two more threads do all the disk's work.
+#![cfg(target_os = "linux")]
+
+mod assemble;
+mod clock;
+mod cupti;
+mod host;
+mod identity;
+mod labels;
+mod nccl;
+mod record;
+mod recorder;
+mod ring;
+mod session;
+mod storage;
+mod tape;
+mod torch;
+mod writer;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use host::{Span, span};
+pub use recorder::Recorder;
+
+/// What marey's Python bindings use. It changes without notice.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cupti::{Gpu, probe_cupti};
+    pub use crate::host::{CollectiveCall, begin, collective_returned, end, graph_event, launch_collective};
+    pub use crate::nccl::plugin_communicators;
+    pub use crate::record::{Carrier, Detail, GraphPhase, Mark, Scope};
+    pub use crate::recorder::Options;
+    pub use crate::tape::replay_tape;
+    pub use crate::torch::{Capabilities, Probe, SelfTest, set_operator_detail};
+}
+
+/// Why a recording could not start, or is incomplete.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("this process is already recording; finish that recording first")]
+    AlreadyRecording,
+    #[error("cannot record into {0}; choose a folder that can be written")]
+    Folder(#[from] marey_format::Error),
+    #[error("cannot start a thread to record with: {0}")]
+    Thread(std::io::Error),
+    #[error(
+        "the trace is incomplete, because its folder failed or blocked; `marey check --repair` seals what is there"
+    )]
+    Incomplete,
+}
+
+/// A panic on one of our threads must not spread to the job's.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<std::thread::JoinHandle<T>, Error> {
+    std::thread::Builder::new().name(name.to_owned()).spawn(work).map_err(Error::Thread)
+}
+
+/// For functions that C calls, into which no panic may unwind.
+#[inline]
+fn contain_panic(work: impl FnOnce()) {
+    drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)));
+}

@@ -1,0 +1,152 @@
+//! Starting, stepping and finishing a recording.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::JoinHandle;
+
+use arc_swap::ArcSwapOption;
+use crossbeam_channel::{Sender, bounded, unbounded};
+use marey_format::internal::{Layout, Process, encode_excerpt, read_last_steps};
+
+use crate::assemble::Sequences;
+use crate::clock::Clock;
+use crate::record::{Detail, Event, Mark};
+use crate::ring::{release_ring, with_ring};
+use crate::session::Session;
+use crate::storage::Storage;
+use crate::writer::{Command, Writer};
+use crate::{Error, identity, spawn};
+
+/// Collectives go on counting from one recording of a process to its next, so that no two share a number.
+static SEQUENCES: ArcSwapOption<(u32, Sequences)> = ArcSwapOption::const_empty();
+
+/// A recording of this process. Dropping it finishes it.
+///
+/// The rank comes from the launcher's variables (`RANK`, MPI's or SLURM's); a lone process is rank 0.
+#[must_use = "recording ends when this is dropped"]
+pub struct Recorder {
+    pub(crate) session: Arc<Session>,
+    pub(crate) commands: Sender<Command>,
+    layout: Layout,
+    storage: Storage,
+    writer: Option<JoinHandle<Sequences>>,
+    step: AtomicI64,
+}
+
+pub struct Options {
+    pub first_step: i64,
+    pub first_detail: Detail,
+    pub ring_records: usize,
+    /// The size at which a journal is sealed. It bounds the stall at the end of a recording.
+    pub part_bytes: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { first_step: 0, first_detail: Detail::Full, ring_records: 1 << 17, part_bytes: 32 << 20 }
+    }
+}
+
+impl Recorder {
+    /// Starts recording into `folder`, which other processes of the job may share. Step 0 begins now.
+    pub fn start(folder: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::start_with(folder.as_ref(), &Options::default())
+    }
+
+    /// Ends the current step and begins the next.
+    pub fn step(&self) {
+        let next_step = self.step.fetch_add(1, Relaxed) + 1;
+        self.mark(Mark { ends_step: true, next_step, next_detail: Detail::Full, memory: None });
+    }
+
+    /// Seals the trace. It gives up, rather than hang, on a folder that blocks.
+    pub fn finish(mut self) -> Result<(), Error> {
+        self.close()
+    }
+
+    fn close(&mut self) -> Result<(), Error> {
+        let Some(writer) = self.writer.take() else { return Ok(()) };
+        if !self.session.is_recording() {
+            // A forked child has none of the threads, and a lock inside a channel may be held for good.
+            std::mem::forget((writer, self.commands.clone(), self.storage.clone()));
+            return Ok(());
+        }
+        self.session.end();
+        let (done, closed) = bounded(0);
+        drop(self.commands.send(Command::Close(done)));
+        let sequences = writer.join();
+        release_ring();
+        let is_whole = self.storage.wait(&closed) && sequences.is_ok();
+        SEQUENCES.store(sequences.ok().map(|sequences| Arc::new((std::process::id(), sequences))));
+        is_whole.then_some(()).ok_or(Error::Incomplete)
+    }
+}
+
+#[doc(hidden)]
+impl Recorder {
+    pub fn start_with(folder: &Path, options: &Options) -> Result<Self, Error> {
+        let clock = Clock::start();
+        let process = identity::describe_process(clock);
+        let session = Session::begin(process, clock, options.ring_records).ok_or(Error::AlreadyRecording)?;
+        // The job may change its working directory.
+        let layout = Layout::new(std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned()));
+        let started = Storage::start(session.clone(), layout.clone(), options.part_bytes).and_then(|storage| {
+            let earlier = SEQUENCES.load_full().filter(|earlier| earlier.0 == std::process::id());
+            let writer =
+                Writer::new(session.clone(), storage.clone(), earlier.map(|e| e.1.clone()).unwrap_or_default());
+            let (commands, inbox) = unbounded();
+            Ok((storage, commands, spawn("marey-writer", move || writer.run(&inbox))?))
+        });
+        let (storage, commands, writer) = started.inspect_err(|_| session.end())?;
+        let Options { first_step, first_detail, .. } = *options;
+        let recorder = Self { session, commands, layout, storage, writer: Some(writer), step: first_step.into() };
+        recorder.mark(Mark { ends_step: false, next_step: first_step, next_detail: first_detail, memory: None });
+        Ok(recorder)
+    }
+
+    pub fn mark(&self, mark: Mark) {
+        with_ring(|ring| ring.push_with_counters(Event::Mark(mark)));
+    }
+
+    pub fn describe<T>(&self, change: impl FnOnce(&mut Process) -> T) -> T {
+        self.session.describe(change)
+    }
+
+    /// Keeps a warning with the trace, and prints it once if `aloud`.
+    pub fn warn(&self, warning: &str, aloud: bool) {
+        if aloud { self.session.warn(warning) } else { _ = self.session.note(warning) }
+    }
+
+    /// The size of the sealed parts.
+    pub fn bytes_on_disk(&self) -> u64 {
+        self.session.bytes_on_disk.load(Relaxed)
+    }
+
+    /// Waits until all that has happened is in the journals.
+    pub fn flush(&self) -> Result<(), Error> {
+        let (done, flushed) = bounded(0);
+        let is_sent = self.session.is_recording() && self.commands.send(Command::Flush(done)).is_ok();
+        (is_sent && self.storage.wait(&flushed)).then_some(()).ok_or(Error::Incomplete)
+    }
+
+    /// A function that reads back the last steps as a message for another rank. It may block on the disk, and so
+    /// borrows nothing.
+    pub fn history_reader(&self, steps: usize) -> impl FnOnce() -> Result<Vec<u8>, marey_format::Error> + use<> {
+        let (layout, process) = (self.layout.clone(), self.session.process());
+        move || encode_excerpt(&read_last_steps(&layout, &process, steps)?)
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        drop(self.close());
+    }
+}
+
+impl std::fmt::Debug for Recorder {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.debug_struct("Recorder").field("folder", &self.layout.root).finish_non_exhaustive()
+    }
+}

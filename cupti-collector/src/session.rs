@@ -1,0 +1,129 @@
+//! The state of the one recording that a process can have at a time, as all its threads see it.
+
+use std::io::Write;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, Once};
+
+use arc_swap::ArcSwapOption;
+use crossbeam_queue::SegQueue;
+use marey_format::internal::Process;
+
+use crate::clock::Clock;
+use crate::labels::Labels;
+use crate::lock;
+use crate::ring::RingReader;
+
+/// The `id` of the session that is recording, or 0.
+static RECORDING: AtomicU64 = AtomicU64::new(0);
+/// Not behind a lock, which a fork could leave held for good.
+static CURRENT: ArcSwapOption<Session> = ArcSwapOption::const_empty();
+
+const MAX_WARNINGS: usize = 64;
+
+pub(crate) struct Session {
+    pub id: u64,
+    pub clock: Clock,
+    pub labels: Labels,
+    pub ring_records: usize,
+    /// Rings that the writer has yet to pick up.
+    pub new_rings: SegQueue<RingReader>,
+    pub bytes_on_disk: AtomicU64,
+    process: Mutex<Process>,
+    process_changed: AtomicBool,
+}
+
+impl Session {
+    /// `None` if another session is recording.
+    pub(crate) fn begin(process: Process, clock: Clock, ring_records: usize) -> Option<Arc<Self>> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        static FORK_HANDLER: Once = Once::new();
+        extern "C" fn go_quiet() {
+            RECORDING.store(0, Relaxed);
+        }
+        // SAFETY: the handler only stores to an atomic, which is allowed in a child of a threaded process.
+        FORK_HANDLER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(go_quiet)) });
+
+        let id = NEXT_ID.fetch_add(1, Relaxed);
+        RECORDING.compare_exchange(0, id, Release, Relaxed).ok()?;
+        let session = Arc::new(Self {
+            id,
+            clock,
+            labels: Labels::default(),
+            ring_records,
+            new_rings: SegQueue::new(),
+            bytes_on_disk: AtomicU64::new(0),
+            process: Mutex::new(process),
+            process_changed: AtomicBool::new(true),
+        });
+        // After a fork this replaces the parent's session, whose queue may have been caught in mid-change.
+        std::mem::forget(CURRENT.swap(Some(session.clone())));
+        Some(session)
+    }
+
+    pub(crate) fn end(&self) {
+        if self.is_recording() {
+            CURRENT.store(None);
+            RECORDING.store(0, Release);
+        }
+    }
+
+    /// False once ended, and in a forked child.
+    pub(crate) fn is_recording(&self) -> bool {
+        Self::recording_id() == self.id
+    }
+
+    #[inline]
+    pub(crate) fn recording_id() -> u64 {
+        RECORDING.load(Acquire)
+    }
+
+    pub(crate) fn current() -> Option<Arc<Self>> {
+        CURRENT.load_full().filter(|session| session.is_recording())
+    }
+
+    pub(crate) fn process(&self) -> Process {
+        lock(&self.process).clone()
+    }
+
+    /// The rank and the name that rows carry.
+    pub(crate) fn identity(&self) -> (i32, String) {
+        let process = lock(&self.process);
+        (process.rank, process.name.clone())
+    }
+
+    pub(crate) fn describe<T>(&self, change: impl FnOnce(&mut Process) -> T) -> T {
+        let result = change(&mut lock(&self.process));
+        self.process_changed.store(true, Relaxed);
+        result
+    }
+
+    pub(crate) fn take_changed(&self) -> bool {
+        self.process_changed.swap(false, Relaxed)
+    }
+
+    /// `kind` reads as the rest of a sentence that starts with the count.
+    pub(crate) fn count_loss(&self, kind: &str, count: u64) {
+        if count > 0 {
+            self.describe(|process| *process.losses.entry(kind.to_owned()).or_default() += count);
+        }
+    }
+
+    /// Keeps a warning with the trace. False if it was there already.
+    pub(crate) fn note(&self, warning: &str) -> bool {
+        self.describe(|Process { warnings, .. }| {
+            let is_new = warnings.len() < MAX_WARNINGS && warnings.iter().all(|known| known != warning);
+            warnings.extend(is_new.then(|| warning.to_owned()));
+            is_new
+        })
+    }
+
+    /// Also tells the user, once.
+    pub(crate) fn warn(&self, warning: &str) {
+        if self.note(warning) {
+            let rank = lock(&self.process).rank;
+            // One write, so that ranks do not interleave. `eprintln!` would panic on a closed stream.
+            drop(std::io::stderr().write_all(format!("marey: rank {rank}: {warning}\n").as_bytes()));
+        }
+    }
+}

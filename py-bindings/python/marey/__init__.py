@@ -1,0 +1,9 @@
+"""A profiler for distributed PyTorch training."""
+
+from marey._check import check
+from marey._doctor import doctor
+from marey._native import VERSION as __version__
+from marey._native import Error
+from marey._recording import Recording, record, span, step
+
+__all__ = ["Error", "Recording", "__version__", "check", "doctor", "record", "span", "step"]

@@ -1,0 +1,3 @@
+from marey._cli import main
+
+main()

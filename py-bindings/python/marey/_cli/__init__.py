@@ -1,0 +1,39 @@
+"""The `marey` command."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import typer
+
+from marey import _native
+from marey._cli import recording
+
+app = typer.Typer(
+    help="Record a distributed PyTorch job, and find out why its steps are slow.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+recording.add_commands(app)
+
+
+def main() -> None:
+    try:
+        app()
+    except _native.Error as error:
+        sys.exit(_fail(str(error)))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (SystemExit, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # a panic in Rust is no Exception
+        if os.environ.get("RUST_BACKTRACE"):
+            raise
+        sys.exit(_fail(f"internal error, please report it: {type(error).__name__}: {error!r}"))
+
+
+def _fail(message: str) -> int:
+    print(f"marey: {message}", file=sys.stderr)
+    return 2

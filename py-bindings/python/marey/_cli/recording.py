@@ -1,0 +1,113 @@
+"""`record`, `doctor` and `check`."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import signal
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from marey import _autostart, _check, _doctor
+from marey._native import Error
+from marey._settings import DEFAULT_FULL_EVERY, Settings, is_disabled
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def add_commands(app: typer.Typer) -> None:
+    app.command(context_settings={"allow_interspersed_args": False})(record)
+    app.command()(doctor)
+    app.command()(check)
+
+
+def record(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What starts the job.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the trace.")],
+    detail: Annotated[
+        str, typer.Option(metavar="full|light", help="Every operator, or little enough to leave on.")
+    ] = "full",
+    steps: Annotated[str | None, typer.Option(metavar="A:B", help="Only steps A to B-1.")] = None,
+    batch_size: Annotated[int | None, typer.Option(metavar="N", help="Samples per rank and step.")] = None,
+    full_every: Annotated[
+        int, typer.Option(metavar="N", help="In light, one step in N is full; 0 for none.")
+    ] = DEFAULT_FULL_EVERY,
+    full_budget: Annotated[
+        str, typer.Option(metavar="SIZE", help="Size per rank at which full drops to light.")
+    ] = "1GiB",
+) -> None:
+    """Run a command and record its ranks, with no change to the script."""
+    settings = Settings.checked(output, detail, steps, batch_size, full_every, _parse_size(full_budget))
+    environment = dict(os.environ)
+    if not is_disabled():
+        _require_writable(output)
+        environment = _autostart.environment_for(settings)
+    # Python ignores these two, and the command would inherit that.
+    for number in signal.SIGPIPE, signal.SIGXFSZ:
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        # The command takes this process's place, so its signals and its exit code are its own.
+        os.execvpe(command[0], command, environment)
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot run {command[0]!r}: {getattr(error, 'strerror', error)}") from None
+
+
+def _parse_size(text: str) -> int:
+    match = re.fullmatch(r"\s*([0-9]{1,18}(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", text.lower())
+    if match is None:
+        raise Error(f"{text!r} is not a size; write it like 500MB or 2GiB")
+    power = " kmgt".index(match[2] or " ")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+
+
+def _require_writable(folder: Path) -> None:
+    if sys.platform != "linux":
+        raise Error("recording needs Linux")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise Error(f"cannot record into {folder}: {error.strerror}; choose another folder with -o") from None
+
+
+def doctor(as_json: Json = False) -> None:
+    """Say what can be recorded on this machine, and for the rest why not."""
+    report = _doctor.doctor()
+    if as_json:
+        print(json.dumps(report, indent=2))
+        return
+    for name, source in report["sources"].items():
+        head = f"{name:<12} {'yes' if source['available'] else 'no':<4}"
+        print(textwrap.fill(source["reason"], 80, initial_indent=head, subsequent_indent=" " * len(head)))
+    _print_warnings(report["warnings"])
+
+
+def check(
+    trace: Annotated[Path, typer.Argument(metavar="TRACE", help="A folder that marey recorded.")],
+    repair: Annotated[bool, typer.Option("--repair", help="First seal what killed processes left behind.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Validate a trace. Exits with 1 if it is invalid."""
+    report = _check.check(trace, repair=repair)
+    _print_warnings(report["warnings"])
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        if report["repaired"]:
+            print(f"sealed the journals of {len(report['repaired'])} process(es)")
+        verdict = "valid" if report["valid"] else "invalid"
+        print(f"{verdict}: {report['rows']:,} rows, {report['processes']} process(es), {report['attempts']} attempt(s)")
+        for problem in report["problems"]:
+            print(f"  {problem}")
+    raise typer.Exit(0 if report["valid"] else 1)
+
+
+def _print_warnings(warnings: list[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)

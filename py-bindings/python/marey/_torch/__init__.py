@@ -1,0 +1,24 @@
+"""The hooks into PyTorch. Each is attached by itself, so that one which an unknown torch breaks costs only itself."""
+
+from __future__ import annotations
+
+import torch
+
+from marey._session import Session
+from marey._torch import collectives, cuda, modules, operators, optimizers
+
+
+def attach(session: Session) -> None:
+    session.native.add_version("torch", str(torch.__version__))
+    gpu = None
+    with session.sparing_the_job("operators"):
+        operators.attach(session)
+    with session.sparing_the_job("module names"):
+        modules.ModuleNames(session)
+    with session.sparing_the_job("GPU work"):
+        gpu = cuda.attach(session)
+    with session.sparing_the_job("collectives"):
+        collectives.attach(session, gpu)
+    with session.sparing_the_job("optimizer steps"):
+        optimizers.OptimizerSteps(session, gpu)
+    session.announce(session.detail)

@@ -1,0 +1,21 @@
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def hide_from_compiler(function: Function) -> Function:
+    """Keep torch.compile from compiling a hook, or what it calls, when eager code under a compiled frame runs it.
+
+    `torch.compiler.disable` would do, but it imports the compiler, which takes seconds.
+    """
+    with contextlib.suppress(AttributeError, TypeError):
+        frames: Any = torch._C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function

@@ -1,0 +1,36 @@
+//! `marey._native`. It is private: the Python package around it is the interface.
+
+#[cfg(target_os = "linux")]
+mod recording;
+
+use std::path::PathBuf;
+
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+
+pyo3::create_exception!(marey, Error, PyException, "Input that marey cannot use. The message says why.");
+
+pub(crate) fn to_python(error: impl std::fmt::Display) -> PyErr {
+    Error::new_err(marey_format::internal::printable(&error.to_string()))
+}
+
+/// The report, as JSON.
+#[pyfunction]
+fn check(py: Python, path: PathBuf, repair: bool) -> PyResult<String> {
+    let run = if repair { marey_format::internal::repair } else { marey_format::internal::check };
+    serde_json::to_string(&py.detach(|| run(&path)).map_err(to_python)?).map_err(to_python)
+}
+
+#[pymodule(name = "_native")]
+fn native(module: &Bound<PyModule>) -> PyResult<()> {
+    // A panic is caught where it crosses into Python or C, and reported from there.
+    if std::env::var_os("RUST_BACKTRACE").is_none() {
+        std::panic::set_hook(Box::new(|_| {}));
+    }
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add("Error", module.py().get_type::<Error>())?;
+    module.add_function(wrap_pyfunction!(check, module)?)?;
+    #[cfg(target_os = "linux")]
+    recording::register(module)?;
+    Ok(())
+}
