@@ -1,5 +1,6 @@
 //! `marey._native`. It is private: the Python package around it is the interface.
 
+mod analysis;
 #[cfg(target_os = "linux")]
 mod recording;
 
@@ -30,6 +31,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("Error", module.py().get_type::<Error>())?;
     module.add_function(wrap_pyfunction!(check, module)?)?;
+    analysis::register(module)?;
     #[cfg(target_os = "linux")]
     recording::register(module)?;
     Ok(())

@@ -5,5 +5,6 @@ from marey._doctor import doctor
 from marey._native import VERSION as __version__
 from marey._native import Error
 from marey._recording import Recording, record, span, step
+from marey._trace import Trace, open
 
-__all__ = ["Error", "Recording", "__version__", "check", "doctor", "record", "span", "step"]
+__all__ = ["Error", "Recording", "Trace", "__version__", "check", "doctor", "open", "record", "span", "step"]

@@ -4,9 +4,11 @@ from typing import final
 
 __all__ = [
     "VERSION",
+    "Batches",
     "Error",
     "Gpu",
     "Recorder",
+    "Trace",
     "begin_span",
     "check",
     "collective_returned",
@@ -17,6 +19,7 @@ __all__ = [
     "probe_cupti",
     "self_test",
     "set_operator_detail",
+    "stragglers_of_excerpts",
 ]
 
 VERSION: str
@@ -24,6 +27,27 @@ VERSION: str
 class Error(Exception): ...
 
 def check(path: str, repair: bool) -> str: ...
+
+_Ranks = Sequence[int] | None
+_Steps = tuple[int, int] | None
+_JsonAndText = tuple[str, str]
+
+@final
+class Trace:
+    def __new__(cls, folder: str, attempt: int | None) -> Trace: ...
+    def warnings(self) -> list[str]: ...
+    def table(self, name: str) -> tuple[Batches, list[str]]: ...
+    def analyze(self, ranks: _Ranks, steps: _Steps) -> _JsonAndText: ...
+    def summary(self, ranks: _Ranks, steps: _Steps) -> _JsonAndText: ...
+    def critical_path(self, ranks: _Ranks, steps: _Steps) -> _JsonAndText: ...
+    def stragglers(self, ranks: _Ranks, steps: _Steps) -> _JsonAndText: ...
+    def what_if(self, ranks: _Ranks, steps: _Steps, fix_ranks: Sequence[int]) -> _JsonAndText: ...
+
+@final
+class Batches:
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+
+def stragglers_of_excerpts(excerpts: Sequence[bytes], missing_ranks: Sequence[int]) -> _JsonAndText: ...
 
 @final
 class Recorder:

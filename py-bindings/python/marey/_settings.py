@@ -50,7 +50,7 @@ class Settings:
         ):
             if not isinstance(value, int) or not least <= value < 2**63:
                 raise Error(f"{name} is {value!r}; it must be a whole number, at least {least}")
-        first, end = (0, None) if steps is None else _parse_steps(steps)
+        first, end = (0, None) if steps is None else parse_steps(steps)
         # Steps that were asked for by number are recorded as asked, whatever their size.
         budget = full_budget_bytes if end is None else None
         level: Literal["light", "full"] = "full" if detail == "full" else "light"
@@ -64,7 +64,7 @@ class Settings:
         return "full" if is_sampled or (self.detail == "full" and not is_over_budget) else "light"
 
 
-def _parse_steps(steps: object) -> tuple[int, int | None]:
+def parse_steps(steps: object) -> tuple[int, int | None]:
     text = steps
     if isinstance(steps, range) and steps.step == 1:
         text = f"{steps.start}:{steps.stop}"

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from marey import _native
-from marey._cli import recording
+from marey._cli import analysis, recording
 
 app = typer.Typer(
     help="Record a distributed PyTorch job, and find out why its steps are slow.",
@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 recording.add_commands(app)
+analysis.add_commands(app)
 
 
 def main() -> None:

@@ -85,7 +85,7 @@ def doctor(as_json: Json = False) -> None:
     for name, source in report["sources"].items():
         head = f"{name:<12} {'yes' if source['available'] else 'no':<4}"
         print(textwrap.fill(source["reason"], 80, initial_indent=head, subsequent_indent=" " * len(head)))
-    _print_warnings(report["warnings"])
+    print_warnings(report["warnings"])
 
 
 def check(
@@ -95,7 +95,7 @@ def check(
 ) -> None:
     """Validate a trace. Exits with 1 if it is invalid."""
     report = _check.check(trace, repair=repair)
-    _print_warnings(report["warnings"])
+    print_warnings(report["warnings"])
     if as_json:
         print(json.dumps(report, indent=2))
     else:
@@ -108,6 +108,6 @@ def check(
     raise typer.Exit(0 if report["valid"] else 1)
 
 
-def _print_warnings(warnings: list[str]) -> None:
+def print_warnings(warnings: list[str]) -> None:
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)

@@ -1,0 +1,116 @@
+"""`analyze`, `stragglers`, `critical-path`, `what-if`, `summary` and `demo`."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from marey import _trace
+from marey._cli.recording import Json, print_warnings
+from marey._native import Error
+from marey._results import Result
+
+Folder = Annotated[Path, typer.Argument(metavar="TRACE", help="A folder that marey recorded.", show_default=False)]
+Attempt = Annotated[int | None, typer.Option(metavar="N", help="Which run in the folder, from 0. Default: the latest.")]
+Ranks = Annotated[str | None, typer.Option(metavar="LIST", help="Only these ranks, such as 0,4-7.")]
+Steps = Annotated[str | None, typer.Option(metavar="A:B", help="Only steps A to B-1.")]
+
+
+def add_commands(app: typer.Typer) -> None:
+    for command in analyze, stragglers, critical_path, what_if, summary, demo:
+        app.command()(command)
+
+
+def analyze(
+    trace: Folder, attempt: Attempt = None, ranks: Ranks = None, steps: Steps = None, as_json: Json = False
+) -> None:
+    """Give the whole diagnosis on one screen."""
+    _show(_trace.open(trace, attempt=attempt).analyze(ranks=_parse_ranks(ranks), steps=steps), as_json)
+
+
+def stragglers(
+    trace: Folder, attempt: Attempt = None, ranks: Ranks = None, steps: Steps = None, as_json: Json = False
+) -> None:
+    """Say which ranks hold the others up, why, and what a fix would gain."""
+    _show(_trace.open(trace, attempt=attempt).stragglers(ranks=_parse_ranks(ranks), steps=steps), as_json)
+
+
+def critical_path(
+    trace: Folder,
+    step: Annotated[int | None, typer.Option(metavar="N", help="Only this step.")] = None,
+    attempt: Attempt = None,
+    ranks: Ranks = None,
+    steps: Steps = None,
+    as_json: Json = False,
+) -> None:
+    """Show the chain of work, across ranks, that decided when each step ended."""
+    _show(_trace.open(trace, attempt=attempt).critical_path(step=step, ranks=_parse_ranks(ranks), steps=steps), as_json)
+
+
+def what_if(
+    trace: Folder,
+    fix_rank: Annotated[
+        list[str] | None, typer.Option(metavar="LIST", help="Remove the faults of this rank, or of these.")
+    ] = None,
+    attempt: Attempt = None,
+    ranks: Ranks = None,
+    steps: Steps = None,
+    as_json: Json = False,
+) -> None:
+    """Predict the step time with a rank fixed."""
+    fixed = _parse_ranks(",".join(fix_rank)) if fix_rank else None
+    _show(_trace.open(trace, attempt=attempt).what_if(fix_rank=fixed, ranks=_parse_ranks(ranks), steps=steps), as_json)
+
+
+def summary(
+    trace: Folder, attempt: Attempt = None, ranks: Ranks = None, steps: Steps = None, as_json: Json = False
+) -> None:
+    """List each rank's steps and GPU totals."""
+    _show(_trace.open(trace, attempt=attempt).summary(ranks=_parse_ranks(ranks), steps=steps), as_json)
+
+
+def demo(
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="DIR", help="Keep the trace here.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Record a small two-rank training with a planted straggler, and diagnose it."""
+    if importlib.util.find_spec("torch") is None:
+        raise Error("the demo trains a model, so it needs PyTorch: pip install 'marey[torch]'")
+    print("Training a small transformer on two ranks. Rank 1's loader sleeps 50 ms a batch.\n", file=sys.stderr)
+    with tempfile.TemporaryDirectory(prefix="marey-demo-") as scratch:
+        folder = Path(scratch, "trace") if output is None else output
+        job = [sys.executable, "-m", "marey._demo_job", os.path.join(scratch, "rendezvous")]
+        environment = {name: value for name, value in os.environ.items() if name != "MAREY_DISABLE"}
+        command = [sys.executable, "-m", "marey", "record", f"--output={folder}", "--", *job]
+        run = subprocess.run(command, env=environment, stderr=subprocess.PIPE, text=True, errors="replace")
+        if run.returncode != 0:
+            last_words = run.stderr.strip().rpartition("\n")[2].removeprefix("marey: ")
+            raise Error(f"the demo's training failed with exit code {run.returncode}: {last_words}")
+        _show(_trace.open(folder).analyze(), as_json)
+
+
+def _parse_ranks(text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    ranks: set[int] = set()
+    for item in text.split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,6})(?:-([0-9]{1,6}))?\s*", item)
+        if match is None or int(match[2] or match[1]) < int(match[1]):
+            raise Error(f"{text!r} is no list of ranks; write it like 0,4-7")
+        ranks.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return sorted(ranks)
+
+
+def _show(result: Result, as_json: bool) -> None:
+    content = result.to_dict()
+    print_warnings(content["warnings"])
+    print(json.dumps(content, indent=2) if as_json else result._text.rstrip("\n"))

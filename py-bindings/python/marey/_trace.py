@@ -1,0 +1,114 @@
+"""A recorded job: its tables, and the analyses of it."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+from marey import _native
+from marey._results import Analysis, CriticalPath, Stragglers, Summary, WhatIf
+from marey._settings import parse_steps
+
+if TYPE_CHECKING:
+    import pyarrow
+
+Ranks = int | Iterable[int] | None
+Steps = str | range | tuple[int, int] | None
+
+_LAST_STEP = 2**63 - 1
+
+
+def open(folder: str | os.PathLike[str], *, attempt: int | None = None) -> Trace:
+    """Open the folder that `marey.record` wrote: its latest attempt with a finished step, or the one asked for."""
+    if attempt is not None and not 0 <= attempt < 2**31:
+        raise _native.Error(f"there is no attempt {attempt}; attempts count from 0")
+    return Trace(_native.Trace(os.fspath(folder), attempt))
+
+
+class Trace:
+    """One attempt of a recorded job. Rows are read when they are asked for.
+
+    Each analysis takes `ranks`, a rank or several, and `steps`, a range or a string such as `"10:20"`.
+    """
+
+    def __init__(self, opened: _native.Trace) -> None:
+        self._opened = opened
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to know before trusting the rows: missing ranks, dropped events, a recording cut short."""
+        return self._opened.warnings()
+
+    @property
+    def steps(self) -> pyarrow.Table:
+        """A row for each training step on each rank."""
+        return self._table("steps")
+
+    @property
+    def spans(self) -> pyarrow.Table:
+        """A row for each piece of work on a host thread."""
+        return self._table("spans")
+
+    @property
+    def kernels(self) -> pyarrow.Table:
+        """A row for each piece of work on a device."""
+        return self._table("kernels")
+
+    @property
+    def collectives(self) -> pyarrow.Table:
+        """A row for each rank's part in each communication."""
+        return self._table("collectives")
+
+    def analyze(self, *, ranks: Ranks = None, steps: Steps = None) -> Analysis:
+        """The whole diagnosis: the verdict with its evidence, then where a step's time goes."""
+        return Analysis(*self._opened.analyze(_ranks(ranks), _steps(steps)))
+
+    def summary(self, *, ranks: Ranks = None, steps: Steps = None) -> Summary:
+        """Each rank's steps and device totals."""
+        return Summary(*self._opened.summary(_ranks(ranks), _steps(steps)))
+
+    def critical_path(self, *, step: int | None = None, ranks: Ranks = None, steps: Steps = None) -> CriticalPath:
+        """The chain of work, across ranks, that decided when each step ended."""
+        if step is not None:
+            if steps is not None:
+                raise _native.Error("give one step or a range of steps, not both")
+            if step < 0:
+                raise _native.Error(f"there is no step {step}; steps count from 0")
+            steps = range(step, step + 1)
+        return CriticalPath(*self._opened.critical_path(_ranks(ranks), _steps(steps)))
+
+    def stragglers(self, *, ranks: Ranks = None, steps: Steps = None) -> Stragglers:
+        """Whether some ranks hold the others up, why, and what fixing them would gain."""
+        return Stragglers(*self._opened.stragglers(_ranks(ranks), _steps(steps)))
+
+    def what_if(self, *, fix_rank: Ranks = None, ranks: Ranks = None, steps: Steps = None) -> WhatIf:
+        """The step time with the faults of one rank, or of several, removed."""
+        return WhatIf(*self._opened.what_if(_ranks(ranks), _steps(steps), _ranks(fix_rank) or []))
+
+    def _table(self, name: str) -> pyarrow.Table:
+        import pyarrow
+
+        stream, damage = self._opened.table(name)
+        for line in damage:
+            warnings.warn(line, stacklevel=3)
+        return pyarrow.table(stream)
+
+
+def _ranks(ranks: Ranks) -> list[int] | None:
+    if ranks is None:
+        return None
+    listed = list(ranks) if isinstance(ranks, Iterable) else [ranks]
+    for rank in listed:
+        if not isinstance(rank, Integral) or not 0 <= rank < 2**31:
+            raise _native.Error(f"there is no rank {rank!r}; ranks are whole numbers from 0")
+    return listed
+
+
+def _steps(steps: Steps) -> tuple[int, int] | None:
+    if steps is None:
+        return None
+    first, end = parse_steps(steps)
+    return first, _LAST_STEP if end is None else end

@@ -1,0 +1,118 @@
+//! Opening a trace and analysing it, with the GIL released. Each result crosses as its JSON and its text.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use arrow_array::ffi_stream::FFI_ArrowArrayStream;
+use arrow_array::{RecordBatch, RecordBatchIterator};
+use marey_diagnose::Selection;
+use marey_format::internal::{decode_excerpt, printable};
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+use serde::Serialize;
+
+use crate::to_python;
+
+type Ranks = Option<Vec<i32>>;
+type Steps = Option<(i64, i64)>;
+type JsonAndText = (String, String);
+
+pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<Trace>()?;
+    module.add_class::<Batches>()?;
+    module.add_function(wrap_pyfunction!(stragglers_of_excerpts, module)?)
+}
+
+#[pyclass(frozen, module = "marey._native")]
+struct Trace(marey_format::Trace);
+
+#[pymethods]
+impl Trace {
+    #[new]
+    fn new(py: Python, folder: PathBuf, attempt: Option<usize>) -> PyResult<Self> {
+        let opened = py.detach(|| match attempt {
+            Some(attempt) => marey_format::Trace::open_attempt(folder, attempt),
+            None => marey_format::Trace::open(folder),
+        });
+        opened.map(Self).map_err(to_python)
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings().to_vec()
+    }
+
+    /// The rows, and the damage met while reading them.
+    fn table(&self, py: Python, name: &str) -> PyResult<(Batches, Vec<String>)> {
+        let (batches, damage) = py.detach(|| self.0.batches(name)).map_err(to_python)?;
+        Ok((Batches(batches), damage.iter().map(|line| printable(line)).collect()))
+    }
+
+    fn analyze(&self, py: Python, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
+        present(py, || marey_diagnose::analyze(&self.0, &selection(ranks, steps)))
+    }
+
+    fn summary(&self, py: Python, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
+        present(py, || marey_diagnose::summary(&self.0, &selection(ranks, steps)))
+    }
+
+    fn critical_path(&self, py: Python, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
+        present(py, || marey_diagnose::critical_path(&self.0, &selection(ranks, steps)))
+    }
+
+    fn stragglers(&self, py: Python, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
+        present(py, || marey_diagnose::stragglers(&self.0, &selection(ranks, steps)))
+    }
+
+    fn what_if(&self, py: Python, ranks: Ranks, steps: Steps, fix_ranks: Vec<i32>) -> PyResult<JsonAndText> {
+        present(py, || marey_diagnose::what_if(&self.0, &selection(ranks, steps), &fix_ranks))
+    }
+}
+
+/// The verdict on a running job, from the histories that its ranks sent.
+#[pyfunction]
+fn stragglers_of_excerpts(py: Python, excerpts: Vec<Vec<u8>>, missing_ranks: Vec<i32>) -> PyResult<JsonAndText> {
+    present(py, || {
+        let (mut recordings, mut warnings) = (Vec::new(), Vec::new());
+        for excerpt in excerpts {
+            match decode_excerpt(excerpt) {
+                Ok(recording) => recordings.push(recording),
+                Err(error) => warnings.push(printable(&error.to_string())),
+            }
+        }
+        Ok(marey_diagnose::stragglers_so_far(recordings, &missing_ranks, warnings))
+    })
+}
+
+/// A table that any Arrow library can take, through the C stream interface.
+#[pyclass(frozen, module = "marey._native")]
+struct Batches(Vec<RecordBatch>);
+
+#[pymethods]
+impl Batches {
+    #[pyo3(signature = (requested_schema=None))]
+    fn __arrow_c_stream__<'py>(
+        &self,
+        py: Python<'py>,
+        requested_schema: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyCapsule>> {
+        // The interface lets a producer keep its own schema, and the consumer then casts.
+        drop(requested_schema);
+        let schema = self.0.first().ok_or_else(|| to_python("the trace has no process"))?.schema();
+        let reader = RecordBatchIterator::new(self.0.clone().into_iter().map(Ok), schema);
+        PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(Box::new(reader)), c"arrow_array_stream")
+    }
+}
+
+fn selection(ranks: Ranks, steps: Steps) -> Selection {
+    Selection { ranks: ranks.map(FromIterator::from_iter), steps: steps.map(|(first, end)| first..end) }
+}
+
+fn present<R: Serialize + Display>(
+    py: Python,
+    analysis: impl Send + FnOnce() -> Result<R, marey_diagnose::Error>,
+) -> PyResult<JsonAndText> {
+    py.detach(|| {
+        let result = analysis().map_err(to_python)?;
+        Ok((serde_json::to_string(&result).map_err(to_python)?, result.to_string()))
+    })
+}
