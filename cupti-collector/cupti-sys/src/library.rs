@@ -147,10 +147,6 @@ impl Cupti {
         self.checked(name, unsafe { function(kind) })
     }
 
-    pub fn can_switch_calls(&self) -> bool {
-        self.switch_calls.is_some()
-    }
-
     /// Records one function of the driver or the runtime. False for one that this CUPTI does not know.
     pub fn switch_call(&self, kind: CUpti_ActivityKind, id: u32, on: bool) -> bool {
         let function = self.switch_calls.map(|functions| functions[usize::from(kind == CUPTI_ACTIVITY_KIND_RUNTIME)]);

@@ -52,7 +52,9 @@ impl DeviceWork {
             Activity::Device(record) => self.arrived.push(record),
             Activity::Sync(record) => self.syncs.add(record),
             Activity::Range { kind, name, thread, start, end } => {
-                if let step @ Some(_) = steps.at(start).0.step() {
+                // CUPTI also reports what its flushes cost our own thread, which is nothing to the job.
+                let is_the_jobs = kind != words::OVERHEAD || thread.is_none_or(|thread| spans.knows_thread(thread));
+                if let (step @ Some(_), true) = (steps.at(start).0.step(), is_the_jobs) {
                     let duration_ns = Some(end.max(start) - start);
                     output.tables.spans.push(Span {
                         step,

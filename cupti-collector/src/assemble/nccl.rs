@@ -86,7 +86,8 @@ impl Plans {
     pub(super) fn join(&mut self, kernel: &Kernel, origin: &Origin, in_flight: &mut InFlight, output: &mut Output) {
         let (mut carried, next_call) = carried_by(origin, in_flight);
         let mut plan = self.take(origin, next_call);
-        if plan.is_empty() {
+        // A captured plan that uses the network is reported from a callback thread, where it cannot be placed.
+        if plan.is_empty() && origin.replay.is_none() {
             output.warnings.insert(NO_PLUGIN);
         }
         let end = kernel.start_ns.zip(kernel.duration_ns).map(|(start, duration)| start + duration);

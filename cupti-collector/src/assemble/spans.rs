@@ -59,6 +59,10 @@ impl OpenSpans {
         self.keeps_history = true;
     }
 
+    pub(super) fn knows_thread(&self, thread: i64) -> bool {
+        self.threads.contains_key(&thread)
+    }
+
     pub(super) fn context_at(&self, thread: i64, time: RankTime) -> Context {
         let Some(Thread { history, .. }) = self.threads.get(&thread) else { return Context::default() };
         let last = history.partition_point(|(changed, _)| *changed <= time).checked_sub(1);

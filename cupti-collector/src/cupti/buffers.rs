@@ -23,7 +23,6 @@ pub(super) struct Completed {
 pub(super) struct Pool {
     spare: ArrayQueue<Memory>,
     pub completed: ArrayQueue<Completed>,
-    pub completions: AtomicU64,
     /// How many CUPTI holds now.
     pub lent: AtomicU64,
     /// Buffers that found the writer too far behind.
@@ -33,7 +32,6 @@ pub(super) struct Pool {
 pub(super) static POOL: LazyLock<Pool> = LazyLock::new(|| Pool {
     spare: ArrayQueue::new(MAX_SPARE),
     completed: ArrayQueue::new(MAX_COMPLETED),
-    completions: AtomicU64::new(0),
     lent: AtomicU64::new(0),
     discarded: AtomicU64::new(0),
 });
@@ -68,7 +66,6 @@ pub(super) unsafe extern "C" fn complete(_: *mut c_void, _: u32, buffer: *mut u8
     }
     // SAFETY: a buffer of this size came from `request`, and CUPTI hands each back once.
     let memory = unsafe { Box::from_raw(buffer.cast()) };
-    POOL.completions.fetch_add(u64::from(valid_bytes > 0), Relaxed);
     if let Err(refused) = POOL.completed.push(Completed { memory, valid_bytes: valid_bytes.min(BUFFER_BYTES) }) {
         POOL.discarded.fetch_add(1, Relaxed);
         refused.recycle();

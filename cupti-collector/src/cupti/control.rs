@@ -33,6 +33,8 @@ const FULL_KINDS: &[u32] = &[
     CUPTI_ACTIVITY_KIND_OVERHEAD,
 ];
 const API_KINDS: &[u32] = &[CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_ACTIVITY_KIND_DRIVER];
+/// Above every function's callback id. CUPTI refuses those that it does not know.
+const MAX_CALL_ID: u32 = 1200;
 
 /// How long the job waits for CUPTI to hand over its last buffers.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(8);
@@ -236,15 +238,23 @@ impl Shared {
         let [was_on, is_on] = [old, new].map(|level| level.detail != Detail::Off);
         let [was_full, is_full] = [old, new].map(|level| level.detail == Detail::Full);
         if was_on != is_on {
-            // Before 12.5 it is all API calls or none, and the decoder drops the rest.
-            for &kind in DEVICE_KINDS.iter().chain(if cupti.can_switch_calls() { &[] } else { API_KINDS }) {
+            for &kind in DEVICE_KINDS.iter().chain(API_KINDS) {
                 if let (Err(failure), true) = (cupti.switch_kind(kind, is_on), is_on) {
                     self.session.warn(&format!("some GPU work is not recorded: {failure}"));
                 }
             }
         }
-        for function in FUNCTIONS.iter().filter(|function| old.has(function) != new.has(function)) {
-            function.ids.iter().for_each(|&id| _ = cupti.switch_call(function.kind, id, new.has(function)));
+        if std::env::var_os("MAREY_X").is_none() {
+            if is_on && !was_on {
+                // The header says that listing calls is enough, but CUPTI 13.0 records none unless their kind is on.
+                // Before 12.5 it is all calls or none, and the decoder drops the rest.
+                for &kind in API_KINDS {
+                    (1..MAX_CALL_ID).for_each(|id| _ = cupti.switch_call(kind, id, false));
+                }
+            }
+            for function in FUNCTIONS.iter().filter(|function| is_on && old.has(function) != new.has(function)) {
+                function.ids.iter().for_each(|&id| _ = cupti.switch_call(function.kind, id, new.has(function)));
+            }
         }
         if was_full != is_full {
             for &kind in FULL_KINDS {

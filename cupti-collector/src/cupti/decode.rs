@@ -28,6 +28,7 @@ pub(crate) type Strings<'a> = dyn FnMut(u64, &mut dyn FnMut(&[u8])) + 'a;
 #[derive(Default)]
 pub(crate) struct Decoder {
     pub used_devices: u64,
+    pub records: u64,
     functions: FxHashMap<(u32, u32), Option<(NameId, Role)>>,
     /// By the mangled name itself: its address can be reused once a module is unloaded.
     kernel_names: FxHashMap<Box<[u8]>, (NameId, bool)>,
@@ -98,6 +99,7 @@ impl Decoder {
         for (&start, end) in buffer.starts.iter().zip(ends) {
             let fields = Fields(buffer.bytes.get(start as usize..end).unwrap_or_default());
             if let Some(activity) = self.record(fields, &buffer.clock, &mut assembler.output, strings) {
+                self.records += u64::from(matches!(activity, Activity::Api(_) | Activity::Device(_)));
                 assembler.device(activity);
             }
         }

@@ -16,10 +16,12 @@ use crate::clock::Clock;
 use crate::session::Session;
 use crate::tape::Tape;
 
-/// What the writer and the NVML thread tell each other.
+/// What the writer and the monitor's threads tell each other.
 pub(super) struct Link {
     /// A bit for each device that has run work.
     pub used_devices: AtomicU64,
+    /// How many calls and pieces of device work have been decoded.
+    pub records: AtomicU64,
     pub samples: ArrayQueue<DeviceSample>,
 }
 
@@ -36,7 +38,11 @@ pub(crate) struct Delivery(Vec<Completed>);
 
 impl Feed {
     pub(super) fn new(cupti: &'static Cupti, clock: Clock) -> (Self, Arc<Link>) {
-        let link = Arc::new(Link { used_devices: AtomicU64::new(0), samples: ArrayQueue::new(1024) });
+        let link = Arc::new(Link {
+            used_devices: AtomicU64::new(0),
+            records: AtomicU64::new(0),
+            samples: ArrayQueue::new(1024),
+        });
         let (first_reading, decoder) = (CuptiClock::read(clock), Decoder::default());
         (Self { cupti, link: link.clone(), clock, first_reading, decoder, starts: Vec::new() }, link)
     }
@@ -73,6 +79,7 @@ impl Feed {
             }
             buffer.recycle();
         }
+        self.link.records.store(self.decoder.records, Relaxed);
         self.link.used_devices.store(self.decoder.used_devices, Relaxed);
     }
 }

@@ -28,20 +28,22 @@ pub(super) enum Request {
 pub(super) fn start(shared: Arc<Shared>, link: Arc<Link>, hang: Duration) -> Result<Sender<Request>, Error> {
     let (requests, inbox) = unbounded();
     let (for_sampler, sampled) = (shared.clone(), link.clone());
-    spawn("marey-cupti", move || flush_regularly(&shared, &inbox, hang))?;
+    spawn("marey-cupti", move || flush_regularly(&shared, &link, &inbox, hang))?;
     spawn("marey-nvml", move || sample_regularly(&for_sampler, &sampled))?;
     Ok(requests)
 }
 
-fn flush_regularly(shared: &Shared, inbox: &Receiver<Request>, hang: Duration) {
-    let mut watch = Watch::new(shared);
+fn flush_regularly(shared: &Shared, link: &Link, inbox: &Receiver<Request>, hang: Duration) {
+    let mut watch = Watch::new(shared, link);
     loop {
         match inbox.recv_timeout(FLUSH_INTERVAL) {
             Ok(Request::Flush(_done)) if shared.is_held() => flush(shared, false),
             Ok(Request::Release(_done)) => release(shared),
-            Err(RecvTimeoutError::Timeout) if shared.is_held() => flush(shared, watch.has_just_hung(shared, hang)),
+            Err(RecvTimeoutError::Timeout) if shared.is_held() => {
+                flush(shared, watch.has_just_hung(shared, link, hang))
+            }
             Err(RecvTimeoutError::Disconnected) => return,
-            Ok(Request::Flush(_)) | Err(RecvTimeoutError::Timeout) => watch = Watch::new(shared),
+            Ok(Request::Flush(_)) | Err(RecvTimeoutError::Timeout) => watch = Watch::new(shared, link),
         }
     }
 }
@@ -65,30 +67,32 @@ fn release(shared: &Shared) {
     shared.let_go();
 }
 
-/// Notices when neither steps nor buffers come any more.
+/// Notices when neither steps nor records come any more. Buffers are no sign of life: each flush makes CUPTI report
+/// that flush.
 struct Watch {
     fences: u64,
-    completions: u64,
+    records: u64,
     progressed: Instant,
     was_forced: bool,
-    fences_at_completion: (u64, Instant),
+    /// When records last came, and the fences made until then.
+    last_records: (Instant, u64),
 }
 
 impl Watch {
-    fn new(shared: &Shared) -> Self {
-        let (fences, completions, now) = (shared.fences.load(Relaxed), POOL.completions.load(Relaxed), Instant::now());
-        Self { fences, completions, progressed: now, was_forced: false, fences_at_completion: (fences, now) }
+    fn new(shared: &Shared, link: &Link) -> Self {
+        let (fences, records, now) = (shared.fences.load(Relaxed), link.records.load(Relaxed), Instant::now());
+        Self { fences, records, progressed: now, was_forced: false, last_records: (now, fences) }
     }
 
-    fn has_just_hung(&mut self, shared: &Shared, hang: Duration) -> bool {
-        let now = Self::new(shared);
-        let (fences_then, completed) = self.fences_at_completion;
-        if now.completions != self.completions {
+    fn has_just_hung(&mut self, shared: &Shared, link: &Link, hang: Duration) -> bool {
+        let now = Self::new(shared, link);
+        if now.records != self.records {
             *self = now;
         } else if now.fences != self.fences {
-            *self = Self { fences_at_completion: self.fences_at_completion, ..now };
+            *self = Self { last_records: self.last_records, ..now };
             // Each fence leaves a record, in a buffer that is either with CUPTI still or has come back.
-            if self.fences - fences_then > 2 && completed.elapsed() > hang && POOL.lent.load(Relaxed) == 0 {
+            let (then, fences_then) = self.last_records;
+            if self.fences - fences_then > 2 && then.elapsed() > hang && POOL.lent.load(Relaxed) == 0 {
                 shared
                     .session
                     .warn("another tool has taken over CUPTI, so GPU work is missing; host recording goes on");
