@@ -6,9 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import marey
+import pytest
 
 TESTS = Path(__file__).parent
 

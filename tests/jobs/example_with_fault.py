@@ -9,9 +9,8 @@ import runpy
 import sys
 import time
 
-from torch.optim.optimizer import register_optimizer_step_pre_hook
-
 import marey
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 parser = argparse.ArgumentParser()
 parser.add_argument("example")

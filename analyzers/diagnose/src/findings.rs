@@ -114,10 +114,6 @@ fn sorted<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
 }
 
 impl Suspect {
-    fn excess(&self) -> Nanos {
-        self.behind.iter().map(|&step| self.own[step] - self.usual[step]).sum()
-    }
-
     fn behind_numbers<'a>(&'a self, peers: &'a Peers) -> impl Iterator<Item = i64> + 'a {
         self.behind.iter().map(|&step| peers.ranks[self.rank].steps[step].1.number)
     }

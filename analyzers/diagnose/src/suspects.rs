@@ -13,6 +13,9 @@ use crate::{mean, ratio, share};
 pub(crate) const EXACT_THRESHOLD: f64 = 0.03;
 pub(crate) const NOISY_THRESHOLD: f64 = 0.10;
 
+/// Shorter stalls than this share of the median step are noisy too: a hypervisor or the GIL can cause them on any rank.
+const LONG_STALL: f64 = 0.25;
+
 /// A rank is behind in a step if its excess is this share of the median step, and at least `LEAST_EXCESS`.
 const BEHIND: f64 = 0.05;
 const LEAST_EXCESS: Nanos = Nanos(500_000);
@@ -35,6 +38,12 @@ pub(crate) struct Suspect {
     pub work: Option<WorkComparison>,
 }
 
+impl Suspect {
+    pub(crate) fn excess(&self) -> Nanos {
+        self.behind.iter().map(|&step| self.own[step] - self.usual[step]).sum()
+    }
+}
+
 pub(crate) fn suspects(peers: &Peers) -> Vec<Suspect> {
     let everyone: Vec<_> = (0..peers.ranks.len()).collect();
     let mut found = Vec::new();
@@ -48,6 +57,16 @@ pub(crate) fn suspects(peers: &Peers) -> Vec<Suspect> {
             found.extend(among(peers, &everyone, cost, false).into_iter().filter(alone));
         }
     }
+    // A rank that is short of CPU also sleeps, for locks whose holders are queueing too.
+    let contended: Vec<_> = found
+        .iter()
+        .filter(|suspect| suspect.cost == Cost::RunQueue)
+        .map(|suspect| (suspect.rank, suspect.excess()))
+        .collect();
+    found.retain(|suspect| {
+        suspect.cost != Cost::Stall
+            || !contended.iter().any(|&(rank, queued)| rank == suspect.rank && suspect.excess() < Nanos(queued.0 / 2))
+    });
     found
 }
 
@@ -87,10 +106,16 @@ fn among(peers: &Peers, ranks: &[usize], cost: Cost, has_peers: bool) -> Vec<Sus
             Cost::Stall => Cause::Unknown,
             Cost::RunQueue => Cause::CpuContention,
         };
-        let exact = (is_pause || cause == Cause::MoreWork) && has_peers && !others.is_empty();
+        let is_clear = match cost {
+            Cost::Loading | Cost::Gc => true,
+            Cost::Stall => excess.usual_lag() >= share(peers.median_step, LONG_STALL),
+            Cost::Work | Cost::RunQueue => cause == Cause::MoreWork,
+        };
+        let exact = is_clear && has_peers && !others.is_empty();
         let threshold = if exact { EXACT_THRESHOLD } else { NOISY_THRESHOLD };
         let needed = share(peers.mean_step, if others.is_empty() { EXACT_THRESHOLD } else { threshold });
-        let convincing = excess.recurring() >= needed && (is_pause || excess.is_one_sided());
+        let convincing =
+            excess.recurring() >= needed && (matches!(cost, Cost::Loading | Cost::Gc) || excess.is_one_sided());
         convincing.then(|| Suspect {
             rank,
             cost,
@@ -126,13 +151,17 @@ impl Excess {
         let differences: Vec<_> = own.iter().zip(baseline).map(|(&own, &baseline)| own - baseline).collect();
         let behind: Vec<_> = (0..own.len()).filter(|&step| differences[step] >= least).collect();
         let lags = behind.iter().map(|&step| differences[step]);
-        let lead = differences.iter().map(|&difference| (Nanos(0) - difference).max(Nanos(0))).sum();
+        let lead = differences.iter().map(|&difference| Nanos(0) - difference).filter(|&lead| lead >= least).sum();
         Self { steps: own.len(), total: lags.clone().sum(), largest: lags.max().unwrap_or_default(), lead, behind }
     }
 
     /// The mean per step, or nothing if one step holds most of it: what happened once is not a straggler.
     fn recurring(&self) -> Nanos {
         if ratio(self.largest, self.total) > 2.0 / 3.0 { Nanos(0) } else { Nanos(self.total.0 / self.steps as i64) }
+    }
+
+    fn usual_lag(&self) -> Nanos {
+        Nanos(self.total.0 / self.behind.len().max(1) as i64)
     }
 
     fn is_one_sided(&self) -> bool {

@@ -60,15 +60,22 @@ impl Scheduling {
         let mut readings: Vec<_> = on_thread.filter(|row| extent(row.start_ns, Some(Nanos(0))).is_some()).collect();
         readings.sort_by_key(|row| row.start_ns);
         readings.dedup_by_key(|row| row.start_ns);
-        let intervals = readings.iter().zip(readings.iter().skip(1)).map(|(from, to)| {
+        // A thread that loses its CPU in the middle of a reading reports that queue time one reading late. Going
+        // backwards, what does not fit in an interval is handed to the one before.
+        let mut late = Nanos(0);
+        let intervals = readings.iter().zip(readings.iter().skip(1)).rev().map(|(from, to)| {
             let length = to.start_ns - from.start_ns;
             let awake = (to.cpu_ns - from.cpu_ns).clamp(Nanos(0), length);
-            let queued = to.run_queue_ns.zip(from.run_queue_ns).map_or(Nanos(0), |(to, from)| to - from);
-            let queued = queued.clamp(Nanos(0), length - awake);
+            let reported =
+                to.run_queue_ns.zip(from.run_queue_ns).map_or(Nanos(0), |(to, from)| to - from).max(Nanos(0));
+            let queued = (reported + late).min(length - awake);
+            late = (reported + late - queued).min(reported);
             let (time, asleep) = (from.start_ns..to.start_ns, length - awake - queued);
             Interval { time, asleep, queued, queue_share: 0.0, foreign_queue: Nanos(0) }
         });
-        Self { intervals: intervals.collect(), has_run_queue: readings.iter().all(|row| row.run_queue_ns.is_some()) }
+        let mut intervals: Vec<_> = intervals.collect();
+        intervals.reverse();
+        Self { intervals, has_run_queue: readings.iter().all(|row| row.run_queue_ns.is_some()) }
     }
 
     pub(crate) fn interval_at(&self, time: RankTime) -> Option<usize> {
