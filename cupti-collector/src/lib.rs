@@ -26,6 +26,8 @@ mod nccl;
 mod record;
 mod recorder;
 mod ring;
+#[cfg(test)]
+mod ring_tests;
 mod session;
 mod storage;
 mod tape;

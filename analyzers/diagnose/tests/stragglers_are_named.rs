@@ -279,18 +279,24 @@ fn queue_time_that_is_read_late_is_no_stall() {
         let missed = Nanos::from_millis(if readings % 2 == 0 { 15 } else { 0 });
         ThreadTime { run_queue_ns: row.run_queue_ns.map(|queued| queued - missed), ..row }
     });
-    check(recordings, expect![[r#"
+    check(
+        recordings,
+        expect![[r#"
         Stragglers: rank 1 spends 20 ms a step queueing for a CPU while the others wait; fixing it takes the step from 41 to 22 ms
         [1] CpuContention 19000 us
-    "#]]);
+    "#]],
+    );
 }
 
 #[test]
 fn short_sleeps_on_both_ranks_are_no_finding() {
     let program = |rank, step| with(if (step % 3 == 0) == (rank == 0) { "sleep 3" } else { "sleep 0" });
-    check(record(2, 31, true, program), expect![[r#"
+    check(
+        record(2, 31, true, program),
+        expect![[r#"
         Healthy: no rank holds up the others, over 30 steady steps on 2 ranks
-    "#]]);
+    "#]],
+    );
 }
 
 const FIRST_STAGE: &str = "load 1, work 10, send 1, work 10, send 1, recv 1, work 20, recv 1, work 20";

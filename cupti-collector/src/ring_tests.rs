@@ -1,0 +1,115 @@
+//! The operator path, driven as PyTorch's callbacks drive it.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard};
+
+use marey_format::Trace;
+use marey_format::internal::{Recording, Table, check};
+
+use crate::Recorder;
+use crate::record::Scope;
+use crate::recorder::Options;
+use crate::ring::{Opening, with_ring};
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: it passes each call on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// A process has one recording at a time, so the tests take turns.
+fn start(folder: &Path, options: Options) -> (MutexGuard<'static, ()>, Recorder) {
+    static TURN: Mutex<()> = Mutex::new(());
+    (crate::lock(&TURN), Recorder::start_with(folder, &options).unwrap())
+}
+
+fn operator(key: u64, name: &str, dims: &[i32], inside: impl FnOnce()) {
+    with_ring(|ring| {
+        ring.begin_operator(&Opening { dims: Some(dims), ..Opening::new(key, name.as_bytes(), Scope::Operator) })
+    });
+    inside();
+    with_ring(|ring| ring.end_operator(key));
+}
+
+fn read(folder: &Path) -> Recording {
+    assert!(check(folder).unwrap().valid);
+    Trace::open(folder).unwrap().read(0).unwrap()
+}
+
+#[test]
+fn a_known_operator_allocates_nothing_whatever_its_shapes() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_turn, recorder) = start(folder.path(), Options::default());
+    operator(2, "mm", &[], || ());
+    let before = ALLOCATIONS.get();
+    (0..1000).for_each(|size| operator(2, "mm", &[2, size, 3, 6, 1, 2, 3, 4, 5, size], || ()));
+    assert_eq!(ALLOCATIONS.get(), before);
+    operator(2, "new", &[], || ());
+    assert!(ALLOCATIONS.get() > before, "the counter does count");
+    recorder.finish().unwrap();
+
+    let tables = read(folder.path()).tables;
+    let last = tables.spans.row(1000);
+    assert_eq!(
+        (&tables.names[last.shapes.unwrap()], last.input_elements),
+        ("[[999,3],[1,2,3,4,5,999]]", Some(999 * 123))
+    );
+}
+
+#[test]
+fn with_many_threads_and_small_rings_kept_plus_dropped_is_what_was_sent() {
+    const THREADS: u64 = 8;
+    const PAIRS: u64 = 20_000;
+    let folder = tempfile::tempdir().unwrap();
+    let (_turn, recorder) =
+        start(folder.path(), Options { ring_records: 256, part_bytes: 1 << 12, ..Options::default() });
+    std::thread::scope(|scope| {
+        for thread in 0..THREADS {
+            let pair =
+                move |_| operator(4 * thread, "outer", &[1, 8], || operator(4 * thread + 2, "inner", &[], || ()));
+            scope.spawn(move || (0..PAIRS).for_each(pair));
+        }
+    });
+    recorder.step();
+    recorder.finish().unwrap();
+
+    let Recording { process, tables, .. } = read(folder.path());
+    let dropped = process.losses["events_dropped_because_a_ring_was_full"];
+    assert_eq!(tables.spans.len() as u64 + dropped, THREADS * PAIRS * 2);
+    assert!(tables.spans.rows().all(|span| span.duration_ns.is_some()), "an operator is kept whole or not at all");
+    let warning = format!("rank 0: {dropped} events dropped because a ring was full");
+    assert_eq!(Trace::open(folder.path()).unwrap().warnings(), [warning]);
+}
+
+#[test]
+fn a_second_recorder_is_refused_until_the_first_has_finished() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_turn, first) = start(folder.path(), Options::default());
+    assert!(matches!(Recorder::start(folder.path()), Err(crate::Error::AlreadyRecording)));
+    first.finish().unwrap();
+    drop(crate::span("between"));
+    let second = Recorder::start(folder.path()).unwrap();
+    drop(crate::span("second"));
+    second.finish().unwrap();
+    let spans = Trace::open(folder.path()).unwrap().events("spans").unwrap().rows;
+    assert_eq!(spans.iter().map(|span| span.name.as_deref()).collect::<Vec<_>>(), [Some("second")]);
+}
