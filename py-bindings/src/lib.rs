@@ -25,7 +25,7 @@ fn check(py: Python, path: PathBuf, repair: bool) -> PyResult<String> {
 #[pymodule(name = "_native")]
 fn native(module: &Bound<PyModule>) -> PyResult<()> {
     // A panic is caught where it crosses into Python or C, and reported from there.
-    if std::env::var_os("RUST_BACKTRACE").is_none() {
+    if std::env::var_os("MAREY_TRACEBACK").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;

@@ -30,7 +30,7 @@ def main() -> None:
     except (SystemExit, KeyboardInterrupt):
         raise
     except BaseException as error:  # a panic in Rust is no Exception
-        if os.environ.get("RUST_BACKTRACE"):
+        if os.environ.get("MAREY_TRACEBACK"):
             raise
         sys.exit(_fail(f"internal error, please report it: {type(error).__name__}: {error!r}"))
 
