@@ -299,6 +299,19 @@ fn short_sleeps_on_both_ranks_are_no_finding() {
     );
 }
 
+#[test]
+fn slow_steps_are_warm_up_only_when_the_job_begins() {
+    let warm_up = |first: i64| {
+        let mut recordings = record(1, 12, true, |_, step| with(if step < 3 { "gc 60" } else { "gc 1" }));
+        change_rows(&mut recordings[0].tables.steps, |mut row| {
+            row.step = row.step.map(|step| step + first);
+            row
+        });
+        analyze(&Trace::from_recordings(recordings), &Selection::default()).unwrap().warm_up_steps
+    };
+    assert_eq!((warm_up(0), warm_up(100)), (vec![0, 1, 2], vec![100]));
+}
+
 const FIRST_STAGE: &str = "load 1, work 10, send 1, work 10, send 1, recv 1, work 20, recv 1, work 20";
 const LAST_STAGE: &str = "recv 0, work 12, recv 0, work 36, send 0, work 24, send 0";
 

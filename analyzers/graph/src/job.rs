@@ -120,7 +120,7 @@ impl<'a> Job<'a> {
         let uneven = job_steps::classify(&mut job.steps, &job.parts, &job.recorded.durations().collect::<Vec<_>>());
         if uneven > 0 {
             job.warnings.push(format!(
-                "{uneven} step(s) are left out of the figures, because not all ranks recorded them at the same detail"
+                "{uneven} step(s) are left out of the figures, because some rank lacks them or has another detail"
             ));
         }
         job.doubts = job.find_doubts(!damage.iter().all(|line| line.contains("torn")));

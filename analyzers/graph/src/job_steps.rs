@@ -48,7 +48,8 @@ pub(crate) fn collect(parts: &[Part], selection: &Selection) -> Vec<JobStep> {
 pub(crate) fn classify(steps: &mut [JobStep], parts: &[Part], durations: &[Nanos]) -> usize {
     let usual = median(durations.iter().copied()).unwrap_or_default().0 as f64;
     let slow = durations.iter().skip(1).take_while(|duration| duration.0 as f64 > usual * SLOW_START).count();
-    let slow_start = (1 + slow).min(LONGEST_WARM_UP);
+    // In a recording that begins in mid-run, a slow step is a fault like any other.
+    let slow_start = if steps[0].number == 0 { (1 + slow).min(LONGEST_WARM_UP) } else { 0 };
     for (index, step) in steps.iter_mut().enumerate() {
         // Ranks enter a window at different times, so its first step is no measure of the others.
         let enters = step.members.iter().any(|&(part, step)| parts[part].skeleton.step_nodes[step].opening.is_some());
