@@ -34,7 +34,10 @@ fn trace() -> Trace {
 
 #[test]
 fn overlapping_and_merged_kernels_are_totalled() {
+    let text = summary(&trace(), &Selection::default()).unwrap().to_string();
+    // An expectation loses the indent that all its lines share, so one line must have none.
     expect![[r#"
+        summary
           rank  host  steps  median step  collectives
              0  node      3       6.0 ms            3
              1  node      3       6.0 ms            3
@@ -43,7 +46,7 @@ fn overlapping_and_merged_kernels_are_totalled() {
              0       43       880 ns    820 ns   750 ns          80 ns    30 ns
              1        0            0         0        0              0        0
     "#]]
-    .assert_eq(&summary(&trace(), &Selection::default()).unwrap().to_string());
+    .assert_eq(&format!("summary\n{text}"));
 }
 
 #[test]
