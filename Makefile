@@ -24,6 +24,7 @@ lint: build
 
 bench: build
 	$(BIN)/python benches/recording.py
+	$(BIN)/python benches/cupti_throughput.py
 
 wheel: .venv/.installed
 	$(BIN)/maturin build --release --out dist

@@ -10,6 +10,7 @@ use crate::clock::{Clock, read, read_together};
 
 /// A timestamp further than this from a clock's present is not on that clock.
 const REACH_NS: f64 = 3600e9;
+const SAME_CLOCK_NS: u64 = 2_000;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Reading {
@@ -27,6 +28,8 @@ impl CuptiClock {
         let others: [fn() -> i64; 3] = [|| read(libc::CLOCK_REALTIME), cycles, || read(libc::CLOCK_MONOTONIC_RAW)];
         Self(others.map(|other| {
             let (ours, theirs) = read_together(|| clock.now().0, other);
+            // Ours is the wall clock until somebody sets that, and the noise of a reading must not move each buffer.
+            let ours = if ours.abs_diff(theirs) < SAME_CLOCK_NS { theirs } else { ours };
             Reading { ours, theirs, ns_per_tick: 1.0 }
         }))
     }
