@@ -9,6 +9,8 @@ use crate::record::Label;
 
 /// Bounds memory when a job makes up a new name in every step.
 const MAX_LABELS: usize = 100_000;
+/// Room past that for the names of operators, groups and Gloo's spans, without which collectives would be lost too.
+const RESERVED_LABELS: usize = 10_000;
 const MAX_LABEL_BYTES: usize = 512;
 
 impl Label {
@@ -28,20 +30,20 @@ struct Pool {
 impl Default for Labels {
     fn default() -> Self {
         let labels = Self(Mutex::default());
-        labels.intern(b"");
-        labels.intern(b"(too many names)");
+        labels.intern(b"", false);
+        labels.intern(b"(too many names)", false);
         labels
     }
 }
 
 impl Labels {
-    fn intern(&self, text: &[u8]) -> Option<(Arc<[u8]>, Label)> {
+    fn intern(&self, text: &[u8], is_made_up: bool) -> Option<(Arc<[u8]>, Label)> {
         let mut pool = lock(&self.0);
         if let Some((text, &label)) = pool.ids.get_key_value(text) {
             return Some((text.clone(), label));
         }
-        let (text, label) =
-            (pool.texts.len() < MAX_LABELS).then(|| (Arc::from(text), Label(pool.texts.len() as u32)))?;
+        let limit = MAX_LABELS + if is_made_up { 0 } else { RESERVED_LABELS };
+        let (text, label) = (pool.texts.len() < limit).then(|| (Arc::from(text), Label(pool.texts.len() as u32)))?;
         pool.texts.push(Arc::clone(&text));
         pool.ids.insert(Arc::clone(&text), label);
         Some((text, label))
@@ -60,10 +62,12 @@ pub(crate) struct LabelCache(FxHashMap<Arc<[u8]>, Label>);
 
 impl LabelCache {
     #[inline]
-    pub(crate) fn get(&mut self, text: &[u8], labels: &Labels) -> Label {
+    pub(crate) fn get(&mut self, text: &[u8], is_made_up: bool, labels: &Labels) -> Label {
         let text = &text[..text.len().min(MAX_LABEL_BYTES)];
         self.0.get(text).copied().unwrap_or_else(|| {
-            labels.intern(text).map_or(Label::OVERFLOW, |(text, label)| *self.0.entry(text).or_insert(label))
+            labels
+                .intern(text, is_made_up)
+                .map_or(Label::OVERFLOW, |(text, label)| *self.0.entry(text).or_insert(label))
         })
     }
 }

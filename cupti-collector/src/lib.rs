@@ -76,7 +76,16 @@ fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<std::thread::JoinHandle<T>, Error> {
-    std::thread::Builder::new().name(name.to_owned()).spawn(work).map_err(Error::Thread)
+    // A thread starts with its parent's mask. With all signals blocked, it never takes one that the job waits for.
+    // SAFETY: a signal set is plain data, and each call is given valid pointers to one.
+    unsafe {
+        let (mut all, mut before) = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let thread = std::thread::Builder::new().name(name.to_owned()).spawn(work);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        thread.map_err(Error::Thread)
+    }
 }
 
 /// For functions that C calls, into which no panic may unwind.

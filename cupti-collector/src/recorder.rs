@@ -17,7 +17,7 @@ use crate::ring::{release_ring, with_ring};
 use crate::session::Session;
 use crate::storage::Storage;
 use crate::writer::{Command, Writer};
-use crate::{Error, identity, spawn};
+use crate::{Error, identity, spawn, torch};
 
 /// Collectives go on counting from one recording of a process to its next, so that no two share a number.
 static SEQUENCES: ArcSwapOption<(u32, Sequences)> = ArcSwapOption::const_empty();
@@ -73,6 +73,7 @@ impl Recorder {
             std::mem::forget((writer, self.commands.clone(), self.storage.clone()));
             return Ok(());
         }
+        torch::let_gloo_spans_end();
         self.session.end();
         let (done, closed) = bounded(0);
         drop(self.commands.send(Command::Close(done)));
@@ -119,24 +120,43 @@ impl Recorder {
         if aloud { self.session.warn(warning) } else { _ = self.session.note(warning) }
     }
 
-    /// The size of the sealed parts.
+    /// The size of the parts and, roughly, of the journals.
     pub fn bytes_on_disk(&self) -> u64 {
         self.session.bytes_on_disk.load(Relaxed)
     }
 
+    /// Whether the folder has failed, so that nothing more is written.
+    pub fn has_failed(&self) -> bool {
+        self.storage.has_failed()
+    }
+
+    /// For a process that turns out to be no rank: the end of the recording removes its files.
+    pub fn discard_at_end(&self) {
+        self.storage.discard_at_end();
+    }
+
     /// Waits until all that has happened is in the journals.
     pub fn flush(&self) -> Result<(), Error> {
-        let (done, flushed) = bounded(0);
-        let is_sent = self.session.is_recording() && self.commands.send(Command::Flush(done)).is_ok();
-        (is_sent && self.storage.wait(&flushed)).then_some(()).ok_or(Error::Incomplete)
+        flush(&self.session, &self.commands, &self.storage)
     }
 
     /// A function that reads back the last steps as a message for another rank. It may block on the disk, and so
-    /// borrows nothing.
-    pub fn history_reader(&self, steps: usize) -> impl FnOnce() -> Result<Vec<u8>, marey_format::Error> + use<> {
-        let (layout, process) = (self.layout.clone(), self.session.process());
-        move || encode_excerpt(&read_last_steps(&layout, &process, steps)?)
+    /// borrows nothing, which would keep the recording from ending.
+    pub fn history_reader(&self, steps: usize) -> impl FnOnce() -> Result<Vec<u8>, Error> + use<> {
+        let (session, commands) = (self.session.clone(), self.commands.clone());
+        let (storage, layout) = (self.storage.clone(), self.layout.clone());
+        move || {
+            flush(&session, &commands, &storage)?;
+            Ok(encode_excerpt(&read_last_steps(&layout, &session.process(), steps)?)?)
+        }
     }
+}
+
+fn flush(session: &Session, commands: &Sender<Command>, storage: &Storage) -> Result<(), Error> {
+    torch::let_gloo_spans_end();
+    let (done, flushed) = bounded(0);
+    let is_sent = session.is_recording() && commands.send(Command::Flush(done)).is_ok();
+    (is_sent && storage.wait(&flushed)).then_some(()).ok_or(Error::Incomplete)
 }
 
 impl Drop for Recorder {

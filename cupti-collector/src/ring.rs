@@ -89,7 +89,7 @@ impl Ring {
 
     #[inline]
     pub(crate) fn label(&mut self, text: &[u8]) -> Label {
-        self.labels.get(text, &self.session.labels)
+        self.labels.get(text, false, &self.session.labels)
     }
 
     #[inline]
@@ -133,7 +133,8 @@ impl Ring {
     #[inline]
     pub(crate) fn begin(&mut self, opening: &Opening, with_counters: bool) {
         let &Opening { key, name, scope, number, torch_thread, dims: all_dims } = opening;
-        let label = self.label(name);
+        let is_made_up = !matches!(scope, Scope::Operator | Scope::Backward | Scope::Gc) && !name.starts_with(b"gloo:");
+        let label = self.labels.get(name, is_made_up, &self.session.labels);
         let dim_count = all_dims.map_or(NO_SHAPES, |dims| dims.len() as u8);
         let all_dims = all_dims.unwrap_or_default();
         let (first, rest) = all_dims.split_at(all_dims.len().min(INLINE_DIMS));

@@ -1,6 +1,7 @@
 //! The only threads that touch the disk: one appends to the journals, one seals them. A folder that fails or blocks
 //! holds up these two, and nothing else.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
@@ -43,6 +44,7 @@ struct Health {
     busy_since: [AtomicI64; 2],
     failed: AtomicBool,
     warned: AtomicBool,
+    discarded: AtomicBool,
 }
 
 const JOURNAL: usize = 0;
@@ -50,11 +52,16 @@ const SEALER: usize = 1;
 
 impl Storage {
     pub(crate) fn start(session: Arc<Session>, layout: Layout, part_bytes: u64) -> Result<Self, crate::Error> {
-        let (queued_bytes, busy_since, failed, warned) = Default::default();
-        let health = Arc::new(Health { session, layout, queued_bytes, busy_since, failed, warned });
+        let (queued_bytes, busy_since, failed, warned, discarded) = Default::default();
+        let health = Arc::new(Health { session, layout, queued_bytes, busy_since, failed, warned, discarded });
         let ((orders, inbox), (full, to_seal), (report, opened)) = (unbounded(), unbounded(), bounded(1));
         let (for_sealer, for_journal) = (health.clone(), health.clone());
-        let sealer = spawn("marey-seal", move || to_seal.iter().for_each(|full| for_sealer.seal(&full, None)))?;
+        let sealer = spawn("marey-seal", move || {
+            for (journal, journal_bytes) in to_seal {
+                for_sealer.seal(&journal, None);
+                for_sealer.session.bytes_on_disk.fetch_sub(journal_bytes, Relaxed);
+            }
+        })?;
         spawn("marey-journal", move || {
             let health = for_journal;
             let outcome = health.layout.create_folders().and_then(|()| health.save_process());
@@ -106,8 +113,21 @@ impl Storage {
                 return false;
             }
         }
-        !self.health.failed.load(Relaxed)
+        !self.has_failed()
     }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.health.failed.load(Relaxed)
+    }
+
+    pub(crate) fn discard_at_end(&self) {
+        self.health.discarded.store(true, Relaxed);
+    }
+}
+
+/// What a batch adds to its journal, but for a small header.
+fn data_bytes(batch: &RecordBatch) -> u64 {
+    batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok()).sum::<usize>() as u64
 }
 
 impl Health {
@@ -116,9 +136,10 @@ impl Health {
         &self,
         inbox: &Receiver<Order>,
         journals: &mut Journals,
-        full: &Sender<FullJournal>,
+        full: &Sender<(FullJournal, u64)>,
     ) -> Option<(i64, Sender<()>)> {
         let mut saved = std::time::Instant::now();
+        let mut journal_bytes = HashMap::<&str, u64>::new();
         loop {
             let order = match inbox.recv_timeout(Duration::from_millis(500)) {
                 Err(RecvTimeoutError::Disconnected) => return None,
@@ -129,8 +150,12 @@ impl Health {
             }
             match order {
                 Some(Order::Rows(table, batch)) => {
-                    let filled = self.attempt(JOURNAL, || journals.append(table, &batch)).flatten();
-                    filled.into_iter().for_each(|journal| drop(full.send(journal)));
+                    let (added, bytes) = (data_bytes(&batch), journal_bytes.entry(table.name).or_default());
+                    *bytes += added;
+                    self.session.bytes_on_disk.fetch_add(added, Relaxed);
+                    if let Some(journal) = self.attempt(JOURNAL, || journals.append(table, &batch)).flatten() {
+                        drop(full.send((journal, std::mem::take(bytes))));
+                    }
                 }
                 Some(Order::Unfinished(batch)) => _ = self.attempt(JOURNAL, || journals.note_unfinished(&batch)),
                 Some(Order::Close { unfinished_step, done }) => return Some((unfinished_step, done)),
@@ -145,6 +170,10 @@ impl Health {
     }
 
     fn close(&self, journals: Journals, unfinished_step: i64) {
+        if self.discarded.load(Relaxed) {
+            self.watch(JOURNAL, || self.layout.remove_process(&self.session.process().name));
+            return;
+        }
         for journal in self.attempt(JOURNAL, || journals.finish()).unwrap_or_default() {
             self.seal(&journal, Some(unfinished_step));
         }

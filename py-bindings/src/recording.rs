@@ -1,6 +1,8 @@
 //! The collector, for the PyTorch glue.
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use marey_collector::internal::{
@@ -18,6 +20,7 @@ pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(set_operator_detail, module)?)?;
     module.add_function(wrap_pyfunction!(begin_span, module)?)?;
     module.add_function(wrap_pyfunction!(end_span, module)?)?;
+    module.add_function(wrap_pyfunction!(observe_collection, module)?)?;
     module.add_function(wrap_pyfunction!(launch_collective, module)?)?;
     module.add_function(wrap_pyfunction!(collective_returned, module)?)?;
     module.add_function(wrap_pyfunction!(graph_event, module)?)?;
@@ -41,7 +44,6 @@ fn scope(kind: &str) -> PyResult<Scope> {
     let kinds = [
         ("module", Module),
         ("annotation", Annotation),
-        ("gc", Gc),
         ("data_loading", DataLoading),
         ("compilation", Compilation),
         ("checkpoint", Checkpoint),
@@ -80,7 +82,7 @@ impl Recorder {
         Ok(Self(Mutex::new(Some(Arc::new(recorder)))))
     }
 
-    /// Returns the size of the sealed parts.
+    /// Returns the size of this process's files.
     fn mark(&self, ends_step: bool, next_step: i64, next_detail: &str, memory: Option<(i64, i64)>) -> PyResult<u64> {
         let recorder = self.open()?;
         recorder.mark(Mark { ends_step, next_step, next_detail: detail(next_detail)?, memory });
@@ -114,19 +116,20 @@ impl Recorder {
     }
 
     fn history<'py>(&self, py: Python<'py>, steps: usize) -> PyResult<Bound<'py, PyBytes>> {
-        let recorder = self.open()?;
-        let message = py.detach(move || {
-            recorder.flush().map_err(to_python)?;
-            let read = recorder.history_reader(steps);
-            drop(recorder);
-            read().map_err(to_python)
-        });
-        Ok(PyBytes::new(py, &message?))
+        let read = self.open()?.history_reader(steps);
+        Ok(PyBytes::new(py, &py.detach(read).map_err(to_python)?))
+    }
+
+    fn has_failed(&self) -> PyResult<bool> {
+        Ok(self.open()?.has_failed())
     }
 
     /// A failure has been warned of already.
-    fn close(&self, py: Python) {
+    fn close(&self, py: Python, discard: bool) {
         let recorder = self.slot().take();
+        if let Some(recorder) = recorder.as_ref().filter(|_| discard) {
+            recorder.discard_at_end();
+        }
         py.detach(|| drop(recorder));
     }
 }
@@ -153,6 +156,20 @@ fn begin_span(name: &Bound<pyo3::types::PyString>, kind: &str) -> PyResult<u64> 
 #[pyfunction]
 fn end_span(key: u64, kind: &str) -> PyResult<()> {
     scope(kind).map(|scope| collector::end(key, scope))
+}
+
+/// For `gc.callbacks`. Collections never overlap.
+#[pyfunction]
+fn observe_collection(phase: &str, info: &Bound<PyAny>) -> PyResult<()> {
+    static KEY: AtomicU64 = AtomicU64::new(0);
+    if phase == "start" {
+        let generation: usize = info.get_item(pyo3::intern!(info.py(), "generation"))?.extract()?;
+        let name = ["gc generation 0", "gc generation 1", "gc generation 2"][generation.min(2)];
+        KEY.store(collector::begin(name, Scope::Gc), Relaxed);
+    } else {
+        collector::end(KEY.load(Relaxed), Scope::Gc);
+    }
+    Ok(())
 }
 
 /// The payload is its bytes, negative if unknown, and their type.

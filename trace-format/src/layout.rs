@@ -36,6 +36,14 @@ impl Layout {
         names.map(|name| self.root.join(name)).try_for_each(|path| fs::create_dir_all(&path).map_err(Error::io(&path)))
     }
 
+    /// Removes all files of one process, its description first, so that no reader misses its rows.
+    pub fn remove_process(&self, process: &str) -> Result<(), Error> {
+        let tables = self.list()?.remove(process).unwrap_or_default().into_values();
+        let rows = tables.flat_map(BTreeMap::into_values).flat_map(|files| [files.sealed, files.journal]).flatten();
+        let mut paths = std::iter::once(self.processes().join(format!("{process}.json"))).chain(rows);
+        paths.try_for_each(|path| fs::remove_file(&path).map_err(Error::io(&path)))
+    }
+
     pub(crate) fn processes(&self) -> PathBuf {
         self.root.join("processes")
     }

@@ -1,7 +1,9 @@
 //! The operator path. After a thread's first event it takes no lock and no GIL, and allocates only for a new name.
 
-use super::TORCH;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
 use super::abi::{self, BACKWARD_FUNCTION, Callback, FUNCTION, Function, Layout, USER_SCOPE, Value};
+use super::{OPEN_GLOO_SPANS, TORCH};
 use crate::contain_panic;
 use crate::record::{Event, Scope};
 use crate::ring::{Opening, with_ring};
@@ -23,6 +25,11 @@ unsafe extern "C" fn start<const SCOPE: usize>(context: *mut usize, function: Fu
     unsafe { context.write(0) };
     let Some((library, layout)) = TORCH.get() else { return context };
     contain_panic(|| {
+        // SAFETY: the name is used within this callback.
+        let name = unsafe { library.name(function) };
+        if SCOPE == USER_SCOPE && name.starts_with(b"gloo:") {
+            OPEN_GLOO_SPANS.fetch_add(1, Relaxed);
+        }
         with_ring(|ring| {
             let scope = match SCOPE {
                 FUNCTION => Scope::Operator,
@@ -30,8 +37,7 @@ unsafe extern "C" fn start<const SCOPE: usize>(context: *mut usize, function: Fu
                 _ => Scope::User,
             };
             let mut dims = [0; MAX_DIMS];
-            // SAFETY: the name is used within this callback.
-            let mut opening = Opening::new(function.address(), unsafe { library.name(function) }, scope);
+            let mut opening = Opening::new(function.address(), name, scope);
             // SAFETY: the self-test confirmed each offset, and the inputs are valid during a start callback.
             unsafe {
                 let number = if SCOPE == USER_SCOPE { layout.handle } else { layout.sequence };
@@ -65,8 +71,11 @@ unsafe extern "C" fn end_user_scope(function: Function, _: usize) {
     contain_panic(|| {
         let end = Event::End { key: function.address() };
         // SAFETY: the name is used within this callback.
-        let with_counters = wants_counters(unsafe { library.name(function) });
-        with_ring(|ring| if with_counters { ring.push_with_counters(end) } else { ring.push(end) });
+        let name = unsafe { library.name(function) };
+        with_ring(|ring| if wants_counters(name) { ring.push_with_counters(end) } else { ring.push(end) });
+        if name.starts_with(b"gloo:") {
+            OPEN_GLOO_SPANS.fetch_sub(1, Release);
+        }
     });
 }
 

@@ -7,8 +7,9 @@ mod callbacks;
 mod self_test;
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::time::{Duration, Instant};
 
 use abi::{Layout, Library};
 pub use self_test::{Capabilities, Probe, SelfTest};
@@ -16,6 +17,16 @@ pub use self_test::{Capabilities, Probe, SelfTest};
 use crate::record::Detail;
 
 static TORCH: OnceLock<(&'static Library, Layout)> = OnceLock::new();
+static OPEN_GLOO_SPANS: AtomicI64 = AtomicI64::new(0);
+
+/// A Gloo worker wakes whoever waits for it before it ends its span. Without this, the last collective before the
+/// trace is closed or read could look unfinished. One that really is unfinished costs the whole, short wait.
+pub(crate) fn let_gloo_spans_end() {
+    let deadline = Instant::now() + Duration::from_millis(100);
+    while OPEN_GLOO_SPANS.load(Acquire) > 0 && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
 
 /// `Light` observes user scopes, which costs an operator nothing; `Full` observes operators as well.
 pub fn set_operator_detail(detail: Detail) {

@@ -14,8 +14,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from marey._failures import reraise_if_the_jobs, tell
 from marey._imports import when_imported
-from marey._session import Session, tell
+from marey._session import Session
 from marey._settings import Settings, is_disabled
 
 SETTINGS_VARIABLE = "MAREY_SETTINGS"
@@ -40,40 +41,79 @@ def arm() -> None:
 def start() -> None:
     """Does nothing outside `marey record`, or a second time."""
     global _started_in
-    if _settings is None or _started_in == os.getpid() or Session.current is not None or _is_loader_worker():
+    if _settings is None or _started_in == os.getpid() or Session.current is not None or _is_helper():
         return
     _started_in = os.getpid()
     try:
-        Session(_settings)
+        Session(_settings, is_automatic=True)
     except Exception as error:
+        reraise_if_the_jobs(error)
         tell(f"the job runs unrecorded: {error}")
 
 
-def _is_loader_worker() -> bool:
-    data = sys.modules.get("torch.utils.data")
-    return data is not None and data.get_worker_info() is not None
+def give_way_to(folder: str) -> None:
+    """A script that records itself may go on to read its folder, so it must behave as without `marey record`."""
+    session = Session.current
+    if session is not None and not session.is_automatic:
+        return
+    settings = _settings if session is None else session.settings
+    if settings is not None:
+        _disarm()
+        tell(f"the script calls marey.record() itself, so its options apply from here, and its trace is in {folder}")
+    if session is not None:
+        session.close(discard=not session.has_finished_step)
+
+
+def _disarm() -> None:
+    """For this process and all that it starts."""
+    global _settings
+    _settings = None
+    os.environ.pop(SETTINGS_VARIABLE, None)
+
+
+def _is_helper() -> bool:
+    """A loader's worker, or a spawned process that is still re-running its parent's top-level code."""
+    data, processes = sys.modules.get("torch.utils.data"), sys.modules.get("multiprocessing.process")
+    is_worker = data is not None and data.get_worker_info() is not None
+    return is_worker or (processes is not None and getattr(processes.current_process(), "_inheriting", False))
+
+
+def _join_group() -> None:
+    start()
+    # The children of a rank inherit its number and are no ranks, even the checkpoint writer that has a group.
+    if Session.current is not None:
+        _disarm()
+
+
+def _launch_ranks() -> None:
+    """A launcher may have built an optimizer or tried its loader first."""
+    global _started_in
+    if _settings is not None and (session := Session.current) is not None and session.is_automatic:
+        session.close(discard=not session.has_finished_step)
+        _started_in = None
 
 
 def _watch_torch() -> None:
     torch = sys.modules["torch"]
     try:
-        _start_before(torch.optim.Optimizer, "__init__")
-        _start_before(torch.utils.data.DataLoader, "__iter__")
+        _call_before(torch.optim.Optimizer, "__init__", start)
+        _call_before(torch.utils.data.DataLoader, "__iter__", start)
         if torch.distributed.is_available():
             # Every way to make a group ends here, however `init_process_group` was imported.
-            _start_before(torch.distributed.distributed_c10d, "_new_process_group_helper")
+            _call_before(torch.distributed.distributed_c10d, "_new_process_group_helper", _join_group)
+        _call_before(torch.multiprocessing.ProcessContext, "__init__", _launch_ranks)
     except AttributeError as error:
         tell(f"this torch may go unrecorded ({error}); use `with marey.record(...)` in the script")
 
 
-def _start_before(owner: Any, name: str) -> None:
+def _call_before(owner: Any, name: str, action: Callable[[], None]) -> None:
     original: Callable[..., Any] = getattr(owner, name)
     is_compiling = sys.modules["torch"].compiler.is_compiling
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if not is_compiling():
-            start()
+            action()
         return original(*args, **kwargs)
 
     setattr(owner, name, wrapper)

@@ -46,7 +46,6 @@ def _collectives() -> str:
     if not dist.is_available():
         raise _native.Error("this torch was built without torch.distributed")
     Interposer.install()
-    Interposer.remove()
     return "with group, sequence, bytes and peer"
 
 

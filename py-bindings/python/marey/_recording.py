@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 import os
 import sys
+from collections.abc import Callable
 from types import TracebackType
-from typing import Literal
+from typing import Any, Literal, TypeVar, cast
 
-from marey import _autostart, _native
-from marey._session import Session, tell
+from marey import _autostart, _live, _native
+from marey._failures import reraise_if_the_jobs, tell
+from marey._results import Stragglers
+from marey._session import Session
 from marey._settings import DEFAULT_FULL_BUDGET_BYTES, DEFAULT_FULL_EVERY, Settings, is_disabled
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 SpanKind = Literal["annotation", "data_loading", "compilation", "checkpoint"]
 _SPAN_KINDS = ("annotation", "data_loading", "compilation", "checkpoint")
 
@@ -50,13 +55,15 @@ class Recording:
     def __enter__(self) -> Recording:
         if self._settings is None:
             return self
+        _autostart.give_way_to(self._settings.folder)
         if (running := Session.current) is not None:
             tell(f"already recording into {running.settings.folder}; that recording goes on instead")
             self._session = running
             return self
         try:
             self._session, self._is_owner = Session(self._settings), True
-        except _native.Error as error:
+        except Exception as error:
+            reraise_if_the_jobs(error)
             tell(f"the job runs unrecorded: {error}")
         return self
 
@@ -67,6 +74,20 @@ class Recording:
             self._session.close()
         self._session, self._is_owner = None, False
 
+    def stragglers(self, last: int = 20, *, timeout: float = 30.0) -> Stragglers:
+        """The verdict on the last steps of the running job. Call it on every rank, and each gets the same result.
+
+        It goes through the rendezvous store, and so needs no shared folder and none of the job's groups. It returns
+        within `timeout` seconds; the verdict is `inconclusive` if a rank did not take part.
+        """
+        if self._settings is not None:
+            if not isinstance(last, int) or not 0 < last < 2**31:
+                raise _native.Error(f"last is {last!r}; it must be a whole number of steps, at least 1")
+            if not isinstance(timeout, int | float) or not 0 < timeout <= 86_400:
+                raise _native.Error(f"timeout is {timeout!r}; it must be a number of seconds, above 0 and up to a day")
+        with span("marey.stragglers"):
+            return _live.stragglers(self._session, last, timeout)
+
 
 def step(number: int | None = None) -> None:
     """End the current step and begin the next, which gets `number` if it is given.
@@ -75,30 +96,43 @@ def step(number: int | None = None) -> None:
     """
     if _is_compiling():
         return
-    if (session := Session.current) is None:
+    is_start = Session.current is None
+    if is_start:
         _autostart.start()
-        if (session := Session.current) is not None:
-            session.is_stepped_by_hand = True
-            session.step_by_hand(session.step if number is None else number)
+    if (session := Session.current) is None:
+        return
+    try:
+        number = None if number is None else operator.index(number)
+    except TypeError:
+        session.warn("marey.step() was given a number that is not whole; it counts on instead")
+        number = None
+    if is_start and number is None:
+        session.is_stepped_by_hand = True
     else:
-        try:
-            number = None if number is None else operator.index(number)
-        except TypeError:
-            session.warn("marey.step() was given a number that is not whole; it counts on instead")
-            number = None
         session.step_by_hand(number)
 
 
-class span(contextlib.ContextDecorator):
+def span(name: str, kind: SpanKind = "annotation") -> _Span:
     """Name a stretch of host work, as a `with` block or a decorator. It does nothing while nothing is recording."""
+    if _is_compiling():
+        # Inside any context manager that it does not know, a graph break makes torch.compile give up the function.
+        return cast(_Span, contextlib.nullcontext())
+    return _Span(name, kind)
 
-    def __init__(self, name: str, kind: SpanKind = "annotation") -> None:
+
+class _Span:
+    def __init__(self, name: str, kind: SpanKind) -> None:
         self._name, self._kind = name, kind
         self._keys: list[int | None] = []
 
-    def _recreate_cm(self) -> span:
-        # A decorated function may run on several threads at once.
-        return span(self._name, self._kind)
+    def __call__(self, function: Function) -> Function:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            with span(self._name, self._kind):
+                return function(*args, **kwargs)
+
+        # torch.compile keeps its graphs by code object, and would take each decorated function for a recompilation.
+        wrapper.__code__ = wrapper.__code__.replace()
+        return cast(Function, functools.wraps(function)(wrapper))
 
     def __enter__(self) -> None:
         if _is_compiling():
@@ -118,4 +152,6 @@ class span(contextlib.ContextDecorator):
 
 def _is_compiling() -> bool:
     """Inside compiled code marey's calls vanish, rather than break the graph."""
-    return "torch.compiler" in sys.modules and bool(sys.modules["torch.compiler"].is_compiling())
+    compiler: Any = sys.modules.get("torch.compiler")
+    # Another thread may be halfway through importing it.
+    return hasattr(compiler, "is_dynamo_compiling") and bool(compiler.is_dynamo_compiling())

@@ -9,17 +9,14 @@ import gc
 import os
 import platform
 import sys
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from marey import _native
+from marey._failures import reraise_if_the_jobs, tell
 from marey._imports import when_imported
 from marey._settings import Detail, Settings
-
-
-def tell(message: str) -> None:
-    with contextlib.suppress(Exception):
-        sys.stderr.write(f"marey: {message}\n")
 
 
 def number_from_environment(name: str) -> int | None:
@@ -38,10 +35,11 @@ class Session:
     # A process that records into a folder again goes on counting, so that no two of its steps share a number.
     _next_step_in: ClassVar[dict[str, int]] = {}
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, is_automatic: bool = False) -> None:
         if sys.platform != "linux":
             raise _native.Error("recording needs Linux")
         self.settings = settings
+        self.is_automatic = is_automatic
         self.step = self._next_step_in.get(settings.folder, 0)
         self.detail: Detail = settings.detail_of(self.step, is_over_budget=False)
         self.is_stepped_by_hand = False
@@ -56,15 +54,21 @@ class Session:
         self._undo: list[Callable[[], object]] = []
         self._is_over_budget = False
         self._pid = os.getpid()
-        self._collection: int | None = None
+        self._is_closing = False
+        self._last_number_given: int | None = None
+        # Marks and the end may come from any thread, and from a signal handler in the middle of either.
+        self._lock = threading.RLock()
+        self._is_marking = False
+        self._interrupting_marks: list[tuple[bool, int | None]] = []
 
         ring_records = number_from_environment("MAREY_RING_RECORDS")
         self.native = _native.Recorder(settings.folder, self.step, self.detail, ring_records)
         Session.current = self
         self.native.set_batch_size(settings.batch_size)
         self.native.add_version("python", platform.python_version())
-        gc.callbacks.append(self._observe_collection)
-        self.undo_at_end(lambda: gc.callbacks.remove(self._observe_collection))
+        # Native, because Python drops what a callback raises, and a Python one would run pending signal handlers.
+        gc.callbacks.append(_native.observe_collection)
+        self.undo_at_end(lambda: gc.callbacks.remove(_native.observe_collection))
         self._close_at_exit()
         self.when_imported("torch", self._attach_to_torch)
 
@@ -75,7 +79,12 @@ class Session:
 
     def warn(self, warning: str, *, aloud: bool = True) -> None:
         if self.is_recording:
-            self.native.warn(warning, aloud)
+            with contextlib.suppress(_native.Error):  # another thread has just ended the recording
+                self.native.warn(warning, aloud)
+
+    def warn_of(self, error: Exception, consequence: str) -> None:
+        reraise_if_the_jobs(error)
+        self.warn(f"{consequence} ({type(error).__name__}: {error})")
 
     @contextlib.contextmanager
     def sparing_the_job(self, what: str) -> Iterator[None]:
@@ -83,7 +92,7 @@ class Session:
         try:
             yield
         except Exception as error:
-            self.warn(f"{what} cannot be recorded ({type(error).__name__}: {error})")
+            self.warn_of(error, f"{what} cannot be recorded")
 
     def undo_at_end(self, undo: Callable[[], object]) -> None:
         self._undo.append(undo)
@@ -110,21 +119,35 @@ class Session:
     def mark(self, *, ends_step: bool = True, next_step: int | None = None) -> None:
         if not self.is_recording:
             return
-        try:
-            self._mark(ends_step, self.step + 1 if next_step is None else next_step)
-        except Exception as error:
-            self.warn(f"a step could not be marked ({type(error).__name__}: {error})")
+        with self._lock:
+            if self._is_marking:
+                self._interrupting_marks.append((ends_step, next_step))
+                return
+            try:
+                self._is_marking = True
+                self._mark(ends_step, next_step)
+                while self._interrupting_marks:
+                    self._mark(*self._interrupting_marks.pop(0))
+            except Exception as error:
+                self.warn_of(error, "a step could not be marked")
+            finally:
+                self._is_marking = False
 
-    def _mark(self, ends_step: bool, next_step: int) -> None:
+    def _mark(self, ends_step: bool, number: int | None) -> None:
+        if self._is_closing:
+            return
         for action in self.before_mark:
             action()
-        detail = self.settings.detail_of(next_step, self._is_over_budget)
+        next_step = self.step + 1 if number is None else max(number, self.step + ends_step)
+        # Once the folder has failed, the job should not go on paying for events that are thrown away.
+        detail = "off" if self.native.has_failed() else self.settings.detail_of(next_step, self._is_over_budget)
         memory = None if self.detail == "off" else self.read_memory()
-        size = self.native.mark(ends_step, next_step, detail, memory)
+        # Counted first: an exception from a signal handler may then cost a step, but cannot give two one number.
         self.step, self.has_finished_step = next_step, self.has_finished_step or ends_step
+        size = self.native.mark(ends_step, next_step, detail, memory)
         if detail != self.detail:
-            self.detail = detail
             self.announce(detail)
+            self.detail = detail
         for action in self.after_mark:
             action()
         budget = self.settings.full_budget_bytes
@@ -138,47 +161,54 @@ class Session:
     def announce(self, detail: Detail) -> None:
         for listener in self.on_detail:
             listener(detail)
+        # A signal handler may have ended the recording halfway through that.
+        if self._is_closing and detail != "off":
+            self.announce("off")
 
     def step_by_hand(self, number: int | None) -> None:
-        was_stepped_by_hand, self.is_stepped_by_hand = self.is_stepped_by_hand, True
-        if number is None:
-            # Otherwise the optimizer has just ended the step that this first call means to end.
-            if was_stepped_by_hand or not self.has_finished_step:
-                self.mark()
-        elif not self.step <= number < 2**62:
-            self.warn("marey.step() was given a number below the current step's; it counts on instead")
-            self.mark()
-        else:
-            # Before the first numbered step there is only set-up.
-            self.mark(ends_step=number > self.step and was_stepped_by_hand, next_step=number)
-
-    def close(self) -> None:
-        if not self.is_open:
+        is_first, self.is_stepped_by_hand = not self.is_stepped_by_hand, True
+        is_repeated, self._last_number_given = number == self._last_number_given, number
+        if number is not None and is_repeated:
             return
-        is_ours = self.is_recording
-        for action in self.before_mark if is_ours else ():
-            with contextlib.suppress(Exception):
-                action()
-        while self._undo:
-            with contextlib.suppress(Exception):
-                self._undo.pop()()
-        self.is_open = False
-        Session.current = None
-        if is_ours:
-            self._next_step_in[self.settings.folder] = self.step
-            self.native.close()
+        if number is not None and self.step + (not is_first) <= number < 2**62:
+            # Before the first numbered step there is only set-up.
+            self.mark(ends_step=not is_first, next_step=number)
+            return
+        if number is not None:
+            self.warn("marey.step() was given a number that is not above the last step's; it counts on instead")
+        # Otherwise the optimizer has just ended the step that this first call means to end.
+        if not (is_first and self.has_finished_step):
+            self.mark()
+
+    def close(self, *, discard: bool = False) -> None:
+        with self._lock:
+            if self._is_closing:
+                return
+            is_ours = self.is_recording
+            try:
+                self._is_closing = True
+                if is_ours and not discard:
+                    self._explain_lack_of_steps()
+                    _attempt_each(self.before_mark)
+            finally:
+                try:
+                    _attempt_each(self._undo[::-1])
+                finally:
+                    self.is_open, Session.current = False, None
+                    if is_ours:
+                        self._next_step_in[self.settings.folder] = self.step
+                        self.native.close(discard)
+
+    def _explain_lack_of_steps(self) -> None:
+        if self.step <= self.settings.first_step > 0:
+            self.warn(f"no step was recorded: the job ended in step {self.step}, before the steps that were asked for")
+        elif self.is_automatic and not self.has_finished_step:
+            self.warn("no optimizer ended a step, so the whole run counts as one; call marey.step() after each")
 
     def _attach_to_torch(self) -> None:
         from marey._torch import attach
 
         attach(self)
-
-    def _observe_collection(self, phase: str, info: dict[str, int]) -> None:
-        if phase == "start":
-            self._collection = _native.begin_span(f"gc generation {info['generation']}", "gc")
-        elif self._collection is not None:
-            _native.end_span(self._collection, "gc")
-            self._collection = None
 
     def _close_at_exit(self) -> None:
         atexit.register(self.close)
@@ -188,10 +218,26 @@ class Session:
             self.undo_at_end(util.Finalize(None, self.close, exitpriority=0).cancel)
 
 
+def _attempt_each(actions: Sequence[Callable[[], object]]) -> None:
+    """All of them, even if a signal handler raises in one."""
+    with contextlib.ExitStack() as stack:
+        for action in reversed(actions):
+            stack.callback(_attempt, action)
+
+
+def _attempt(action: Callable[[], object]) -> None:
+    try:
+        action()
+    except Exception as error:
+        reraise_if_the_jobs(error)
+
+
 def _go_quiet_in_child() -> None:
     Session._next_step_in.clear()
-    if Session.current is not None:
-        Session.current.close()
+    if (session := Session.current) is not None:
+        # A thread that the child does not have may have been in the middle of a mark or of the end.
+        session._lock, session._is_closing = threading.RLock(), False
+        session.close()
 
 
 if hasattr(os, "register_at_fork"):

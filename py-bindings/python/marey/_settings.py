@@ -41,6 +41,8 @@ class Settings:
         full_every: int,
         full_budget_bytes: int,
     ) -> Settings:
+        if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
+            raise Error(f"the folder is {folder!r}; it must be a path, such as 'runs/a'")
         if detail not in ("full", "light"):
             raise Error(f"detail is {detail!r}; it must be 'full' or 'light'")
         for name, value, least in (

@@ -12,7 +12,8 @@ def _start() -> None:
     try:
         _run_shadowed_sitecustomize()
     finally:
-        _arm(os.path.dirname(here))
+        if sys.version_info[:2] >= (3, 10):
+            _arm(os.path.dirname(here))
 
 
 def _run_shadowed_sitecustomize() -> None:
@@ -35,5 +36,4 @@ def _arm(package: str) -> None:
         sys.stderr.write(f"marey: {sys.executable} runs unrecorded: {error}\n")
 
 
-if sys.version_info[:2] >= (3, 10):
-    _start()
+_start()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shutil
 import signal
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from typing import Annotated
 import typer
 
 from marey import _autostart, _check, _doctor
+from marey._cli.watcher import watch_this_process
 from marey._native import Error
 from marey._settings import DEFAULT_FULL_EVERY, Settings, is_disabled
 
@@ -48,6 +50,8 @@ def record(
     if not is_disabled():
         _require_writable(output)
         environment = _autostart.environment_for(settings)
+        if shutil.which(command[0]):
+            watch_this_process(output)
     # Python ignores these two, and the command would inherit that.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)

@@ -48,7 +48,7 @@ def attach(session: Session, gpu: GpuSource | None) -> None:
     session.before_mark.append(groups.learn_rank)
     Interposer.install()
     Interposer.listener = _Listener(session, groups, gpu)
-    session.undo_at_end(Interposer.remove)
+    session.undo_at_end(lambda: setattr(Interposer, "listener", None))
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class _Listener:
             is_batched = carrier != "gloo" and process_group in dist.distributed_c10d._world.pg_coalesce_state
             _native.launch_collective(operator.op, group.name, payload, peer, tag, carrier, is_batched)
         except Exception as error:
-            self._session.warn(f"some {operator.op} calls cannot be recorded ({type(error).__name__}: {error})")
+            self._session.warn_of(error, f"some {operator.op} calls cannot be recorded")
             return False
         return True
 
@@ -147,6 +147,8 @@ def _measure(payload: Any) -> tuple[int, str]:
 
 
 class Interposer:
+    """It stays installed for good: a thread may be inside a kernel, or waiting for the GIL at its door, at any time."""
+
     listener: _Listener | None = None
     _library: torch.library.Library | None = None
 
@@ -157,13 +159,6 @@ class Interposer:
             for name in OPERATORS:
                 if hasattr(torch.ops.c10d, name):
                     cls._library.impl(name, cls._kernel(_Operator(name)), "BackendSelect", with_keyset=True)
-
-    @classmethod
-    def remove(cls) -> None:
-        cls.listener = None
-        if cls._library is not None:
-            cls._library._destroy()
-            cls._library = None
 
     @classmethod
     def _kernel(cls, operator: _Operator) -> Any:

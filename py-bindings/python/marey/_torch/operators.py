@@ -15,7 +15,8 @@ def attach(session: Session) -> None:
     if limits := describe_limits():
         session.warn(limits)
     session.on_detail.append(_native.set_operator_detail)
-    session.undo_at_end(lambda: _native.set_operator_detail("off"))
+    # In a forked child the callbacks stay, idle: removing them takes a lock that a lost thread may hold.
+    session.undo_at_end(lambda: _native.set_operator_detail("off") if session.is_recording else None)
 
 
 @functools.cache

@@ -1,0 +1,51 @@
+"""Says so when a command ends without having recorded anything.
+
+`marey record` becomes its command, so this is left to a process on the side, which goes as soon as a rank shows up.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+from pathlib import Path
+
+from marey._failures import tell
+
+_PATIENCE_SECONDS = 10
+
+
+def watch_this_process(folder: Path) -> None:
+    with contextlib.suppress(OSError, AttributeError):  # pidfd_open needs Linux 5.3
+        earlier, ended = _processes(folder), os.pidfd_open(os.getpid())
+        # Two forks, so that the command does not find a child that it never started.
+        if (child := os.fork()) != 0:
+            os.waitpid(child, 0)
+            return
+        try:
+            if os.fork() == 0:
+                _watch(folder, earlier, ended)
+        finally:
+            os._exit(0)
+
+
+def _watch(folder: Path, earlier: set[Path], ended: int) -> None:
+    os.closerange(0, 2)
+    while True:
+        has_ended = bool(select.select([ended], [], [], 1)[0])
+        # Whoever reads the command's standard error waits for this process, so a folder that blocks must end it.
+        signal.alarm(_PATIENCE_SECONDS)
+        if _processes(folder) - earlier:
+            return
+        if has_ended:
+            tell(
+                f"nothing was recorded into {folder}. Recording starts when a Python process (not under -I, -E or -S, "
+                "and with PYTHONPATH kept) joins a process group, builds an optimizer, iterates a DataLoader or calls "
+                "marey.step(); otherwise put `with marey.record(...)` around the work"
+            )
+            return
+
+
+def _processes(folder: Path) -> set[Path]:
+    return set(folder.glob("processes/*.json"))

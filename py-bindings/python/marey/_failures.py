@@ -1,0 +1,25 @@
+"""Keeping marey's failures from the job, and the job's own exceptions from marey."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+import traceback
+
+
+def tell(message: str) -> None:
+    with contextlib.suppress(Exception):
+        sys.stderr.write(f"marey: {message}\n")
+
+
+def reraise_if_the_jobs(error: Exception) -> None:
+    """A signal handler runs inside whatever code it interrupts, ours too, and what it raises must reach the job.
+
+    It is known by having been handed the frame that it interrupted.
+    """
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    for interrupted, frame in itertools.pairwise(frames):
+        for value in frame.f_locals.values():
+            if value is interrupted or (type(value) is tuple and value and value[-1] is interrupted):
+                raise error
