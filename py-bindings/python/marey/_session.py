@@ -114,7 +114,7 @@ class Session:
 
         setattr(owner, name, wrapper)
         # If somebody has wrapped ours in turn, it stays, and passes calls on.
-        self.undo_at_end(lambda: getattr(owner, name) is wrapper and setattr(owner, name, original))
+        self.undo_at_end(lambda: setattr(owner, name, original) if getattr(owner, name) is wrapper else None)
 
     def mark(self, *, ends_step: bool = True, next_step: int | None = None) -> None:
         if not self.is_recording:

@@ -12,7 +12,7 @@ def _start() -> None:
     try:
         _run_shadowed_sitecustomize()
     finally:
-        if sys.version_info[:2] >= (3, 10):
+        if sys.version_info[:2] >= (3, 10):  # noqa: UP036 (the command may start any Python)
             _arm(os.path.dirname(here))
 
 

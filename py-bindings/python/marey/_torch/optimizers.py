@@ -29,7 +29,7 @@ class OptimizerSteps:
         _install_hooks()
         # All optimizers share this wrapper, which runs the hooks. Left uncompiled, it ends the steps of a compiled
         # optimizer too, whose own work is compiled as before.
-        hide_from_compiler(Optimizer.profile_hook_step(print), with_callees=False)
+        hide_from_compiler(Optimizer.profile_hook_step(lambda: None), with_callees=False)
         OptimizerSteps.current = self
         session.undo_at_end(lambda: setattr(OptimizerSteps, "current", None))
 
