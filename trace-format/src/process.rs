@@ -112,9 +112,7 @@ impl Process {
 
     pub(crate) fn parse(name: &str, bytes: &[u8], path: &Path) -> Result<Self, Error> {
         let mut json: Value = serde_json::from_str(&decode_text(bytes)).map_err(|e| Error::damaged(path, e))?;
-        if let Some(fields) = json.as_object_mut() {
-            fields.retain(|_, value| !value.is_null());
-        }
+        tidy(&mut json);
         match json["format_version"].as_u64() {
             None => return Err(Error::damaged(path, "it has no whole number `format_version`")),
             Some(version) if version > FORMAT_VERSION.into() => {
@@ -148,6 +146,23 @@ impl Process {
         }
         let silent_since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(SILENCE);
         self.updated_ns.is_some_and(|updated| i128::from(updated.0) > silent_since.as_nanos() as i128)
+    }
+}
+
+/// Null is the same as absent, and other tools write a whole number as `1.0`.
+fn tidy(json: &mut Value) {
+    match json {
+        Value::Object(fields) => {
+            fields.retain(|_, value| !value.is_null());
+            fields.values_mut().for_each(tidy);
+        }
+        Value::Array(values) => values.iter_mut().for_each(tidy),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 2f64.powi(63)) {
+                *json = (whole as i64).into();
+            }
+        }
+        _ => {}
     }
 }
 

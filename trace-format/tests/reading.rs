@@ -137,6 +137,17 @@ fn another_tools_types_and_extra_files_read_like_our_own() {
 }
 
 #[test]
+fn a_process_file_saved_by_another_tool_reads_the_same() {
+    let folder = two_ranks();
+    let text = "\u{feff}{\"format_version\": 1.0,\r\n\"rank\": 1.0, \"closed\": true, \"os_process\": {\"pid\": null}}";
+    for bytes in [text.as_bytes().to_vec(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
+        fs::write(folder.path().join("processes/b.json"), bytes).unwrap();
+        let trace = Trace::open(folder.path()).unwrap();
+        assert_eq!((trace.ranks(), trace.warnings()), (vec![0, 1], &[][..]));
+    }
+}
+
+#[test]
 fn text_from_a_trace_cannot_drive_a_terminal() {
     let folder = tempfile::tempdir().unwrap();
     write_closed(folder.path(), Process { warnings: vec!["\x1b[2J".into()], ..process("p", 0, (0, 1)) }, 1);
