@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.multiprocessing.spawn import spawn
 from torch.utils.data import DataLoader, Dataset
 
 RANKS, STEPS = 2, 30
@@ -63,4 +64,4 @@ def main(rank: int, rendezvous: Path) -> None:
 
 if __name__ == "__main__":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.multiprocessing.spawn(main, args=(Path(sys.argv[1]),), nprocs=RANKS)
+    spawn(main, args=(Path(sys.argv[1]),), nprocs=RANKS)
