@@ -12,8 +12,6 @@ from pathlib import Path
 
 import pyarrow.parquet
 
-import marey
-
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests/double"))
 import rig
 
@@ -41,17 +39,14 @@ def main():
             peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
             parts = [part for table in ("kernels", "spans") for part in (folder / table).iterdir()]
             kept = sum(pyarrow.parquet.read_metadata(part).num_rows for part in parts)
-            print(
-                f"{kept:,} of {sent:,} records kept, {sent / cpu_s / 1e6:.2f} million a CPU second, peak {peak_mib:.0f} MiB"
-            )
+            millions = sent / cpu_s / 1e6
+            print(f"{kept:,} of {sent:,} records kept, {millions:.2f} million a CPU second, peak {peak_mib:.0f} MiB")
         peer_s = 0
         for part in parts:
             table, before = pyarrow.parquet.read_table(part), time.process_time()
             pyarrow.parquet.write_table(table, Path(scratch, "peer.parquet"), compression="zstd")
             peer_s += time.process_time() - before
-        print(
-            f"{cpu_s / peer_s:.2f} of the CPU time that pyarrow takes to write them; warnings: {marey.check(folder)['warnings']}"
-        )
+        print(f"{cpu_s / peer_s:.2f} times the CPU time that pyarrow takes to write the same tables")
 
 
 if __name__ == "__main__":

@@ -6,12 +6,13 @@ marey analyze runs/ddp
 
 import sys
 
-import marey
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
+
+import marey
 
 STEPS, WIDTH, BATCH = 20, 512, 256
 

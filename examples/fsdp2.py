@@ -6,12 +6,13 @@ marey analyze runs/fsdp2
 
 import sys
 
-import marey
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+
+import marey
 
 STEPS, WIDTH, BATCH = 20, 512, 256
 

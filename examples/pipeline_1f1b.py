@@ -6,11 +6,12 @@ marey analyze runs/pipeline_1f1b
 
 import sys
 
-import marey
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+
+import marey
 
 STEPS, WIDTH, BATCH = 20, 512, 256
 

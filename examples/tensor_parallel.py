@@ -6,12 +6,13 @@ marey analyze runs/tensor_parallel
 
 import sys
 
-import marey
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+import marey
 
 STEPS, WIDTH, BATCH = 20, 512, 256
 

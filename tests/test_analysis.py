@@ -5,9 +5,10 @@ import shutil
 import subprocess
 import sys
 
-import marey
 import pyarrow
 import pytest
+
+import marey
 from marey._results import Stragglers
 
 VERBS = ["analyze", "stragglers", "critical-path", "what-if", "summary"]

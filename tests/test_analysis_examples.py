@@ -6,8 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import marey
 import pytest
+
+import marey
 
 TESTS = Path(__file__).parent
 

@@ -4,12 +4,13 @@ import contextlib
 import threading
 import time
 
-import marey
 import pytest
 import torch
 import torch.distributed as dist
 from forked import Job, Training, column, processes, rows, run, wait_until
 from torch import nn
+
+import marey
 
 RANKS = 3
 

@@ -7,9 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import marey
 import pytest
 from forked import column, processes, rows
+
+import marey
 
 JOB = Path(__file__).parent / "jobs" / "unchanged.py"
 MAREY = [sys.executable, "-m", "marey"]

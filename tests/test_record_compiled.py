@@ -3,10 +3,11 @@
 import contextlib
 import warnings
 
-import marey
 import pytest
 import torch
 from forked import Training, column, rows, run
+
+import marey
 
 
 def whole_model(training, compile):

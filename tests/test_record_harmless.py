@@ -10,10 +10,11 @@ import sys
 import threading
 import time
 
-import marey
 import pytest
 import torch
 from forked import Job, Training, column, processes, rows, run, wait_until
+
+import marey
 from marey._session import Session
 
 

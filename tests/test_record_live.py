@@ -5,10 +5,11 @@ import signal
 import threading
 import time
 
-import marey
 import torch
 import torch.distributed as dist
 from forked import Training, rows, run
+
+import marey
 from marey import _exchange
 
 

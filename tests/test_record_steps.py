@@ -4,11 +4,12 @@ import contextlib
 import gc
 import time
 
-import marey
 import pytest
 import torch
 from forked import Training, column, rows, run
 from torch import nn
+
+import marey
 
 
 def accumulating(training):

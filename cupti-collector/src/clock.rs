@@ -47,6 +47,9 @@ pub(crate) struct SchedulerCounters {
 impl SchedulerCounters {
     /// Time on a CPU, and time waiting for one.
     pub(crate) fn read(&mut self) -> (Nanos, Option<Nanos>) {
+        // schedstat has the CPU time too, but only as of the last tick. This comes first because it makes the
+        // scheduler look at the thread, and often preempt it: that wait must be in the reading that follows.
+        let cpu = Nanos(read(libc::CLOCK_THREAD_CPUTIME_ID));
         let file = self.schedstat.get_or_insert_with(|| File::open("/proc/thread-self/schedstat").ok());
         let mut text = [0; 80];
         let run_queue = file.as_ref().and_then(|file| {
@@ -56,7 +59,6 @@ impl SchedulerCounters {
             let (queue, slices) = (fields.nth(1)?, fields.next()?);
             (slices != "0").then(|| queue.parse().ok())?
         });
-        // schedstat has the CPU time too, but only as of the last scheduler tick.
-        (Nanos(read(libc::CLOCK_THREAD_CPUTIME_ID)), run_queue.map(Nanos))
+        (cpu, run_queue.map(Nanos))
     }
 }

@@ -8,9 +8,10 @@ import subprocess
 import sys
 import time
 
-import marey
 import torch
 from workloads import Training, assert_same, kernels_per_step, profile_with_torch, rows, warnings_of
+
+import marey
 
 LAUNCH = "name", "grid", "block", "registers", "shared_bytes"
 CYCLES_PER_SECOND = 1_700_000_000

@@ -9,9 +9,10 @@ import shutil
 import statistics
 import time
 
-import marey
 import torch
 from workloads import Training
+
+import marey
 
 # Keyword arguments of `Training`, and steps in a turn. 101 steps hold exactly one of light's full steps.
 JOBS = {

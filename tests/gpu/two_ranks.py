@@ -3,11 +3,12 @@
 import os
 from collections import Counter
 
-import marey
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from workloads import Training, rows, warnings_of
+
+import marey
 
 COUNT = 1024
 

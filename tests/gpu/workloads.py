@@ -4,9 +4,10 @@ import json
 from collections import Counter
 from pathlib import Path
 
-import marey
 import pyarrow.parquet
 import torch
+
+import marey
 
 
 class Block(torch.nn.Module):

@@ -9,8 +9,9 @@ import runpy
 import sys
 import time
 
-import marey
 from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+import marey
 
 parser = argparse.ArgumentParser()
 parser.add_argument("example")

@@ -34,7 +34,7 @@ const FULL_KINDS: &[u32] = &[
 ];
 const API_KINDS: &[u32] = &[CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_ACTIVITY_KIND_DRIVER];
 /// Above every function's callback id. CUPTI refuses those that it does not know.
-const MAX_CALL_ID: u32 = 1200;
+const MAX_CALL_ID: usize = 1200;
 
 /// How long the job waits for CUPTI to hand over its last buffers.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(8);
@@ -238,22 +238,24 @@ impl Shared {
         let [was_on, is_on] = [old, new].map(|level| level.detail != Detail::Off);
         let [was_full, is_full] = [old, new].map(|level| level.detail == Detail::Full);
         if was_on != is_on {
-            for &kind in DEVICE_KINDS.iter().chain(API_KINDS) {
+            for &kind in DEVICE_KINDS {
                 if let (Err(failure), true) = (cupti.switch_kind(kind, is_on), is_on) {
                     self.session.warn(&format!("some GPU work is not recorded: {failure}"));
                 }
             }
         }
-        if std::env::var_os("MAREY_X").is_none() {
-            if is_on && !was_on {
-                // The header says that listing calls is enough, but CUPTI 13.0 records none unless their kind is on.
-                // Before 12.5 it is all calls or none, and the decoder drops the rest.
-                for &kind in API_KINDS {
-                    (1..MAX_CALL_ID).for_each(|id| _ = cupti.switch_call(kind, id, false));
-                }
+        // The header says that listing calls is enough, but CUPTI 13.0 then records none. So the kind goes on, which
+        // brings in every call, and the unwanted ones go off. Before 12.5 they cannot, and the decoder drops them.
+        for &kind in API_KINDS {
+            if let (Err(failure), true) = (cupti.switch_kind(kind, is_on), is_on) {
+                self.session.warn(&format!("kernels cannot be tied to their launches: {failure}"));
             }
-            for function in FUNCTIONS.iter().filter(|function| is_on && old.has(function) != new.has(function)) {
-                function.ids.iter().for_each(|&id| _ = cupti.switch_call(function.kind, id, new.has(function)));
+            let mut wanted = [false; MAX_CALL_ID];
+            for function in FUNCTIONS.iter().filter(|function| function.kind == kind && new.has(function)) {
+                function.ids.iter().for_each(|&id| wanted[id as usize] = true);
+            }
+            for (id, &is_wanted) in wanted.iter().enumerate().skip(1).filter(|_| is_on) {
+                cupti.switch_call(kind, id as u32, is_wanted);
             }
         }
         if was_full != is_full {
