@@ -181,6 +181,7 @@ def replays(machine, folder):
         _native.graph_event(1, "began")
         with span("mm"):
             machine.call()
+        machine.kernel(machine.call(), "beside the capture", stream=9)
         with span("reduce"), torch_call("all_reduce", 8, carrier="captured"):
             machine.call(652, is_driver=True)
             communicator.report(("AllReduce", 2))

@@ -170,6 +170,9 @@ impl DeviceWork {
             }
         };
         let is_graph = first.row.graph_node.is_some();
+        if let (Some(launch), false) = (&launch, is_graph) {
+            self.graphs.note_ran(launch);
+        }
         let mut replay = launch.filter(|_| is_graph).and_then(|launch| self.graphs.replayed_by(&launch));
         if let Some((_, graph)) = replay.as_mut().filter(|(_, graph)| !graph.is_learnt()) {
             graph.learn(records);

@@ -60,14 +60,24 @@ impl Graphs {
     }
 
     #[inline]
-    pub(super) fn note_call(&mut self, launch: &Launch) {
+    fn capturing(&mut self, launch: &Launch) -> Option<&mut Graph> {
         let latest = self.captures.partition_point(|capture| capture.0 <= launch.time).checked_sub(1);
-        if let Some((_, end, graph)) = latest.map(|index| self.captures[index])
-            && end.is_none_or(|end| launch.time < end)
-            && matches!(launch.role, Role::Launch | Role::Memory)
-            && let Some(graph) = self.graphs.get_mut(&graph)
-        {
+        let (_, end, graph) = self.captures[latest?];
+        self.graphs.get_mut(&graph).filter(|_| end.is_none_or(|end| launch.time < end))
+    }
+
+    #[inline]
+    pub(super) fn note_call(&mut self, launch: &Launch) {
+        if let (Role::Launch | Role::Memory, Some(graph)) = (launch.role, self.capturing(launch)) {
             graph.calls.push(*launch);
+        }
+    }
+
+    /// A call whose work ran at once, on a stream outside the capture, is no node.
+    #[inline]
+    pub(super) fn note_ran(&mut self, launch: &Launch) {
+        if let Some(graph) = self.capturing(launch) {
+            graph.calls.retain(|call| call.correlation != launch.correlation);
         }
     }
 
