@@ -85,7 +85,7 @@ class Machine:
             yield
             self.gpu.release()
         finally:
-            self.recorder.close()
+            self.recorder.close(False)
 
     def step(self, detail="full"):
         self._step += 1

@@ -248,7 +248,7 @@ def floods(machine, folder):
                 thread.start()
             if (child := os.fork()) == 0:
                 machine.gpu.release()
-                machine.recorder.close()
+                machine.recorder.close(False)
                 os._exit(0)
             assert os.waitpid(child, 0)[1] == 0
             for thread in threads:
