@@ -19,6 +19,8 @@ const CALL_PATIENCE: Nanos = Nanos::from_millis(1000);
 /// How long it waits for what is sure to come: a fence, or the rest of a graph's first replay.
 const LONG_PATIENCE: Nanos = Nanos::from_millis(30_000);
 const MAX_WAITING: usize = 1 << 18;
+const UNSURE_STEP: &str =
+    "CUPTI did not report the calls around some device work, which may be in the wrong step or none";
 const UNNAMED_GRAPH: &str = "some CUDA graphs were captured before recording began, or hold work that marey did not see \
     captured; their kernels have no operator, and their collectives may lack times or groups";
 
@@ -165,6 +167,9 @@ impl DeviceWork {
                 let expects_call = stretch.detail == Detail::Full || first.is_nccl || first.row.graph_node.is_some();
                 if (!is_sure && waited < LONG_PATIENCE) || (expects_call && waited < CALL_PATIENCE) {
                     return false;
+                }
+                if !is_sure && stretch.detail != Detail::Off {
+                    pass.output.warnings.insert(UNSURE_STEP);
                 }
                 stretch
             }
