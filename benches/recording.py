@@ -9,11 +9,11 @@ import itertools
 import multiprocessing
 import os
 import platform
-import resource
 import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import marey
@@ -40,20 +40,15 @@ def main() -> None:
 
 
 def isolated(function, *args):
-    """In a process that has never recorded."""
-    receiver, sender = multiprocessing.Pipe(duplex=False)
+    """In a new process, which has never recorded."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(in_scratch_folder, function, *args).result()
 
-    def child():
-        torch.set_num_threads(1)
-        with tempfile.TemporaryDirectory() as scratch:
-            result = function(Path(scratch), *args)
-        sender.send(result)
 
-    process = multiprocessing.get_context("fork").Process(target=child)
-    process.start()
-    sender.close()
-    process.join()
-    return receiver.recv()
+def in_scratch_folder(function, *args):
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as scratch:
+        return function(Path(scratch), *args)
 
 
 def operators(scratch: Path) -> bool:
@@ -145,11 +140,15 @@ def memory(scratch: Path) -> bool:
 def peak_mib(scratch: Path, name: str, count: int) -> float:
     x = torch.ones(4)
     torch.mul(x, x)
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = status_mib("VmRSS")
     with marey.record(scratch) if name == "marey" else torch_profiler(scratch):
         for _ in itertools.repeat(None, count):
             torch.mul(x, x)
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    return status_mib("VmHWM") - before
+
+
+def status_mib(field: str) -> float:
+    return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0]) / 1024
 
 
 @contextlib.contextmanager

@@ -130,7 +130,7 @@ impl Ring {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin(&mut self, opening: &Opening, with_counters: bool) {
         let &Opening { key, name, scope, number, torch_thread, dims: all_dims } = opening;
         let is_made_up = !matches!(scope, Scope::Operator | Scope::Backward | Scope::Gc) && !name.starts_with(b"gloo:");

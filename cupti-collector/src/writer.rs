@@ -109,16 +109,17 @@ impl Writer {
             }
             let Some((index, _)) = earliest.filter(|(_, time)| *time <= horizon) else { break };
             let RingReader { thread, consumer, .. } = &mut self.rings[index];
-            for _ in 0..BATCH_ROWS {
-                let Some(record) = consumer.peek().is_ok_and(|head| head.time <= limit).then(|| consumer.pop()) else {
-                    break;
-                };
-                let Ok(record) = record else { break };
+            let Ok(chunk) = consumer.read_chunk(consumer.slots().min(BATCH_ROWS)) else { break };
+            // In place: copying each record out of the ring took a quarter of this thread's time.
+            let mut count = 0;
+            for record in chunk.as_slices().0.iter().take_while(|record| record.time <= limit) {
                 if let Some(tape) = &mut self.tape {
-                    tape.record(*thread, &record);
+                    tape.record(*thread, record);
                 }
-                self.assembler.host(*thread, &record);
+                self.assembler.host(*thread, record);
+                count += 1;
             }
+            chunk.commit(count);
             self.hand_over_if_large();
         }
         let dropped = self.rings.iter().map(|ring| ring.dropped.swap(0, Relaxed)).sum();

@@ -82,9 +82,15 @@ pub(crate) fn write_part(
 ) -> Result<u64, Error> {
     let draft = layout.journal(part.table.name, &part.process, part.part).with_extension("tmp");
     let target = layout.part(part.table.name, &part.process, part.part);
+    let mut has_rows = false;
     let written = (|| {
         let file = File::create(&draft).map_err(Error::io(&draft))?;
-        encode(&file, part.table, &draft, fill)?;
+        encode(&file, part.table, &draft, |sink| {
+            fill(&mut |batch| {
+                has_rows = true;
+                sink(batch)
+            })
+        })?;
         observe(SealStage::Writing);
         file.sync_all().map_err(Error::io(&draft))?;
         observe(SealStage::Synced);
@@ -92,8 +98,10 @@ pub(crate) fn write_part(
         Ok(file.metadata().map_or(0, |metadata| metadata.len()))
     })();
     let bytes = written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
-    // The rename must outlive a power cut before the journal goes. Some file systems cannot sync a folder.
-    drop(File::open(layout.root.join(part.table.name)).and_then(|folder| folder.sync_all()));
+    // The rename must outlive a power cut before the journal's rows go. Some file systems cannot sync a folder.
+    if has_rows {
+        drop(File::open(layout.root.join(part.table.name)).and_then(|folder| folder.sync_all()));
+    }
     observe(SealStage::Renamed);
     Ok(bytes)
 }
