@@ -1,6 +1,7 @@
 //! Batches out of one part or one journal, whatever state the file is in.
 
-use std::fs::{self, File};
+use std::fs::File;
+use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
@@ -16,6 +17,8 @@ use crate::table::VERSION_KEY;
 use crate::{Error, FORMAT_VERSION};
 
 const BATCH_ROWS: usize = 16_384;
+/// A journal is read in pieces, so that sealing one takes little of the job's memory.
+const PIECE_BYTES: usize = 256 << 10;
 
 pub(crate) type Sink<'a> = dyn FnMut(RecordBatch) -> Result<(), Error> + 'a;
 
@@ -42,10 +45,18 @@ pub(crate) fn read_parquet(source: impl ChunkReader + 'static, path: &Path, sink
 
 pub(crate) fn read_journal(path: &Path, sink: &mut Sink) -> Result<Tail, Error> {
     // The push decoder, unlike the stream reader, never allocates by a length that a torn file merely claims.
-    let mut bytes = Buffer::from_vec(fs::read(path).map_err(Error::io(path))?);
+    let file = File::open(path).map_err(Error::io(path))?;
+    let mut bytes = Buffer::default();
     let mut decoder = StreamDecoder::new();
     contain_panic(path, || {
-        while !bytes.is_empty() {
+        loop {
+            if bytes.is_empty() {
+                let mut piece = Vec::with_capacity(PIECE_BYTES);
+                if (&file).take(PIECE_BYTES as u64).read_to_end(&mut piece).map_err(Error::io(path))? == 0 {
+                    break;
+                }
+                bytes = Buffer::from_vec(piece);
+            }
             match decoder.decode(&mut bytes) {
                 Ok(Some(batch)) => {
                     refuse_newer(&batch.schema(), path)?;
