@@ -138,7 +138,8 @@ impl Writer {
     fn hand_over(&mut self) {
         let (rank, name) = self.session.identity();
         let tables = &mut self.assembler.output.tables;
-        for table in TABLES {
+        // Steps last, so that a kill never leaves a step without the rows that came with it.
+        for table in TABLES.iter().rev() {
             if let Some(batch) = tables.batch(table.name, rank, &name).filter(|batch| batch.num_rows() > 0) {
                 self.storage.send(Order::Rows(table, batch));
             }
