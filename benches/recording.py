@@ -16,10 +16,11 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import marey
 import torch
 import torch.distributed as dist
 from torch import nn
+
+import marey
 
 OPERATORS = 50_000
 # One whole period of `light`, so that its full step is counted.
