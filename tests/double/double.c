@@ -130,7 +130,7 @@ void double_event(uint32_t correlation, uint32_t stream, uint32_t event, uint64_
 #if CUPTI_API_VERSION >= 26
     r.cudaEventSyncId = use;
 #endif
-    if (enabled[r.kind]) emit(CALLS, &r, sizeof r, 0);
+    if (enabled[CUPTI_API_VERSION <= 26 ? CUPTI_ACTIVITY_KIND_SYNCHRONIZATION : r.kind]) emit(CALLS, &r, sizeof r, 0);
 }
 
 void double_stream_wait(uint32_t correlation, uint32_t stream, uint64_t time, uint32_t event, uint64_t use) {
@@ -183,6 +183,9 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc ask,
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
     require(kind != CUPTI_ACTIVITY_KIND_KERNEL && kind != CUPTI_ACTIVITY_KIND_GRAPH_TRACE, "no harmful kind is enabled");
+#if CUPTI_API_VERSION <= 26
+    if (kind == CUPTI_ACTIVITY_KIND_CUDA_EVENT) return CUPTI_ERROR_INVALID_KIND;
+#endif
     if (kind == CUPTI_ACTIVITY_KIND_RUNTIME || kind == CUPTI_ACTIVITY_KIND_DRIVER) {
         memset(denied[kind == CUPTI_ACTIVITY_KIND_DRIVER], 0, CALL_IDS);
     }

@@ -209,6 +209,19 @@ def test_each_replay_of_a_graph_has_its_operators_and_its_own_collectives(play, 
     ]
 
 
+def last_wanted_step(machine, folder):
+    with machine.recording(folder):
+        launch = machine.call()
+        machine.step("off")
+        machine.kernel(launch, "wanted")
+        machine.kernel(machine.call(), "unwanted")
+
+
+def test_cupti_stays_on_for_the_work_of_the_last_wanted_step(play, tmp_path):
+    play(last_wanted_step)
+    assert select(tmp_path, "kernels", "step, name") == [(0, "wanted")]
+
+
 def hang(machine, folder):
     with machine.recording(folder, hang_seconds=0.5):
         for start, duration in (None, 1000), (None, None), (0, None):

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Sender, bounded};
 use cupti_sys::*;
@@ -35,9 +35,13 @@ const FULL_KINDS: &[u32] = &[
 const API_KINDS: &[u32] = &[CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_ACTIVITY_KIND_DRIVER];
 /// Above every function's callback id. CUPTI refuses those that it does not know.
 const MAX_CALL_ID: usize = 1200;
+const CUPTI_12_8: u32 = 26;
 
 /// How long the job waits for CUPTI to hand over its last buffers.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(8);
+/// How long CUPTI stays on after the last wanted step. The device may still be working on that step, and a graph
+/// that is replayed with CUPTI off overwrites the times of the replay before it.
+const LINGER: Duration = Duration::from_secs(30);
 
 pub(super) struct Libraries {
     pub driver: Driver,
@@ -96,6 +100,7 @@ struct State {
     subscription: Option<usize>,
     wanted: Level,
     enabled: Level,
+    unwanted_since: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -222,7 +227,12 @@ impl Shared {
     }
 
     fn apply(&self, state: &mut State) {
-        let (old, new) = (state.enabled, if state.is_held { state.wanted } else { Level::default() });
+        let (old, mut new) = (state.enabled, if state.is_held { state.wanted } else { Level::default() });
+        let is_ending = state.is_held && old.detail != Detail::Off && new.detail == Detail::Off;
+        state.unwanted_since = is_ending.then(|| state.unwanted_since.unwrap_or_else(Instant::now));
+        if state.unwanted_since.is_some_and(|since| since.elapsed() < LINGER) {
+            new.detail = Detail::Light;
+        }
         if old != new {
             self.switch(old, new);
             state.enabled = new;
@@ -260,7 +270,9 @@ impl Shared {
         }
         if was_full != is_full {
             for &kind in FULL_KINDS {
-                if let (Err(failure), true) = (cupti.switch_kind(kind, is_full), is_full) {
+                // Up to 12.8 event records come with the waits, and asking for them by name is an error.
+                let is_needed = is_full && (kind != CUPTI_ACTIVITY_KIND_CUDA_EVENT || cupti.version > CUPTI_12_8);
+                if let (Err(failure), true) = (cupti.switch_kind(kind, is_full), is_needed) {
                     self.session.note(&format!("CUPTI's records of kind {kind} are missing: {failure}"));
                 }
             }
