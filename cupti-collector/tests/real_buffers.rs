@@ -1,6 +1,5 @@
-//! Raw buffers from an H200 with CUPTI 13.0 and NCCL 2.28.9, taped by the scenarios of `tests/gpu`.
-//!
-//! In the tapes named `no-calls`, CUPTI's API records were off.
+//! Raw buffers from an H200 with NCCL 2.28.9 and, unless named otherwise, CUPTI 13.0, taped by the scenarios of
+//! `tests/gpu`. In `eager-no-calls`, CUPTI's API records were off.
 
 use marey_collector::internal::replay_tape;
 use marey_format::internal::{Kernel, NameId, Table, Tables, words};
@@ -41,25 +40,84 @@ fn work_whose_calls_are_missing_comes_with_a_warning() {
     assert!(warnings.iter().any(|warning| warning.contains("wrong step")), "{warnings:?}");
 }
 
-#[test]
-fn copies_and_nvtx_ranges_are_decoded() {
-    let (tables, _) = replay("streams-no-calls");
-    let copies = named(&tables, "Memcpy HtoD (Pinned -> Device)");
-    assert_eq!(copies.iter().map(|row| (row.kind, row.bytes)).collect::<Vec<_>>(), [(words::MEMCPY, Some(4 << 20)); 3]);
-    for (spin, copy) in named(&tables, "spin_kernel").iter().zip(&copies) {
-        assert_eq!(spin.stream, copy.stream);
-        assert!(spin.start_ns.unwrap() + spin.duration_ns.unwrap() <= copy.start_ns.unwrap());
-    }
-    assert_eq!(tables.spans.rows().filter(|row| &tables.names[row.name] == "produce").count(), 3);
+fn replay_cleanly(name: &str) -> Tables {
+    let (tables, warnings) = replay(name);
+    assert_eq!(warnings, [""; 0], "{name}");
+    tables
 }
 
 #[test]
-fn the_real_nccl_kernels_are_recognised() {
-    let (tables, _) = replay("nccl-no-calls");
-    let carried: Vec<_> =
-        tables.collectives.rows().filter(|row| row.duration_ns.is_some()).map(|row| &tables.names[row.op]).collect();
+fn a_stream_waits_for_the_event_recorded_after_the_copy() {
+    for name in ["streams-12.8", "streams-13.0"] {
+        let tables = replay_cleanly(name);
+        let waits: Vec<_> = tables.syncs.rows().filter(|row| row.kind == words::STREAM_WAIT).collect();
+        let (copies, negations) = (named(&tables, "Memcpy HtoD (Pinned -> Device)"), named(&tables, "neg_kernel"));
+        assert_eq!([waits.len(), copies.len(), negations.len()], [3; 3]);
+        for ((wait, copy), negation) in waits.iter().zip(copies).zip(negations) {
+            assert_eq!((copy.bytes, text(&tables, negation.operator)), (Some(4 << 20), "aten::neg_"));
+            assert_eq!((wait.step, wait.stream, wait.awaited_stream), (copy.step, negation.stream, copy.stream));
+            assert!(copy.correlation < wait.awaited_correlation && wait.awaited_correlation < wait.correlation);
+        }
+        assert_eq!(tables.spans.rows().filter(|row| &tables.names[row.name] == "produce").count(), 3);
+    }
+}
+
+#[test]
+fn each_collective_has_its_kernel_and_the_plugins_word() {
+    let tables = replay_cleanly("nccl");
+    let mut rows: Vec<_> = tables.collectives.rows().collect();
+    rows.sort_by_key(|row| row.launch_id);
     assert_eq!(
-        carried,
-        ["all_reduce", "all_gather", "reduce_scatter", "broadcast", "unknown", "unknown", "all_reduce"]
+        rows.iter().map(|row| &tables.names[row.op]).collect::<Vec<_>>(),
+        ["all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all", "send", "recv", "barrier"]
     );
+    let kernels = named(&tables, "ncclDevKernel");
+    for (row, kernel) in rows.iter().zip([0, 1, 2, 3, 4, 5, 5, 6].map(|index| kernels[index])) {
+        assert_eq!(
+            (row.start_ns, row.duration_ns, row.source),
+            (kernel.start_ns, kernel.duration_ns, Some(words::NCCL))
+        );
+    }
+    assert_eq!([rows[0].algorithm, rows[0].protocol].map(|name| text(&tables, name)), ["RING", "LL"]);
+}
+
+#[test]
+fn each_replay_has_collectives_of_its_own() {
+    let tables = replay_cleanly("nccl-graph");
+    let finished = tables.collectives.rows().filter(|row| row.duration_ns.is_some());
+    let mut rows: Vec<_> = finished.map(|row| [row.sequence, row.step, row.bytes].map(Option::unwrap)).collect();
+    rows.sort_unstable();
+    let replayed =
+        (1..=6).map(|sequence| [sequence, (sequence + 1) / 2, if sequence % 2 == 1 { 4096 } else { 16_384 }]);
+    assert_eq!(rows, [[0, 0, 4096]].into_iter().chain(replayed).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_replayed_kernel_has_the_operator_and_module_of_its_capture() {
+    let tables = replay_cleanly("graph");
+    let kernels = named(&tables, "GeluBackward");
+    let read = kernels.iter().map(|row| (row.step.unwrap(), text(&tables, row.operator), text(&tables, row.module)));
+    let expected =
+        (3..6).flat_map(|step| ["Sequential.1", "Sequential.0"].map(|module| (step, "aten::gelu_backward", module)));
+    assert_eq!(read.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+}
+
+#[test]
+fn light_steps_get_their_own_kernels_though_the_host_is_far_ahead() {
+    let mut counts = [0; 14];
+    for row in replay_cleanly("light").kernels.rows() {
+        counts[row.step.unwrap() as usize] += row.kernel_count.unwrap_or((row.kind == words::KERNEL).into());
+    }
+    // Step 0 also has the kernel that holds the device back.
+    assert_eq!(counts, std::array::from_fn(|step| 66 + i32::from(step == 0)));
+}
+
+#[test]
+fn a_forced_flush_shows_what_did_not_finish() {
+    let (tables, warnings) = replay("stuck-kernel");
+    assert_eq!(
+        tables.kernels.duration_ns.iter().map(|duration| duration.is_some()).collect::<Vec<_>>(),
+        [true, false, false]
+    );
+    assert_eq!(warnings, ["kernels_or_copies_were_not_seen_to_finish"]);
 }

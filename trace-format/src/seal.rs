@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_array::{Int32Array, Int64Array, RecordBatch};
+use arrow_array::{Array, Int32Array, Int64Array, RecordBatch};
+use arrow_buffer::{BooleanBuffer, NullBuffer};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::metadata::KeyValue;
@@ -92,7 +93,10 @@ pub(crate) fn write_part(
             })
         })?;
         observe(SealStage::Writing);
-        file.sync_all().map_err(Error::io(&draft))?;
+        // Most tables of most jobs are empty, and a power cut can take nothing from those.
+        if has_rows {
+            file.sync_data().map_err(Error::io(&draft))?;
+        }
         observe(SealStage::Synced);
         fs::rename(&draft, &target).map_err(Error::io(&target))?;
         Ok(file.metadata().map_or(0, |metadata| metadata.len()))
@@ -148,8 +152,10 @@ fn settle(batch: &RecordBatch, rank: i32, unfinished_step: Option<i64>, path: &P
         match (field.name().as_str(), column.as_primitive_opt::<Int64Type>()) {
             ("rank", _) => *column = Arc::new(Int32Array::from_value(rank, batch.num_rows())),
             ("step", Some(steps)) if unfinished_step.is_some() => {
-                let finished = steps.iter().map(|step| step.filter(|_| step != unfinished_step));
-                *column = Arc::new(finished.collect::<Int64Array>());
+                let values = steps.values();
+                let finished = BooleanBuffer::collect_bool(values.len(), |row| Some(values[row]) != unfinished_step);
+                let nulls = NullBuffer::union(steps.nulls(), Some(&finished.into()));
+                *column = Arc::new(Int64Array::new(values.clone(), nulls));
             }
             _ => {}
         }

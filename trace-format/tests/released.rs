@@ -29,3 +29,13 @@ fn version_1_opens_whole() {
         ]
     );
 }
+
+/// Two ranks of NCCL that shared an H200.
+#[test]
+fn version_1_from_a_gpu_opens_whole() {
+    let folder = format!("{VERSION_1}-gpu");
+    let report = check(folder.as_ref()).unwrap();
+    assert_eq!((report.valid, report.rows), (true, 757));
+    let trace = Trace::open(folder).unwrap();
+    assert_eq!(["kernels", "collectives", "syncs"].map(|table| trace.events(table).unwrap().rows.len()), [70, 16, 120]);
+}

@@ -11,17 +11,12 @@ from marey import _native
 from marey._settings import is_disabled
 
 FIRST_NCCL_WITH_PLUGIN = (2, 26)
-GPU_CAVEAT = (
-    "GPU recording has not yet passed its tests on a device: tying kernels to steps, operators and collectives has "
-    "been tested only against a double and NVIDIA's libraries without a device"
-)
 
 
 def doctor() -> dict[str, Any]:
     """What `marey doctor --json` prints. It imports torch and starts CUDA."""
     probes = {"operators": _operators, "collectives": _collectives, "cupti": _cupti, "nccl": _nccl}
     warnings = ["MAREY_DISABLE is set, so nothing will be recorded"] if is_disabled() else []
-    warnings.append(GPU_CAVEAT)
     return {"sources": {name: _run(probe) for name, probe in probes.items()}, "warnings": warnings}
 
 
