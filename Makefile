@@ -23,8 +23,8 @@ lint: build
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml marey._native
 
 bench: build
-	$(BIN)/python benches/recording.py
 	$(BIN)/python benches/cupti_throughput.py
+	$(BIN)/python benches/recording.py
 
 wheel: .venv/.installed
 	$(BIN)/maturin build --release --out dist
