@@ -4,7 +4,7 @@ The double's thread, which stands for the job, is left out. The peer is pyarrow 
 Parquet, which is only the last stage of the path.
 """
 
-import resource
+import os
 import sys
 import tempfile
 import time
@@ -17,30 +17,36 @@ import rig
 
 BURST_PAIRS = 10_000
 RECORDS_PER_SECOND = 2_000_000
+SECONDS = 32
+BURSTS = SECONDS * RECORDS_PER_SECOND // (2 * BURST_PAIRS)
 
 
-def feed(machine, folder, seconds):
+def resident_mib():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def feed(machine, folder):
+    """Returns the CPU time of all other threads, and the most memory held in each quarter of the run."""
     began, before = time.monotonic(), time.process_time() - time.thread_time()
-    bursts = seconds * RECORDS_PER_SECOND // (2 * BURST_PAIRS)
+    peaks_mib = [0] * 4
     with machine.recording(folder):
-        for burst in range(bursts):
-            time.sleep(max(0, began + burst * seconds / bursts - time.monotonic()))
+        for burst in range(BURSTS):
+            time.sleep(max(0, began + burst * SECONDS / BURSTS - time.monotonic()))
             machine.c.double_flood(BURST_PAIRS, time.time_ns(), b"_Z4gemmIfEvPT_")
             machine.step()
-    return 2 * BURST_PAIRS * bursts, time.process_time() - time.thread_time() - before
+            quarter = 4 * burst // BURSTS
+            peaks_mib[quarter] = max(peaks_mib[quarter], resident_mib())
+    return time.process_time() - time.thread_time() - before, peaks_mib
 
 
 def main():
     with tempfile.TemporaryDirectory() as scratch:
-        machine = rig.Machine(rig.build("newest", Path(scratch)))
-        for seconds in 2, 8:
-            folder = Path(scratch, str(seconds))
-            sent, cpu_s = feed(machine, folder, seconds)
-            peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-            parts = [part for table in ("kernels", "spans") for part in (folder / table).iterdir()]
-            kept = sum(pyarrow.parquet.read_metadata(part).num_rows for part in parts)
-            millions = sent / cpu_s / 1e6
-            print(f"{kept:,} of {sent:,} records kept, {millions:.2f} million a CPU second, peak {peak_mib:.0f} MiB")
+        folder, sent = Path(scratch, "trace"), 2 * BURST_PAIRS * BURSTS
+        cpu_s, peaks_mib = feed(rig.Machine(rig.build("newest", Path(scratch))), folder)
+        parts = [part for table in ("kernels", "spans") for part in (folder / table).iterdir()]
+        kept = sum(pyarrow.parquet.read_metadata(part).num_rows for part in parts)
+        print(f"{kept:,} of {sent:,} records kept, {sent / cpu_s / 1e6:.2f} million a CPU second")
+        print("most memory in each quarter of the run:", ", ".join(f"{peak:.0f}" for peak in peaks_mib), "MiB")
         peer_s = 0
         for part in parts:
             table, before = pyarrow.parquet.read_table(part), time.process_time()
