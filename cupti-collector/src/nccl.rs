@@ -1,7 +1,8 @@
 //! NCCL's profiler plugin, in its versions 3, 4 and 5.
 //!
-//! Straight after launching a kernel, on the same thread, NCCL starts a group and then each operation that the kernel
-//! carries. Only those events are asked for: the others instrument the kernel, or fire for each channel.
+//! For each kernel, NCCL starts a group event and then each operation that the kernel carries. Version 5 also reports
+//! the calls and the launch, and hands our handles back as parents, which ties the three together across threads.
+//! Only those events are asked for: the others instrument the kernel, or fire for each channel.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::AtomicU64;
@@ -14,6 +15,18 @@ use crate::ring::{Ring, with_ring};
 const GROUP: u64 = 1;
 const COLLECTIVE: u64 = 2;
 const POINT_TO_POINT: u64 = 4;
+const GROUP_OF_CALLS: u64 = 256;
+const COLLECTIVE_CALL: u64 = 512;
+const POINT_TO_POINT_CALL: u64 = 1024;
+const KERNEL_LAUNCH: u64 = 2048;
+const EVENTS: u64 = GROUP | COLLECTIVE | POINT_TO_POINT;
+const EVENTS_V5: u64 = EVENTS | GROUP_OF_CALLS | COLLECTIVE_CALL | POINT_TO_POINT_CALL | KERNEL_LAUNCH;
+const PARENT_OFFSET: usize = 8;
+
+/// Handles are numbers, since NCCL passes them on after their events have stopped. It never stops a null one.
+const PLAIN_HANDLE: u64 = 1;
+const LAUNCH_HANDLE: u64 = 2;
+static NEXT_HANDLE: AtomicU64 = AtomicU64::new(3);
 
 static COMMUNICATORS: AtomicU64 = AtomicU64::new(0);
 
@@ -65,7 +78,7 @@ struct Communicator {
 
 unsafe extern "C" fn init_v3(context: Context, mask: *mut c_int) -> c_int {
     // SAFETY: NCCL passes valid places for both.
-    unsafe { init(context, mask, 0, 0) }
+    unsafe { init(context, mask, EVENTS, 0, 0) }
 }
 
 unsafe extern "C" fn init_v4(
@@ -79,7 +92,7 @@ unsafe extern "C" fn init_v4(
     _: *const c_void,
 ) -> c_int {
     // SAFETY: NCCL passes valid places for both.
-    unsafe { init(context, mask, id, ranks) }
+    unsafe { init(context, mask, EVENTS, id, ranks) }
 }
 
 unsafe extern "C" fn init_v5(
@@ -93,16 +106,16 @@ unsafe extern "C" fn init_v5(
     _: *const c_void,
 ) -> c_int {
     // SAFETY: NCCL passes valid places for both.
-    unsafe { init(context, mask, id, ranks) }
+    unsafe { init(context, mask, EVENTS_V5, id, ranks) }
 }
 
 /// # Safety
 /// Both pointers must be valid to write.
-unsafe fn init(context: Context, mask: *mut c_int, id: u64, ranks: i32) -> c_int {
+unsafe fn init(context: Context, mask: *mut c_int, events: u64, id: u64, ranks: i32) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
         context.write(Box::into_raw(Box::new(Communicator { id, ranks })));
-        mask.write((GROUP | COLLECTIVE | POINT_TO_POINT) as c_int);
+        mask.write(events as c_int);
     }
     COMMUNICATORS.fetch_add(1, Relaxed);
     0
@@ -142,19 +155,32 @@ unsafe extern "C" fn start_event<const VERSION: u8>(
     handle: *mut *mut c_void,
     descriptor: *const u8,
 ) -> c_int {
-    // SAFETY: NCCL passes a valid place for the handle, a descriptor that starts with its type, and our context.
-    let (kind, communicator) = unsafe {
-        // Never followed, by NCCL or by us. NCCL skips the children of an event whose handle is null.
-        handle.write(std::ptr::dangling_mut());
-        let kind = if VERSION < 5 { descriptor.read().into() } else { descriptor.cast::<u64>().read_unaligned() };
-        (kind, communicator.as_ref())
+    // SAFETY: NCCL passes a descriptor that starts with its type and its parent's handle, and our context.
+    let (kind, parent, communicator) = unsafe {
+        let number = |offset: usize| descriptor.add(offset).cast::<u64>().read_unaligned();
+        let (kind, parent) =
+            if VERSION < 5 { (descriptor.read().into(), 0) } else { (number(0), number(PARENT_OFFSET)) };
+        (kind, parent, communicator.as_ref())
     };
+    let id = match kind {
+        GROUP_OF_CALLS | COLLECTIVE_CALL | POINT_TO_POINT_CALL => NEXT_HANDLE.fetch_add(1, Relaxed),
+        KERNEL_LAUNCH => LAUNCH_HANDLE,
+        _ => PLAIN_HANDLE,
+    };
+    // SAFETY: NCCL passes a valid place for the handle, and never follows it.
+    unsafe { handle.write(std::ptr::without_provenance_mut(id as usize)) };
     contain_panic(|| {
         with_ring(|ring| match (offsets(VERSION, kind), communicator) {
             (Some(offsets), Some(communicator)) => {
                 // SAFETY: the offsets are those of this version and this type of event.
                 let operation = unsafe { read_operation(descriptor, &offsets, communicator, ring) };
-                ring.push(Event::NcclOperation(operation));
+                ring.push(Event::NcclOperation(NcclOperation { call: parent, ..operation }));
+            }
+            (_, Some(communicator)) if kind == KERNEL_LAUNCH => {
+                ring.push(Event::NcclLaunching { group: parent, communicator: communicator.id });
+            }
+            _ if matches!(kind, COLLECTIVE_CALL | POINT_TO_POINT_CALL) => {
+                ring.push(Event::NcclCall { call: id, group: parent });
             }
             _ if kind == GROUP => ring.push(Event::NcclPlan),
             _ => {}
@@ -189,12 +215,16 @@ unsafe fn read_operation(
             count: number(offsets.count),
             peer: descriptor.add(offsets.peer).cast::<i32>().read_unaligned(),
             ranks: communicator.ranks,
+            call: 0,
         }
     }
 }
 
-/// A stop means only that the operation was enqueued; its times come from its kernel.
-extern "C" fn stop_event(_: *mut c_void) -> c_int {
+/// An operation's stop means only that it was enqueued; its times come from its kernel.
+extern "C" fn stop_event(handle: *mut c_void) -> c_int {
+    if handle.addr() as u64 == LAUNCH_HANDLE {
+        contain_panic(|| _ = with_ring(|ring| ring.push(Event::NcclLaunched)));
+    }
     0
 }
 

@@ -58,7 +58,18 @@ pub(crate) enum Event {
         graph: u64,
         phase: GraphPhase,
     },
-    /// NCCL has just launched a kernel, and lists its operations next.
+    /// A call into NCCL, as one of a group. This and the next two come from NCCL 2.28 on.
+    NcclCall {
+        call: u64,
+        group: u64,
+    },
+    /// NCCL is about to launch one of a group's kernels.
+    NcclLaunching {
+        group: u64,
+        communicator: u64,
+    },
+    NcclLaunched,
+    /// NCCL lists the operations of one kernel next.
     NcclPlan,
     NcclOperation(NcclOperation),
 }
@@ -148,4 +159,7 @@ pub(crate) struct NcclOperation {
     pub peer: i32,
     /// 0 where NCCL does not say.
     pub ranks: i32,
+    /// That of its [`Event::NcclCall`], or 0.
+    #[serde(default)]
+    pub call: u64,
 }

@@ -83,7 +83,9 @@ fn each_collective_has_its_kernel_and_the_plugins_word() {
 
 #[test]
 fn each_replay_has_collectives_of_its_own() {
-    let tables = replay_cleanly("nccl-graph");
+    let (tables, warnings) = replay("nccl-graph");
+    // The tape lacks the events that place a plan reported from a callback thread, as before NCCL 2.28.
+    assert!(matches!(&warnings[..], [only] if only.contains("plugin did not report")), "{warnings:?}");
     let finished = tables.collectives.rows().filter(|row| row.duration_ns.is_some());
     let mut rows: Vec<_> = finished.map(|row| [row.sequence, row.step, row.bytes].map(Option::unwrap)).collect();
     rows.sort_unstable();

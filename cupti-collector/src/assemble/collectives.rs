@@ -65,6 +65,10 @@ impl Launched {
         self.ended = self.ended.max(end);
     }
 
+    pub(super) fn was_open_at(&self, time: RankTime) -> bool {
+        self.called <= time && self.returned.is_none_or(|returned| time <= returned)
+    }
+
     fn is_finished(&self) -> bool {
         self.returned.is_some() && self.running_parts == 0 && self.ended.is_some()
     }
@@ -243,6 +247,8 @@ impl InFlight {
 pub(super) fn op_of_nccl(text: &str) -> NameId {
     let functions = [
         ("AllReduce", words::ALL_REDUCE),
+        // From 2.29, NCCL runs a group of broadcasts in a kernel of this name.
+        ("AllGatherV", words::BROADCAST),
         ("AllGather", words::ALL_GATHER),
         ("ReduceScatter", words::REDUCE_SCATTER),
         ("Broadcast", words::BROADCAST),

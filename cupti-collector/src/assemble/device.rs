@@ -6,7 +6,8 @@ use super::busy::BusyRuns;
 use super::collectives::InFlight;
 use super::graphs::Graphs;
 use super::launches::{Launch, Launches};
-use super::nccl::{Origin, Plans};
+use super::nccl::{self, Origin};
+use super::plans::Plans;
 use super::spans::OpenSpans;
 use super::steps::{StepLog, Stretch};
 use super::syncs::Syncs;
@@ -215,7 +216,7 @@ impl DeviceWork {
             if is_nccl {
                 self.busy.end_all(pass.output);
                 let origin = Origin { call, replay: replay.as_ref().map(|(time, _)| *time) };
-                self.plans.join(&row, &origin, pass.in_flight, pass.output);
+                nccl::join(&row, &origin, &mut self.plans, &self.launches, pass.in_flight, pass.output);
             }
             pass.output.tables.kernels.push(row);
         }

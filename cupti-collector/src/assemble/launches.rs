@@ -78,6 +78,13 @@ impl Launches {
         self.calls.drain(..self.calls.len().saturating_sub(REMEMBERED));
     }
 
+    /// Whether the thread of this call is known to have launched another kernel by `time`.
+    pub(super) fn has_launched_again(&self, call: &Launch, time: RankTime) -> bool {
+        let later = self.calls.range(self.calls.partition_point(|other| other.correlation <= call.correlation)..);
+        let mut in_between = later.filter(|other| other.thread == call.thread).take_while(|other| other.time < time);
+        in_between.any(|other| other.role == Role::Launch)
+    }
+
     #[inline]
     pub(super) fn get(&self, correlation: i64) -> Option<&Launch> {
         self.calls.binary_search_by_key(&correlation, |launch| launch.correlation).ok().map(|index| &self.calls[index])

@@ -7,6 +7,7 @@ mod graphs;
 mod launches;
 mod nccl;
 mod output;
+mod plans;
 mod shapes;
 mod spans;
 mod steps;
@@ -106,6 +107,9 @@ impl Assembler {
                     GraphPhase::Destroyed => collectives.forget_graph(graph),
                 }
             }
+            Event::NcclCall { call, group } => device.plans.called(thread, time, call, group),
+            Event::NcclLaunching { group, communicator } => device.plans.launching(thread, time, group, communicator),
+            Event::NcclLaunched => device.plans.launched(thread, time),
             Event::NcclPlan => device.plans.begin(thread, time),
             Event::NcclOperation(operation) => device.plans.add(thread, &operation, output),
         }

@@ -1,28 +1,17 @@
 //! Joins an NCCL kernel to the PyTorch calls that it carries and to what NCCL's plugin said of them.
 
-use std::collections::{BTreeMap, VecDeque};
-
-use marey_format::internal::{Collective, Kernel, Nanos, RankTime, Table, words};
-use rustc_hash::FxHashMap;
+use marey_format::internal::{Collective, Kernel, RankTime, Table, words};
 
 use super::Output;
 use super::collectives::{InFlight, Launched, op_of_nccl};
-use super::launches::Launch;
-use crate::record::NcclOperation;
+use super::launches::{Launch, Launches};
+use super::plans::{Operation, Plans};
 
-const REMEMBERED_PLANS: usize = 16_384;
-/// NCCL reports a plan within microseconds of its launch, unless the thread loses its CPU in between.
-const PLAN_DELAY: Nanos = Nanos::from_millis(100);
-const NO_PLUGIN: &str = "NCCL's profiler plugin did not report some collectives (NCCL before 2.26, a communicator made \
-    before recording began, or another plugin in its place); those lack algorithm and protocol";
-
-#[derive(Default)]
-pub(super) struct Plans {
-    /// Each thread's plans, in order.
-    by_thread: FxHashMap<i64, VecDeque<(RankTime, Vec<Collective>)>>,
-    /// Those of captured kernels, which every replay runs again, by the correlation id of the capturing call.
-    captured: BTreeMap<i64, Vec<Collective>>,
-}
+const NO_PLUGIN: &str = "NCCL's profiler plugin did not report some collectives with their kernels (NCCL before 2.26, a \
+    communicator made before recording began, another plugin in its place, a broadcast in NCCL 2.29 to 2.31, or, before \
+    2.28, use of the network in or just after a CUDA graph); those lack algorithm and protocol";
+const OTHER_THREAD: &str = "NCCL launched some kernels from a thread of its own, as a non-blocking communicator does, and \
+    did not say for which calls; such a collective has two rows, its call's without times and its kernel's";
 
 /// Where an NCCL kernel came from.
 pub(super) struct Origin {
@@ -32,106 +21,106 @@ pub(super) struct Origin {
     pub replay: Option<RankTime>,
 }
 
-impl Plans {
-    pub(super) fn begin(&mut self, thread: i64, time: RankTime) {
-        let plans = self.by_thread.entry(thread).or_default();
-        if plans.len() == REMEMBERED_PLANS {
-            plans.pop_front();
-        }
-        plans.push_back((time, Vec::new()));
+/// Kernels must come in the order of their launches.
+pub(super) fn join(
+    kernel: &Kernel,
+    origin: &Origin,
+    plans: &mut Plans,
+    launches: &Launches,
+    in_flight: &mut InFlight,
+    output: &mut Output,
+) {
+    // A replay has rows from its capture, so a kernel that could not be joined must not add its own.
+    if origin.replay.is_some() && origin.call.is_none() {
+        return;
     }
-
-    pub(super) fn add(&mut self, thread: i64, operation: &NcclOperation, output: &mut Output) {
-        let Some((_, operations)) = self.by_thread.get_mut(&thread).and_then(VecDeque::back_mut) else { return };
-        let [function, dtype] = [operation.function, operation.dtype].map(|label| output.label(label).name);
-        let op = op_of_nccl(&output.tables.names[function]);
-        let (dtype, width) = element_type(&output.tables.names[dtype]);
-        // NCCL counts a reduce-scatter's output, and the format its input.
-        let parts = if op == words::REDUCE_SCATTER { operation.ranks.into() } else { 1 };
-        operations.push(Collective {
-            op,
-            bytes: Some((operation.count as i64).saturating_mul(width * parts)).filter(|_| width * parts > 0),
-            // Within the communicator; it only keeps the messages of different peers apart.
-            peer: matches!(op, words::SEND | words::RECV).then_some(operation.peer),
-            dtype: dtype.map(|dtype| output.tables.names.intern(dtype)),
-            algorithm: output.name(operation.algorithm),
-            protocol: output.name(operation.protocol),
-            communicator: Some(output.tables.names.intern(&format!("{:016x}", operation.communicator))),
-            source: Some(words::NCCL),
-            ..Collective::default()
+    let next_call = carried_by(origin, in_flight).1;
+    let mut plan = origin.call.map_or_else(Vec::new, |call| {
+        let is_still_ours =
+            |time| next_call.is_none_or(|next| time < next) && !launches.has_launched_again(&call, time);
+        plans.take(&call, origin.replay.is_some(), is_still_ours)
+    });
+    if plan.is_empty() {
+        output.warnings.insert(NO_PLUGIN);
+    }
+    let mut carried = callers_of(&plan, origin, in_flight);
+    if carried.is_empty() {
+        carried = carried_by(origin, in_flight).0;
+    }
+    if !carried.is_empty() {
+        return carried.into_iter().for_each(|call| complete(call, kernel, &plan));
+    }
+    if plan.iter().all(|operation| operation.caller.is_none()) && may_be_for_another_thread(origin, in_flight) {
+        output.warnings.insert(OTHER_THREAD);
+    }
+    if plan.is_empty() {
+        let op = op_of_nccl(&output.tables.names[kernel.name]);
+        plan.push(Operation {
+            row: Collective { op, source: Some(words::KERNEL), ..Collective::default() },
+            caller: None,
         });
     }
-
-    /// The plan reported just after this call, and before the next PyTorch call of its thread.
-    fn take(&mut self, origin: &Origin, next_call: Option<RankTime>) -> Vec<Collective> {
-        let Some(call) = origin.call else { return Vec::new() };
-        if let Some(known) = self.captured.get(&call.correlation) {
-            return known.clone();
-        }
-        let Some(plans) = self.by_thread.get_mut(&call.thread) else { return Vec::new() };
-        let index = plans.partition_point(|plan| plan.0 < call.time);
-        let is_ours = |time: RankTime| time - call.time < PLAN_DELAY && next_call.is_none_or(|next| time < next);
-        let plan = plans.get(index).is_some_and(|plan| is_ours(plan.0)).then(|| plans.remove(index)).flatten();
-        let operations = plan.map(|plan| plan.1).unwrap_or_default();
-        if origin.replay.is_some() {
-            self.captured.insert(call.correlation, operations.clone());
-            if self.captured.len() > REMEMBERED_PLANS {
-                self.captured.pop_first();
-            }
-        }
-        operations
-    }
-
-    /// Kernels must come in the order of their launches.
-    pub(super) fn join(&mut self, kernel: &Kernel, origin: &Origin, in_flight: &mut InFlight, output: &mut Output) {
-        let (mut carried, next_call) = carried_by(origin, in_flight);
-        let mut plan = self.take(origin, next_call);
-        // A captured plan that uses the network is reported from a callback thread, where it cannot be placed.
-        if plan.is_empty() && origin.replay.is_none() {
-            output.warnings.insert(NO_PLUGIN);
-        }
-        let end = kernel.start_ns.zip(kernel.duration_ns).map(|(start, duration)| start + duration);
-        let on_kernel =
-            |row| Collective { correlation: kernel.correlation, device: kernel.device, stream: kernel.stream, ..row };
-        for call in &mut carried {
-            call.cover(kernel.start_ns, end);
-            if call.row.stream.is_none() {
-                call.row = on_kernel(call.row);
-            }
-            // A barrier runs as an all-reduce, and an all-to-all as sends and receives.
-            let reported = plan.iter().find(|reported| reported.op == call.row.op).or(plan.first());
-            if let Some(&Collective { algorithm, protocol, communicator, source, .. }) = reported {
-                call.row = Collective { algorithm, protocol, communicator, source, ..call.row };
-            }
-        }
-        // A replay has rows from its capture, so a kernel that could not be joined must not add its own.
-        if !carried.is_empty() || (origin.replay.is_some() && origin.call.is_none()) {
-            return;
-        }
-        if plan.is_empty() {
-            let op = op_of_nccl(&output.tables.names[kernel.name]);
-            plan.push(Collective { op, source: Some(words::KERNEL), ..Collective::default() });
-        }
-        for reported in plan {
-            let row = Collective { group_name: reported.communicator, ..on_kernel(reported) };
-            let (sequence, launch_id) = in_flight.number(&row, output);
-            output.tables.collectives.push(Collective {
-                step: kernel.step,
-                start_ns: kernel.start_ns,
-                duration_ns: kernel.duration_ns,
-                sequence,
-                launch_id: Some(launch_id),
-                launch_ns: origin.replay.or(origin.call.map(|call| call.time)),
-                thread: origin.call.map(|call| call.thread),
-                peer: None,
-                ..row
-            });
-        }
+    for Operation { row, caller } in plan {
+        let row = Collective { group_name: row.communicator, ..on_kernel(row, kernel) };
+        let (sequence, launch_id) = in_flight.number(&row, output);
+        output.tables.collectives.push(Collective {
+            step: kernel.step,
+            start_ns: kernel.start_ns,
+            duration_ns: kernel.duration_ns,
+            sequence,
+            launch_id: Some(launch_id),
+            launch_ns: origin.replay.or(caller.map(|caller| caller.time)).or(origin.call.map(|call| call.time)),
+            thread: caller.map(|caller| caller.thread).or(origin.call.map(|call| call.thread)),
+            peer: None,
+            ..row
+        });
     }
 }
 
-/// The PyTorch calls that a kernel carries, and when their thread made its next. A kernel launched inside a call
-/// carries that call. One launched after it, as at the end of a batch of sends, carries the run of calls before it.
+fn on_kernel(row: Collective, kernel: &Kernel) -> Collective {
+    Collective { correlation: kernel.correlation, device: kernel.device, stream: kernel.stream, ..row }
+}
+
+fn complete(call: &mut Launched, kernel: &Kernel, plan: &[Operation]) {
+    call.cover(kernel.start_ns, kernel.start_ns.zip(kernel.duration_ns).map(|(start, duration)| start + duration));
+    if call.row.stream.is_none() {
+        call.row = on_kernel(call.row, kernel);
+    }
+    // A barrier runs as an all-reduce, and an all-to-all as sends and receives.
+    let own = plan.iter().find(|operation| asked_for(call, operation));
+    let reported = own.or_else(|| plan.iter().find(|operation| operation.row.op == call.row.op)).or(plan.first());
+    if let Some(Collective { algorithm, protocol, communicator, source, .. }) = reported.map(|operation| operation.row)
+    {
+        call.row = Collective { algorithm, protocol, communicator, source, ..call.row };
+    }
+}
+
+fn asked_for(call: &Launched, operation: &Operation) -> bool {
+    operation.caller.is_some_and(|caller| caller.thread == call.thread && call.was_open_at(caller.time))
+}
+
+/// The PyTorch calls inside which NCCL was asked for these operations. Those of one plan come from one thread.
+fn callers_of<'a>(plan: &[Operation], origin: &Origin, in_flight: &'a mut InFlight) -> Vec<&'a mut Launched> {
+    let Some(first) = plan.iter().filter_map(|operation| operation.caller).min_by_key(|caller| caller.time) else {
+        return Vec::new();
+    };
+    let calls = in_flight.on_device().rev().filter(|call| call.thread == first.thread && call.replay == origin.replay);
+    let recent = calls.take_while(|call| call.returned.is_none_or(|returned| first.time <= returned));
+    recent.filter(|call| plan.iter().any(|operation| asked_for(call, operation))).collect()
+}
+
+/// Whether, at the launch, another thread had a PyTorch call that was still waiting for its kernel.
+fn may_be_for_another_thread(origin: &Origin, in_flight: &mut InFlight) -> bool {
+    let Some(launch) = origin.call else { return false };
+    in_flight.on_device().any(|call| {
+        let is_waiting = call.was_open_at(launch.time) || (call.is_batched && call.called <= launch.time);
+        is_waiting && call.thread != launch.thread && call.replay == origin.replay && call.row.stream.is_none()
+    })
+}
+
+/// The PyTorch calls that a kernel carries, going by its launch alone, and when their thread made its next. A kernel
+/// launched inside a call carries that call. One launched after it, as at the end of a batch of sends, carries the
+/// run of calls before it.
 fn carried_by<'a>(origin: &Origin, in_flight: &'a mut InFlight) -> (Vec<&'a mut Launched>, Option<RankTime>) {
     let Some(launch) = origin.call else { return (Vec::new(), None) };
     let (mut carried, mut next_call) = (Vec::new(), None);
@@ -139,7 +128,7 @@ fn carried_by<'a>(origin: &Origin, in_flight: &'a mut InFlight) -> (Vec<&'a mut 
     {
         if call.called > launch.time {
             next_call = Some(call.called);
-        } else if call.returned.is_none_or(|returned| launch.time <= returned) {
+        } else if call.was_open_at(launch.time) {
             return (vec![call], next_call);
         } else if call.row.stream.is_none() && call.is_batched {
             carried.push(call);
@@ -148,25 +137,4 @@ fn carried_by<'a>(origin: &Origin, in_flight: &'a mut InFlight) -> (Vec<&'a mut 
         }
     }
     (carried, next_call)
-}
-
-/// PyTorch's name for one of NCCL's types, and its width or 0.
-fn element_type(nccl: &str) -> (Option<&'static str>, i64) {
-    let (name, width) = match nccl.strip_prefix("nccl").unwrap_or(nccl) {
-        "Int8" => ("int8", 1),
-        // NCCL has no name of its own for this one.
-        "Uint8" | "Unknown" => ("uint8", 1),
-        "Float8e4m3" => ("float8_e4m3fn", 1),
-        "Float8e5m2" => ("float8_e5m2", 1),
-        "Float16" => ("float16", 2),
-        "Bfloat16" => ("bfloat16", 2),
-        "Int32" => ("int32", 4),
-        "Uint32" => ("uint32", 4),
-        "Float32" => ("float32", 4),
-        "Int64" => ("int64", 8),
-        "Uint64" => ("uint64", 8),
-        "Float64" => ("float64", 8),
-        _ => return (None, 0),
-    };
-    (Some(name), width)
 }
