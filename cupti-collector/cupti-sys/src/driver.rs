@@ -4,6 +4,8 @@ use std::ffi::{CStr, c_char, c_int};
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
+use crate::reason;
+
 const MULTIPROCESSOR_COUNT: c_int = 16;
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 const COMPUTE_CAPABILITY_MINOR: c_int = 76;
@@ -33,7 +35,7 @@ impl Driver {
             let library =
                 Library::open(Some("libcuda.so.1"), RTLD_LAZY).map_err(|_| "no NVIDIA driver is installed")?;
             let library: &'static Library = Box::leak(Box::new(library));
-            let broken = |error| format!("the NVIDIA driver is incomplete: {error}");
+            let broken = |error| format!("the NVIDIA driver is incomplete: {}", reason(&error));
             match library.get::<unsafe extern "C" fn(u32) -> c_int>("cuInit").map_err(broken)?(0) {
                 0 => Ok(Self { library, device_count: *library.get("cuDeviceGetCount").map_err(broken)? }),
                 100 => Err("the NVIDIA driver sees no GPU".to_owned()),

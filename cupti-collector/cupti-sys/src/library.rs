@@ -1,13 +1,14 @@
 //! libcupti's functions. `cuptiFinalize` is left out on purpose: it is process-wide, and has crashed with graphs.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
-use crate::Driver;
 use crate::bindings::*;
+use crate::{Driver, reason};
 
 /// `cuptiGetVersion` of CUPTI 12.1.
 const OLDEST_VERSION: u32 = 18;
@@ -63,7 +64,8 @@ impl Cupti {
             format!("{} could not be loaded; set MAREY_CUPTI_LIBRARY to the path of libcupti", candidates[0].display())
         })?;
         let shown = path.display().to_string();
-        let cupti = Self::bind(library, path).map_err(|error| format!("{shown} is not a usable CUPTI: {error}"))?;
+        let cupti =
+            Self::bind(library, path).map_err(|error| format!("{shown} is not a usable CUPTI: {}", reason(&error)))?;
         match cupti.version {
             0 => Err(format!("{shown} does not work with this NVIDIA driver")),
             1..OLDEST_VERSION => Err(format!("{shown} is older than CUPTI 12.1")),
@@ -72,8 +74,8 @@ impl Cupti {
     }
 
     fn bind(library: Library, path: PathBuf) -> Result<Self, libloading::Error> {
-        let library = Box::leak(Box::new(library));
-        // SAFETY: these are the signatures in CUPTI's headers. The library is leaked, so they stay mapped.
+        let library = ManuallyDrop::new(library);
+        // SAFETY: these are the signatures in CUPTI's headers. The library is never closed, so they stay mapped.
         unsafe {
             let mut version = 0;
             library.get::<unsafe extern "C" fn(*mut u32) -> CUptiResult>("cuptiGetVersion")?(&mut version);
@@ -176,16 +178,16 @@ impl Cupti {
         count
     }
 
-    /// Appends where each record of a completed buffer starts. False if the walk stopped short of its end.
+    /// Tells `found` where each record of a completed buffer starts. False if the walk stopped short of its end.
     ///
     /// # Safety
     /// `buffer` must be the valid part of one that this CUPTI filled.
-    pub unsafe fn find_records(&self, buffer: &[u8], starts: &mut Vec<u32>) -> bool {
+    pub unsafe fn find_records(&self, buffer: &[u8], mut found: impl FnMut(u32)) -> bool {
         let (base, mut record) = (buffer.as_ptr().cast_mut(), null_mut());
         loop {
             // SAFETY: the caller's promise; CUPTI only reads the buffer.
             match unsafe { (self.next_record)(base, buffer.len(), &mut record) } {
-                CUPTI_SUCCESS => starts.push((record as usize - base as usize) as u32),
+                CUPTI_SUCCESS => found((record as usize - base as usize) as u32),
                 code => return code == CUPTI_ERROR_MAX_LIMIT_REACHED,
             }
         }

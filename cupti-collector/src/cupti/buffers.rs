@@ -1,11 +1,13 @@
-//! The buffers that CUPTI fills. Its callbacks may run under its own lock, so they only move a pointer.
+//! The buffers that CUPTI fills. Its callbacks may run under its own lock, so they take no lock, and as a
+//! rule only move a pointer.
 
 use std::ffi::c_void;
-use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{LazyLock, OnceLock};
 
 use crossbeam_queue::ArrayQueue;
+use cupti_sys::Cupti;
 
 /// Small, since one running kernel holds back its whole buffer. No other client is likely to use this size, which
 /// is how a buffer of theirs is told from ours.
@@ -25,15 +27,24 @@ pub(super) struct Pool {
     pub completed: ArrayQueue<Completed>,
     /// How many CUPTI holds now.
     pub lent: AtomicU64,
-    /// Buffers that found the writer too far behind.
+    /// How many it has ever handed to us, whoever supplied them.
+    pub returned: AtomicU64,
+    /// The records in buffers that found the writer too far behind.
     pub discarded: AtomicU64,
+    /// The records in buffers that an earlier client left with CUPTI, which goes on filling them.
+    pub foreign: AtomicU64,
+    /// To count those records with.
+    pub cupti: OnceLock<&'static Cupti>,
 }
 
 pub(super) static POOL: LazyLock<Pool> = LazyLock::new(|| Pool {
     spare: ArrayQueue::new(MAX_SPARE),
     completed: ArrayQueue::new(MAX_COMPLETED),
     lent: AtomicU64::new(0),
+    returned: AtomicU64::new(0),
     discarded: AtomicU64::new(0),
+    foreign: AtomicU64::new(0),
+    cupti: OnceLock::new(),
 });
 
 impl Completed {
@@ -61,14 +72,37 @@ pub(super) unsafe extern "C" fn request(buffer: *mut *mut u8, size: *mut usize, 
 }
 
 pub(super) unsafe extern "C" fn complete(_: *mut c_void, _: u32, buffer: *mut u8, size: usize, valid_bytes: usize) {
-    if buffer.is_null() || size != BUFFER_BYTES {
+    if buffer.is_null() {
+        return;
+    }
+    POOL.returned.fetch_add(1, Relaxed);
+    let valid_bytes = valid_bytes.min(size);
+    if size != BUFFER_BYTES {
+        // SAFETY: CUPTI has just completed it, and nobody else is told so who could free it.
+        let records = unsafe { count_records(std::slice::from_raw_parts(buffer, valid_bytes)) };
+        POOL.foreign.fetch_add(records, Relaxed);
         return;
     }
     // SAFETY: a buffer of this size came from `request`, and CUPTI hands each back once.
     let memory = unsafe { Box::from_raw(buffer.cast()) };
-    if let Err(refused) = POOL.completed.push(Completed { memory, valid_bytes: valid_bytes.min(BUFFER_BYTES) }) {
-        POOL.discarded.fetch_add(1, Relaxed);
+    if let Err(refused) = POOL.completed.push(Completed { memory, valid_bytes }) {
+        // SAFETY: CUPTI has just completed it.
+        POOL.discarded.fetch_add(unsafe { count_records(refused.bytes()) }, Relaxed);
         refused.recycle();
     }
-    POOL.lent.fetch_sub(1, Relaxed);
+    // One that was written off in a takeover may still come back.
+    _ = POOL.lent.fetch_update(Relaxed, Relaxed, |lent| lent.checked_sub(1));
+}
+
+/// Walking a buffer is the one call that CUPTI expects from inside its callback.
+///
+/// # Safety
+/// `bytes` must be the valid part of a buffer that CUPTI filled.
+unsafe fn count_records(bytes: &[u8]) -> u64 {
+    let mut records = 0;
+    if let Some(cupti) = POOL.cupti.get() {
+        // SAFETY: the caller's promise.
+        unsafe { cupti.find_records(bytes, |_| records += 1) };
+    }
+    records
 }

@@ -84,6 +84,7 @@ pub struct Gpu {
     shared: Arc<Shared>,
     requests: Sender<Request>,
     commands: Sender<Command>,
+    pid: u32,
 }
 
 pub(super) struct Shared {
@@ -136,7 +137,7 @@ impl Gpu {
         let requests = monitor::start(shared.clone(), link, hang).map_err(|error| error.to_string())?;
         shared.hold(kineto_has_run)?;
         drop(recorder.commands.send(Command::Attach(Box::new(feed))));
-        Ok(Self { shared, requests, commands: recorder.commands.clone() })
+        Ok(Self { shared, requests, commands: recorder.commands.clone(), pid: std::process::id() })
     }
 
     /// To be called just after each mark.
@@ -186,7 +187,7 @@ impl Gpu {
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        if self.shared.session.is_recording() {
+        if self.pid == std::process::id() {
             self.release();
         } else {
             // In a forked child, a lock inside a channel may be held for good.
@@ -287,6 +288,13 @@ impl Shared {
         let mut state = lock(&self.state);
         state.is_held = false;
         self.apply(&mut state);
+    }
+
+    /// Leaves CUPTI as it is, since what is enabled now belongs to the client that has taken over.
+    pub(super) fn stand_aside(&self) {
+        let mut state = lock(&self.state);
+        (state.is_held, state.enabled) = (false, Level::default());
+        self.unsubscribe(&mut state);
     }
 
     pub(super) fn let_go(&self) {

@@ -114,7 +114,7 @@ impl Decoder {
         output: &mut Output,
         strings: &mut Strings,
     ) -> Option<Activity> {
-        Some(match u32::from_ne_bytes(fields.bytes(0)?) {
+        Some(match field!(fields, CUpti_ActivityAPI, kind: u32)? {
             CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL => Activity::Device(self.kernel(fields, clock, output, strings)?),
             kind @ (CUPTI_ACTIVITY_KIND_RUNTIME | CUPTI_ACTIVITY_KIND_DRIVER) => {
                 Activity::Api(self.call(kind, fields, clock, output)?)
@@ -279,7 +279,7 @@ impl Decoder {
             if address != 0 && output.tables.names.count() < 4 * MAX_NAMES {
                 strings(address, &mut |text| name = output.tables.names.intern(&String::from_utf8_lossy(text)));
             }
-            opening = Some((name, thread_of(fields, offset_of!(Record, objectId))?));
+            opening = Some((name, u32::from_ne_bytes(fields.bytes(offset_of!(Record, objectId.pt.threadId))?).into()));
         } else if flags & CUPTI_ACTIVITY_FLAG_MARKER_END == 0 {
             return None;
         }
@@ -293,11 +293,6 @@ impl Decoder {
         let ((name, thread), start, end) = (opening.or(other_opening)?, time.min(other_time), time.max(other_time));
         Some(Activity::Range { kind: words::ANNOTATION, name, thread: Some(thread), start, end })
     }
-}
-
-/// An object id starts with a process id and a thread id.
-fn thread_of(fields: Fields, object_id: usize) -> Option<i64> {
-    fields.bytes(object_id + 4).map(|bytes| u32::from_ne_bytes(bytes).into())
 }
 
 fn overhead(fields: Fields, clock: &CuptiClock, output: &mut Output) -> Option<Activity> {
@@ -314,10 +309,11 @@ fn overhead(fields: Fields, clock: &CuptiClock, output: &mut Output) -> Option<A
         _ => "other overhead",
     };
     let is_on_thread = field!(fields, Record, objectKind: u32)? == CUPTI_ACTIVITY_OBJECT_THREAD;
+    let thread = u32::from_ne_bytes(fields.bytes(offset_of!(Record, objectId.pt.threadId))?);
     Some(Activity::Range {
         kind: words::OVERHEAD,
         name: output.tables.names.intern(name),
-        thread: thread_of(fields, offset_of!(Record, objectId)).filter(|_| is_on_thread),
+        thread: is_on_thread.then_some(thread.into()),
         start: clock.convert(field!(fields, Record, start: u64)?)?,
         end: clock.convert(field!(fields, Record, end: u64)?)?,
     })

@@ -38,6 +38,9 @@ pub(crate) struct Delivery(Vec<Completed>);
 
 impl Feed {
     pub(super) fn new(cupti: &'static Cupti, clock: Clock) -> (Self, Arc<Link>) {
+        POOL.cupti.get_or_init(|| cupti);
+        POOL.discarded.store(0, Relaxed);
+        POOL.foreign.store(0, Relaxed);
         let link = Arc::new(Link {
             used_devices: AtomicU64::new(0),
             records: AtomicU64::new(0),
@@ -48,7 +51,11 @@ impl Feed {
     }
 
     pub(crate) fn take(&mut self, session: &Session) -> Delivery {
-        session.count_loss("gpu_buffers_dropped_because_the_writer_was_behind", POOL.discarded.swap(0, Relaxed));
+        session.count_loss("gpu_records_dropped_because_the_writer_was_behind", POOL.discarded.swap(0, Relaxed));
+        session.count_loss(
+            "gpu_records_dropped_because_they_came_in_a_buffer_of_another_tool",
+            POOL.foreign.swap(0, Relaxed),
+        );
         Delivery((0..POOL.completed.len()).filter_map(|_| POOL.completed.pop()).collect())
     }
 
@@ -59,7 +66,7 @@ impl Feed {
         for buffer in delivery.0 {
             self.starts.clear();
             // SAFETY: CUPTI completed this buffer.
-            if !unsafe { self.cupti.find_records(buffer.bytes(), &mut self.starts) } {
+            if !unsafe { self.cupti.find_records(buffer.bytes(), |start| self.starts.push(start)) } {
                 assembler.output.lose("gpu_buffers_could_not_be_read_to_their_end", 1);
             }
             let clock = CuptiClock::read(self.clock).paced_by(&self.first_reading);

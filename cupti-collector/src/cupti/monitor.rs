@@ -34,16 +34,22 @@ pub(super) fn start(shared: Arc<Shared>, link: Arc<Link>, hang: Duration) -> Res
 }
 
 fn flush_regularly(shared: &Shared, link: &Link, inbox: &Receiver<Request>, hang: Duration) {
-    let mut watch = Watch::new(shared, link);
+    let (mut progress, mut custody) = (Progress::new(shared, link), Custody::new(shared));
     loop {
         match inbox.recv_timeout(FLUSH_INTERVAL) {
-            Ok(Request::Flush(_done)) if shared.is_held() => flush(shared, false),
-            Ok(Request::Release(_done)) => release(shared),
+            Ok(Request::Flush(_done)) if shared.is_held() => {
+                flush(shared, false);
+                custody.check(shared, hang);
+            }
+            Ok(Request::Release(_done)) if shared.is_held() => release(shared, &mut custody),
             Err(RecvTimeoutError::Timeout) if shared.is_held() => {
-                flush(shared, watch.has_just_hung(shared, link, hang))
+                flush(shared, progress.has_just_hung(shared, link, hang));
+                custody.check(shared, hang);
             }
             Err(RecvTimeoutError::Disconnected) => return,
-            Ok(Request::Flush(_)) | Err(RecvTimeoutError::Timeout) => watch = Watch::new(shared, link),
+            Ok(_) | Err(RecvTimeoutError::Timeout) => {
+                (progress, custody) = (Progress::new(shared, link), Custody::new(shared));
+            }
         }
     }
 }
@@ -55,50 +61,74 @@ fn flush(shared: &Shared, forced: bool) {
 }
 
 /// Waits for queued work by watching buffers come back. Synchronising the device could hang, or break a capture.
-fn release(shared: &Shared) {
+fn release(shared: &Shared, custody: &mut Custody) {
     let began = Instant::now();
     flush(shared, false);
     while POOL.lent.load(Relaxed) > 0 && began.elapsed() < DRAIN_PATIENCE {
         std::thread::sleep(Duration::from_millis(2));
         flush(shared, false);
     }
-    shared.stop_recording();
-    flush(shared, true);
-    shared.let_go();
+    custody.check(shared, Duration::ZERO);
+    if shared.is_held() {
+        shared.stop_recording();
+        flush(shared, true);
+        shared.let_go();
+    }
 }
 
 /// Notices when neither steps nor records come any more. Buffers are no sign of life: each flush makes CUPTI report
 /// that flush.
-struct Watch {
+struct Progress {
     fences: u64,
     records: u64,
-    progressed: Instant,
+    since: Instant,
     was_forced: bool,
-    /// When records last came, and the fences made until then.
-    last_records: (Instant, u64),
 }
 
-impl Watch {
+impl Progress {
     fn new(shared: &Shared, link: &Link) -> Self {
-        let (fences, records, now) = (shared.fences.load(Relaxed), link.records.load(Relaxed), Instant::now());
-        Self { fences, records, progressed: now, was_forced: false, last_records: (now, fences) }
+        let (fences, records) = (shared.fences.load(Relaxed), link.records.load(Relaxed));
+        Self { fences, records, since: Instant::now(), was_forced: false }
     }
 
     fn has_just_hung(&mut self, shared: &Shared, link: &Link, hang: Duration) -> bool {
         let now = Self::new(shared, link);
-        if now.records != self.records {
+        if (now.fences, now.records) != (self.fences, self.records) {
             *self = now;
-        } else if now.fences != self.fences {
-            *self = Self { last_records: self.last_records, ..now };
-            // Each fence leaves a record, in a buffer that is either with CUPTI still or has come back.
-            let (then, fences_then) = self.last_records;
-            if self.fences - fences_then > 2 && then.elapsed() > hang && POOL.lent.load(Relaxed) == 0 {
-                shared
-                    .session
-                    .warn("another tool has taken over CUPTI, so GPU work is missing; host recording goes on");
-            }
         }
-        self.progressed.elapsed() > hang && !std::mem::replace(&mut self.was_forced, true)
+        self.since.elapsed() > hang && !std::mem::replace(&mut self.was_forced, true)
+    }
+}
+
+/// Notices when another client has registered buffer callbacks over ours, of which CUPTI says nothing. Each fence
+/// leaves a record, so after a fence a forced flush brings a buffer back unless they all go elsewhere.
+struct Custody {
+    returned: u64,
+    /// When a buffer was last seen to have come back, and the fences made until then.
+    since: Instant,
+    fences: u64,
+}
+
+impl Custody {
+    fn new(shared: &Shared) -> Self {
+        Self { returned: POOL.returned.load(Relaxed), since: Instant::now(), fences: shared.fences.load(Relaxed) }
+    }
+
+    fn check(&mut self, shared: &Shared, patience: Duration) {
+        // A fence is counted after its call, so the record of one may have come back already.
+        let is_owed = shared.fences.load(Relaxed) - self.fences > 1 && self.since.elapsed() >= patience;
+        let has_returned = || POOL.returned.load(Relaxed) != self.returned;
+        if is_owed && !has_returned() {
+            flush(shared, true);
+        }
+        if has_returned() {
+            *self = Self::new(shared);
+        } else if is_owed {
+            shared.session.warn("another tool has taken over CUPTI, so GPU work is missing; host recording goes on");
+            shared.stand_aside();
+            // They have gone to the other client, and no later recording should wait for them.
+            POOL.lent.store(0, Relaxed);
+        }
     }
 }
 

@@ -14,9 +14,13 @@ pub(super) fn demangle(mangled: &[u8]) -> Option<String> {
     use std::ffi::{CStr, CString, c_char, c_int};
     type Demangle = unsafe extern "C" fn(*const c_char, *mut c_char, *mut usize, *mut c_int) -> *mut c_char;
     static DEMANGLE: std::sync::LazyLock<Option<Demangle>> = std::sync::LazyLock::new(|| {
-        // SAFETY: the signature is the C++ ABI's, and the library is leaked so that the function stays mapped.
+        // SAFETY: the signature is the C++ ABI's, and the library is never closed, so the function stays mapped.
         unsafe {
-            Some(*Box::leak(Box::new(libloading::Library::new("libstdc++.so.6").ok()?)).get("__cxa_demangle").ok()?)
+            Some(
+                *std::mem::ManuallyDrop::new(libloading::Library::new("libstdc++.so.6").ok()?)
+                    .get("__cxa_demangle")
+                    .ok()?,
+            )
         }
     });
     let mangled = CString::new(mangled).ok().filter(|_| mangled.starts_with(b"_Z"))?;
