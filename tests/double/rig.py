@@ -1,12 +1,15 @@
-"""Builds the double against NVIDIA's headers, which come from their wheels, and plays the part of CUDA and NCCL."""
+"""Builds the double against NVIDIA's headers, which come from their wheels, and plays the part of CUDA and torch."""
 
 import contextlib
 import ctypes
+import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
-from ctypes import c_char_p, c_int, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
+from concurrent.futures import ProcessPoolExecutor
+from ctypes import c_char_p, c_int, c_uint32, c_uint64
 from pathlib import Path
 
 from marey import _native
@@ -34,21 +37,42 @@ def real_cupti(version):
     return next(unpacked(version).glob("nvidia/*/lib/libcupti.so.*"))
 
 
-def build(version, folder):
+def compiler(version):
     # Only the newest set has crt/, which compiles with all the others.
     includes = [f"-I{path}" for name in (version, "newest") for path in unpacked(name).glob("nvidia/*/include")]
-    library = folder / f"double-{version}.so"
-    flags = [
-        "-shared",
-        "-fPIC",
-        "-O2",
-        "-Wall",
-        "-Werror",
-        "-Wno-deprecated-declarations",
-        "-Wl,-soname,libcuda.so.1,-Bsymbolic",
-    ]
-    subprocess.run(["cc", *flags, *includes, HERE / "double.c", "-o", library], check=True)
+    return ["cc", "-O2", "-Wall", "-Werror", "-Wno-deprecated-declarations", f"-I{HERE}", *includes]
+
+
+def build(version, folder, without=()):
+    """`without` names functions that the library does not export."""
+    library, exports = folder / f"double-{version}.so", folder / "exports.map"
+    exports.write_text(f"{{ global: *; local: {'; '.join(without)}; }};" if without else "{ global: *; };")
+    flags = ["-shared", "-fPIC", f"-Wl,-soname,libcuda.so.1,-Bsymbolic,--version-script={exports}"]
+    sources = [HERE / name for name in ("cupti.c", "work.c", "rival.c")]
+    subprocess.run([*compiler(version), *flags, *sources, "-o", library], check=True)
     return library
+
+
+def play(library, function, *args):
+    """Calls `function(machine, *args)` in a new process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_on_machine, library, function, *args).result()
+
+
+def _on_machine(library, function, *args):
+    return function(Machine(library), *args)
+
+
+def select(folder, table, columns, order="correlation"):
+    import duckdb
+
+    query = f"select {columns} from read_parquet(?) order by {order}"
+    return duckdb.sql(query, params=[f"{folder}/{table}/*.parquet"]).fetchall()
+
+
+def losses(folder):
+    [process] = folder.glob("processes/*.json")
+    return json.loads(process.read_text())["losses"]
 
 
 class Machine:
@@ -61,10 +85,34 @@ class Machine:
         self.c.double_call.argtypes, self.c.double_call.restype = [c_int, c_uint32, c_uint64, c_uint64], c_uint32
         self.c.double_kernel.argtypes = [*work, c_char_p, c_uint64]
         self.c.double_memcpy.argtypes = self.c.double_memset.argtypes = [*work, c_uint64]
+        self.c.double_peer_copy.argtypes = [*work, c_uint64]
+        self.c.double_range.argtypes = [c_uint32, c_uint64, c_uint64, c_char_p]
+        self.c.double_overhead.argtypes = [c_int, c_uint64, c_uint64]
         self.c.double_event.argtypes = [c_uint32, c_uint32, c_uint32, c_uint64]
         self.c.double_stream_wait.argtypes = [c_uint32, c_uint32, c_uint64, c_uint32, c_uint64]
         self.c.double_flood.argtypes = [c_uint32, c_uint64, c_char_p]
         self._names = {}
+
+    @contextlib.contextmanager
+    def dropping(self):
+        switch = c_int.in_dll(self.c, "double_is_dropping")
+        switch.value = True
+        yield
+        switch.value = False
+
+    @contextlib.contextmanager
+    def stalled_writer(self):
+        """It is caught reading a buffer, whose one record makes no row."""
+        switch = c_int.in_dll(self.c, "double_is_stalled")
+        switch.value = True
+        try:
+            self.c.double_unasked()
+            self.gpu.flush()
+            while not c_int.in_dll(self.c, "double_stalled_threads").value:
+                time.sleep(0.005)
+            yield
+        finally:
+            switch.value = False
 
     def call(self, function=211, is_driver=False):
         now = time.time_ns()
@@ -105,54 +153,3 @@ def torch_call(op, size, peer=None, carrier="device", is_batched=False):
     _native.launch_collective(op, "0", (size, "float32"), peer, 0, carrier, is_batched)
     yield
     _native.collective_returned(False)
-
-
-def _descriptor(version, is_collective):
-    """NCCL's event descriptor, member by member, so that the C rules for layout give the offsets."""
-    head = [("type", c_uint64 if version == 5 else c_uint8), ("parent", c_void_p), ("rank", c_int)]
-    communicator = [("name", c_char_p), ("comm", c_uint64)] if version == 3 else [("_union_starts_here", c_void_p * 0)]
-    collective = [("seq", c_uint64), ("func", c_char_p), ("send", c_void_p), ("recv", c_void_p), ("count", c_size_t)]
-    collective += [("peer", c_int), ("datatype", c_char_p), ("channels", c_uint8), ("warps", c_uint8)]
-    collective += [("algo", c_char_p), ("proto", c_char_p)]
-    message = [("func", c_char_p), ("buff", c_void_p), ("datatype", c_char_p), ("count", c_size_t), ("peer", c_int)]
-    fields = head + communicator + (collective if is_collective else message)
-    return type("Descriptor", (ctypes.Structure,), {"_fields_": fields})
-
-
-class Communicator:
-    """Finds the plugin by its soname and calls it, as NCCL does."""
-
-    ID = 0xC0FFEE
-
-    def __init__(self, version, ranks=2):
-        table = (c_void_p * 6).in_dll(ctypes.CDLL("libnccl-profiler-marey.so"), f"ncclProfiler_v{version}")
-        init, self._start, self._stop, _, self._finalize = (ctypes.CFUNCTYPE(c_int)(address) for address in table[1:])
-        self._version, self._context, mask = version, c_void_p(), c_int()
-        context, identity, rest = ctypes.byref(self._context), c_uint64(self.ID), (1, ranks, 0, None)
-        arguments = {
-            3: (context, ctypes.byref(mask)),
-            4: (context, ctypes.byref(mask), None, identity, *rest),
-            5: (context, identity, ctypes.byref(mask), None, *rest),
-        }
-        assert init(*arguments[version]) == 0
-        assert (ctypes.string_at(table[0]), mask.value) == (b"marey", 7)
-
-    def report(self, *operations):
-        """What NCCL does straight after launching the kernel that carries these (function, count) pairs."""
-        handles = [self._begin(1)]
-        for function, count in operations:
-            kind = 4 if function in ("Send", "Recv") else 2
-            members = {"func": function.encode(), "count": count, "datatype": b"ncclFloat32", "peer": 1}
-            handles.append(self._begin(kind, comm=self.ID, algo=b"RING", proto=b"LL", **members))
-        assert not any(self._stop(handle) for handle in reversed(handles))
-
-    def close(self):
-        assert self._finalize(self._context) == 0
-
-    def _begin(self, kind, **members):
-        descriptor, handle = _descriptor(self._version, kind == 2)(), c_void_p()
-        ctypes.memset(ctypes.byref(descriptor), 0xAB, ctypes.sizeof(descriptor))
-        for name, value in {"type": kind, **members}.items():
-            setattr(descriptor, name, value)
-        assert self._start(self._context, ctypes.byref(handle), ctypes.byref(descriptor)) == 0
-        return handle

@@ -1,54 +1,18 @@
-"""The CUPTI source and the NCCL plugin, end to end against the double. Each test's body runs in a new process."""
+"""The CUPTI source, end to end against the double. Each test's body runs in a new process."""
 
 import ctypes
-import gzip
-import json
-import multiprocessing
-import os
-import subprocess
-import sys
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
-from decimal import Decimal
-from pathlib import Path
 
 import pytest
 import rig
-from rig import Communicator, Machine, span, torch_call
+from nccl_driver import ALL_REDUCE, Nccl
+from rig import select, span, torch_call
 
 import marey
 from marey import _native
 
-DATA = Path(__file__).parents[3] / "shared/data"
-ALL_REDUCE = "_Z39ncclDevKernel_AllReduce_Sum_f32_RING_LLv"
-
-
-@pytest.fixture(scope="module")
-def doubles(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("doubles")
-    return {version: rig.build(version, folder) for version in rig.WHEELS}
-
-
-def _on_machine(play, library, *args):
-    return play(Machine(library), *args)
-
-
-@pytest.fixture
-def play(doubles, tmp_path):
-    def run(function, *args, version="newest"):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            return process.submit(_on_machine, function, doubles[version], tmp_path, *args).result()
-
-    return run
-
-
-def select(folder, table, columns, order="correlation"):
-    import duckdb
-
-    return duckdb.sql(
-        f"select {columns} from read_parquet(?) order by {order}", params=[f"{folder}/{table}/*.parquet"]
-    ).fetchall()
+TAKEOVER = "rank 0: another tool has taken over CUPTI, so GPU work is missing; host recording goes on"
 
 
 def every_kind_of_record(machine, folder, real_cupti):
@@ -59,28 +23,41 @@ def every_kind_of_record(machine, folder, real_cupti):
         with span("net.0", "module"), span("mm"):
             machine.kernel(machine.call(), "_Z4gemmIfEvPT_", duration=1234)
         machine.c.double_unasked()
+        if not real_cupti:
+            machine.c.double_unknown(False)
         machine.call(17)  # cudaGetDevice, which is not on the list
         now = time.time_ns()
         machine.c.double_memcpy(machine.call(41), 8, now, now + 20, 4096)
         machine.c.double_memset(machine.call(51), 8, now, now + 30, 64)
+        machine.c.double_peer_copy(machine.call(161), 9, now, now + 40, 512)
+        machine.c.double_range(5, now, now + 50, b"produce")
+        machine.c.double_overhead(True, now + 1, now + 61)
+        machine.c.double_overhead(False, now + 2, now + 72)
         for use in 1, 2:
             machine.c.double_event(record := machine.call(135), 7 + use, 5, use)
         machine.c.double_stream_wait(machine.call(147), 7, time.time_ns(), 5, 2)
         ctypes.c_size_t.in_dll(machine.c, "double_dropped").value = 3
         machine.step()
-    return record, machine.c.double_held()
+    return record, threading.get_native_id(), machine.c.double_held()
 
 
 @pytest.mark.parametrize(
     ("version", "is_real"), [*((v, False) for v in rig.WHEELS), ("12.1", True), ("12.8", True), ("13.0", True)]
 )
 def test_each_version_of_each_record_is_read_by_field(play, tmp_path, version, is_real):
-    record, held = play(every_kind_of_record, is_real and rig.real_cupti(version), version=version)
+    record, thread, held = play(every_kind_of_record, is_real and rig.real_cupti(version), version=version)
     assert held == 0
     assert select(tmp_path, "kernels", "step, name, stream, duration_ns, bytes, operator, module") == [
         (0, "void gemm<float>(float*)", 7, 1234, None, "mm", "net.0"),
         (0, "Memcpy HtoD (Pinned -> Device)", 8, 20, 4096, None, None),
         (0, "Memset", 8, 30, 64, None, None),
+        (0, "Memcpy PtoP (Device -> Device)", 9, 40, 512, None, None),
+    ]
+    spans = select(tmp_path, "spans", "name, kind, duration_ns, thread", "start_ns")
+    assert [row for row in spans if row[1] == "overhead" or row[0] == "produce"] == [
+        ("produce", "annotation", 50, thread),
+        ("driver compiler", "overhead", 60, thread),
+        ("CUPTI instrumentation", "overhead", 70, None),
     ]
     assert select(tmp_path, "kernels", "grid, block, registers, shared_bytes")[0] == ("[1,2,3]", "[4,5,6]", 40, 780)
     assert select(tmp_path, "syncs", "kind, stream, awaited_stream, awaited_correlation")[-1] == (
@@ -94,63 +71,61 @@ def test_each_version_of_each_record_is_read_by_field(play, tmp_path, version, i
         "cudaLaunchKernel",
         "cudaMemcpyAsync",
         "cudaMemsetAsync",
+        "cudaMemcpyPeerAsync",
         *["cudaEventRecord"] * 2,
         "cudaStreamWaitEvent",
     ]
     assert marey.check(tmp_path)["warnings"] == ["rank 0: 3 gpu records dropped by cupti"]
 
 
-def collectives(machine, folder, abi):
-    def launch(name, *operations):
-        machine.kernel(machine.call(652, is_driver=True), name, stream=20, duration=500)
-        if communicator:
-            communicator.report(*operations)
-
-    communicator = abi and Communicator(abi)
+def corrupt_buffer(machine, folder):
     with machine.recording(folder):
-        with torch_call("all_reduce", 400):
-            launch(ALL_REDUCE, ("AllReduce", 100))
-        for op in "send", "recv":
-            with torch_call(op, 40, peer=1, is_batched=True):
-                pass
-        launch("ncclDevKernel_SendRecv", ("Send", 10), ("Recv", 10))
-        launch(ALL_REDUCE, ("AllReduce", 7))  # not through PyTorch
+        machine.kernel(machine.call(), "before")
+        machine.c.double_unknown(True)
+        machine.gpu.flush()
+        machine.kernel(machine.call(), "in the next buffer")
         machine.step()
-    if communicator:
-        communicator.close()
 
 
-@pytest.mark.parametrize("abi", [3, 4, 5])
-def test_a_collective_is_one_row_joined_to_its_kernel(play, tmp_path, abi):
-    play(collectives, abi)
-    first, fused, last = (correlation for (correlation,) in select(tmp_path, "kernels", "correlation"))
-    communicator = f"{Communicator.ID:016x}"
-    columns = "op, group_name, sequence, bytes, correlation, duration_ns, algorithm, protocol, communicator"
-    assert select(tmp_path, "collectives", columns, "launch_id") == [
-        ("all_reduce", "0", 0, 400, first, 500, "RING", "LL", communicator),
-        ("send", "0", 0, 40, fused, 500, None, None, communicator),
-        ("recv", "0", 0, 40, fused, 500, None, None, communicator),
-        ("all_reduce", communicator, 0, 28, last, 500, "RING", "LL", communicator),
-    ]
-    assert not marey.check(tmp_path)["warnings"]
+def test_a_record_that_cupti_cannot_step_over_costs_only_the_rest_of_its_buffer(play, tmp_path):
+    play(corrupt_buffer)
+    assert select(tmp_path, "kernels", "name") == [("before",), ("in the next buffer",)]
+    assert marey.check(tmp_path)["warnings"] == ["rank 0: 1 gpu buffers could not be read to their end"]
 
 
-def test_without_the_plugin_rows_come_from_launches_and_kernels(play, tmp_path):
-    play(collectives, None)
-    assert select(tmp_path, "collectives", "op, source, duration_ns", "launch_id") == [
-        ("all_reduce", "torch", 500),
-        ("send", "torch", 500),
-        ("recv", "torch", 500),
-        ("all_reduce", "kernel", 500),
-    ]
-    [warning] = marey.check(tmp_path)["warnings"]
-    assert "plugin did not report" in warning
+def one_kernel(machine, folder):
+    with machine.recording(folder):
+        machine.call(17)
+        machine.kernel(machine.call(), "gemm")
+        machine.step()
+
+
+def test_the_functions_that_newer_versions_added_are_optional(tmp_path):
+    newer = ["cuptiActivityEnableDriverApi", "cuptiActivityEnableAllSyncRecords"]
+    rig.play(rig.build("newest", tmp_path, without=newer), one_kernel, folder := tmp_path / "trace")
+    assert select(folder, "kernels", "step, name") == [(0, "gemm")]
+    assert select(folder, "spans", "name") == [("cudaLaunchKernel",)]
+    assert not marey.check(folder)["warnings"]
+
+
+def refused(machine, folder):
+    with pytest.raises(marey.Error) as error:
+        one_kernel(machine, folder)
+    return str(error.value), machine.c.double_held()
+
+
+def test_a_library_that_lacks_a_needed_function_is_refused_by_name(tmp_path):
+    library = rig.build("newest", tmp_path, without=["cuptiActivityFlushAll"])
+    message, held = rig.play(library, refused, tmp_path / "trace")
+    assert "is not a usable CUPTI" in message
+    assert "cuptiActivityFlushAll" in message
+    assert held == 0
 
 
 def light_steps(machine, folder):
     """The device begins only after the host has enqueued all three steps, across a wrap of the correlation ids."""
     ctypes.c_uint32.in_dll(machine.c, "double_correlation").value = 2**32 - 8
-    communicator, start = Communicator(5), time.time_ns() + 10**9
+    nccl, start = Nccl(machine), time.time_ns() + 10**9
     with machine.recording(folder, "light"):
         machine.gpu.watch_communication()
         for step in range(3):
@@ -158,8 +133,7 @@ def light_steps(machine, folder):
                 machine.kernel(machine.call(), "gemm", start=(start := start + 150), duration=100)
                 if index == 0:
                     with torch_call("all_reduce", 4):
-                        machine.kernel(machine.call(652, is_driver=True), ALL_REDUCE, stream=20, start=start)
-                        communicator.report(("AllReduce", 1))
+                        nccl.run(nccl.call("AllReduce", 1), start=start, duration=1000)
             machine.step("light")
 
 
@@ -175,7 +149,7 @@ def test_light_keeps_communication_and_the_busy_time_between(play, tmp_path, ver
 
 
 def replays(machine, folder):
-    communicator = Communicator(5)
+    nccl = Nccl(machine)
     with machine.recording(folder, "off"):
         machine.gpu.set_detail("full")
         _native.graph_event(1, "began")
@@ -183,8 +157,7 @@ def replays(machine, folder):
             machine.call()
         machine.kernel(machine.call(), "beside the capture", stream=9)
         with span("reduce"), torch_call("all_reduce", 8, carrier="captured"):
-            machine.call(652, is_driver=True)
-            communicator.report(("AllReduce", 2))
+            nccl.run(nccl.call("AllReduce", 2), name=None)
         _native.graph_event(1, "ending")
         for _ in range(2):
             machine.step()
@@ -250,97 +223,66 @@ def test_a_client_that_holds_cupti_is_left_alone(play):
     assert play(second_client) == 1
 
 
-def floods(machine, folder):
-    for turn in range(3):
-        with machine.recording(folder / str(turn)):
-            threads = [
-                threading.Thread(target=machine.c.double_flood, args=(10_000, time.time_ns(), b"gemm"))
-                for _ in range(8)
-            ]
-            for thread in threads:
-                thread.start()
-            if (child := os.fork()) == 0:
-                machine.gpu.release()
-                machine.recorder.close(False)
-                os._exit(0)
-            assert os.waitpid(child, 0)[1] == 0
-            for thread in threads:
-                thread.join()
-            machine.step()
-        machine.c.double_flood(100, time.time_ns(), b"unrecorded")
-        assert machine.c.double_held() == 0
+def takeover(machine, folder, hang_seconds, holds_our_buffer):
+    with machine.recording(folder / "taken", hang_seconds=hang_seconds):
+        machine.kernel(machine.call(), "ours")
+        for _ in range(2):
+            machine.gpu.flush()
+        if holds_our_buffer:
+            machine.call()
+        machine.c.double_rival_takes_over()
+        for _ in range(3):
+            machine.kernel(machine.call(), "theirs")
+            with span("host work"):
+                machine.step()
+        deadline = time.monotonic() + 30
+        while hang_seconds < 1 and TAKEOVER not in marey.check(folder / "taken")["warnings"]:
+            assert time.monotonic() < deadline, "nothing was said while the job ran"
+            time.sleep(0.1)
+    is_rival_recording, began = machine.c.double_rival_is_recording(), time.monotonic()
+    machine.c.double_rival_stops()
+    one_kernel(machine, folder / "next")
+    return is_rival_recording, time.monotonic() - began
 
 
-def test_threads_forks_and_restarts_lose_nothing(play, tmp_path):
-    play(floods)
-    for turn in range(3):
-        assert select(tmp_path / str(turn), "kernels", "count(distinct correlation), count(step), count(*)", "1") == [
-            (80_000,) * 3
-        ]
-        assert not marey.check(tmp_path / str(turn))["warnings"]
+@pytest.mark.parametrize(("hang_seconds", "holds_our_buffer"), [(0.3, True), (0.3, False), (1000, False)])
+def test_a_client_that_takes_over_is_reported_and_left_alone(play, tmp_path, hang_seconds, holds_our_buffer):
+    is_rival_recording, next_recording_seconds = play(takeover, hang_seconds, holds_our_buffer)
+    assert marey.check(tmp_path / "taken")["warnings"] == [TAKEOVER]
+    assert select(tmp_path / "taken", "kernels", "name") == [("ours",)]
+    assert select(tmp_path / "taken", "spans", "name").count(("host work",)) == 3
+    assert is_rival_recording
+    assert next_recording_seconds < 5, "it waited for buffers that the rival had taken"
+    assert select(tmp_path / "next", "kernels", "name") == [("gemm",)]
+    assert not marey.check(tmp_path / "next")["warnings"]
 
 
-def kineto_file(machine, folder, file):
-    trace = json.loads(gzip.decompress(file.read_bytes()), parse_float=Decimal)
-    work = [event for event in trace["traceEvents"] if event.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset")]
-    communicator = Communicator(5, ranks=8)
+def after_an_untidy_client(machine, folder):
+    machine.c.double_rival_takes_over()
+    machine.kernel(machine.call(), "theirs")
     with machine.recording(folder):
-        machine.recorder.set_rank(trace["distributedInfo"]["rank"], 8)
-        shift = time.time_ns() - int(min(event["ts"] for event in work) * 1000)
-        for event in sorted(work, key=lambda event: event["args"]["correlation"]):
-            start, duration, stream = int(event["ts"] * 1000) + shift, int(event["dur"] * 1000), event["args"]["stream"]
-            if event["cat"] != "kernel":
-                machine.c.double_memcpy(machine.call(41), stream, start, start + duration, 0)
-            elif event["name"].startswith("nccl"):
-                with torch_call("all_reduce", 4):
-                    machine.kernel(machine.call(652, is_driver=True), event["name"], stream, start, duration)
-                    communicator.report(("AllReduce", 1))
-            else:
-                machine.kernel(machine.call(), event["name"], stream, start, duration)
+        machine.kernel(machine.call(), "ours, in their buffer")
+        machine.gpu.flush()
+        machine.kernel(machine.call(), "ours")
         machine.step()
 
 
-@pytest.mark.skipif(not DATA.exists(), reason="the public traces are not beside this checkout")
-def test_a_real_job_played_through_the_double_gives_its_known_totals(play, tmp_path):
-    job = "kineto/jobs/megatron-tp8-a100"
-    files = sorted((DATA / job).iterdir())
-    threads = [threading.Thread(target=play, args=(kineto_file, file)) for file in files]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    expected = json.loads((DATA / "answers.json").read_text())["totals"][job]
-    attempts = range(marey.check(tmp_path)["attempts"])
-    ranks = [
-        rank for attempt in attempts for rank in marey.open(tmp_path, attempt=attempt).summary().to_dict()["ranks"]
+def test_records_that_come_in_another_clients_buffer_are_counted_as_lost(play, tmp_path):
+    play(after_an_untidy_client)
+    assert select(tmp_path, "kernels", "name") == [("ours",)]
+    assert marey.check(tmp_path)["warnings"] == [
+        "rank 0: 2 gpu records dropped because they came in a buffer of another tool"
     ]
-    assert {str(rank["rank"]): {key: rank[key] for key in expected["0"]} for rank in ranks} == expected
 
 
-@pytest.mark.parametrize("version", [*rig.WHEELS, "torch's"])
-def test_beside_a_real_cupti_with_no_driver_the_source_switches_itself_off(version):
-    if Path("/dev/nvidiactl").exists():
-        pytest.skip("this machine has a driver")
-    load = "import torch" if version == "torch's" else f"import ctypes; ctypes.CDLL({str(rig.real_cupti(version))!r})"
-    code = f"{load}\nfrom marey import _native\ntry: _native.probe_cupti()\nexcept _native.Error as error: print(error)"
-    assert (
-        "NVIDIA driver"
-        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    )
+def steps_behind_a_long_kernel(machine, folder):
+    with machine.recording(folder, hang_seconds=0.3):
+        machine.kernel(machine.call(), "long", duration=None)
+        for _ in range(10):
+            machine.step()
+            time.sleep(0.1)
 
 
-def real_nccl(machine, folder, library):
-    os.environ["NCCL_PROFILER_PLUGIN"] = "libnccl-profiler-marey.so"
-    symbols = subprocess.run(["nm", library], capture_output=True, text=True, check=True).stdout.splitlines()
-    offsets = {line.split()[-1]: int(line.split()[0], 16) for line in symbols if line[0] != " "}
-    base = ctypes.cast(ctypes.CDLL(library).ncclGetVersion, ctypes.c_void_p).value - offsets["ncclGetVersion"]
-    load_plugin = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(
-        base + offsets["_Z22ncclProfilerPluginInitP8ncclComm"]
-    )
-    return load_plugin(ctypes.create_string_buffer(16 << 20)), _native.plugin_communicators()
-
-
-def test_the_loader_of_the_real_nccl_initialises_the_plugin(play):
-    # It calls a private function on a zeroed communicator, which is known to work only in this release.
-    library = next(rig.unpacked("nccl").glob("nvidia/nccl/lib/libnccl.so.2"))
-    assert play(real_nccl, library) == (0, 1)
+def test_a_buffer_that_is_held_back_is_no_takeover(play, tmp_path):
+    play(steps_behind_a_long_kernel)
+    assert marey.check(tmp_path)["warnings"] == ["rank 0: 1 kernels or copies were not seen to finish"]
