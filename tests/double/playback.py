@@ -8,6 +8,7 @@ import gzip
 import itertools
 import json
 import math
+import re
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -120,12 +121,18 @@ class Player:
         if launch:
             self._nccl.end_launch(launch)
             self._nccl.report(self._task)
-        if work and work["cat"] == "kernel":
-            duration = work["end"] - work["start"]
-            self._machine.kernel(correlation, work["name"], work["args"]["stream"], work["start"], duration)
-        elif work:
-            write = c.double_memcpy if work["cat"] == "gpu_memcpy" else c.double_memset
-            write(correlation, work["args"]["stream"], work["start"], work["end"], work["args"]["bytes"])
+        if work:
+            self._run(correlation, work)
+
+    def _run(self, correlation, work):
+        c, args, start, end = self._machine.c, work["args"], work["start"], work["end"]
+        if work["cat"] == "kernel":
+            self._machine.kernel(correlation, work["name"], args["stream"], start, end - start)
+        elif work["cat"] == "gpu_memset":
+            c.double_memset(correlation, args["stream"], start, end, args["bytes"])
+        else:
+            memory = re.search(rb"(\w+) -> (\w+)", work["name"].encode()).groups()
+            c.double_copy(correlation, args["stream"], start, end, args["bytes"], *memory)
 
 
 def play_rank(machine, folder, file, shift):

@@ -85,6 +85,7 @@ class Machine:
         self.c.double_call.argtypes, self.c.double_call.restype = [c_int, c_uint32, c_uint64, c_uint64], c_uint32
         self.c.double_kernel.argtypes = [*work, c_char_p, c_uint64]
         self.c.double_memcpy.argtypes = self.c.double_memset.argtypes = [*work, c_uint64]
+        self.c.double_copy.argtypes = [*work, c_uint64, c_char_p, c_char_p]
         self.c.double_peer_copy.argtypes = [*work, c_uint64]
         self.c.double_range.argtypes = [c_uint32, c_uint64, c_uint64, c_char_p]
         self.c.double_overhead.argtypes = [c_int, c_uint64, c_uint64]

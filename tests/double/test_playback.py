@@ -46,6 +46,20 @@ def test_the_summary_gives_the_known_totals(played):
     assert not played[0].warnings
 
 
+def test_device_work_keeps_its_name_stream_size_and_times(played):
+    trace, sources = played
+    for source in sources:
+        found = {
+            row["correlation"]: (row["step"], row["name"], row["stream"], row["bytes"], *times(row))
+            for row in rows(trace.kernels, source)
+        }
+        expected = {}
+        for correlation, event in source.work.items():
+            name, args = "Memset" if event["cat"] == "gpu_memset" else event["name"], event["args"]
+            expected[correlation] = (0, name, args["stream"], args.get("bytes"), event["start"], event["end"])
+        assert found == expected
+
+
 def test_launches_and_waits_keep_their_times_and_threads(played):
     trace, sources = played
     spans = [row for row in trace.spans.to_pylist() if row["kind"] == "api"]

@@ -37,11 +37,24 @@ void double_kernel(uint32_t correlation, uint32_t stream, uint64_t start, uint64
     if (is_enabled(r.kind)) emit(WORK, &r, sizeof r, end == 0);
 }
 
-void double_memcpy(uint32_t correlation, uint32_t stream, uint64_t start, uint64_t end, uint64_t bytes) {
+static uint8_t memory_kind(const char *name) {
+    if (!strcmp(name, "Device")) return CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
+    return strcmp(name, "Pinned") ? CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE : CUPTI_ACTIVITY_MEMORY_KIND_PINNED;
+}
+
+/* `from` and `to` are "Device", "Pinned" or "Pageable", and at least one is the first. */
+void double_copy(uint32_t correlation, uint32_t stream, uint64_t start, uint64_t end, uint64_t bytes, const char *from,
+                 const char *to) {
     RECORD(Memcpy, CUPTI_ACTIVITY_KIND_MEMCPY);
-    ON_DEVICE(), r.bytes = bytes, r.copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_HTOD;
-    r.srcKind = CUPTI_ACTIVITY_MEMORY_KIND_PINNED, r.dstKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
+    ON_DEVICE(), r.bytes = bytes, r.srcKind = memory_kind(from), r.dstKind = memory_kind(to);
+    r.copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_DTOD;
+    if (r.srcKind != CUPTI_ACTIVITY_MEMORY_KIND_DEVICE) r.copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_HTOD;
+    if (r.dstKind != CUPTI_ACTIVITY_MEMORY_KIND_DEVICE) r.copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_DTOH;
     if (is_enabled(r.kind)) emit(WORK, &r, sizeof r, 0);
+}
+
+void double_memcpy(uint32_t correlation, uint32_t stream, uint64_t start, uint64_t end, uint64_t bytes) {
+    double_copy(correlation, stream, start, end, bytes, "Pinned", "Device");
 }
 
 void double_peer_copy(uint32_t correlation, uint32_t stream, uint64_t start, uint64_t end, uint64_t bytes) {
