@@ -20,7 +20,9 @@ pub(crate) fn group(mut processes: Vec<Process>) -> Vec<Vec<Process>> {
     let mut attempts = Vec::<Attempt>::new();
     let mut attempt_of = HashMap::new();
     for process in processes {
-        let identity = process.os_process.clone().map(|os| (os, process.rank, process.world_size));
+        // The files that one import read for a rank are its windows.
+        let is_known = process.os_process.is_some() || process.source.is_some();
+        let identity = is_known.then(|| (process.os_process.clone(), process.rank, process.world_size));
         let recorded_before = identity.as_ref().and_then(|identity| attempt_of.get(identity).copied());
         let index = recorded_before.or_else(|| attempts.iter().rposition(|attempt| attempt.admits(&process)));
         let index = index.unwrap_or_else(|| {

@@ -19,6 +19,7 @@ pub trait Stored: Copy + PartialEq + std::fmt::Debug {
     const TYPE_NAME: &str;
     fn data_type() -> DataType;
     fn to_array(values: &[Self], names: &Names) -> ArrayRef;
+    fn rename(&mut self, _: &mut impl FnMut(NameId) -> NameId) {}
     /// Appends an array that any tool may have written. False if its type cannot be read as this one.
     fn extend(values: &mut Vec<Self>, array: &dyn Array, names: &mut Names) -> bool;
 }
@@ -131,6 +132,12 @@ impl Stored for NameId {
         });
         let keys = PrimitiveArray::<Int32Type>::new(keys.collect(), nulls(values));
         Arc::new(DictionaryArray::new(keys, Arc::new(StringArray::from(used))))
+    }
+
+    fn rename(&mut self, rename: &mut impl FnMut(NameId) -> NameId) {
+        if *self != Self::NULL {
+            *self = rename(*self);
+        }
     }
 
     fn extend(values: &mut Vec<Self>, array: &dyn Array, names: &mut Names) -> bool {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::column::Column;
 use crate::names::{NameId, Names};
-use crate::table::Column;
 use crate::{Error, Trace};
 
 /// A row of any table.

@@ -10,7 +10,7 @@ use arrow_ipc::writer::StreamWriter;
 
 use crate::Error;
 use crate::layout::{Layout, STARTS};
-use crate::schema::TABLES;
+use crate::schema::{SOURCE_IDS, TABLES};
 use crate::table::TableSpec;
 
 /// A journal that takes no more rows, and waits to be sealed.
@@ -78,6 +78,9 @@ impl Journals {
 
     /// Returns the journal's size.
     fn write(&mut self, table: &'static str, batch: &RecordBatch) -> Result<u64, Error> {
+        let fields = batch.schema_ref().fields();
+        let recorded: Vec<_> = (0..fields.len()).filter(|&at| !SOURCE_IDS.contains(&&**fields[at].name())).collect();
+        let batch = &batch.project(&recorded).map_err(|error| Error::damaged(&self.layout.root, error))?;
         let mut journal = match self.open.remove(table) {
             Some(journal) => journal,
             None => self.create(table, batch)?,

@@ -12,6 +12,7 @@
 mod attempt;
 mod cell;
 mod check;
+mod column;
 mod error;
 mod events;
 mod excerpt;
@@ -38,15 +39,16 @@ pub const FORMAT_VERSION: u32 = 1;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::check::{CheckReport, check, repair};
+    pub use crate::column::Column;
     pub use crate::error::printable;
     pub use crate::excerpt::{decode_excerpt, encode_excerpt};
     pub use crate::journal::{FullJournal, Journals};
     pub use crate::layout::Layout;
     pub use crate::names::{NameId, Names, words};
-    pub use crate::process::{Device, Group, HEARTBEAT, OsProcess, Process};
+    pub use crate::process::{Device, Group, HEARTBEAT, OsProcess, Process, Source};
     pub use crate::read::{Recording, read_last_steps};
     pub use crate::schema::*;
-    pub use crate::seal::{SealStage, seal, seal_observed};
-    pub use crate::table::{Column, ColumnSpec, Table, TableSpec};
+    pub use crate::seal::{SealStage, seal, seal_observed, write_whole_part};
+    pub use crate::table::{ColumnSpec, Table, TableSpec};
     pub use crate::time::{Nanos, RankTime};
 }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 /// A string in a [`Names`]. Only the ids in [`words`] mean the same in all of them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct NameId(pub(crate) u32);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NameId(pub u32);
 
 impl NameId {
     pub fn index(self) -> usize {
@@ -21,7 +22,7 @@ macro_rules! words {
             #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
             enum Position { $($constant,)* }
             $(pub const $constant: super::NameId = super::NameId(Position::$constant as u32);)*
-            pub(crate) const ALL: &[&str] = &[$($text,)*];
+            pub const ALL: &[&str] = &[$($text,)*];
         }
     };
 }
@@ -31,6 +32,7 @@ words! {
     FULL = "full", LIGHT = "light",
     OPERATOR = "operator", ANNOTATION = "annotation", MODULE = "module", API = "api", DATA_LOADING = "data_loading",
     GC = "gc", COMPILATION = "compilation", CHECKPOINT = "checkpoint", PYTHON = "python", OVERHEAD = "overhead",
+    OTHER = "other",
     KERNEL = "kernel", MEMCPY = "memcpy", MEMSET = "memset", BUSY = "busy",
     ALL_REDUCE = "all_reduce", ALL_GATHER = "all_gather", REDUCE_SCATTER = "reduce_scatter", ALL_TO_ALL = "all_to_all",
     BROADCAST = "broadcast", REDUCE = "reduce", GATHER = "gather", SCATTER = "scatter", BARRIER = "barrier",

@@ -30,6 +30,8 @@ pub struct Process {
     pub rank: i32,
     pub world_size: Option<i32>,
     pub host: Option<String>,
+    /// Set in an import.
+    pub source: Option<Source>,
     pub os_process: Option<OsProcess>,
     pub job_id: Option<String>,
     pub restart_count: Option<i64>,
@@ -45,6 +47,14 @@ pub struct Process {
     pub environment: BTreeMap<String, String>,
     pub losses: BTreeMap<String, u64>,
     pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Source {
+    pub format: String,
+    /// Without its folder, since traces get shared.
+    pub file: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,10 +1,16 @@
 //! The tables of the format. The writer, the reader and the tables of `docs/format.md` all come from this list.
 
 use arrow_array::{ArrayRef, RecordBatch};
+use serde::{Deserialize, Serialize};
 
+use crate::column::Column;
 use crate::names::{NameId, Names};
-use crate::table::{Column, ColumnSpec, Table, TableSpec, TableVisitor, tables};
+use crate::table::{ColumnSpec, Table, TableSpec, TableVisitor, tables};
 use crate::time::{Nanos, RankTime};
+
+/// The columns that only imports fill. Journals leave them out, and analyses do not read them.
+pub(crate) const SOURCE_IDS: &[&str] =
+    &["external_id", "event_index", "record_function_id", "python_id", "python_parent_id"];
 
 tables! {
     /// A training step on one rank.
@@ -39,7 +45,7 @@ tables! {
         duration_ns: Option<Nanos>,
         /// The operating system's thread id
         thread: Option<i64>,
-        /// `operator`, `annotation`, `module`, `api`, `data_loading`, `gc`, `compilation`, `checkpoint`, `python` or `overhead`
+        /// `operator`, `annotation`, `module`, `api`, `data_loading`, `gc`, `compilation`, `checkpoint`, `python`, `overhead` or `other`
         kind: NameId,
         /// Such as `aten::mm`
         name: NameId,
@@ -49,12 +55,22 @@ tables! {
         args: Option<NameId>,
         /// Path of the innermost module; for a backward operator, that of its forward operator
         module: Option<NameId>,
-        /// JSON list of the tensor inputs' shapes, such as `[[8,64],[64]]`
+        /// JSON list of the tensor inputs' shapes, such as `[[8,64],[64]]`; an import also has `[]` for each other input
         shapes: Option<NameId>,
         /// Elements in all tensor inputs together
         input_elements: Option<i64>,
         /// Autograd's sequence number, shared by a forward operator and its backward node
         sequence: Option<i64>,
+        /// In an import, the source's `External id`
+        external_id: Option<i64>,
+        /// In an import, the source's `Ev Idx`
+        event_index: Option<i64>,
+        /// In an import, the source's `Record function id`
+        record_function_id: Option<i64>,
+        /// In an import, the id of a Python frame
+        python_id: Option<i64>,
+        /// In an import, the id of that frame's caller
+        python_parent_id: Option<i64>,
     }
 
     /// Work on a device.
@@ -95,6 +111,10 @@ tables! {
         busy_ns: Option<Nanos>,
         /// In a `busy` row, how many kernels it stands for
         kernel_count: Option<i32>,
+        /// In an import, the source's `External id`
+        external_id: Option<i64>,
+        /// Further arguments, as a JSON object
+        args: Option<NameId>,
     }
 
     /// One rank's part in one communication.
@@ -199,5 +219,29 @@ tables! {
         temperature_celsius: Option<i32>,
         /// Power drawn by the board
         power_milliwatts: Option<i32>,
+    }
+
+    /// Memory that PyTorch's allocator gave out or took back.
+    allocations: Allocations of Allocation {
+        /// The step in which it happened
+        step: Option<i64>,
+        /// When it happened
+        start_ns: RankTime,
+        /// Always null
+        duration_ns: Option<Nanos>,
+        /// The operating system's thread id
+        thread: Option<i64>,
+        /// Index into the process's `devices`; null for host memory
+        device: Option<i32>,
+        /// Where the block lies
+        address: Option<i64>,
+        /// Its size, negative when it is freed
+        bytes: i64,
+        /// All memory in tensors on that device afterwards
+        allocated_bytes: Option<i64>,
+        /// All memory that the allocator holds there
+        reserved_bytes: Option<i64>,
+        /// In an import, the source's `Ev Idx`
+        event_index: Option<i64>,
     }
 }

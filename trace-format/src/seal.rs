@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_array::{Array, Int32Array, Int64Array, RecordBatch};
+use arrow_array::{Array, Int32Array, Int64Array, RecordBatch, new_null_array};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
@@ -17,6 +17,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use crate::files::{Sink, Tail, read_journal};
 use crate::journal::FullJournal;
 use crate::layout::Layout;
+use crate::schema::SOURCE_IDS;
 use crate::table::{TableSpec, VERSION_KEY};
 use crate::{Error, FORMAT_VERSION};
 
@@ -34,6 +35,7 @@ const DELTA_ENCODED: &[&str] = &[
     "cpu_ns",
     "run_queue_ns",
     "busy_ns",
+    "allocated_bytes",
 ];
 
 /// The points between which a crash leaves different files behind.
@@ -62,7 +64,7 @@ pub fn seal_observed(
     let source = layout.journal(journal.table.name, &journal.process, journal.part);
     let mut tail = Tail::Whole;
     let bytes = write_part(layout, journal, observe, |sink| {
-        match read_journal(&source, &mut |batch| sink(settle(&batch, rank, unfinished_step, &source)?)) {
+        match read_journal(&source, &mut |batch| sink(settle(&batch, journal.table, rank, unfinished_step, &source)?)) {
             Err(error) if error.is_not_found() => Ok(()),
             read => read.map(|end| tail = end),
         }
@@ -72,6 +74,17 @@ pub fn seal_observed(
         _ => observe(SealStage::JournalDeleted),
     }
     Ok((bytes, tail == Tail::Torn))
+}
+
+/// Writes a part of a trace that no reader can see yet, and so needs no journal.
+pub fn write_whole_part(
+    layout: &Layout,
+    table: &TableSpec,
+    (process, part): (&str, u32),
+    rows: RecordBatch,
+) -> Result<(), Error> {
+    let path = layout.part(table.name, process, part);
+    encode(File::create(&path).map_err(Error::io(&path))?, table, &path, |sink| sink(rows))
 }
 
 /// Makes a part appear whole or not at all.
@@ -138,7 +151,7 @@ fn properties() -> WriterProperties {
     for column in ["rank", "step", "start_ns"] {
         properties = properties.set_column_statistics_enabled(column.into(), EnabledStatistics::Chunk);
     }
-    for &column in DELTA_ENCODED {
+    for &column in DELTA_ENCODED.iter().chain(SOURCE_IDS) {
         properties = properties
             .set_column_dictionary_enabled(column.into(), false)
             .set_column_encoding(column.into(), Encoding::DELTA_BINARY_PACKED);
@@ -146,9 +159,21 @@ fn properties() -> WriterProperties {
     properties.build()
 }
 
-fn settle(batch: &RecordBatch, rank: i32, unfinished_step: Option<i64>, path: &Path) -> Result<RecordBatch, Error> {
-    let mut columns = batch.columns().to_vec();
-    for (field, column) in batch.schema().fields().iter().zip(&mut columns) {
+fn settle(
+    batch: &RecordBatch,
+    table: &TableSpec,
+    rank: i32,
+    unfinished_step: Option<i64>,
+    path: &Path,
+) -> Result<RecordBatch, Error> {
+    let schema = table.schema();
+    // A journal lacks the columns of imports, and those added since it was written.
+    let columns = schema.fields().iter().map(|field| {
+        let nulls = || new_null_array(field.data_type(), batch.num_rows());
+        batch.column_by_name(field.name()).cloned().unwrap_or_else(nulls)
+    });
+    let mut columns: Vec<_> = columns.collect();
+    for (field, column) in schema.fields().iter().zip(&mut columns) {
         match (field.name().as_str(), column.as_primitive_opt::<Int64Type>()) {
             ("rank", _) => *column = Arc::new(Int32Array::from_value(rank, batch.num_rows())),
             ("step", Some(steps)) if unfinished_step.is_some() => {
@@ -160,5 +185,5 @@ fn settle(batch: &RecordBatch, rank: i32, unfinished_step: Option<i64>, path: &P
             _ => {}
         }
     }
-    RecordBatch::try_new(batch.schema(), columns).map_err(|error| Error::damaged(path, error))
+    RecordBatch::try_new(schema, columns).map_err(|error| Error::damaged(path, error))
 }

@@ -8,6 +8,7 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use crate::FORMAT_VERSION;
 use crate::cell::{Cell, Stored};
+use crate::column::Column;
 use crate::names::{NameId, Names};
 
 pub(crate) const VERSION_KEY: &str = "format_version";
@@ -49,60 +50,6 @@ impl TableSpec {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Column<C: Cell>(Vec<C::Stored>);
-
-impl<C: Cell> Default for Column<C> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<C: Cell> Column<C> {
-    #[inline]
-    pub fn get(&self, row: usize) -> C {
-        C::load(self.0[row])
-    }
-
-    pub fn set(&mut self, row: usize, value: C) {
-        self.0[row] = value.store();
-    }
-
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = C> + ExactSizeIterator + '_ {
-        self.0.iter().map(|&stored| C::load(stored))
-    }
-
-    #[inline]
-    pub(crate) fn push(&mut self, value: C) {
-        self.0.push(value.store());
-    }
-
-    pub(crate) fn truncate(&mut self, rows: usize) {
-        self.0.truncate(rows);
-    }
-
-    pub(crate) fn to_array(&self, names: &Names) -> ArrayRef {
-        Stored::to_array(&self.0, names)
-    }
-
-    pub(crate) fn lacks_required(&self, row: usize) -> bool {
-        C::REQUIRED && self.0[row] == Stored::NULL
-    }
-
-    pub(crate) fn append(&mut self, name: &str, batch: &RecordBatch, names: &mut Names) -> Result<(), String> {
-        match batch.column_by_name(name) {
-            Some(array) if array.logical_null_count() < array.len() => {
-                if !Stored::extend(&mut self.0, array, names) {
-                    return Err(format!("column `{name}` is {}, not {}", array.data_type(), C::Stored::TYPE_NAME));
-                }
-            }
-            None if C::REQUIRED => return Err(format!("it has no column `{name}`")),
-            _ => self.0.resize(self.0.len() + batch.num_rows(), Stored::NULL),
-        }
-        Ok(())
-    }
-}
-
 /// One process's rows of one table, as columns.
 pub trait Table: Default {
     type Row: Copy;
@@ -112,6 +59,10 @@ pub trait Table: Default {
     fn row(&self, row: usize) -> Self::Row;
     fn push(&mut self, row: Self::Row);
     fn truncate(&mut self, rows: usize);
+    /// Keeps these rows, in this order.
+    fn reorder(&mut self, order: &[usize]);
+    /// Moves the table to another pool of names.
+    fn rename(&mut self, rename: &mut impl FnMut(NameId) -> NameId);
     fn step_column(&mut self) -> &mut Column<Option<i64>>;
     fn arrays(&self, names: &Names) -> Vec<ArrayRef>;
     fn append_columns(&mut self, batch: &RecordBatch, names: &mut Names) -> Result<(), String>;
@@ -125,10 +76,8 @@ pub trait Table: Default {
         (0..self.len()).map(|row| self.row(row))
     }
 
-    fn retain(&mut self, keep: impl FnMut(&Self::Row) -> bool) {
-        let mut kept = Self::default();
-        self.rows().filter(keep).for_each(|row| kept.push(row));
-        *self = kept;
+    fn retain(&mut self, mut keep: impl FnMut(&Self::Row) -> bool) {
+        self.reorder(&(0..self.len()).filter(|&row| keep(&self.row(row))).collect::<Vec<_>>());
     }
 
     /// Appends a whole batch or none of it. Returns how many rows were left out for a null in a required column.
@@ -168,7 +117,7 @@ macro_rules! tables {
     )*) => {
         $(
             #[doc = $meaning]
-            #[derive(Clone, Copy, Debug, Default, PartialEq)]
+            #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
             pub struct $row { $(#[doc = $doc] pub $column: $type,)* }
 
             #[derive(Clone, Debug, Default)]
@@ -195,6 +144,12 @@ macro_rules! tables {
                 }
                 fn truncate(&mut self, rows: usize) {
                     $(self.$column.truncate(rows);)*
+                }
+                fn reorder(&mut self, order: &[usize]) {
+                    $(self.$column.reorder(order);)*
+                }
+                fn rename(&mut self, rename: &mut impl FnMut(NameId) -> NameId) {
+                    $(self.$column.rename(rename);)*
                 }
                 fn step_column(&mut self) -> &mut Column<Option<i64>> {
                     &mut self.step
