@@ -37,6 +37,10 @@ impl Trace {
         opened.map(Self).map_err(to_python)
     }
 
+    fn ranks(&self) -> Vec<i32> {
+        self.0.ranks()
+    }
+
     fn warnings(&self) -> Vec<String> {
         self.0.warnings().to_vec()
     }

@@ -1,6 +1,7 @@
 //! `marey._native`. It is private: the Python package around it is the interface.
 
 mod analysis;
+mod convert;
 #[cfg(target_os = "linux")]
 mod recording;
 
@@ -32,6 +33,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("Error", module.py().get_type::<Error>())?;
     module.add_function(wrap_pyfunction!(check, module)?)?;
     analysis::register(module)?;
+    convert::register(module)?;
     #[cfg(target_os = "linux")]
     recording::register(module)?;
     Ok(())

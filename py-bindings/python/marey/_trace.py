@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from numbers import Integral
 from typing import TYPE_CHECKING
 
-from marey import _native
+from marey import _importing, _native
+from marey._importing import Sources
 from marey._results import Analysis, CriticalPath, Stragglers, Summary, WhatIf
 from marey._settings import parse_steps
 
@@ -21,11 +22,16 @@ Steps = str | range | tuple[int, int] | None
 _LAST_STEP = 2**63 - 1
 
 
-def open(folder: str | os.PathLike[str], *, attempt: int | None = None) -> Trace:
-    """Open the folder that `marey.record` wrote: its latest attempt with a finished step, or the one asked for."""
+def open(folder: Sources, *, attempt: int | None = None) -> Trace:
+    """Open the folder that `marey.record` wrote, or another profiler's file, folder, pattern or list of those.
+
+    Of several attempts it takes the latest with a finished step, or the one asked for. Other profilers' files are
+    imported into a temporary folder; `Trace.save` keeps the result.
+    """
     if attempt is not None and not 0 <= attempt < 2**31:
         raise _native.Error(f"there is no attempt {attempt}; attempts count from 0")
-    return Trace(_native.Trace(os.fspath(folder), attempt))
+    stored = _importing.Stored.of(folder)
+    return Trace(_native.Trace(stored.folder, attempt), stored)
 
 
 class Trace:
@@ -34,8 +40,12 @@ class Trace:
     Each analysis takes `ranks`, a rank or several, and `steps`, a range or a string such as `"10:20"`.
     """
 
-    def __init__(self, opened: _native.Trace) -> None:
-        self._opened = opened
+    def __init__(self, opened: _native.Trace, stored: _importing.Stored) -> None:
+        self._opened, self._stored = opened, stored
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the trace, with all its attempts, to a folder that is new or empty."""
+        _native.copy_trace(self._stored.folder, os.fspath(folder))
 
     @property
     def warnings(self) -> list[str]:
@@ -61,6 +71,11 @@ class Trace:
     def collectives(self) -> pyarrow.Table:
         """A row for each rank's part in each communication."""
         return self._table("collectives")
+
+    @property
+    def allocations(self) -> pyarrow.Table:
+        """A row for each block of memory that was given out or taken back, if an imported profile has them."""
+        return self._table("allocations")
 
     def analyze(self, *, ranks: Ranks = None, steps: Steps = None) -> Analysis:
         """The whole diagnosis: the verdict with its evidence, then where a step's time goes."""

@@ -19,7 +19,12 @@ from marey._cli.recording import Json, print_warnings
 from marey._native import Error
 from marey._results import Result
 
-Folder = Annotated[Path, typer.Argument(metavar="TRACE", help="A folder that marey recorded.", show_default=False)]
+Sources = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="TRACE", help="A folder of marey's, or another profiler's files, folder or pattern.", show_default=False
+    ),
+]
 Attempt = Annotated[int | None, typer.Option(metavar="N", help="Which run in the folder, from 0. Default: the latest.")]
 Ranks = Annotated[str | None, typer.Option(metavar="LIST", help="Only these ranks, such as 0,4-7.")]
 Steps = Annotated[str | None, typer.Option(metavar="A:B", help="Only steps A to B-1.")]
@@ -31,21 +36,21 @@ def add_commands(app: typer.Typer) -> None:
 
 
 def analyze(
-    trace: Folder, attempt: Attempt = None, ranks: Ranks = None, steps: Steps = None, as_json: Json = False
+    trace: Sources, attempt: Attempt = None, ranks: Ranks = None, steps: Steps = None, as_json: Json = False
 ) -> None:
     """Give the whole diagnosis on one screen."""
     _show(_trace.open(trace, attempt=attempt).analyze(ranks=_parse_ranks(ranks), steps=steps), as_json)
 
 
 def stragglers(
-    trace: Folder, attempt: Attempt = None, ranks: Ranks = None, steps: Steps = None, as_json: Json = False
+    trace: Sources, attempt: Attempt = None, ranks: Ranks = None, steps: Steps = None, as_json: Json = False
 ) -> None:
     """Say which ranks hold the others up, why, and what a fix would gain."""
     _show(_trace.open(trace, attempt=attempt).stragglers(ranks=_parse_ranks(ranks), steps=steps), as_json)
 
 
 def critical_path(
-    trace: Folder,
+    trace: Sources,
     step: Annotated[int | None, typer.Option(metavar="N", help="Only this step.")] = None,
     attempt: Attempt = None,
     ranks: Ranks = None,
@@ -57,7 +62,7 @@ def critical_path(
 
 
 def what_if(
-    trace: Folder,
+    trace: Sources,
     fix_rank: Annotated[
         list[str] | None, typer.Option(metavar="LIST", help="Remove the faults of this rank, or of these.")
     ] = None,
@@ -72,7 +77,7 @@ def what_if(
 
 
 def summary(
-    trace: Folder, attempt: Attempt = None, ranks: Ranks = None, steps: Steps = None, as_json: Json = False
+    trace: Sources, attempt: Attempt = None, ranks: Ranks = None, steps: Steps = None, as_json: Json = False
 ) -> None:
     """List each rank's steps and GPU totals."""
     _show(_trace.open(trace, attempt=attempt).summary(ranks=_parse_ranks(ranks), steps=steps), as_json)

@@ -1,0 +1,98 @@
+//! Requests for communications, until the launch or the worker thread that carries each one turns up.
+
+use std::collections::VecDeque;
+
+use marey_format::internal::{Collective, Span, words};
+
+use crate::stage::Call;
+
+/// Far more than can be in flight. Some are never carried, such as those of a group of one.
+const REMEMBERED: usize = 4096;
+
+#[derive(Clone, Copy)]
+pub(super) struct CallId(usize);
+
+#[derive(Default)]
+pub(super) struct Calls {
+    /// With whether each has been carried.
+    recent: VecDeque<(Call, bool)>,
+    forgotten: usize,
+    /// No call before this one is still waiting for a worker.
+    first_waiting: usize,
+    /// Sends and receives since the last launch. In a batch, they are launched together after the last has returned.
+    batch: Vec<CallId>,
+}
+
+impl Calls {
+    pub(super) fn note(&mut self, enclosing: Option<CallId>, span: &Span, facts: &Call) -> CallId {
+        let id = match enclosing.and_then(|id| Some((id, self.get(id)?))) {
+            Some((id, (call, _))) => {
+                *call = call.or(facts);
+                return id;
+            }
+            None => CallId(self.forgotten + self.recent.len()),
+        };
+        let row = Collective { launch_ns: Some(span.start_ns), thread: span.thread, ..facts.row };
+        self.recent.push_back((Call { row, ..*facts }, false));
+        if self.recent.len() > REMEMBERED {
+            self.recent.pop_front();
+            self.forgotten += 1;
+            self.batch.retain(|id| id.0 >= self.forgotten);
+        }
+        self.batch.extend(matches!(row.op, words::SEND | words::RECV).then_some(id));
+        id
+    }
+
+    /// What an API call carries, if it launches a communication kernel.
+    #[inline]
+    pub(super) fn launch(&mut self, enclosing: Option<CallId>, span: &Span) -> Vec<Call> {
+        let own = enclosing.and_then(|id| self.get(id)).map(|(call, is_carried)| {
+            *is_carried |= call.is_on_device;
+            *call
+        });
+        let Some(own) = own else { return Vec::new() };
+        let mut carried = Vec::new();
+        for id in if own.row.op == words::UNKNOWN { std::mem::take(&mut self.batch) } else { Vec::new() } {
+            match self.get(id) {
+                Some((call, is_carried @ false)) if call.row.thread == span.thread => {
+                    *is_carried = true;
+                    carried.push(call.or(&Call { row: group_of(&own), ..Call::of(words::UNKNOWN) }));
+                }
+                Some((_, false)) => self.batch.push(id),
+                _ => {}
+            }
+        }
+        if carried.is_empty() { vec![own] } else { carried }
+    }
+
+    /// Gloo's workers take calls in order, but two of them may start in the other order, which sizes can show.
+    pub(super) fn run_on_host(&mut self, span: &Span, work: &Call) -> Call {
+        let is_waiting = |(call, is_carried): &(Call, bool)| !is_carried && !call.is_on_device;
+        let mut first = self.first_waiting.saturating_sub(self.forgotten);
+        first += self.recent.range(first..).take_while(|entry| !is_waiting(entry)).count();
+        self.first_waiting = self.forgotten + first;
+
+        // Gloo does a reduce-scatter as an all-reduce.
+        let fits = |op| op == work.row.op || (op, work.row.op) == (words::REDUCE_SCATTER, words::ALL_REDUCE);
+        let waiting = (first..self.recent.len()).filter(|&at| is_waiting(&self.recent[at]));
+        let mut candidates = waiting.filter(|&at| fits(self.recent[at].0.row.op));
+        let has_its_size = |&at: &usize| self.recent[at].0.elements == work.elements;
+        let call = match candidates.clone().take(4).find(has_its_size).or(candidates.next()) {
+            Some(at) => {
+                self.recent[at].1 = true;
+                self.recent[at].0.or(work)
+            }
+            None => *work,
+        };
+        Call { row: Collective { start_ns: Some(span.start_ns), duration_ns: span.duration_ns, ..call.row }, ..call }
+    }
+
+    #[inline]
+    fn get(&mut self, id: CallId) -> Option<&mut (Call, bool)> {
+        self.recent.get_mut(id.0.checked_sub(self.forgotten)?)
+    }
+}
+
+fn group_of(batch: &Call) -> Collective {
+    Collective { group_name: batch.row.group_name, communicator: batch.row.communicator, ..Collective::default() }
+}

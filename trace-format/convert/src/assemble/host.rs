@@ -1,0 +1,146 @@
+//! The sweep through the host's rows, in order of time, with each thread's open spans.
+
+use marey_format::internal::{NameId, RankTime, Span, words};
+use rustc_hash::FxHashMap;
+
+use super::calls::{CallId, Calls};
+use super::output::Output;
+use crate::Error;
+use crate::stage::{Launch, Launched, Role, TextReader, Timed};
+
+/// A backward pass needs only the forward operators of its own step.
+const MAX_FORWARD_OPERATORS: usize = 1 << 18;
+/// Far more than any model has. Past it, a module goes by its own name.
+const MAX_MODULE_PATHS: usize = 1 << 17;
+const MAX_PATH_BYTES: usize = 1 << 10;
+
+/// What a thread is inside.
+#[derive(Clone, Copy, Default)]
+struct Context {
+    operator: Option<NameId>,
+    module: Option<NameId>,
+    call: Option<CallId>,
+    is_backward: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Open {
+    end: RankTime,
+    external_id: Option<i64>,
+    context: Context,
+}
+
+pub(super) struct HostSweep<'a> {
+    texts: &'a TextReader,
+    /// Innermost last. Only threads that have run something besides API calls are here.
+    threads: FxHashMap<Option<i64>, Vec<Open>>,
+    /// Some versions give API calls the thread's pthread id, and operators the system's id.
+    aliases: FxHashMap<Option<i64>, Option<i64>>,
+    paths: FxHashMap<(NameId, NameId), NameId>,
+    /// By autograd's sequence number, the latest and those before.
+    forward_modules: [FxHashMap<i64, NameId>; 2],
+    calls: Calls,
+}
+
+impl<'a> HostSweep<'a> {
+    pub(super) fn new(texts: &'a TextReader) -> Self {
+        let (threads, aliases, paths, forward_modules, calls) = Default::default();
+        Self { texts, threads, aliases, paths, forward_modules, calls }
+    }
+
+    /// Returns a launch with its correlation id, if this is one.
+    #[inline]
+    pub(super) fn take(&mut self, item: Timed, output: &mut Output) -> Result<Option<(i64, Launched)>, Error> {
+        match item {
+            Timed::Span(row, role) if output.admits(row.start_ns, row.duration_ns) => {
+                return self.span(row, role, output);
+            }
+            Timed::Sync(row) if output.admits(row.start_ns, row.duration_ns) => output.sync(row)?,
+            Timed::Allocation(row) if output.admits(row.start_ns, None) => output.allocation(row)?,
+            Timed::Collective(row)
+                if row.start_ns.or(row.launch_ns).is_none_or(|start| output.admits(start, row.duration_ns)) =>
+            {
+                output.collective(*row)?;
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    #[inline]
+    fn span(&mut self, mut row: Span, role: Role, output: &mut Output) -> Result<Option<(i64, Launched)>, Error> {
+        if let Role::Communicates(work) = role {
+            return output.call(self.calls.run_on_host(&row, &work)).map(|()| None);
+        }
+        let end = row.duration_ns.map_or(RankTime(i64::MAX), |duration| row.start_ns + duration);
+        row.step = row.step.or(output.step_at(row.start_ns));
+        if row.kind == words::API {
+            row.thread = self.thread_of_api_call(&row);
+        }
+        let mut context = self.threads.get_mut(&row.thread).map_or_else(Context::default, |open| {
+            // With whole microseconds, a span of no length may lie on the very end of the one that it is in.
+            while open.pop_if(|last| last.end < row.start_ns || (last.end == row.start_ns && end > last.end)).is_some()
+            {
+            }
+            open.last().map(|last| last.context).unwrap_or_default()
+        });
+        let mut launch = None;
+        match role {
+            Role::Launch => {
+                let Context { operator, module, call, .. } = context;
+                let (start, step, thread, calls) = (row.start_ns, row.step, row.thread, self.calls.launch(call, &row));
+                launch = row.correlation.zip(Some(Launch { start, end, step, thread, operator, module, calls }));
+            }
+            Role::Module(name) => context.module = Some(self.path(context.module, name)?),
+            Role::Backward => {
+                let find = |sequence| self.forward_modules.iter().find_map(|modules| modules.get(&sequence).copied());
+                (context.module, context.is_backward) = (row.sequence.and_then(find).or(context.module), true);
+            }
+            Role::Call(call) => context.call = Some(self.calls.note(context.call, &row, &call)),
+            Role::Plain | Role::Communicates(_) => {}
+        }
+        row.module = row.module.or(context.module);
+        context.module = row.module;
+        if let (Some(sequence), Some(module), false) = (row.sequence, row.module, context.is_backward) {
+            if self.forward_modules[0].len() == MAX_FORWARD_OPERATORS {
+                self.forward_modules[1] = std::mem::take(&mut self.forward_modules[0]);
+            }
+            self.forward_modules[0].insert(sequence, module);
+        }
+        if matches!(row.kind, words::OPERATOR | words::ANNOTATION) {
+            context.operator = Some(row.name);
+        }
+        if row.kind != words::API {
+            self.threads.entry(row.thread).or_default().push(Open { end, external_id: row.external_id, context });
+        }
+        output.span(row)?;
+        Ok(launch.map(|(correlation, launch)| (correlation, Launched::Launch(launch))))
+    }
+
+    #[inline]
+    fn thread_of_api_call(&mut self, call: &Span) -> Option<i64> {
+        if self.threads.contains_key(&call.thread) {
+            return call.thread;
+        }
+        if let Some(&thread) = self.aliases.get(&call.thread) {
+            return thread;
+        }
+        // Other versions repeat the correlation id where the operator's id belongs.
+        let operator = call.external_id.filter(|&id| id != 0 && Some(id) != call.correlation);
+        let is_the_operator = |open: &Open| open.external_id == operator && open.end >= call.start_ns;
+        let owner = operator.and_then(|_| self.threads.iter().find(|(_, open)| open.iter().any(is_the_operator)));
+        owner.map_or(call.thread, |(&thread, _)| *self.aliases.entry(call.thread).or_insert(thread))
+    }
+
+    fn path(&mut self, parent: Option<NameId>, name: NameId) -> Result<NameId, Error> {
+        let Some(parent) = parent else { return Ok(name) };
+        if let Some(&path) = self.paths.get(&(parent, name)) {
+            return Ok(path);
+        }
+        let text = format!("{}.{}", self.texts.get(parent)?, self.texts.get(name)?);
+        if self.paths.len() == MAX_MODULE_PATHS || text.len() > MAX_PATH_BYTES {
+            return Ok(name);
+        }
+        Ok(*self.paths.entry((parent, name)).or_insert(self.texts.add(text)))
+    }
+}

@@ -1,0 +1,129 @@
+//! Which files the user means, and what each one is by its content.
+
+use std::collections::HashSet;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use walkdir::WalkDir;
+
+use super::{Format, Progress, input};
+use crate::Error;
+
+const MAX_DEPTH: usize = 4;
+const MAX_FILES: usize = 1 << 20;
+/// How much of a file is looked at first, and at most.
+const HEAD_BYTES: [u64; 2] = [1 << 14, 1 << 22];
+
+pub(super) struct Found {
+    pub path: PathBuf,
+    /// Its path from the folder that was given, for messages.
+    pub name: String,
+    pub format: Format,
+    pub bytes: u64,
+}
+
+/// The files in their natural order, and warnings about those that may have been traces.
+pub(super) fn discover(sources: &[PathBuf]) -> Result<(Vec<Found>, Vec<String>), Error> {
+    let (mut files, mut recorded) = (Vec::new(), Vec::new());
+    for source in sources {
+        for path in expand(source)? {
+            list(&path, &mut files, &mut recorded)?;
+        }
+    }
+    let mut seen = HashSet::new();
+    files.retain(|(path, _)| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
+    files.sort_by_cached_key(|(path, _)| natural_order(&path.to_string_lossy()));
+
+    let identified: Vec<_> = files.par_iter().map(|(path, _)| identify(path)).collect();
+    let (mut found, mut warnings) = (Vec::new(), Vec::new());
+    for ((path, name), identity) in files.into_iter().zip(identified) {
+        match identity {
+            Ok(Some(format)) => {
+                found.push(Found { bytes: path.metadata().map_or(0, |it| it.len()), path, name, format })
+            }
+            Err(reason) if sources == [path.clone()] => return Err(Error::NotATrace { path, reason }),
+            // A rank that died while it wrote leaves such a file.
+            Err(reason) if looks_like_a_trace(&name) => warnings.push(format!("{name} was skipped, because {reason}")),
+            Ok(None) | Err(_) => {}
+        }
+    }
+    match recorded.first() {
+        Some(trace) if found.is_empty() => {
+            let reason = format!("give one of marey's own traces by itself, such as {}", trace.display());
+            Err(Error::NotATrace { path: sources[0].clone(), reason })
+        }
+        _ => Ok((found, warnings)),
+    }
+}
+
+/// A name that exists is never a pattern, whatever brackets it has.
+fn expand(source: &Path) -> Result<Vec<PathBuf>, Error> {
+    let missing = |reason: &str| Error::NotATrace { path: source.to_owned(), reason: reason.to_owned() };
+    if source.try_exists().map_err(Error::io(source))? {
+        return Ok(vec![source.to_owned()]);
+    }
+    let pattern = source.to_str().filter(|text| text.contains(['*', '?', '['])).ok_or(missing("it does not exist"))?;
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let matches: Vec<_> = glob::glob_with(pattern, options).into_iter().flatten().flatten().collect();
+    if matches.is_empty() { Err(missing("it does not exist, and matches no file")) } else { Ok(matches) }
+}
+
+fn list(root: &Path, files: &mut Vec<(PathBuf, String)>, recorded: &mut Vec<PathBuf>) -> Result<(), Error> {
+    if !root.is_dir() && !root.is_file() {
+        return Err(Error::refused(root, "it is a pipe or a device; save its bytes to a file first"));
+    }
+    let is_wanted = |entry: &walkdir::DirEntry| {
+        let is_recorded = entry.file_type().is_dir() && entry.path().join("processes").is_dir();
+        recorded.extend(is_recorded.then(|| entry.path().to_owned()));
+        !is_recorded && (entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
+    };
+    for entry in WalkDir::new(root).follow_links(true).max_depth(MAX_DEPTH).into_iter().filter_entry(is_wanted) {
+        let path = match entry {
+            Ok(entry) if entry.file_type().is_file() => entry.into_path(),
+            Err(error) if error.depth() == 0 => return Err(Error::io(root)(error.into())),
+            // A broken link is then reported like a file that cannot be read.
+            Err(error) if error.loop_ancestor().is_none() => error.path().unwrap_or(root).to_owned(),
+            _ => continue,
+        };
+        let inside = path.strip_prefix(root).ok().filter(|inside| !inside.as_os_str().is_empty());
+        let name = inside.map_or(path.file_name().unwrap_or_default(), Path::as_os_str).to_string_lossy().into_owned();
+        files.push((path, name));
+        if files.len() > MAX_FILES {
+            return Err(Error::refused(root, format!("it holds over {MAX_FILES} files, which is the limit")));
+        }
+    }
+    Ok(())
+}
+
+/// `None` for a file that is plainly something else.
+fn identify(path: &Path) -> Result<Option<Format>, String> {
+    let (progress, mut head) = (Progress::default(), Vec::new());
+    let unreadable = |error| format!("it cannot be read ({error})");
+    let mut bytes = input::open(path, &progress).map_err(unreadable)?;
+    for length in HEAD_BYTES {
+        let outcome = (&mut bytes).take(length - head.len() as u64).read_to_end(&mut head);
+        let verdicts: Vec<_> = Format::ALL.iter().map(|format| format.recognises(&head)).collect();
+        if let Some(at) = verdicts.iter().position(|&verdict| verdict == Some(true)) {
+            return Ok(Some(Format::ALL[at]));
+        }
+        outcome.map_err(unreadable)?;
+        if head.trim_ascii().len() <= 1 || head.iter().all(|&byte| byte == 0) {
+            return Err("it is empty".to_owned());
+        }
+        if !verdicts.contains(&None) {
+            break;
+        }
+    }
+    Ok(None)
+}
+
+fn looks_like_a_trace(name: &str) -> bool {
+    [".json", "trace", "dump", ".sqlite", ".nsys-rep"].iter().any(|word| name.to_ascii_lowercase().contains(word))
+}
+
+/// `rank2` comes before `rank10`.
+fn natural_order(name: &str) -> Vec<(usize, Vec<u8>)> {
+    let pieces = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    pieces.map(|piece| (if piece[0].is_ascii_digit() { piece.len() } else { 0 }, piece.to_vec())).collect()
+}

@@ -1,0 +1,82 @@
+//! A file's bytes, decompressed, and with text in UTF-8 and no byte-order mark.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::path::Path;
+use std::sync::mpsc::{Receiver, sync_channel};
+
+use super::Progress;
+use crate::Error;
+
+const BLOCK_BYTES: usize = 256 << 10;
+
+pub(crate) fn open<'a>(path: &Path, progress: &'a Progress) -> io::Result<Box<dyn Read + Send + 'a>> {
+    let mut file = BufReader::with_capacity(1 << 16, Counted { file: File::open(path)?, progress });
+    let mut bytes: Box<dyn Read + Send> = match file.fill_buf()? {
+        [0x1F, 0x8B, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+        [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => {
+            Box::new(zstd::Decoder::with_buffer(file)?)
+        }
+        _ => Box::new(file),
+    };
+    let mut first = Vec::new();
+    (&mut bytes).take(3).read_to_end(&mut first)?;
+    Ok(match first[..] {
+        [0xEF, 0xBB, 0xBF] => bytes,
+        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => {
+            Box::new(encoding_rs_io::DecodeReaderBytes::new(Cursor::new(first).chain(bytes)))
+        }
+        _ => Box::new(Cursor::new(first).chain(bytes)),
+    })
+}
+
+/// Reads and decompresses on another thread, while `consume` works.
+pub(super) fn read_ahead(
+    path: &Path,
+    progress: &Progress,
+    consume: impl FnOnce(Blocks) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut bytes = open(path, progress).map_err(Error::io(path))?;
+    let (sender, blocks) = sync_channel(8);
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            loop {
+                let mut block = Vec::with_capacity(BLOCK_BYTES);
+                let outcome = (&mut bytes).take(BLOCK_BYTES as u64).read_to_end(&mut block);
+                let is_wanted = sender.send(Ok(block)).is_ok() && progress.check().is_ok();
+                match outcome {
+                    Ok(BLOCK_BYTES) if is_wanted => {}
+                    Ok(_) => break,
+                    Err(error) => break drop(sender.send(Err(error))),
+                }
+            }
+        });
+        consume(Blocks { blocks, current: Cursor::default() })
+    })
+}
+
+pub(super) struct Blocks {
+    blocks: Receiver<io::Result<Vec<u8>>>,
+    current: Cursor<Vec<u8>>,
+}
+
+impl Read for Blocks {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.current.fill_buf()?.is_empty() {
+            let Ok(block) = self.blocks.recv() else { return Ok(0) };
+            self.current = Cursor::new(block?);
+        }
+        self.current.read(buffer)
+    }
+}
+
+struct Counted<'a> {
+    file: File,
+    progress: &'a Progress,
+}
+
+impl Read for Counted<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.read(buffer).inspect(|&count| self.progress.advance(count as u64))
+    }
+}

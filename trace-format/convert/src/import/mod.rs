@@ -1,0 +1,124 @@
+//! From files, folders and patterns to one trace.
+
+mod discover;
+mod draft;
+mod input;
+mod plan;
+mod progress;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use marey_format::internal::{Layout, Source};
+use rayon::prelude::*;
+use walkdir::WalkDir;
+
+use crate::assemble::assemble;
+use crate::stage::Stage;
+use crate::{Error, kineto};
+use discover::{Found, discover};
+use draft::Draft;
+pub(crate) use progress::Meter;
+pub use progress::Progress;
+
+/// Where a folder holds several, the first of these is imported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Format {
+    Kineto,
+}
+
+impl Format {
+    const ALL: &[Self] = &[Self::Kineto];
+    const EXPECTED: &str = "marey reads its own folders and torch.profiler's JSON";
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Kineto => "kineto",
+        }
+    }
+
+    /// By the first bytes, decompressed. `None` if more of them may tell.
+    fn recognises(self, head: &[u8]) -> Option<bool> {
+        match self {
+            Self::Kineto => kineto::recognises(head),
+        }
+    }
+
+    /// Adds no capture if the file turns out to be something else.
+    fn read(self, path: &Path, stage: &mut Stage, progress: &Progress) -> Result<(), Error> {
+        match self {
+            Self::Kineto => input::read_ahead(path, progress, |bytes| kineto::read(path, bytes, stage)),
+        }
+    }
+}
+
+/// Writes the trace in `sources` to a folder that does not exist or is empty. It appears whole or not at all.
+pub fn import(sources: &[PathBuf], folder: &Path, progress: &Progress) -> Result<(), Error> {
+    let draft = Draft::new(folder)?;
+    let (found, mut warnings) = discover(sources)?;
+    let mut stages = Vec::new();
+    for &format in Format::ALL {
+        let files: Vec<_> = found.iter().filter(|file| file.format == format).collect();
+        if stages.is_empty() {
+            stages = stage_all(&files, &draft, progress, &mut warnings)?;
+        } else if let [first, ..] = files[..] {
+            let (count, name) = (files.len(), &first.name);
+            warnings
+                .push(format!("{count} file(s) of another profiler, such as {name}, were skipped; give them alone"));
+        }
+    }
+    if stages.is_empty() {
+        let reason = warnings.pop().unwrap_or_else(|| Format::EXPECTED.to_owned());
+        return Err(Error::NotATrace { path: sources.first().cloned().unwrap_or_default(), reason });
+    }
+    plan::assign(&mut stages, warnings)?;
+    let layout = Layout::new(draft.trace());
+    layout.create_folders()?;
+    stages.into_par_iter().try_for_each(|(file, stage)| {
+        let rows = stage.captures.iter().map(|capture| capture.rows).sum();
+        assemble(stage, &layout, &mut progress.meter(file.bytes, rows))
+    })?;
+    draft.publish()
+}
+
+/// The same for a trace that is in marey's format already.
+pub fn copy(source: &Path, folder: &Path) -> Result<(), Error> {
+    // Listed before the draft exists, which may lie inside it.
+    let entries: Vec<_> = WalkDir::new(source).follow_links(true).into_iter().collect();
+    let draft = Draft::new(folder)?;
+    for entry in entries {
+        let entry = entry.map_err(|error| Error::io(source)(error.into()))?;
+        let copy = draft.trace().join(entry.path().strip_prefix(source).unwrap_or(Path::new("")));
+        match entry.file_type().is_dir() {
+            true => fs::create_dir_all(&copy).map_err(Error::io(folder))?,
+            false => _ = fs::copy(entry.path(), &copy).map_err(Error::io(entry.path()))?,
+        }
+    }
+    draft.publish()
+}
+
+fn stage_all<'a>(
+    files: &[&'a Found],
+    draft: &Draft,
+    progress: &Progress,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<(&'a Found, Stage)>, Error> {
+    progress.expect(files.iter().map(|file| file.bytes).sum());
+    let stage_one = |(index, &file): (usize, &&'a Found)| {
+        let scratch = draft.scratch().join(format!("{}-{index}", file.format.name()));
+        fs::create_dir_all(&scratch).map_err(Error::io(&scratch))?;
+        let mut stage = Stage::new(scratch);
+        file.format.read(&file.path, &mut stage, progress)?;
+        progress.check()?;
+        for capture in &mut stage.captures {
+            let name = file.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            capture.process.source = Some(Source { format: file.format.name().to_owned(), file: name });
+        }
+        stage.park().map(|()| (file, stage))
+    };
+    let mut stages = files.par_iter().enumerate().map(stage_one).collect::<Result<Vec<_>, Error>>()?;
+    for (file, _) in stages.extract_if(.., |(_, stage)| stage.captures.is_empty()) {
+        warnings.push(format!("{} was skipped, because it holds no events", file.name));
+    }
+    Ok(stages)
+}

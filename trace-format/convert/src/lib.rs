@@ -1,0 +1,19 @@
+//! Other tools' formats, into and out of marey's. Every dialect ends here.
+//!
+//! An import has three stages. A reader turns each file into rows, and `stage` spills them to disk. `import` then
+//! decides which rank and window each file is. Last, `assemble` sweeps the rows in order, gives them their steps,
+//! modules and launches, and writes the parts. No stage holds a file's rows in memory.
+//!
+//! This crate serves marey's command line and Python API, and changes without notice.
+#![forbid(unsafe_code)]
+
+mod assemble;
+mod communication;
+mod error;
+mod import;
+mod json;
+mod kineto;
+mod stage;
+
+pub use error::Error;
+pub use import::{Progress, copy, import};

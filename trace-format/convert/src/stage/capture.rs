@@ -1,0 +1,95 @@
+//! One process's share of one file: everything about it but its rows.
+
+use std::ops::RangeInclusive;
+
+use marey_format::internal::{NameId, Nanos, Process, RankTime, Step};
+
+const SAMPLED: usize = 1024;
+/// No event of a recording lies further from its middle, or lasts longer.
+const LONGEST: Nanos = Nanos::from_millis(30 * 24 * 3_600_000);
+/// A recording whose other events start later than this does not count from zero.
+const LATE_START: Nanos = Nanos::from_millis(60_000);
+
+#[derive(Default)]
+pub(crate) struct Capture {
+    /// The import sets its name, rank and source.
+    pub process: Process,
+    /// If the file says.
+    pub rank: Option<i32>,
+    pub pid: Option<i64>,
+    /// To be added to every time. `None` where the file may have had one that was lost.
+    pub base: Option<Nanos>,
+    pub steps: Vec<Step>,
+    /// Its steps are samples, so the time between two belongs to neither, whatever their numbers.
+    pub has_separate_steps: bool,
+    /// The name of its process group, if the file lists all of them and there is just one.
+    pub only_group: Option<NameId>,
+    /// Set by the import if all of it is to be one step.
+    pub only_step: Option<i64>,
+    /// Set by the import if it is not to be written.
+    pub is_skipped: bool,
+    pub rows: u64,
+    /// The start of one row in each `1 << thinning`.
+    sample: Vec<RankTime>,
+    thinning: u32,
+}
+
+/// The times that a capture's events can have, before its base is added.
+#[derive(Clone)]
+pub(crate) struct Plausible(RangeInclusive<RankTime>);
+
+impl Plausible {
+    #[inline]
+    pub(crate) fn holds(&self, start: RankTime, duration: Option<Nanos>) -> bool {
+        self.0.contains(&start) && duration.is_none_or(|duration| (Nanos(0)..=LONGEST).contains(&duration))
+    }
+}
+
+impl Capture {
+    /// `what` is a phrase in snake case that follows the count.
+    pub(crate) fn count(&mut self, what: &str, count: u64) {
+        if count > 0 {
+            *self.process.losses.entry(what.to_owned()).or_default() += count;
+        }
+    }
+
+    pub(crate) fn warn(&mut self, warning: impl Into<String>) {
+        self.process.warnings.push(warning.into());
+    }
+
+    pub(crate) fn add_step(&mut self, step: Step) {
+        self.note(step.start_ns);
+        self.steps.push(step);
+    }
+
+    #[inline]
+    pub(super) fn note(&mut self, start: RankTime) {
+        if self.rows.trailing_zeros() >= self.thinning {
+            self.sample.push(start);
+            if self.sample.len() == 2 * SAMPLED {
+                self.sample = self.sample.iter().copied().step_by(2).collect();
+                self.thinning += 1;
+            }
+        }
+        self.rows += 1;
+    }
+
+    /// The profiler writes a time that it never got as zero, or as whatever was in memory.
+    pub(crate) fn plausible(&self) -> Plausible {
+        let mut positive: Vec<_> = self.sample.iter().copied().filter(|start| start.0 > 0).collect();
+        positive.sort_unstable();
+        let middle = positive.get(positive.len() / 2).copied().unwrap_or_default();
+        let (earliest, latest) = (middle - LONGEST, middle + LONGEST);
+        positive.retain(|start| (earliest..=latest).contains(start));
+        let starts_late = |(first, last): (&RankTime, &RankTime)| Nanos(first.0) > LATE_START.max(*last - *first);
+        let is_zero_untimed = positive.first().zip(positive.last()).is_some_and(starts_late);
+        Plausible(if is_zero_untimed { earliest.max(RankTime(1)) } else { earliest }..=latest)
+    }
+
+    /// About when its first and last events start, with the base added.
+    pub(crate) fn extent(&self) -> RangeInclusive<RankTime> {
+        let (plausible, base) = (self.plausible(), self.base.unwrap_or_default());
+        let starts = self.sample.iter().filter(|&&start| plausible.holds(start, None)).map(|&start| start + base);
+        starts.clone().min().unwrap_or_default()..=starts.max().unwrap_or_default()
+    }
+}
