@@ -10,12 +10,14 @@
 mod blocking;
 mod calls;
 mod clocks;
+pub mod communication;
 mod costs;
 mod job;
 mod job_steps;
 mod marks;
 mod matching;
 mod path;
+pub mod pattern;
 mod profile;
 mod rank_graph;
 mod replay;
