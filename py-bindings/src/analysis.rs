@@ -24,7 +24,7 @@ pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
 }
 
 #[pyclass(frozen, module = "marey._native")]
-struct Trace(marey_format::Trace);
+pub(crate) struct Trace(pub marey_format::Trace);
 
 #[pymethods]
 impl Trace {

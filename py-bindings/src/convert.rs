@@ -1,18 +1,21 @@
-//! Importing, on another thread, so that this one can show progress and hear Ctrl-C.
+//! Importing and exporting, on another thread, so that this one can show progress and hear Ctrl-C.
 
 use std::path::PathBuf;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use marey_convert::Progress;
+use marey_convert::{Excerpt, Overlay, Progress};
 use pyo3::prelude::*;
 
+use crate::analysis::Trace;
 use crate::to_python;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(check_export_name, module)?)?;
     module.add_function(wrap_pyfunction!(copy_trace, module)?)?;
+    module.add_function(wrap_pyfunction!(export_trace, module)?)?;
     module.add_function(wrap_pyfunction!(import_trace, module)?)
 }
 
@@ -24,12 +27,40 @@ fn copy_trace(py: Python, source: PathBuf, folder: PathBuf) -> PyResult<()> {
 /// `report` is called with the fraction that is done.
 #[pyfunction]
 fn import_trace(py: Python, sources: Vec<PathBuf>, folder: PathBuf, report: Py<PyAny>) -> PyResult<()> {
+    watch(py, report, |progress| marey_convert::import(&sources, &folder, progress))
+}
+
+#[pyfunction]
+fn check_export_name(path: PathBuf) -> PyResult<()> {
+    marey_convert::check_export_name(&path).map_err(to_python)
+}
+
+/// The ranks that were written, and the warnings beyond the trace's own.
+#[pyfunction]
+fn export_trace(
+    py: Python,
+    trace: &Trace,
+    path: PathBuf,
+    ranks: Option<Vec<i32>>,
+    steps: Option<(i64, i64)>,
+    report: Py<PyAny>,
+) -> PyResult<(Vec<i32>, Vec<String>)> {
+    let excerpt = Excerpt { ranks: ranks.map(FromIterator::from_iter), steps: steps.map(|(first, end)| first..end) };
+    let export = |progress: &Progress| marey_convert::export(&trace.0, &path, &excerpt, &Overlay::default(), progress);
+    watch(py, report, export).map(|exported| (exported.ranks, exported.warnings))
+}
+
+fn watch<T: Send>(
+    py: Python,
+    report: Py<PyAny>,
+    work: impl Send + FnOnce(&Progress) -> Result<T, marey_convert::Error>,
+) -> PyResult<T> {
     let (progress, (running, finished)) = (&Progress::default(), channel::<()>());
     py.detach(move || {
         std::thread::scope(|scope| {
-            let import = scope.spawn(move || {
+            let worker = scope.spawn(move || {
                 let _running = running;
-                marey_convert::import(&sources, &folder, progress)
+                work(progress)
             });
             let mut heard = Ok(());
             while heard.is_ok() && finished.recv_timeout(REPORT_INTERVAL) == Err(RecvTimeoutError::Timeout) {
@@ -38,7 +69,7 @@ fn import_trace(py: Python, sources: Vec<PathBuf>, folder: PathBuf, report: Py<P
             if heard.is_err() {
                 progress.cancel();
             }
-            let outcome = import.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            let outcome = worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             heard.and(outcome.map_err(to_python))
         })
     })

@@ -49,7 +49,7 @@ def import_into(sources: Sources, folder: str) -> None:
     if _is_mareys(paths):
         _native.copy_trace(paths[0], folder)
         return
-    with contextlib.closing(_ProgressBar()) as bar:
+    with contextlib.closing(ProgressBar("Importing")) as bar:
         _native.import_trace(paths, folder, bar.show)
 
 
@@ -70,10 +70,11 @@ def _remove(folder: str, owner: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-class _ProgressBar:
+class ProgressBar:
     """It appears at the first report, so a quick import neither shows it nor loads rich."""
 
-    def __init__(self) -> None:
+    def __init__(self, label: str) -> None:
+        self._label = label
         self._bar: Progress | None = None
 
     def show(self, fraction: float) -> None:
@@ -82,7 +83,7 @@ class _ProgressBar:
             from rich.progress import Progress
 
             self._bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-            self._bar.add_task("Importing", total=1)
+            self._bar.add_task(self._label, total=1)
             self._bar.start()
         if self._bar is not None:
             self._bar.update(self._bar.task_ids[0], completed=fraction)

@@ -11,9 +11,11 @@ __all__ = [
     "Trace",
     "begin_span",
     "check",
+    "check_export_name",
     "collective_returned",
     "copy_trace",
     "end_span",
+    "export_trace",
     "graph_event",
     "import_trace",
     "launch_collective",
@@ -48,6 +50,11 @@ class Trace:
     def critical_path(self, ranks: _Ranks, steps: _Steps) -> _JsonAndText: ...
     def stragglers(self, ranks: _Ranks, steps: _Steps) -> _JsonAndText: ...
     def what_if(self, ranks: _Ranks, steps: _Steps, fix_ranks: Sequence[int]) -> _JsonAndText: ...
+
+def check_export_name(path: str) -> None: ...
+def export_trace(
+    trace: Trace, path: str, ranks: _Ranks, steps: _Steps, report: Callable[[float], object]
+) -> tuple[list[int], list[str]]: ...
 
 @final
 class Batches:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
 from collections.abc import Iterable
@@ -46,6 +47,14 @@ class Trace:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the trace, with all its attempts, to a folder that is new or empty."""
         _native.copy_trace(self._stored.folder, os.fspath(folder))
+
+    def export(self, path: str | os.PathLike[str], *, ranks: Ranks = None, steps: Steps = None) -> None:
+        """Write one file of the whole job for Perfetto: its protobuf for `.pftrace`, Chrome's JSON for `.json`.
+
+        A further `.gz` compresses it. `marey.open` reads the JSON back.
+        """
+        for line in self._export(path, ranks, steps)[1]:
+            warnings.warn(line, stacklevel=2)
 
     @property
     def warnings(self) -> list[str]:
@@ -102,6 +111,11 @@ class Trace:
     def what_if(self, *, fix_rank: Ranks = None, ranks: Ranks = None, steps: Steps = None) -> WhatIf:
         """The step time with the faults of one rank, or of several, removed."""
         return WhatIf(*self._opened.what_if(_ranks(ranks), _steps(steps), _ranks(fix_rank) or []))
+
+    def _export(self, path: str | os.PathLike[str], ranks: Ranks, steps: Steps) -> tuple[list[int], list[str]]:
+        file = os.path.expanduser(os.fsdecode(path))
+        with contextlib.closing(_importing.ProgressBar("Exporting")) as bar:
+            return _native.export_trace(self._opened, file, _ranks(ranks), _steps(steps), bar.show)
 
     def _table(self, name: str) -> pyarrow.Table:
         import pyarrow

@@ -16,6 +16,8 @@ pub enum Error {
     Overlap { rank: i32, first: String, second: String },
     #[error("{} already exists, and marey overwrites nothing; choose another name", .0.display())]
     Exists(PathBuf),
+    #[error("{} was not written: {reason}", path.display())]
+    NotExported { path: PathBuf, reason: String },
     #[error("interrupted")]
     Cancelled,
 }
@@ -23,6 +25,10 @@ pub enum Error {
 impl Error {
     pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io { path: path.to_owned(), source }
+    }
+
+    pub(crate) fn not_exported(path: &Path, reason: impl ToString) -> Self {
+        Self::NotExported { path: path.to_owned(), reason: reason.to_string() }
     }
 
     pub(crate) fn refused(path: &Path, reason: impl ToString) -> Self {

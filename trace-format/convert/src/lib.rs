@@ -10,10 +10,13 @@
 mod assemble;
 mod communication;
 mod error;
+mod export;
 mod import;
 mod json;
 mod kineto;
 mod stage;
 
 pub use error::Error;
+pub use export::{ClockMap, CollectiveId, ExtraFlow, ExtraSlice, ExtraTrack, Overlay};
+pub use export::{Excerpt, Exported, check_export_name, export};
 pub use import::{Progress, copy, import};

@@ -1,4 +1,4 @@
-"""`import`."""
+"""`import` and `export`."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ from typing import Annotated
 
 import typer
 
-from marey import _importing, _trace
+from marey import _importing, _native, _trace
+from marey._cli.analysis import Attempt, Ranks, Sources, Steps, _parse_ranks
 from marey._cli.recording import Json, print_warnings
 
 
 def add_commands(app: typer.Typer) -> None:
     app.command("import")(import_)
+    app.command()(export)
 
 
 def import_(
@@ -33,3 +35,27 @@ def import_(
         print(json.dumps({"ranks": ranks, "warnings": warnings}, indent=2))
     else:
         print(f"Imported {len(ranks)} rank{'s' * (len(ranks) != 1)} into {output}.")
+
+
+def export(
+    trace: Sources,
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="FILE", help="Ending in .pftrace or .json, and then .gz to compress."),
+    ],
+    attempt: Attempt = None,
+    ranks: Ranks = None,
+    steps: Steps = None,
+    as_json: Json = False,
+) -> None:
+    """Write one file of the whole job, to open in Perfetto."""
+    _native.check_export_name(str(output))  # opening may be a long import
+    chosen = _parse_ranks(ranks)
+    opened = _trace.open(trace, attempt=attempt)
+    written, damage = opened._export(output, chosen, steps)
+    warnings = opened.warnings + damage
+    print_warnings(warnings)
+    if as_json:
+        print(json.dumps({"ranks": written, "warnings": warnings}, indent=2))
+    else:
+        print(f"Exported {len(written)} rank{'s' * (len(written) != 1)} to {output}. Open it at ui.perfetto.dev.")

@@ -52,11 +52,18 @@ impl<'a> HostSweep<'a> {
     #[inline]
     pub(super) fn take(&mut self, item: Timed, output: &mut Output) -> Result<Option<(i64, Launched)>, Error> {
         match item {
+            Timed::Span(row, Role::Verbatim) => {
+                if output.admits(row.start_ns, row.duration_ns) {
+                    output.span(row)?;
+                }
+            }
             Timed::Span(row, role) if output.admits(row.start_ns, row.duration_ns) => {
                 return self.span(row, role, output);
             }
             Timed::Sync(row) if output.admits(row.start_ns, row.duration_ns) => output.sync(row)?,
             Timed::Allocation(row) if output.admits(row.start_ns, None) => output.allocation(row)?,
+            Timed::ThreadTime(row) if output.admits(row.start_ns, None) => output.thread_time(row)?,
+            Timed::DeviceSample(row) if output.admits(row.start_ns, None) => output.device_sample(row)?,
             Timed::Collective(row)
                 if row.start_ns.or(row.launch_ns).is_none_or(|start| output.admits(start, row.duration_ns)) =>
             {
@@ -97,7 +104,7 @@ impl<'a> HostSweep<'a> {
                 (context.module, context.is_backward) = (row.sequence.and_then(find).or(context.module), true);
             }
             Role::Call(call) => context.call = Some(self.calls.note(context.call, &row, &call)),
-            Role::Plain | Role::Communicates(_) => {}
+            Role::Plain | Role::Communicates(_) | Role::Verbatim => {}
         }
         row.module = row.module.or(context.module);
         context.module = row.module;

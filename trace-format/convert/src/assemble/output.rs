@@ -1,8 +1,8 @@
 //! One capture's finished rows. They come in on the source's clock, and leave with its base added.
 
 use marey_format::internal::{
-    Allocation, Allocations, Collective, Collectives, DeviceSamples, Kernel, Kernels, Nanos, Process, RankTime, Span,
-    Spans, Step, Steps, Synchronization, Syncs, ThreadTimes, words,
+    Allocation, Allocations, Collective, Collectives, DeviceSample, DeviceSamples, Kernel, Kernels, Nanos, Process,
+    RankTime, Span, Spans, Step, Steps, Synchronization, Syncs, ThreadTime, ThreadTimes, words,
 };
 
 use super::parts::{Encoder, Owner, Parts};
@@ -24,6 +24,8 @@ pub(super) struct Output<'a, 'b> {
     collectives: Parts<Collectives>,
     syncs: Parts<Syncs>,
     allocations: Parts<Allocations>,
+    thread_times: Parts<ThreadTimes>,
+    device_samples: Parts<DeviceSamples>,
 }
 
 impl<'a, 'b> Output<'a, 'b> {
@@ -40,6 +42,8 @@ impl<'a, 'b> Output<'a, 'b> {
             kernels: Parts::by_track(|rows, row| (rows.stream.get(row), words::EMPTY)),
             collectives: Parts::in_order(),
             syncs: Parts::in_order(),
+            thread_times: Parts::in_order(),
+            device_samples: Parts::in_order(),
             allocations: Parts::by_track(|rows, row| (rows.device.get(row).map(i64::from), words::EMPTY)),
         }
     }
@@ -58,7 +62,7 @@ impl<'a, 'b> Output<'a, 'b> {
 
     #[inline]
     pub(super) fn step_at(&self, time: RankTime) -> Option<i64> {
-        let steps = &self.capture.steps;
+        let steps = if self.capture.is_verbatim { &[][..] } else { &self.capture.steps };
         let latest = steps[..steps.partition_point(|step| step.start_ns <= time)].last();
         let holding = latest.filter(|step| step.duration_ns.is_none_or(|duration| time < step.start_ns + duration));
         holding.map_or(self.capture.only_step, |step| step.step)
@@ -83,6 +87,16 @@ impl<'a, 'b> Output<'a, 'b> {
     pub(super) fn allocation(&mut self, row: Allocation) -> Result<(), Error> {
         let step = row.step.or(self.step_at(row.start_ns));
         self.allocations.push(Allocation { step, start_ns: row.start_ns + self.base, ..row }, &self.owner)
+    }
+
+    pub(super) fn thread_time(&mut self, row: ThreadTime) -> Result<(), Error> {
+        let step = row.step.or(self.step_at(row.start_ns));
+        self.thread_times.push(ThreadTime { step, start_ns: row.start_ns + self.base, ..row }, &self.owner)
+    }
+
+    pub(super) fn device_sample(&mut self, row: DeviceSample) -> Result<(), Error> {
+        let step = row.step.or(self.step_at(row.start_ns));
+        self.device_samples.push(DeviceSample { step, start_ns: row.start_ns + self.base, ..row }, &self.owner)
     }
 
     pub(super) fn collective(&mut self, row: Collective) -> Result<(), Error> {
@@ -115,6 +129,8 @@ impl<'a, 'b> Output<'a, 'b> {
         self.kernels.flush(is_end, &self.owner)?;
         self.collectives.flush(is_end, &self.owner)?;
         self.syncs.flush(is_end, &self.owner)?;
+        self.thread_times.flush(is_end, &self.owner)?;
+        self.device_samples.flush(is_end, &self.owner)?;
         self.allocations.flush(is_end, &self.owner)
     }
 
@@ -134,8 +150,6 @@ impl<'a, 'b> Output<'a, 'b> {
             steps.push(Step { start_ns: step.start_ns + self.base, ..step }, &self.owner)?;
         }
         steps.flush(true, &self.owner)?;
-        Parts::<ThreadTimes>::in_order().flush(true, &self.owner)?;
-        Parts::<DeviceSamples>::in_order().flush(true, &self.owner)?;
         self.flush_tables(true)?;
         self.capture.count(UNTIMED, self.untimed);
         Ok(Some(self.capture.process))

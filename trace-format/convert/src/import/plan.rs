@@ -97,7 +97,11 @@ pub(super) fn assign(stages: &mut [(&Found, Stage)], mut warnings: Vec<String>) 
 impl Entry<'_> {
     fn overlaps(&self, other: &Self) -> bool {
         let are_timed = self.capture.rows > 0 && other.capture.rows > 0;
-        are_timed && self.extent.start() <= other.extent.end() && other.extent.start() <= self.extent.end()
+        let were_one_trace = self.capture.is_verbatim && self.file.path == other.file.path;
+        are_timed
+            && !were_one_trace
+            && self.extent.start() <= other.extent.end()
+            && other.extent.start() <= self.extent.end()
     }
 
     fn is_copy_of(&self, other: &Self) -> bool {
@@ -139,6 +143,9 @@ fn tidy_steps(capture: &mut Capture) {
     capture.steps.retain(|step| plausible.holds(step.start_ns, step.duration_ns));
     capture.count(UNTIMED, (before - capture.steps.len()) as u64);
     capture.steps.sort_by_key(|step| (step.start_ns, step.step));
+    if capture.is_verbatim {
+        return;
+    }
     let before = capture.steps.len();
     capture.steps.dedup_by(|next, kept| next.step <= kept.step);
     capture.count("steps_were_left_out_because_their_numbers_did_not_rise", (before - capture.steps.len()) as u64);
@@ -155,7 +162,7 @@ fn tidy_steps(capture: &mut Capture) {
 
 /// No two steps of a rank may share a number.
 fn number_steps_onwards(windows: &mut [Entry]) {
-    if windows.len() < 2 {
+    if windows.len() < 2 || windows.iter().any(|entry| entry.capture.is_verbatim) {
         return;
     }
     let has_steps = windows.iter().any(|entry| !entry.capture.steps.is_empty());

@@ -13,6 +13,8 @@ pub(super) struct Event<'a> {
     pub thread: &'a [u8],
     pub time: &'a [u8],
     pub duration: &'a [u8],
+    /// Only in marey's own exports.
+    pub origin: &'a [u8],
     /// Keys without their quotes.
     pub args: Vec<(&'a [u8], &'a [u8])>,
 }
@@ -20,6 +22,7 @@ pub(super) struct Event<'a> {
 /// Whether Chrome's format gives an event this key.
 pub(super) fn is_key(key: &[u8]) -> bool {
     matches!(key, b"ph" | b"cat" | b"name" | b"pid" | b"tid" | b"ts" | b"dur" | b"args" | b"id" | b"s" | b"bp")
+        || key == b"marey"
 }
 
 impl<'a> Event<'a> {
@@ -40,6 +43,7 @@ impl<'a> Event<'a> {
                 b"tid" => self.thread = value,
                 b"ts" => self.time = value,
                 b"dur" => self.duration = value,
+                b"marey" => self.origin = value,
                 _ => {}
             }
             Ok(())

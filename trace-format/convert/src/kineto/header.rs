@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use marey_format::internal::{Device, Group, Nanos};
 use serde_json::Value;
 
+use crate::export::manifest;
 use crate::json::decimal::integer;
 use crate::stage::{CaptureId, Stage};
 
@@ -15,6 +16,8 @@ pub(super) struct Header {
     devices: Value,
     host: Option<String>,
     versions: BTreeMap<String, String>,
+    /// Only in marey's own exports.
+    pub manifest: Option<String>,
 }
 
 impl Header {
@@ -28,6 +31,7 @@ impl Header {
             b"baseTimeNanoseconds" => self.base = integer(json.as_bytes()).map(Nanos),
             b"distributedInfo" => self.distributed = value(),
             b"deviceProperties" | b"computeProperties" => self.devices = value(),
+            _ if key == manifest::KEY.as_bytes() => self.manifest = Some(json.to_owned()),
             b"host_name" => self.host = text(&value()),
             _ => {
                 let component = str::from_utf8(key).ok().and_then(|key| key.strip_suffix("_version"));
@@ -39,7 +43,7 @@ impl Header {
     }
 
     pub(super) fn describe(self, stage: &mut Stage, id: CaptureId, is_whole: bool) {
-        let Self { base, distributed, devices, host, mut versions } = self;
+        let Self { base, distributed, devices, host, mut versions, .. } = self;
         let configs = distributed["pg_config"].as_array().map_or(&[][..], Vec::as_slice);
         let world_size = small(&distributed["world_size"]).filter(|&size| size > 0);
         let groups: Vec<_> = configs.iter().filter_map(|config| group(config, world_size)).collect();

@@ -2,6 +2,7 @@
 
 mod calls;
 mod event;
+mod exported;
 mod header;
 mod landmarks;
 mod names;
@@ -13,6 +14,7 @@ use std::io::Read;
 use std::path::Path;
 
 use crate::Error;
+use crate::export::manifest;
 use crate::json::mend::{Expectations, mend};
 use crate::json::scan::Scanner;
 use crate::json::text::compact;
@@ -36,7 +38,9 @@ pub(crate) fn recognises(head: &[u8]) -> Option<bool> {
     let has = |key: &str| memchr::memmem::find(head, format!("\"{key}\"").as_bytes()).is_some();
     let mut scanner = Scanner::new(head);
     match scanner.peek() {
-        Ok(b'{') => ["traceEvents", "schemaVersion", "deviceProperties"].into_iter().any(has).then_some(true),
+        Ok(b'{') => {
+            ["traceEvents", "schemaVersion", "deviceProperties", manifest::KEY].into_iter().any(has).then_some(true)
+        }
         Ok(b'[') => (has("ph") && has("ts")).then_some(true),
         Ok(_) => Some(false),
         Err(_) => None,
@@ -64,7 +68,8 @@ pub(crate) fn read(path: &Path, source: impl Read, stage: &mut Stage) -> Result<
         };
     };
     let has_more = is_whole && reader.attempt(|bytes, _| Scanner::new(bytes).peek().map(|_| (0, ())))?.is_ok();
-    let Reader { window, rows, header, .. } = reader;
+    let Reader { window, mut rows, mut header, .. } = reader;
+    let (exported, manifest) = (std::mem::take(&mut rows.exported), header.manifest.take());
     if rows.has_steps_of_several_processes {
         return Err(Error::refused(path, "it merges the steps of several processes; give each rank's own file"));
     }
@@ -80,7 +85,7 @@ pub(crate) fn read(path: &Path, source: impl Read, stage: &mut Stage) -> Result<
         .process
         .warnings
         .extend(ending.iter().find(|(holds, _)| *holds).map(|(_, text)| text.to_string()));
-    Ok(())
+    exported.finish(manifest.as_deref(), stage, id).map_err(|reason| Error::refused(path, reason))
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -6,6 +6,7 @@ use marey_format::internal::{Allocation, Kernel, NameId, Nanos, RankTime, Span, 
 
 use super::calls;
 use super::event::Event;
+use super::exported::Exported;
 use super::names::{Category, Meaning, Name};
 use crate::Error;
 use crate::assemble::UNTIMED;
@@ -35,6 +36,7 @@ pub(super) struct Rows<'a> {
     stage: &'a mut Stage,
     capture: CaptureId,
     pub damage: Damage,
+    pub exported: Exported,
     pub has_steps_of_several_processes: bool,
     stepping_process: Option<i64>,
     categories: Memo<Category>,
@@ -52,6 +54,7 @@ impl<'a> Rows<'a> {
             capture: stage.add_capture(),
             stage,
             damage,
+            exported: Exported::default(),
             has_steps_of_several_processes: false,
             stepping_process: None,
             categories,
@@ -79,6 +82,7 @@ impl<'a> Rows<'a> {
     pub(super) fn add(&mut self, event: &Event, is_mended: bool) {
         self.is_mended = is_mended;
         match unquoted(event.phase) {
+            _ if !event.origin.is_empty() => self.exported.add(event, self.stage, self.capture),
             b"X" => self.add_complete(event),
             b"i" | b"I" if unquoted(event.name) == b"[memory]" => self.add_allocation(event),
             // Flows only repeat a correlation id or a sequence number.

@@ -24,6 +24,8 @@ pub(crate) struct Capture {
     pub has_separate_steps: bool,
     /// The name of its process group, if the file lists all of them and there is just one.
     pub only_group: Option<NameId>,
+    /// It holds marey's own rows, so its steps stay as they are, and a row with no step gets none.
+    pub is_verbatim: bool,
     /// Set by the import if all of it is to be one step.
     pub only_step: Option<i64>,
     /// Set by the import if it is not to be written.

@@ -8,7 +8,9 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use marey_format::internal::{Allocation, Collective, Kernel, NameId, RankTime, Span, Synchronization, words};
+use marey_format::internal::{
+    Allocation, Collective, DeviceSample, Kernel, NameId, RankTime, Span, Synchronization, ThreadTime, words,
+};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use capture::{Capture, Plausible};
@@ -35,6 +37,8 @@ pub(crate) enum Timed {
     Sync(Synchronization),
     Allocation(Allocation),
     Collective(Box<Collective>),
+    ThreadTime(ThreadTime),
+    DeviceSample(DeviceSample),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,6 +63,8 @@ pub(crate) enum Role {
     Call(Box<Call>),
     /// A communication that runs on the host. It becomes a collective, and no span.
     Communicates(Box<Call>),
+    /// A whole row, which neither gives nor takes anything.
+    Verbatim,
 }
 
 /// What one witness knows of a communication.
@@ -152,6 +158,14 @@ impl Stage {
     #[inline]
     pub(crate) fn allocation(&mut self, capture: CaptureId, row: Allocation) {
         self.timed(capture, row.start_ns, 0, &Timed::Allocation(row));
+    }
+
+    pub(crate) fn thread_time(&mut self, capture: CaptureId, row: ThreadTime) {
+        self.timed(capture, row.start_ns, 0, &Timed::ThreadTime(row));
+    }
+
+    pub(crate) fn device_sample(&mut self, capture: CaptureId, row: DeviceSample) {
+        self.timed(capture, row.start_ns, 0, &Timed::DeviceSample(row));
     }
 
     /// For a source that gives whole rows. A kernel that comes with a [`Call`] makes its own.

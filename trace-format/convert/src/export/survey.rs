@@ -1,0 +1,104 @@
+//! The first pass: the ranks, the earliest time, the damage, and both ends of each flow between ranks.
+
+use std::collections::BTreeMap;
+
+use marey_format::internal::{Process, Table, printable};
+use rustc_hash::FxHashMap;
+
+use super::canvas::{Extent, FlowEnd};
+use super::load::Loaded;
+use super::manifest::Manifest;
+use super::{CollectiveId, Job, flows};
+use crate::Error;
+
+pub(super) struct Survey {
+    pub ranks: BTreeMap<i32, Share>,
+    pub manifest: Manifest,
+    /// Each process's place in the manifest.
+    pub places: FxHashMap<usize, usize>,
+    /// On the file's clock.
+    pub earliest: i64,
+    pub extra_flows: FxHashMap<CollectiveId, Vec<FlowEnd>>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Share {
+    pub processes: Vec<usize>,
+    pub rows: u64,
+}
+
+impl Survey {
+    pub(super) fn of(job: &Job) -> Result<Self, Error> {
+        let (mut ranks, mut manifest) = (BTreeMap::<i32, Share>::new(), Manifest::new());
+        let (mut places, mut warnings, mut starts) = (FxHashMap::default(), Vec::new(), Vec::new());
+        let (mut step_numbers, mut has_steps) = (Vec::new(), false);
+        let ends = job.overlay.flows.iter().flat_map(|flow| [flow.from, flow.to]);
+        let mut extents: FxHashMap<_, Option<Extent>> = ends.map(|id| (id, None)).collect();
+
+        for process in chosen(job)? {
+            let loaded = Loaded::read(job, process)?;
+            let share = ranks.entry(loaded.process.rank).or_default();
+            share.processes.push(process);
+            share.rows += loaded.tables.row_count() as u64;
+            has_steps |= !loaded.tables.steps.is_empty();
+            step_numbers.extend(loaded.step_numbers.into_iter().flat_map(<[i64; 2]>::from));
+            starts.extend(loaded.bounds.map(|(first, _)| loaded.clock.apply(first)));
+            for row in loaded.tables.collectives.rows() {
+                let id = row.launch_id.map(|launch_id| CollectiveId { process, launch_id });
+                if let Some(extent) = id.and_then(|id| extents.get_mut(&id)) {
+                    *extent = loaded.extent_of_collective(&row);
+                }
+            }
+            warnings.extend(loaded.damage.iter().map(|line| printable(line)));
+            places.insert(process, manifest.add(described(loaded, job)));
+        }
+        if job.excerpt.steps.is_some() && !has_steps {
+            let reason = match step_numbers.iter().min().zip(step_numbers.iter().max()) {
+                Some((first, last)) => format!("none of those steps was recorded; the steps are {first} to {last}"),
+                None => "the trace marks no steps, so none can be chosen; export all of it".to_owned(),
+            };
+            return Err(Error::not_exported(job.path, reason));
+        }
+
+        let mut extra_flows = FxHashMap::<_, Vec<_>>::default();
+        for (flow, id) in job.overlay.flows.iter().zip(1..).filter(|(flow, _)| flow.from != flow.to) {
+            if let (Some(from), Some(to)) = (extents[&flow.from], extents[&flow.to]) {
+                for (collective, end) in [flow.from, flow.to].into_iter().zip(flows::link(id, "collective", from, to)) {
+                    extra_flows.entry(collective).or_default().push(end);
+                }
+            }
+        }
+        let tracks = job.overlay.tracks.iter().filter(|track| ranks.contains_key(&track.rank));
+        let slices = tracks.flat_map(|track| &track.slices).filter(|slice| job.excerpt.has_step(slice.step));
+        let earliest = slices.map(|slice| slice.start_ns).chain(starts).min().unwrap_or(0);
+        Ok(Self { ranks, manifest, places, earliest, extra_flows, warnings })
+    }
+}
+
+fn chosen(job: &Job) -> Result<Vec<usize>, Error> {
+    let (ranks, asked) = (job.trace.ranks(), job.excerpt.ranks.as_ref());
+    if let Some(rank) = asked.into_iter().flatten().find(|rank| ranks.binary_search(rank).is_err()) {
+        let [lowest, highest] = [ranks.first(), ranks.last()].map(|rank| rank.copied().unwrap_or(0));
+        let reason = format!("rank {rank} was not recorded; the trace's ranks run from {lowest} to {highest}");
+        return Err(Error::not_exported(job.path, reason));
+    }
+    let processes = job.trace.processes().iter().enumerate();
+    let is_asked = |process: &Process| asked.is_none_or(|asked| asked.contains(&process.rank));
+    let chosen: Vec<_> = processes.filter(|(_, process)| is_asked(process)).map(|(index, _)| index).collect();
+    if chosen.is_empty() { Err(Error::not_exported(job.path, "no rank was chosen")) } else { Ok(chosen) }
+}
+
+/// With what a reader of the file could not find out for itself.
+fn described(Loaded { index, mut process, damage, .. }: Loaded, job: &Job) -> Process {
+    let prefix = format!("rank {}: ", process.rank);
+    process.warnings.extend(damage.iter().map(|line| line.strip_prefix(&prefix).unwrap_or(line).to_owned()));
+    if !process.closed {
+        process.warnings.push("the recording was cut short, and its last moments may be missing".to_owned());
+    }
+    // Its times are no longer its host's.
+    if job.overlay.clocks.contains_key(&index) {
+        process.clock_origin_ns = None;
+    }
+    process
+}

@@ -1,0 +1,156 @@
+//! The JSON that marey exports: all ranks in one file, and each event a whole row, of which nothing is inferred.
+
+use marey_format::internal::{
+    Allocation, Collective, DeviceSample, Kernel, NameId, Nanos, Process, RankTime, Span, Step, Synchronization,
+    ThreadTime,
+};
+use rustc_hash::FxHashMap;
+
+use super::event::Event;
+use crate::assemble::UNTIMED;
+use crate::export::columns::Row;
+use crate::export::manifest::{self, Manifest};
+use crate::json::decimal::{integer, nanos_of_micros};
+use crate::json::scan::{Scanner, unquoted};
+use crate::json::text::{compact, decode};
+use crate::stage::{CaptureId, Memo, Role, Stage, Texts};
+
+/// Each becomes several files, so a damaged file must not be able to ask for millions.
+const MAX_PROCESSES: usize = 1 << 17;
+const UNREADABLE: &str = "events_were_left_out_because_they_were_damaged_beyond_mending";
+const UNDESCRIBED: &str = "its file has lost the description of its processes, so hosts and groups are unknown";
+
+#[derive(Default)]
+pub(super) struct Exported {
+    /// By place in the manifest, which may come after the events.
+    captures: FxHashMap<i64, CaptureId>,
+    texts: Memo<NameId>,
+}
+
+impl Exported {
+    /// `first` is the capture that the reader made before it knew the dialect.
+    #[cold]
+    pub(super) fn add(&mut self, event: &Event, stage: &mut Stage, first: CaptureId) {
+        let (mut table, mut place) = (None, None);
+        each_member(event.origin, |key, value| match key {
+            b"table" => table = str::from_utf8(unquoted(value)).ok(),
+            b"process" => place = integer(value),
+            _ => {}
+        });
+        // What is no row was only drawn.
+        let Some(table) = table else { return };
+        let Some(id) = place.and_then(|place| self.capture(place, stage, first)) else {
+            return stage.capture(first).count(UNREADABLE, 1);
+        };
+        let capture = stage.capture(id);
+        if capture.rank.is_none() {
+            let rank = integer(event.process).and_then(|process| i32::try_from(process.checked_sub(1)?).ok());
+            capture.rank = rank.filter(|&rank| rank >= 0);
+        }
+        let duration = Some(event.duration).filter(|text| !text.is_empty()).or(event.arg("duration_ns"));
+        let parse = if event.duration.is_empty() { integer } else { nanos_of_micros };
+        let (Some(start_ns), duration @ (None | Some(Some(_)))) =
+            (nanos_of_micros(event.time).map(RankTime), duration.map(parse))
+        else {
+            return capture.count(UNTIMED, 1);
+        };
+        let duration_ns = duration.flatten().map(Nanos);
+        let seen = Some(start_ns).filter(|_| event.arg("start_seen") != Some(b"false"));
+
+        let texts = &mut stage.texts;
+        let [name, kind] = [event.name, event.category].map(|json| self.intern(json, texts));
+        match table {
+            Step::TABLE => {
+                let row = self.row(event, texts);
+                stage.capture(id).add_step(Step { start_ns, duration_ns, ..row });
+            }
+            Span::TABLE => {
+                let row = self.row(event, texts);
+                stage.span(id, Span { start_ns, duration_ns, name, kind, ..row }, Role::Verbatim);
+            }
+            Kernel::TABLE => {
+                let row = self.row(event, texts);
+                stage.kernel(id, Kernel { start_ns: seen, duration_ns, name, kind, ..row }, None);
+            }
+            Collective::TABLE => {
+                let row = self.row(event, texts);
+                stage.collective(id, Collective { start_ns: seen, duration_ns, op: name, ..row });
+            }
+            Synchronization::TABLE => {
+                let row = self.row(event, texts);
+                stage.sync(id, Synchronization { start_ns, duration_ns, kind: name, ..row });
+            }
+            Allocation::TABLE => {
+                let row = self.row(event, texts);
+                stage.allocation(id, Allocation { start_ns, ..row });
+            }
+            ThreadTime::TABLE => {
+                let row = self.row(event, texts);
+                stage.thread_time(id, ThreadTime { start_ns, ..row });
+            }
+            DeviceSample::TABLE => {
+                let row = self.row(event, texts);
+                stage.device_sample(id, DeviceSample { start_ns, ..row });
+            }
+            // Readers ignore tables that they do not know.
+            _ => {}
+        }
+    }
+
+    fn capture(&mut self, place: i64, stage: &mut Stage, first: CaptureId) -> Option<CaptureId> {
+        let count = self.captures.len();
+        if count == MAX_PROCESSES {
+            return self.captures.get(&place).copied();
+        }
+        Some(*self.captures.entry(place).or_insert_with(|| if count == 0 { first } else { stage.add_capture() }))
+    }
+
+    fn row<R: Row>(&mut self, event: &Event, texts: &mut Texts) -> R {
+        let mut row = R::default();
+        let mut set = |column: &[u8], json: &[u8]| row.set(column, json, &mut |json| self.intern(json, texts));
+        event.args.iter().for_each(|&(column, json)| set(column, json));
+        each_member(event.origin, set);
+        row
+    }
+
+    /// A string's text, or any other value's JSON.
+    fn intern(&mut self, json: &[u8], texts: &mut Texts) -> NameId {
+        self.texts.get(json, || {
+            texts.intern(&match json {
+                // These files are valid, so guessing which backslashes were meant comes second.
+                [b'"', ..] => serde_json::from_slice(json).unwrap_or_else(|_| decode(unquoted(json)).text),
+                _ => compact(json).text,
+            })
+        })
+    }
+
+    /// Describes every capture, from the manifest's JSON and from what the reader has put in the first.
+    pub(super) fn finish(mut self, json: Option<&str>, stage: &mut Stage, first: CaptureId) -> Result<(), String> {
+        let json: serde_json::Value = json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        if let Some(version) = json["version"].as_u64().filter(|&version| version > manifest::VERSION) {
+            return Err(format!("a later marey exported it, as version {version}; upgrade marey"));
+        }
+        let manifest: Manifest = serde_json::from_value(json).unwrap_or_default();
+        let mut described = FxHashMap::default();
+        for (place, process) in (0..).zip(manifest.processes()).filter(|(_, process)| process.rank >= 0) {
+            described.extend(self.capture(place, stage, first).map(|id| (id, process)));
+        }
+        let (base, warnings) = (stage.capture(first).base, stage.capture(first).process.warnings.clone());
+        for &id in self.captures.values() {
+            let capture = stage.capture(id);
+            let losses = std::mem::take(&mut capture.process.losses);
+            capture.rank = described.get(&id).map(|process| process.rank).or(capture.rank);
+            let undescribed = || Process { warnings: vec![UNDESCRIBED.to_owned()], ..Process::default() };
+            capture.process = described.remove(&id).unwrap_or_else(undescribed);
+            capture.process.warnings.extend(warnings.iter().cloned());
+            losses.iter().for_each(|(what, &count)| capture.count(what, count));
+            (capture.base, capture.is_verbatim) = (base, true);
+        }
+        Ok(())
+    }
+}
+
+fn each_member<'a>(object: &'a [u8], mut visit: impl FnMut(&'a [u8], &'a [u8])) {
+    // Anything but an object has no members.
+    _ = Scanner::new(object).members(|key, scanner| scanner.value().map(|value| visit(key, value)));
+}
