@@ -85,7 +85,7 @@ impl<C: Cell> Column<C> {
         C::REQUIRED && self.stored(row) == Stored::NULL
     }
 
-    pub(crate) fn append(&mut self, name: &str, batch: &RecordBatch, names: &mut Names) -> Result<(), String> {
+    pub fn append(&mut self, name: &str, batch: &RecordBatch, names: &mut Names) -> Result<(), String> {
         match batch.column_by_name(name) {
             Some(array) if array.logical_null_count() < array.len() => {
                 self.spell_out_nulls();

@@ -37,6 +37,8 @@ pub struct Process {
     pub restart_count: Option<i64>,
     /// What was added to the host's monotonic clock to give this process's times.
     pub clock_origin_ns: Option<i64>,
+    /// Processes that name the same clock have times on it, and need no aligning.
+    pub clock: Option<String>,
     pub started_ns: Option<RankTime>,
     pub updated_ns: Option<RankTime>,
     pub closed: bool,

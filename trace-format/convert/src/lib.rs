@@ -14,6 +14,7 @@ mod export;
 mod import;
 mod json;
 mod kineto;
+mod pipeline;
 mod stage;
 
 pub use error::Error;

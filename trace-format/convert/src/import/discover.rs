@@ -103,7 +103,7 @@ fn identify(path: &Path) -> Result<Option<Format>, String> {
     let mut bytes = input::open(path, &progress).map_err(unreadable)?;
     for length in HEAD_BYTES {
         let outcome = (&mut bytes).take(length - head.len() as u64).read_to_end(&mut head);
-        let verdicts: Vec<_> = Format::ALL.iter().map(|format| format.recognises(&head)).collect();
+        let verdicts: Vec<_> = Format::ALL.iter().map(|format| format.recognises(path, &head)).collect();
         if let Some(at) = verdicts.iter().position(|&verdict| verdict == Some(true)) {
             return Ok(Some(Format::ALL[at]));
         }

@@ -15,7 +15,7 @@ use walkdir::WalkDir;
 
 use crate::assemble::assemble;
 use crate::stage::Stage;
-use crate::{Error, kineto};
+use crate::{Error, kineto, pipeline};
 use discover::{Found, discover};
 use draft::Draft;
 pub(crate) use progress::Meter;
@@ -25,22 +25,25 @@ pub use progress::Progress;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Format {
     Kineto,
+    Pipeline,
 }
 
 impl Format {
-    const ALL: &[Self] = &[Self::Kineto];
+    const ALL: &[Self] = &[Self::Kineto, Self::Pipeline];
     const EXPECTED: &str = "marey reads its own folders and torch.profiler's JSON";
 
     fn name(self) -> &'static str {
         match self {
             Self::Kineto => "kineto",
+            Self::Pipeline => "pipeline",
         }
     }
 
     /// By the first bytes, decompressed. `None` if more of them may tell.
-    fn recognises(self, head: &[u8]) -> Option<bool> {
+    fn recognises(self, path: &Path, head: &[u8]) -> Option<bool> {
         match self {
             Self::Kineto => kineto::recognises(head),
+            Self::Pipeline => Some(pipeline::recognises(path, head)),
         }
     }
 
@@ -48,6 +51,7 @@ impl Format {
     fn read(self, path: &Path, stage: &mut Stage, progress: &Progress) -> Result<(), Error> {
         match self {
             Self::Kineto => input::read_ahead(path, progress, |bytes| kineto::read(path, bytes, stage)),
+            Self::Pipeline => pipeline::read(path, stage),
         }
     }
 }
