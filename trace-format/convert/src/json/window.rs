@@ -34,10 +34,10 @@ impl<R: Read> Window<R> {
         self.offset += count as u64;
     }
 
-    /// At least doubles the unread bytes, so that starting an item over costs no more than reading it.
+    /// Doubles the unread bytes, up to the limit, so that starting an item over costs no more than reading it.
     pub(crate) fn grow(&mut self) -> io::Result<()> {
         self.buffer.drain(..std::mem::take(&mut self.start));
-        let wanted = self.buffer.len().max(BLOCK_BYTES);
+        let wanted = self.buffer.len().min(MAX_ITEM_BYTES.saturating_sub(self.buffer.len())).max(BLOCK_BYTES);
         self.buffer.reserve(wanted);
         match (&mut self.source).take(wanted as u64).read_to_end(&mut self.buffer) {
             Ok(count) => self.is_last = count < wanted,

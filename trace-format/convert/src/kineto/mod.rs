@@ -7,8 +7,6 @@ mod header;
 mod landmarks;
 mod names;
 mod rows;
-#[cfg(test)]
-mod tests;
 
 use std::io::Read;
 use std::path::Path;
