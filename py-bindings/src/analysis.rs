@@ -13,8 +13,8 @@ use serde::Serialize;
 
 use crate::to_python;
 
-type Ranks = Option<Vec<i32>>;
-type Steps = Option<(i64, i64)>;
+pub(crate) type Ranks = Option<Vec<i32>>;
+pub(crate) type Steps = Option<(i64, i64)>;
 type JsonAndText = (String, String);
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
@@ -89,7 +89,7 @@ fn stragglers_of_excerpts(py: Python, excerpts: Vec<Vec<u8>>, missing_ranks: Vec
 
 /// A table that any Arrow library can take, through the C stream interface.
 #[pyclass(frozen, module = "marey._native")]
-struct Batches(Vec<RecordBatch>);
+pub(crate) struct Batches(pub(crate) Vec<RecordBatch>);
 
 #[pymethods]
 impl Batches {
@@ -107,7 +107,7 @@ impl Batches {
     }
 }
 
-fn selection(ranks: Ranks, steps: Steps) -> Selection {
+pub(crate) fn selection(ranks: Ranks, steps: Steps) -> Selection {
     Selection { ranks: ranks.map(FromIterator::from_iter), steps: steps.map(|(first, end)| first..end) }
 }
 

@@ -4,6 +4,7 @@ mod analysis;
 mod convert;
 #[cfg(target_os = "linux")]
 mod recording;
+mod tables;
 
 use std::path::PathBuf;
 
@@ -34,6 +35,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(check, module)?)?;
     analysis::register(module)?;
     convert::register(module)?;
+    tables::register(module)?;
     #[cfg(target_os = "linux")]
     recording::register(module)?;
     Ok(())

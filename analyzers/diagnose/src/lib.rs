@@ -10,6 +10,7 @@ mod peers;
 mod stragglers;
 mod summary;
 mod suspects;
+mod tables;
 mod text;
 mod what_if;
 mod work;
@@ -22,6 +23,7 @@ pub use findings::{Cause, Finding};
 pub use marey_graph::Selection;
 pub use stragglers::{Stragglers, Verdict, stragglers, stragglers_so_far};
 pub use summary::{Summary, summary};
+pub use tables::{Column, SummaryTable, TableError, TimeSplit, Unit, Value, summary_table, table_names};
 pub use what_if::{WhatIf, what_if};
 
 #[derive(Debug, thiserror::Error)]

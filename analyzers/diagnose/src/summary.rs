@@ -10,7 +10,10 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::Error;
-use crate::text::{table, time};
+use crate::tables::groups::Measure;
+use crate::tables::view::View;
+use crate::tables::{self, TimeSplit};
+use crate::text::{percent, table, time};
 
 #[derive(Debug, Serialize)]
 pub struct Summary {
@@ -32,6 +35,8 @@ pub struct RankSummary {
     pub compute_ns: Nanos,
     pub comm_ns: Nanos,
     pub overlap_ns: Nanos,
+    /// Summed over its devices. `None` without device work.
+    pub time_split: Option<TimeSplit>,
 }
 
 #[derive(Default)]
@@ -53,6 +58,9 @@ pub fn summary(trace: &Trace, selection: &Selection) -> Result<Summary, Error> {
         for process in processes {
             let recording = trace.read(process)?;
             tally.add(&recording.tables, selection);
+            for (_, split) in tables::time::measure(&View::new(&recording, selection), &[]) {
+                tally.summary.time_split.get_or_insert_default().merge(split);
+            }
             tally.damage.extend(recording.damage);
             (tally.summary.rank, tally.summary.host) = (rank, recording.process.host);
         }
@@ -147,6 +155,16 @@ impl Display for Summary {
             [rank.rank.to_string(), rank.kernel_count.to_string(), kernels, busy, compute, comm, overlap]
         });
         writeln!(out)?;
-        table(out, ["rank", "kernels", "kernel time", "GPU busy", "compute", "communication", "overlap"], devices)
+        table(out, ["rank", "kernels", "kernel time", "GPU busy", "compute", "communication", "overlap"], devices)?;
+        let splits = self.ranks.iter().filter_map(|rank| {
+            let split = rank.time_split?;
+            let [compute, comm, memory, idle] =
+                [split.compute_ns, split.exposed_comm_ns, split.memory_ns, split.idle_ns]
+                    .map(|part| percent(part.0 as f64 / split.total_ns.0.max(1) as f64));
+            let hidden = split.overlap_share().map_or("-".to_owned(), percent);
+            Some([rank.rank.to_string(), time(split.total_ns), compute, comm, memory, idle, hidden])
+        });
+        writeln!(out)?;
+        table(out, ["rank", "GPU time", "compute", "exposed comm", "memory", "idle", "comm hidden"], splits)
     }
 }

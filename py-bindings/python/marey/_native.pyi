@@ -3,11 +3,13 @@ from pathlib import Path
 from typing import final
 
 __all__ = [
+    "TABLES",
     "VERSION",
     "Batches",
     "Error",
     "Gpu",
     "Recorder",
+    "SummaryTable",
     "Trace",
     "begin_span",
     "check",
@@ -27,6 +29,7 @@ __all__ = [
     "stragglers_of_excerpts",
 ]
 
+TABLES: list[str]
 VERSION: str
 
 class Error(Exception): ...
@@ -55,6 +58,22 @@ def check_export_name(path: str) -> None: ...
 def export_trace(
     trace: Trace, path: str, ranks: _Ranks, steps: _Steps, report: Callable[[float], object]
 ) -> tuple[list[int], list[str]]: ...
+
+@final
+class SummaryTable:
+    def __new__(
+        cls,
+        trace: Trace,
+        chosen: tuple[_Ranks, _Steps],
+        name: str,
+        by: Sequence[str] | None,
+        sort: str | None,
+        top: int | None,
+    ) -> SummaryTable: ...
+    def warnings(self) -> list[str]: ...
+    def text(self) -> str: ...
+    def json(self) -> str: ...
+    def batches(self) -> Batches: ...
 
 @final
 class Batches:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 Ranks = int | Iterable[int] | None
+Keys = str | Iterable[str] | None
 Steps = str | range | tuple[int, int] | None
 
 _LAST_STEP = 2**63 - 1
@@ -94,6 +95,28 @@ class Trace:
         """Each rank's steps and device totals."""
         return Summary(*self._opened.summary(_ranks(ranks), _steps(steps)))
 
+    def summary_table(
+        self,
+        name: str,
+        *,
+        by: Keys = None,
+        sort: str | None = None,
+        top: int | None = None,
+        ranks: Ranks = None,
+        steps: Steps = None,
+    ) -> pyarrow.Table:
+        """Where time or memory goes, such as `"idle"` or `"kernels"`, with a row for each combination of keys.
+
+        `by` names the keys, such as `["rank", "step", "name"]`. Within each rank and step, rows come largest first, by
+        the column `sort` if that is given, and `top` keeps only so many.
+        """
+        import pyarrow
+
+        table = self._summary_table(name, by, sort, top, ranks, steps)
+        for line in table.warnings():
+            warnings.warn(line, stacklevel=2)
+        return pyarrow.table(table.batches())
+
     def critical_path(self, *, step: int | None = None, ranks: Ranks = None, steps: Steps = None) -> CriticalPath:
         """The chain of work, across ranks, that decided when each step ended."""
         if step is not None:
@@ -117,6 +140,14 @@ class Trace:
         with contextlib.closing(_importing.ProgressBar("Exporting")) as bar:
             return _native.export_trace(self._opened, file, _ranks(ranks), _steps(steps), bar.show)
 
+    def _summary_table(
+        self, name: str, by: Keys, sort: str | None, top: int | None, ranks: Ranks, steps: Steps
+    ) -> _native.SummaryTable:
+        if top is not None and (not isinstance(top, Integral) or not 0 < top < 2**63):
+            raise _native.Error(f"top is {top!r}; it must be a whole number, at least 1")
+        chosen, sort = (_ranks(ranks), _steps(steps)), None if sort is None else _word(sort)
+        return _native.SummaryTable(self._opened, chosen, _word(name), _keys(by), sort, top)
+
     def _table(self, name: str) -> pyarrow.Table:
         import pyarrow
 
@@ -124,6 +155,17 @@ class Trace:
         for line in damage:
             warnings.warn(line, stacklevel=3)
         return pyarrow.table(stream)
+
+
+def _keys(by: Keys) -> list[str] | None:
+    if by is None:
+        return None
+    words = by if isinstance(by, Iterable) and not isinstance(by, str) else str(by).split(",")
+    return [word for word in map(_word, words) if word]
+
+
+def _word(word: object) -> str:
+    return str(word).strip().encode(errors="replace").decode()
 
 
 def _ranks(ranks: Ranks) -> list[int] | None:

@@ -16,7 +16,7 @@ import typer
 
 from marey import _trace
 from marey._cli.recording import Json, print_warnings
-from marey._native import Error
+from marey._native import TABLES, Error
 from marey._results import Result
 
 Sources = Annotated[
@@ -77,10 +77,29 @@ def what_if(
 
 
 def summary(
-    trace: Sources, attempt: Attempt = None, ranks: Ranks = None, steps: Steps = None, as_json: Json = False
+    trace: Sources,
+    table: Annotated[str | None, typer.Option(metavar="NAME", help=f"One of: {', '.join(TABLES)}.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="KEYS", help="Sum the table by these, such as rank,step.")] = None,
+    sort: Annotated[str | None, typer.Option(metavar="COLUMN", help="Order it by this, such as device_ns.")] = None,
+    top: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The largest N rows of each rank and step. Default: 20; in JSON all."),
+    ] = None,
+    attempt: Attempt = None,
+    ranks: Ranks = None,
+    steps: Steps = None,
+    as_json: Json = False,
 ) -> None:
-    """List each rank's steps and GPU totals."""
-    _show(_trace.open(trace, attempt=attempt).summary(ranks=_parse_ranks(ranks), steps=steps), as_json)
+    """List each rank's steps and GPU totals, or one table of where time or memory goes."""
+    if table is None:
+        if (by, sort, top) != (None, None, None):
+            raise Error(f"--by, --sort and --top need --table, with one of: {', '.join(TABLES)}")
+        _show(_trace.open(trace, attempt=attempt).summary(ranks=_parse_ranks(ranks), steps=steps), as_json)
+        return
+    top = 20 if top is None and not as_json else top
+    found = _trace.open(trace, attempt=attempt)._summary_table(table, by, sort, top, _parse_ranks(ranks), steps)
+    print_warnings(found.warnings())
+    print(json.dumps(json.loads(found.json()), indent=2) if as_json else found.text().rstrip("\n"))
 
 
 def demo(
