@@ -218,6 +218,16 @@ def test_a_file_cut_short_keeps_its_first_events_and_says_so(tmp_path):
     assert cut.warnings == ["ranks 0, 1: its file is cut short, so its later events are missing"]
 
 
+def test_an_export_beside_its_source_is_not_read_twice(tmp_path):
+    event = {"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 1, "tid": 1, "ts": 5, "dur": 4}
+    (tmp_path / "profile.json").write_text(json.dumps({"traceEvents": [event]}))
+    for name in "job.json", "job.pftrace":
+        marey.open(tmp_path).export(tmp_path / name)
+    trace = marey.open(tmp_path)
+    assert trace.spans.num_rows == 1
+    assert trace.warnings == ["rank 0: job.json was skipped, because it is an export of marey's; give it alone"]
+
+
 def test_the_command_selects_ranks_and_steps(tmp_path):
     file = tmp_path / "new" / "job.json"
     done = command("export", GLOO, "-o", file, "--ranks", "1", "--steps", "1:3", "--attempt", "0", "--json")

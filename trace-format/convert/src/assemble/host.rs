@@ -52,11 +52,6 @@ impl<'a> HostSweep<'a> {
     #[inline]
     pub(super) fn take(&mut self, item: Timed, output: &mut Output) -> Result<Option<(i64, Launched)>, Error> {
         match item {
-            Timed::Span(row, Role::Verbatim) => {
-                if output.admits(row.start_ns, row.duration_ns) {
-                    output.span(row)?;
-                }
-            }
             Timed::Span(row, role) if output.admits(row.start_ns, row.duration_ns) => {
                 return self.span(row, role, output);
             }
@@ -76,6 +71,9 @@ impl<'a> HostSweep<'a> {
 
     #[inline]
     fn span(&mut self, mut row: Span, role: Role, output: &mut Output) -> Result<Option<(i64, Launched)>, Error> {
+        if let Role::Verbatim = role {
+            return output.span(row).map(|()| None);
+        }
         if let Role::Communicates(work) = role {
             return output.call(self.calls.run_on_host(&row, &work)).map(|()| None);
         }

@@ -124,5 +124,12 @@ fn stage_all<'a>(
     for (file, _) in stages.extract_if(.., |(_, stage)| stage.captures.is_empty()) {
         warnings.push(format!("{} was skipped, because it holds no events", file.name));
     }
+    // An export is often kept beside the files that it was made from.
+    let is_export = |stage: &Stage| stage.captures.iter().any(|capture| capture.is_verbatim);
+    if !stages.iter().all(|(_, stage)| is_export(stage)) {
+        for (file, _) in stages.extract_if(.., |(_, stage)| is_export(stage)) {
+            warnings.push(format!("{} was skipped, because it is an export of marey's; give it alone", file.name));
+        }
+    }
     Ok(stages)
 }

@@ -24,6 +24,8 @@ const UNDESCRIBED: &str = "its file has lost the description of its processes, s
 pub(super) struct Exported {
     /// By place in the manifest, which may come after the events.
     captures: FxHashMap<i64, CaptureId>,
+    /// What the events say, for when the manifest is lost.
+    ranks: FxHashMap<CaptureId, Option<i32>>,
     texts: Memo<NameId>,
 }
 
@@ -42,17 +44,16 @@ impl Exported {
         let Some(id) = place.and_then(|place| self.capture(place, stage, first)) else {
             return stage.capture(first).count(UNREADABLE, 1);
         };
-        let capture = stage.capture(id);
-        if capture.rank.is_none() {
+        self.ranks.entry(id).or_insert_with(|| {
             let rank = integer(event.process).and_then(|process| i32::try_from(process.checked_sub(1)?).ok());
-            capture.rank = rank.filter(|&rank| rank >= 0);
-        }
+            rank.filter(|&rank| rank >= 0)
+        });
         let duration = Some(event.duration).filter(|text| !text.is_empty()).or(event.arg("duration_ns"));
         let parse = if event.duration.is_empty() { integer } else { nanos_of_micros };
         let (Some(start_ns), duration @ (None | Some(Some(_)))) =
             (nanos_of_micros(event.time).map(RankTime), duration.map(parse))
         else {
-            return capture.count(UNTIMED, 1);
+            return stage.capture(id).count(UNTIMED, 1);
         };
         let duration_ns = duration.flatten().map(Nanos);
         let seen = Some(start_ns).filter(|_| event.arg("start_seen") != Some(b"false"));
@@ -139,7 +140,7 @@ impl Exported {
         for &id in self.captures.values() {
             let capture = stage.capture(id);
             let losses = std::mem::take(&mut capture.process.losses);
-            capture.rank = described.get(&id).map(|process| process.rank).or(capture.rank);
+            capture.rank = described.get(&id).map(|process| process.rank).or(self.ranks.get(&id).copied().flatten());
             let undescribed = || Process { warnings: vec![UNDESCRIBED.to_owned()], ..Process::default() };
             capture.process = described.remove(&id).unwrap_or_else(undescribed);
             capture.process.warnings.extend(warnings.iter().cloned());
