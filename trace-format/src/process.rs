@@ -45,6 +45,8 @@ pub struct Process {
     pub batch_size: Option<i64>,
     pub devices: Vec<Device>,
     pub groups: BTreeMap<String, Group>,
+    /// From a Flight Recorder dump: by group, the number of its last launch, which may have no row.
+    pub last_sequences: BTreeMap<String, i64>,
     pub versions: BTreeMap<String, String>,
     pub environment: BTreeMap<String, String>,
     pub losses: BTreeMap<String, u64>,

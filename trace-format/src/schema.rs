@@ -159,6 +159,8 @@ tables! {
         communicator: Option<NameId>,
         /// The best witness: `nccl` (its plugin), `torch` (the launch) or `kernel` (only the kernel)
         source: Option<NameId>,
+        /// Further arguments, as a JSON object
+        args: Option<NameId>,
     }
 
     /// A reading of a host thread's scheduler counters.

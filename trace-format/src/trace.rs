@@ -135,6 +135,14 @@ impl Trace {
         Self::new(processes, Source::Memory(recordings), Vec::new())
     }
 
+    /// Of its folder.
+    pub fn attempt_count(&self) -> usize {
+        match &self.source {
+            Source::Folder(folder) => folder.attempts.len(),
+            Source::Memory(_) => 1,
+        }
+    }
+
     /// Ordered by rank, and a rank's recordings by time.
     pub fn processes(&self) -> &[Process] {
         &self.processes

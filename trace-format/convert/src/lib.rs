@@ -11,9 +11,11 @@ mod assemble;
 mod communication;
 mod error;
 mod export;
+mod flight_recorder;
 mod import;
 mod json;
 mod kineto;
+mod nsys;
 mod pipeline;
 mod stage;
 

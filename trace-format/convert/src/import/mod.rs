@@ -15,7 +15,7 @@ use walkdir::WalkDir;
 
 use crate::assemble::assemble;
 use crate::stage::Stage;
-use crate::{Error, kineto, pipeline};
+use crate::{Error, flight_recorder, kineto, nsys, pipeline};
 use discover::{Found, discover};
 use draft::Draft;
 pub(crate) use progress::Meter;
@@ -26,16 +26,21 @@ pub use progress::Progress;
 pub(crate) enum Format {
     Kineto,
     Pipeline,
+    Nsys,
+    FlightRecorder,
 }
 
 impl Format {
-    const ALL: &[Self] = &[Self::Kineto, Self::Pipeline];
-    const EXPECTED: &str = "marey reads its own folders and torch.profiler's JSON";
+    const ALL: &[Self] = &[Self::Kineto, Self::Pipeline, Self::Nsys, Self::FlightRecorder];
+    const EXPECTED: &str = "marey reads its own folders, torch.profiler's JSON, Nsight Systems' SQLite exports and \
+                            Flight Recorder dumps";
 
     fn name(self) -> &'static str {
         match self {
             Self::Kineto => "kineto",
             Self::Pipeline => "pipeline",
+            Self::Nsys => "nsys",
+            Self::FlightRecorder => "flight_recorder",
         }
     }
 
@@ -44,14 +49,20 @@ impl Format {
         match self {
             Self::Kineto => kineto::recognises(head),
             Self::Pipeline => Some(pipeline::recognises(path, head)),
+            Self::Nsys => nsys::recognises(path, head),
+            Self::FlightRecorder => flight_recorder::recognises(head),
         }
     }
 
-    /// Adds no capture if the file turns out to be something else.
+    /// Adds no capture if the file turns out to be something else. With [`Error::NotATrace`] it is skipped.
     fn read(self, path: &Path, stage: &mut Stage, progress: &Progress) -> Result<(), Error> {
         match self {
             Self::Kineto => input::read_ahead(path, progress, |bytes| kineto::read(path, bytes, stage)),
             Self::Pipeline => pipeline::read(path, stage),
+            Self::Nsys => nsys::read(path, input::open(path, progress).map_err(Error::io(path))?, stage, progress),
+            Self::FlightRecorder => {
+                flight_recorder::read(path, input::open(path, progress).map_err(Error::io(path))?, stage)
+            }
         }
     }
 }
@@ -59,7 +70,10 @@ impl Format {
 /// Writes the trace in `sources` to a folder that does not exist or is empty. It appears whole or not at all.
 pub fn import(sources: &[PathBuf], folder: &Path, progress: &Progress) -> Result<(), Error> {
     let draft = Draft::new(folder)?;
-    let (found, mut warnings) = discover(sources)?;
+    let (mut found, mut warnings) = discover(sources)?;
+    if found.len() > 1 {
+        found.retain(|file| !nsys::is_exported_report(&file.path));
+    }
     let mut stages = Vec::new();
     for &format in Format::ALL {
         let files: Vec<_> = found.iter().filter(|file| file.format == format).collect();
@@ -76,6 +90,7 @@ pub fn import(sources: &[PathBuf], folder: &Path, progress: &Progress) -> Result
         return Err(Error::NotATrace { path: sources.first().cloned().unwrap_or_default(), reason });
     }
     plan::assign(&mut stages, warnings)?;
+    nsys::link_groups(stages.iter_mut().flat_map(|(_, stage)| &mut stage.captures));
     let layout = Layout::new(draft.trace());
     layout.create_folders()?;
     stages.into_par_iter().try_for_each(|(file, stage)| {
@@ -112,18 +127,23 @@ fn stage_all<'a>(
         let scratch = draft.scratch().join(format!("{}-{index}", file.format.name()));
         fs::create_dir_all(&scratch).map_err(Error::io(&scratch))?;
         let mut stage = Stage::new(scratch);
-        file.format.read(&file.path, &mut stage, progress)?;
+        let skipped = match file.format.read(&file.path, &mut stage, progress) {
+            Err(Error::NotATrace { reason, .. }) => Some(reason),
+            outcome => outcome.map(|()| None)?,
+        };
         progress.check()?;
         for capture in &mut stage.captures {
             let name = file.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             capture.process.source = Some(Source { format: file.format.name().to_owned(), file: name });
         }
-        stage.park().map(|()| (file, stage))
+        stage.park().map(|()| (file, stage, skipped))
     };
     let mut stages = files.par_iter().enumerate().map(stage_one).collect::<Result<Vec<_>, Error>>()?;
-    for (file, _) in stages.extract_if(.., |(_, stage)| stage.captures.is_empty()) {
-        warnings.push(format!("{} was skipped, because it holds no events", file.name));
+    for (file, _, reason) in stages.extract_if(.., |(_, stage, _)| stage.captures.is_empty()) {
+        let reason = reason.as_deref().unwrap_or("it holds no events");
+        warnings.push(format!("{} was skipped, because {reason}", file.name));
     }
+    let mut stages: Vec<_> = stages.into_iter().map(|(file, stage, _)| (file, stage)).collect();
     // An export is often kept beside the files that it was made from.
     let is_export = |stage: &Stage| stage.captures.iter().any(|capture| capture.is_verbatim);
     if !stages.iter().all(|(_, stage)| is_export(stage)) {

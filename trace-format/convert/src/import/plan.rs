@@ -60,7 +60,8 @@ pub(super) fn assign(stages: &mut [(&Found, Stage)], mut warnings: Vec<String>) 
                 None => rank,
             },
             None => {
-                let named = rank_in_name(&entry.file.name).filter(|&rank| clash(rank).is_none());
+                let named = entry.capture.likely_rank.or(rank_in_name(&entry.file.name));
+                let named = named.filter(|&rank| clash(rank).is_none());
                 let is_its_own = |windows: &[Entry]| windows.iter().all(|other| other.may_precede(&entry));
                 let earlier = || ranks.iter().find(|((size, _), all)| *size == world_size && is_its_own(all));
                 while !others(lowest_free).is_empty() {

@@ -22,7 +22,9 @@ use crate::stage::Stage;
 use event::Event;
 use header::Header;
 use landmarks::Landmark;
+pub(crate) use names::{Meaning, meaning};
 use rows::Rows;
+pub(crate) use rows::elements;
 
 const CUT_SHORT: &str = "its file is cut short, so its later events are missing";
 const CORRUPT: &str = "its file's compression is damaged, so some of its events may be wrong";

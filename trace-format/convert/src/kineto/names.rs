@@ -48,7 +48,7 @@ pub(super) struct Name {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Meaning {
+pub(crate) enum Meaning {
     Plain,
     Step(i64),
     /// A span of this kind.
@@ -77,7 +77,7 @@ impl Name {
     }
 }
 
-fn meaning(name: &str, texts: &mut Texts) -> Meaning {
+pub(crate) fn meaning(name: &str, texts: &mut Texts) -> Meaning {
     if let Some(step) = name.strip_prefix("ProfilerStep#").and_then(|number| number.parse::<u32>().ok()) {
         Meaning::Step(step.into())
     } else if let Some(module) = name.strip_prefix("nn.Module: ") {

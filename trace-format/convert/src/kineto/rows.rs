@@ -312,7 +312,7 @@ impl<'a> Rows<'a> {
 }
 
 /// The elements of all tensors in a list of shapes, which may nest.
-fn elements(shapes: &str) -> i64 {
+pub(crate) fn elements(shapes: &str) -> i64 {
     let innermost = shapes.split('[').filter_map(|rest| rest.split_once(']')).filter(|_| shapes.starts_with('['));
     let count = |sizes: &str| sizes.split(',').try_fold(1_i64, |count, size| count.checked_mul(size.parse().ok()?));
     innermost.filter_map(|(sizes, _)| count(sizes)).filter(|&count| count > 0).fold(0, i64::saturating_add)

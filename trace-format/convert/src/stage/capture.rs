@@ -1,5 +1,6 @@
 //! One process's share of one file: everything about it but its rows.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use marey_format::internal::{NameId, Nanos, Process, RankTime, Step};
@@ -16,6 +17,10 @@ pub(crate) struct Capture {
     pub process: Process,
     /// If the file says.
     pub rank: Option<i32>,
+    /// If the file only suggests one.
+    pub likely_rank: Option<i32>,
+    /// By group whose members the file does not list: this process's place in it, and its size.
+    pub places: BTreeMap<String, (i32, i32)>,
     pub pid: Option<i64>,
     /// To be added to every time. `None` where the file may have had one that was lost.
     pub base: Option<Nanos>,
