@@ -20,6 +20,7 @@ type JsonAndText = (String, String);
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Trace>()?;
     module.add_class::<Batches>()?;
+    module.add_function(wrap_pyfunction!(hang, module)?)?;
     module.add_function(wrap_pyfunction!(stragglers_of_excerpts, module)?)
 }
 
@@ -70,6 +71,15 @@ impl Trace {
     fn what_if(&self, py: Python, ranks: Ranks, steps: Steps, fix_ranks: Vec<i32>) -> PyResult<JsonAndText> {
         present(py, || marey_diagnose::what_if(&self.0, &selection(ranks, steps), &fix_ranks))
     }
+}
+
+/// It opens the folder itself, since it chooses its own attempt, and the job may have gone on.
+#[pyfunction]
+fn hang(py: Python, folder: PathBuf, attempt: Option<usize>) -> PyResult<JsonAndText> {
+    py.detach(|| {
+        let found = marey_diagnose::hang_in(&folder, attempt).map_err(to_python)?;
+        Ok((serde_json::to_string(&found).map_err(to_python)?, found.to_string()))
+    })
 }
 
 /// The verdict on a running job, from the histories that its ranks sent.

@@ -6,6 +6,7 @@
 mod analyze;
 mod critical_path;
 mod findings;
+mod hang;
 mod peers;
 mod stragglers;
 mod summary;
@@ -20,6 +21,7 @@ use marey_format::internal::Nanos;
 pub use analyze::{Analysis, analyze};
 pub use critical_path::{CriticalPath, critical_path};
 pub use findings::{Cause, Finding};
+pub use hang::{Hang, hang, hang_in};
 pub use marey_graph::Selection;
 pub use stragglers::{Stragglers, Verdict, stragglers, stragglers_so_far};
 pub use summary::{Summary, summary};

@@ -19,6 +19,7 @@ __all__ = [
     "end_span",
     "export_trace",
     "graph_event",
+    "hang",
     "import_trace",
     "launch_collective",
     "observe_collection",
@@ -79,6 +80,7 @@ class SummaryTable:
 class Batches:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
 
+def hang(folder: str, attempt: int | None) -> _JsonAndText: ...
 def stragglers_of_excerpts(excerpts: Sequence[bytes], missing_ranks: Sequence[int]) -> _JsonAndText: ...
 
 @final

@@ -104,6 +104,23 @@ class WhatIf(Result):
         figure.update_layout(yaxis_title="median step, ms")
 
 
+class Hang(Result):
+    """Whether the job hung, and the ranks at the root of the waiting."""
+
+    def _draw(self, figure: Figure, content: dict[str, Any]) -> None:
+        roles = dict.fromkeys(content["suspects"], "suspect") | dict.fromkeys(content["culprits"], "culprit")
+        for role in "culprit", "suspect", "other":
+            ranks = [rank for rank in content["ranks"] if roles.get(rank["rank"], "other") == role]
+            figure.add_scatter(
+                name=role,
+                mode="markers",
+                x=[rank["rank"] for rank in ranks],
+                y=[rank["state"] for rank in ranks],
+                hovertext=[html.escape(rank["text"]) for rank in ranks],
+            )
+        figure.update_layout(title=f"Verdict: {content['verdict']}", xaxis_title="rank")
+
+
 def _bars_by_rank(figure: Figure, ranks: list[dict[str, Any]], series: dict[str, str], unit: str) -> None:
     for key, name in series.items():
         heights = [None if rank[key] is None else rank[key] / _NS_PER_MS for rank in ranks]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from marey import _importing, _native
 from marey._importing import Sources
-from marey._results import Analysis, CriticalPath, Stragglers, Summary, WhatIf
+from marey._results import Analysis, CriticalPath, Hang, Stragglers, Summary, WhatIf
 from marey._settings import parse_steps
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def open(folder: Sources, *, attempt: int | None = None) -> Trace:
     if attempt is not None and not 0 <= attempt < 2**31:
         raise _native.Error(f"there is no attempt {attempt}; attempts count from 0")
     stored = _importing.Stored.of(folder)
-    return Trace(_native.Trace(stored.folder, attempt), stored)
+    return Trace(_native.Trace(stored.folder, attempt), stored, attempt)
 
 
 class Trace:
@@ -42,8 +42,8 @@ class Trace:
     Each analysis takes `ranks`, a rank or several, and `steps`, a range or a string such as `"10:20"`.
     """
 
-    def __init__(self, opened: _native.Trace, stored: _importing.Stored) -> None:
-        self._opened, self._stored = opened, stored
+    def __init__(self, opened: _native.Trace, stored: _importing.Stored, attempt: int | None) -> None:
+        self._opened, self._stored, self._attempt = opened, stored, attempt
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the trace, with all its attempts, to a folder that is new or empty."""
@@ -139,6 +139,13 @@ class Trace:
         file = os.path.expanduser(os.fsdecode(path))
         with contextlib.closing(_importing.ProgressBar("Exporting")) as bar:
             return _native.export_trace(self._opened, file, _ranks(ranks), _steps(steps), bar.show)
+
+    def hang(self) -> Hang:
+        """Whether the job hung, and the ranks at the root of the waiting.
+
+        It reads the folder as it is now, and takes the latest attempt that went badly unless `open` was given one.
+        """
+        return Hang(*_native.hang(self._stored.folder, self._attempt))
 
     def _summary_table(
         self, name: str, by: Keys, sort: str | None, top: int | None, ranks: Ranks, steps: Steps

@@ -1,4 +1,4 @@
-"""`analyze`, `stragglers`, `critical-path`, `what-if`, `summary` and `demo`."""
+"""`analyze`, `stragglers`, `critical-path`, `what-if`, `hang`, `summary` and `demo`."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ Steps = Annotated[str | None, typer.Option(metavar="A:B", help="Only steps A to 
 
 
 def add_commands(app: typer.Typer) -> None:
-    for command in analyze, stragglers, critical_path, what_if, summary, demo:
+    for command in analyze, stragglers, critical_path, what_if, hang, summary, demo:
         app.command()(command)
 
 
@@ -74,6 +74,18 @@ def what_if(
     """Predict the step time with a rank fixed."""
     fixed = _parse_ranks(",".join(fix_rank)) if fix_rank else None
     _show(_trace.open(trace, attempt=attempt).what_if(fix_rank=fixed, ranks=_parse_ranks(ranks), steps=steps), as_json)
+
+
+def hang(
+    trace: Sources,
+    attempt: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Which run in the folder, from 0. Default: the latest that went badly."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Say which ranks a stuck job waits for, from its recording or its Flight Recorder dumps."""
+    _show(_trace.open(trace, attempt=attempt).hang(), as_json)
 
 
 def summary(
