@@ -1,0 +1,221 @@
+"""Loading a trace and finding its critical paths, beside Holistic Trace Analysis. Exits with 1 if a target is missed.
+
+Both tools get the same plain JSON: a torch.profiler file as it is, and repeated tenfold. Each measurement has a new
+process. Times leave out Python's imports; memory is the whole process's peak. HTA runs once, since it takes minutes.
+"""
+
+from __future__ import annotations
+
+import argparse
+import gzip
+import json
+import os
+import platform
+import re
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+DEFAULT_TRACE = CHECKOUT.parent / "shared/data/kineto/single/v100-ddp-large.json.gz"
+ENVIRONMENT = CHECKOUT / "target/hta"
+# This release's critical path fails on pandas 3.
+PACKAGES = ["HolisticTraceAnalysis==0.5.0", "pandas==2.3.3"]
+COPIES = 10
+TURNS = 3
+
+LOAD, PATHS = "load", "load and every step's critical path"
+TIMES_AS_FAST = {LOAD: 30, PATHS: 100}
+TIMES_AS_SMALL = 8
+# The most by which the cost of an event may grow with the trace.
+LINEAR = 1.25
+
+SHIFTED = re.compile(
+    rb'("(?:ts|external ts|id|[Ee]xternal id|correlation|wait_on_cuda_event_record_corr_id|Ev Idx|Sequence number)": *'
+    rb"|ProfilerStep#)([0-9]+)"
+)
+
+
+class Cost(NamedTuple):
+    wall_s: float
+    cpu_s: float
+    peak_mib: float
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trace", nargs="?", type=Path, help="one rank's torch.profiler file, with ProfilerStep marks")
+    parser.add_argument("--tenth", action="store_true", help="do not repeat it; targets are then not judged")
+    parser.add_argument("--marey-only", action="store_true", help="leave HTA out")
+    parser.add_argument("--measure", choices=MEASUREMENTS, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.measure:
+        print(json.dumps(MEASUREMENTS[options.measure](options.trace)))
+        return
+    if options.trace is None and not DEFAULT_TRACE.exists():
+        print(f"Not compared with HTA: there is no {DEFAULT_TRACE}.\nGive a torch.profiler file: {sys.argv[0]} FILE")
+        return
+    source = Source(options.trace or DEFAULT_TRACE)
+    hta = None if options.marey_only else hta_python()
+    print(f"{', '.join(PACKAGES)}, Python {platform.python_version()}, {os.cpu_count()} cores")
+    if options.tenth:
+        compare(source, 1, hta)
+        return
+    (small, _), (ours, theirs) = compare(source, 1, hta), compare(source, COPIES, hta)
+    print("\nTargets")
+    met = []
+    for task, cost in ours.items():
+        growth = cost.cpu_s / small[task].cpu_s / COPIES
+        met.append(judge(growth <= LINEAR, f"{task}: CPU time per event grows {growth:.2f}-fold, at most {LINEAR}"))
+        if task in theirs:
+            wall, cpu, memory = (other / own for other, own in zip(theirs[task], cost, strict=True))
+            speed = f"{wall:.0f} times as fast ({cpu:.0f} by CPU time), at least {TIMES_AS_FAST[task]}"
+            met.append(judge(min(wall, cpu) >= TIMES_AS_FAST[task], f"{task}: {speed}"))
+            met.append(
+                judge(memory >= TIMES_AS_SMALL, f"{task}: 1/{memory:.1f} of the memory, at most 1/{TIMES_AS_SMALL}")
+            )
+    sys.exit(0 if all(met) else 1)
+
+
+def judge(is_met: bool, claim: str) -> bool:
+    print(f"  {'met' if is_met else 'MISSED':<7}{claim}")
+    return is_met
+
+
+class Source:
+    """A file's text, cut at the numbers that must differ between copies. Its layout is kept."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            text = path.read_bytes()
+            text = gzip.decompress(text) if text.startswith(b"\x1f\x8b") else text
+            # Latin-1 keeps a character to a byte.
+            opening = text.index(b"[", text.index(b'"traceEvents"'))
+            events, closing = json.JSONDecoder().raw_decode(text.decode("latin-1"), opening)
+        except (OSError, EOFError, ValueError) as error:
+            sys.exit(f"{path} cannot be read as torch.profiler's JSON: {error}")
+        self.head, self.tail, self.events = text[: opening + 1], text[closing - 1 :], len(events)
+        self.parts: list[bytes] = SHIFTED.split(text[opening + 1 : closing - 1])
+        self.numbers = [(key, int(number)) for key, number in zip(self.parts[1::3], self.parts[2::3], strict=True)]
+        steps = [number for key, number in self.numbers if key == b"ProfilerStep#"]
+        if not steps:
+            sys.exit(f"{path} has no ProfilerStep marks, which HTA's critical path needs; profile with a schedule")
+        timed = [event for event in events if event.get("ph") == "X"]
+        period = int(max(event["ts"] + event["dur"] for event in timed) - min(event["ts"] for event in timed)) + 1
+        is_time = {key: b'ts"' in key for key, _ in self.numbers}
+        ids = max(number for key, number in self.numbers if not is_time[key]) + 1
+        self.strides = {key: period if is_time[key] else ids for key in is_time}
+        self.strides[b"ProfilerStep#"] = max(steps) - min(steps) + 1
+
+    def write(self, path: Path, copies: int) -> None:
+        with path.open("wb") as file:
+            for copy in range(copies):
+                # An id of zero means none.
+                self.parts[2::3] = [
+                    b"%d" % (number + copy * self.strides[key] * (number > 0 or key == b"ProfilerStep#"))
+                    for key, number in self.numbers
+                ]
+                file.write(b"," if copy else self.head)
+                file.write(b"".join(self.parts))
+            file.write(self.tail)
+
+
+def hta_python() -> Path:
+    python, stamp = ENVIRONMENT / "bin/python", ENVIRONMENT / "installed.txt"
+    if not (python.exists() and stamp.exists() and stamp.read_text().split() == PACKAGES):
+        uv = [sys.executable, "-m", "uv", "--quiet"]
+        create = [*uv, "venv", "--allow-existing", "--python", sys.executable, str(ENVIRONMENT)]
+        for command in create, [*uv, "pip", "install", "--python", str(python), *PACKAGES]:
+            if subprocess.run(command).returncode != 0:
+                sys.exit(f"HTA could not be installed in {ENVIRONMENT}; --marey-only does without it")
+        stamp.write_text("\n".join(PACKAGES))
+    return python
+
+
+def compare(source: Source, copies: int, hta: Path | None) -> tuple[dict[str, Cost], dict[str, Cost]]:
+    """marey's costs and HTA's, by task."""
+    with tempfile.TemporaryDirectory() as scratch:
+        trace = Path(scratch, "trace.json")
+        source.write(trace, copies)
+        print(f"\n{source.events * copies:,} events, {trace.stat().st_size / 1e6:.0f} MB", flush=True)
+        ours = {}
+        for task, measurement in (LOAD, "marey-load"), (PATHS, "marey-paths"):
+            turns = [isolated(Path(sys.executable), measurement, trace)[task] for _ in range(TURNS)]
+            ours[task] = Cost(*map(statistics.median, zip(*turns, strict=True)))
+        show("marey", ours)
+        theirs = isolated(hta, "hta", trace) if hta else {}
+        show("HTA", theirs)
+    return ours, theirs
+
+
+def show(tool: str, costs: dict[str, Cost]) -> None:
+    for task, (wall, cpu, peak) in costs.items():
+        print(f"  {tool:<7}{task:<37}{wall:7.2f} s {cpu:7.2f} s CPU {peak:5.0f} MiB", flush=True)
+
+
+def isolated(python: Path, measurement: str, trace: Path) -> dict[str, Cost]:
+    done = subprocess.run([python, __file__, trace, "--measure", measurement], capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(f"{measurement} failed with exit code {done.returncode}:\n{done.stderr[-2000:]}")
+    return {task: Cost(*cost) for task, cost in json.loads(done.stdout.splitlines()[-1]).items()}
+
+
+def meter() -> Callable[[], Cost]:
+    """Gives the cost since it was made, child processes included."""
+
+    def cpu() -> float:
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return time.process_time() + children.ru_utime + children.ru_stime
+
+    def read() -> Cost:
+        # A process's own `ru_maxrss` starts at its parent's size.
+        own = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+        peak = max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+        return Cost(time.perf_counter() - first_wall, cpu() - first_cpu, peak / 1024)
+
+    first_wall, first_cpu = time.perf_counter(), cpu()
+    return read
+
+
+def marey_load(trace: Path) -> dict[str, Cost]:
+    import marey
+
+    cost = meter()
+    # Opening only converts the file. The summary reads every row into memory, as HTA's load does.
+    marey.open(trace).summary()
+    return {LOAD: cost()}
+
+
+def marey_paths(trace: Path) -> dict[str, Cost]:
+    import marey
+
+    cost = meter()
+    marey.open(trace).critical_path()
+    return {PATHS: cost()}
+
+
+def hta_load_and_paths(trace: Path) -> dict[str, Cost]:
+    from hta.trace_analysis import TraceAnalysis
+
+    cost = meter()
+    analysis = TraceAnalysis(trace_dir=str(trace.parent), include_last_profiler_step=True)
+    loaded = cost()
+    [rank] = analysis.t.traces
+    for step in range(len(analysis.get_profiler_steps())):
+        graph, found = analysis.critical_path_analysis(rank=rank, annotation="ProfilerStep", instance_id=step)
+        if not found:
+            sys.exit(f"HTA found no critical path in step {step}")
+        graph.get_critical_path_breakdown()
+    return {LOAD: loaded, PATHS: cost()}
+
+
+MEASUREMENTS = {"marey-load": marey_load, "marey-paths": marey_paths, "hta": hta_load_and_paths}
+
+if __name__ == "__main__":
+    main()
