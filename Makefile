@@ -25,6 +25,8 @@ lint: build
 bench: build
 	$(BIN)/python benches/cupti_throughput.py
 	$(BIN)/python benches/recording.py
+	$(BIN)/python benches/diff_gate.py --ranks 2
+	$(BIN)/python benches/against_hta.py $(TRACE)
 
 wheel: .venv/.installed
 	$(BIN)/maturin build --release --out dist

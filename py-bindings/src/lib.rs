@@ -2,6 +2,7 @@
 
 mod analysis;
 mod convert;
+mod diff;
 #[cfg(target_os = "linux")]
 mod recording;
 mod tables;
@@ -35,6 +36,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(check, module)?)?;
     analysis::register(module)?;
     convert::register(module)?;
+    diff::register(module)?;
     tables::register(module)?;
     #[cfg(target_os = "linux")]
     recording::register(module)?;

@@ -5,6 +5,7 @@
 
 mod analyze;
 mod critical_path;
+mod diff;
 mod findings;
 mod hang;
 mod peers;
@@ -20,6 +21,7 @@ use marey_format::internal::Nanos;
 
 pub use analyze::{Analysis, analyze};
 pub use critical_path::{CriticalPath, critical_path};
+pub use diff::{Change, Diff, DiffError, Difference, Gate, Side, Trend, diff};
 pub use findings::{Cause, Finding};
 pub use hang::{Hang, hang, hang_in};
 pub use marey_graph::Selection;

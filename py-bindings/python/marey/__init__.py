@@ -1,10 +1,11 @@
 """A profiler for distributed PyTorch training."""
 
 from marey._check import check
+from marey._diff import diff
 from marey._doctor import doctor
 from marey._native import VERSION as __version__
 from marey._native import Error
 from marey._recording import Recording, record, span, step
 from marey._trace import Trace, open
 
-__all__ = ["Error", "Recording", "Trace", "__version__", "check", "doctor", "open", "record", "span", "step"]
+__all__ = ["Error", "Recording", "Trace", "__version__", "check", "diff", "doctor", "open", "record", "span", "step"]

@@ -16,6 +16,7 @@ __all__ = [
     "check_export_name",
     "collective_returned",
     "copy_trace",
+    "diff",
     "end_span",
     "export_trace",
     "graph_event",
@@ -81,6 +82,14 @@ class Batches:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
 
 def hang(folder: str, attempt: int | None) -> _JsonAndText: ...
+def diff(
+    before: Sequence[Trace],
+    after: Sequence[Trace],
+    ranks: _Ranks,
+    before_steps: _Steps,
+    after_steps: _Steps,
+    fail_over: float | None,
+) -> _JsonAndText: ...
 def stragglers_of_excerpts(excerpts: Sequence[bytes], missing_ranks: Sequence[int]) -> _JsonAndText: ...
 
 @final
