@@ -12,6 +12,7 @@ use marey_graph::median;
 use rayon::prelude::*;
 use serde::Deserialize;
 
+const DUMP: &str = "flight_recorder";
 /// Finished calls further back only count.
 const KEPT_CALLS: usize = 512;
 /// A `world_size` may hold anything.
@@ -160,13 +161,14 @@ impl<'a> Job<'a> {
 impl<'a> Record<'a> {
     fn of(process: &'a Process, Recording { tables, damage, .. }: &Recording) -> Self {
         let life = match &process.source {
-            Some(source) if source.format == "flight_recorder" => Life::Dumped,
+            // An export of a dump keeps only the version.
+            Some(source) if source.format == DUMP || process.versions.contains_key(DUMP) => Life::Dumped,
             Some(_) => Life::Imported,
             None if process.closed => Life::Closed,
             None if process.is_recording() => Life::Alive,
             None => Life::Gone,
         };
-        let (calls, launched) = calls(tables, life);
+        let (calls, launched) = calls(process, tables, life);
         let slot = |(at, call): (usize, &Call)| Some(((call.channel.clone(), call.row.sequence?), at));
         let is_lossy = |loss: &String| loss.contains("dropped") || loss.contains("left_out");
         // Closing may end a step, however long the job had stood still.
@@ -225,11 +227,13 @@ impl Call {
     }
 }
 
-fn calls(tables: &Tables, life: Life) -> (Vec<Call>, HashMap<Channel, i64>) {
+fn calls(process: &Process, tables: &Tables, life: Life) -> (Vec<Call>, HashMap<Channel, i64>) {
     let names = &tables.names;
     let mut rows: Vec<_> = tables.collectives.rows().collect();
     rows.sort_by_key(|row| (row.launch_id, row.launch_ns.or(row.start_ns)));
     let last_launch = rows.iter().filter_map(|row| row.launch_ns).max();
+    // Otherwise, a step that ended shows that its calls succeeded.
+    let is_unmarked = process.closed && tables.steps.len() == 1;
     let timed_groups: BTreeSet<_> = rows.iter().filter(|it| it.duration_ns.is_some()).map(|it| it.group_name).collect();
     let stepped_past = |row: &Collective| row.step.is_some() && !timed_groups.contains(&row.group_name);
     let blind_groups: BTreeSet<_> = rows.iter().filter(|row| stepped_past(row)).map(|row| row.group_name).collect();
@@ -247,9 +251,11 @@ fn calls(tables: &Tables, life: Life) -> (Vec<Call>, HashMap<Channel, i64>) {
             launched.entry(channel).and_modify(|last| *last = count.max(*last)).or_insert(count);
         }
         let was_seen_to_end = row.duration_ns.is_some() || matches!(&*arguments.state, "completed" | "retired");
-        // A channel works in order, but for Gloo's two workers, so an end that is missing further back was only lost.
+        // A channel works in order, so an end before a later one was only lost. Gloo's workers may pass each other.
+        let backend = process.groups.get(&*channel.group).and_then(|group| group.backend.as_deref());
+        let may_be_passed = messages.is_none() && row.step.is_none() && backend.is_some_and(|it| it.contains("gloo"));
         let later_ends = overtaken.entry(channel.clone()).or_insert(0);
-        let is_finished = was_seen_to_end || *later_ends > if row.step.is_some() { 0 } else { KEPT_CALLS / 8 };
+        let is_finished = was_seen_to_end || *later_ends > if may_be_passed { KEPT_CALLS / 8 } else { 0 };
         *later_ends += usize::from(was_seen_to_end);
         let is_blind = blind_groups.contains(&row.group_name);
         if (is_finished || is_blind) && age >= KEPT_CALLS {
@@ -259,7 +265,7 @@ fn calls(tables: &Tables, life: Life) -> (Vec<Call>, HashMap<Channel, i64>) {
         let may_have_failed = match life {
             Life::Dumped => arguments.state == "retired" && age == 0,
             Life::Imported => false,
-            _ => row.device.is_none() && end.is_some() && (row.step.is_none() || end >= last_launch),
+            _ => row.device.is_none() && end.is_some() && (row.step.is_none() || (is_unmarked && end >= last_launch)),
         };
         calls.push(Call {
             row,

@@ -38,9 +38,13 @@ impl Roots {
         search.left_behind();
         search.absentees(timing);
         search.spread();
+        search.stopped_short();
+        search.spread();
         search.stuck_collectives();
         search.spread();
         search.unrecorded();
+        search.spread();
+        search.outrun_ranks();
         search.spread();
         search.cycles();
         for &rank in &job.unrecorded {
@@ -97,7 +101,7 @@ impl<'a> Search<'a> {
             }
             for &rank in &wait.odd {
                 let of = |rank| {
-                    let record = &self.job.records[&rank];
+                    let record = self.job.records.get(&rank)?;
                     Some(&record.calls[record.find(&wait.call.channel, wait.call.row.sequence?)?])
                 };
                 let Some(own) = of(rank).map(signature) else { continue };
@@ -154,10 +158,12 @@ impl<'a> Search<'a> {
         }
         let is_dead = |rank: &i32| timing.state(&self.job.records[rank]) == State::Dead;
         for (&rank, record) in &self.job.records {
-            let (state, mut queue) = (timing.state(record), self.waits.of_rank(rank));
+            let (state, queue) = (timing.state(record), self.waits.of_rank(rank));
             let wanting = wanted.get(&rank).map_or(&[][..], Vec::as_slice);
             let needs_nobody = queue.clone().all(|wait| wait.absent.iter().all(is_dead));
-            let outrun_in = wanting.iter().find(|wait| wait.waiting.iter().any(|peer| self.outruns(peer, rank)));
+            let has_only_messages = queue.clone().next().is_some() && queue.clone().all(|wait| wait.call.is_message());
+            let is_outrun = |wait: &&&Wait| has_only_messages && wait.waiting.iter().any(|it| self.outruns(it, rank));
+            let outrun_in = wanting.iter().find(is_outrun);
             let first = wanting.iter().min_by_key(|wait| (wait.call.is_message(), wait.call.launch()));
             let lack = match (outrun_in.or(first), queue.clone().next()) {
                 (Some(wait), _) if wait.call.is_message() => {
@@ -171,13 +177,11 @@ impl<'a> Search<'a> {
                 State::Dead => format!("died, and {lack}."),
                 State::Exited => format!("closed its recording, as on an exception or an early return, and {lack}."),
                 State::StuckOnHost => format!("{lack}. Its process lived on, so it was held up on the host."),
-                _ => format!("{lack}. It is stuck on the host or behind a kernel, or it died."),
+                _ => format!("{lack}, so it is stuck on the host or behind a kernel, or it died."),
             };
             let has_left = state == State::Dead || (state == State::Exited && first.is_some());
             let is_free = queue.clone().next().is_none() || (has_left && needs_nobody);
-            let only_sends = outrun_in.is_some()
-                && queue.all(|wait| wait.waiting.iter().any(|it| it.rank == rank && it.call.row.op == words::SEND));
-            if is_free || only_sends {
+            if is_free {
                 self.add_cause(rank, state, true, text);
             } else if outrun_in.is_some() {
                 self.add(rank, state, false, text);
@@ -186,17 +190,24 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Whether `rank` waits only in messages, and the peer had as many open when it made the call that `rank` lacks.
+    /// Whether the peer had the same messages open as `rank` has, when it made the call that `rank` lacks.
     fn outruns(&self, peer: &Caller, rank: i32) -> bool {
         let open = |rank, before| {
             let queue = self.waits.queues.get(&rank).into_iter().flatten().take_while(move |&&(at, _)| at < before);
             queue.map(move |&(at, _)| self.job.records[&rank].calls[at].row.op)
         };
-        let count = |rank, before, op| open(rank, before).filter(|&it| it == op).count();
-        let messages = [words::SEND, words::RECV];
-        !peer.call.is_message()
-            && open(rank, usize::MAX).all(|op| messages.contains(&op))
-            && messages.into_iter().all(|op| count(peer.rank, peer.at, op) >= count(rank, usize::MAX, op))
+        let [ours, theirs] = [open(rank, usize::MAX), open(peer.rank, peer.at)].map(Vec::from_iter);
+        !peer.call.is_message() && theirs.starts_with(&ours)
+    }
+
+    /// Peers run the same code, so what did not stop one hardly stops another. But it may, if only one synchronises.
+    fn outrun_ranks(&mut self) {
+        let ranks: Vec<_> = self.outrun.difference(&self.explained).copied().collect();
+        for rank in &ranks {
+            let is_sure = ranks.len() == 1 && !self.job.records[rank].has_gaps;
+            self.roots.entry(*rank).and_modify(|root| root.is_sure = is_sure);
+        }
+        self.explained.extend(ranks);
     }
 
     fn spread(&mut self) {
@@ -222,6 +233,44 @@ impl<'a> Search<'a> {
     fn unexplained(&self) -> Vec<&'a Wait<'a>> {
         let is_open = |wait: &&Wait| wait.waiting.iter().all(|caller| !self.explained.contains(&caller.rank));
         self.waits.all.iter().filter(is_open).collect()
+    }
+
+    /// A rank whose GPU fails has already called the collective that then hangs. But its host stops too, while those
+    /// of its peers go on to later ones.
+    fn stopped_short(&mut self) {
+        let mut lacking = BTreeMap::new();
+        for wait in self.waits.all.iter().filter(|wait| !wait.call.is_message()) {
+            for &rank in &wait.absent {
+                lacking.entry((&*wait.call.channel.group, rank)).or_insert(wait);
+            }
+        }
+        let leads = |caller: &Caller| {
+            let earlier = self.waits.of_rank(caller.rank).find(|wait| !wait.call.is_message());
+            earlier.is_some_and(|wait| {
+                wait.call.channel == caller.call.channel && wait.call.row.sequence == caller.call.row.sequence
+            })
+        };
+        let is_stuck =
+            |wait: &&Wait| wait.absent.is_empty() && wait.unknown.is_empty() && wait.waiting.iter().all(leads);
+        let stuck: Vec<_> = self.unexplained().into_iter().filter(is_stuck).collect();
+        for wait in stuck {
+            let later = |caller: &Caller| Some((caller.rank, *lacking.get(&(&*wait.call.channel.group, caller.rank))?));
+            let short: Vec<_> = wait.waiting.iter().filter_map(later).collect();
+            // The first and the last rank often stop early to log a loss.
+            let may_log = |rank| rank == 0 || Some(&rank) == self.job.records.keys().next_back();
+            if 2 * short.len() > wait.waiting.len() || short.iter().any(|&(rank, _)| may_log(rank)) {
+                continue;
+            }
+            for (rank, later) in short {
+                let text = format!(
+                    "called {}, which never finished, and stopped before {}, which its peers went on to call. A GPU \
+                     error looks like this.",
+                    wait.call.describe(),
+                    later.call.describe()
+                );
+                self.add_cause(rank, State::NeverCalled, true, text);
+            }
+        }
     }
 
     /// Everybody has called it, and has nothing before it.
@@ -286,12 +335,11 @@ impl<'a> Search<'a> {
                 break;
             }
         }
-        if !ranks.is_disjoint(&self.outrun) {
-            for rank in ranks.intersection(&self.outrun) {
-                self.roots.entry(*rank).and_modify(|root| root.is_sure = !self.job.records[rank].has_gaps);
-            }
-            return;
-        }
+        // A send that is left open holds nobody up, so its rank may have stopped for reasons of its own.
+        let only_sends = |rank: &i32| {
+            self.waits.queues[rank].iter().all(|&(at, _)| self.job.records[rank].calls[at].row.op == words::SEND)
+        };
+        let senders: Vec<_> = ranks.iter().copied().filter(only_sends).collect();
         let mut parties = BTreeMap::<_, usize>::new();
         ranks.iter().for_each(|rank| *parties.entry(self.waits.queues[rank][0].1).or_default() += 1);
         let majority = parties.into_iter().find(|&(_, size)| 2 * size > ranks.len()).map(|(index, _)| index);
@@ -303,8 +351,9 @@ impl<'a> Search<'a> {
             let others = if wait.absent.is_empty() { "others".to_owned() } else { numbered("rank", &wait.absent) };
             let text =
                 format!("waits in {}{} for {others}, and is waited for in turn.", call.describe(), from(Some(call)));
+            let is_sure = if senders.is_empty() || senders.len() == ranks.len() { is_plain } else { senders == [rank] };
             if Some(index) != majority {
-                self.add(rank, State::Deadlock, is_plain, text);
+                self.add(rank, State::Deadlock, is_sure, text);
             }
         }
     }

@@ -74,10 +74,13 @@ impl<'a> Waits<'a> {
     fn overtaken(&self, job: &Job, rank: i32) -> Option<usize> {
         // Aborting a communicator ends all its work, so only a rank that still waits is a witness.
         let is_witness = |rank: &i32| self.queues.contains_key(rank);
-        let mut first_by_group = BTreeMap::new();
+        let (mut first_by_group, mut has_waited) = (BTreeMap::new(), false);
         for &(_, index) in self.queues[&rank].iter().filter(|_| job.records[&rank].life == Life::Dumped) {
             let wait = &self.all[index];
-            if wait.call.needs_all() && wait.absent.is_empty() && wait.finished.iter().any(is_witness) {
+            // An all-to-all can do without a rank that has nothing to exchange, which may be waiting elsewhere.
+            let needs_it = wait.call.needs_all() || (wait.call.row.op == words::ALL_TO_ALL && !has_waited);
+            has_waited |= wait.finished.is_empty();
+            if needs_it && wait.absent.is_empty() && wait.finished.iter().any(is_witness) {
                 let first = *first_by_group.entry(&wait.call.channel.group).or_insert(index);
                 if first != index || (wait.waiting.len() == 1 && wait.unknown.is_empty()) {
                     return Some(first);
