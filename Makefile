@@ -25,7 +25,7 @@ lint: build
 bench: build
 	$(BIN)/python benches/cupti_throughput.py
 	$(BIN)/python benches/recording.py
-	$(BIN)/python benches/diff_gate.py --ranks 2
+	$(BIN)/python benches/diff_gate.py
 	$(BIN)/python benches/against_hta.py $(TRACE)
 
 wheel: .venv/.installed
