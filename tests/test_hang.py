@@ -203,6 +203,12 @@ def test_a_rank_that_goes_away_is_told_from_those_that_it_takes_down(jobs, fault
     assert (found["culprits"], states(found)) == ([1], ["waiting", state])
 
 
+def test_repairing_a_recording_does_not_hide_who_died(jobs, tmp_path):
+    before = settled(jobs[killed], "crashed")
+    marey.check(shutil.copytree(jobs[killed] / "recording", tmp_path / "copy"), repair=True)
+    assert hang(tmp_path / "copy")["ranks"] == before["ranks"]
+
+
 def test_a_job_that_is_moving_is_not_hung(jobs):
     settled(jobs[stuck_on_host])
     found = hang(jobs[goes_on] / "recording")

@@ -136,7 +136,7 @@ fn close(folder: &Folder, process: &Process) -> Result<(), Error> {
 
     let mut closed = Process { closed: true, ..process.clone() };
     if !process.closed {
-        closed.warnings.push("the recording was cut short, and its last moments may be missing".to_owned());
+        closed.warnings.push(crate::process::REPAIRED.to_owned());
     }
     if torn_batches > 0 {
         *closed.losses.entry("torn_batches_dropped".to_owned()).or_default() += torn_batches;

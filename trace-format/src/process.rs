@@ -18,6 +18,9 @@ pub const HEARTBEAT: Duration = Duration::from_secs(10);
 /// A process on another host counts as dead after this long without a heartbeat.
 const SILENCE: Duration = Duration::from_secs(60);
 
+/// The warning that a repair leaves in a process which it closes.
+pub(crate) const REPAIRED: &str = "the recording was cut short, and its last moments may be missing";
+
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -146,6 +149,11 @@ impl Process {
         let [draft, path] = ["tmp", "json"].map(|ending| layout.processes().join(format!("{}.{ending}", self.name)));
         let text = serde_json::to_vec_pretty(self).map_err(|error| Error::damaged(&path, error))?;
         crate::seal::write_synced(&draft, &text).and_then(|()| fs::rename(&draft, &path)).map_err(Error::io(&path))
+    }
+
+    /// It ended without closing its recording, whether or not that has been repaired since.
+    pub fn was_killed(&self) -> bool {
+        if self.closed { self.warnings.iter().any(|warning| warning == REPAIRED) } else { !self.is_recording() }
     }
 
     /// Exact on the recording host; elsewhere judged by the heartbeat.

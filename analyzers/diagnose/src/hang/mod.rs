@@ -13,7 +13,7 @@ mod waits;
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use marey_format::internal::{Nanos, RankTime};
+use marey_format::internal::{Nanos, Process, RankTime};
 use marey_format::{Error, Trace};
 use serde::Serialize;
 
@@ -111,7 +111,7 @@ pub fn hang_in(folder: &Path, attempt: Option<usize>) -> Result<Hang, Error> {
     for attempt in (0..count).rev() {
         let trace = Trace::open_attempt(folder, attempt)?;
         let found = hang(&trace, now)?;
-        let was_killed = trace.processes().iter().any(|process| !process.closed && !process.is_recording());
+        let was_killed = trace.processes().iter().any(Process::was_killed);
         if was_killed || found.verdict != Outcome::NotHung {
             return Ok(tell(found, attempt, " that went badly"));
         }
@@ -122,6 +122,8 @@ pub fn hang_in(folder: &Path, attempt: Option<usize>) -> Result<Hang, Error> {
 /// `now` matters only if a process is still recording.
 pub fn hang(trace: &Trace, now: RankTime) -> Result<Hang, Error> {
     let mut warnings = trace.warnings().to_vec();
+    // Dumps come with the advice to run this.
+    warnings.retain(|warning| !warning.ends_with("`marey hang`"));
     let job = Job::read(trace, &mut warnings)?;
     let waits = Waits::of(&job);
     let timing = Timing::of(&job, &waits, now);

@@ -164,16 +164,20 @@ impl<'a> Record<'a> {
             // An export of a dump keeps only the version.
             Some(source) if source.format == DUMP || process.versions.contains_key(DUMP) => Life::Dumped,
             Some(_) => Life::Imported,
+            None if process.was_killed() => Life::Gone,
             None if process.closed => Life::Closed,
-            None if process.is_recording() => Life::Alive,
-            None => Life::Gone,
+            None => Life::Alive,
         };
         let (calls, launched) = calls(process, tables, life);
         let slot = |(at, call): (usize, &Call)| Some(((call.channel.clone(), call.row.sequence?), at));
-        let is_lossy = |loss: &String| loss.contains("dropped") || loss.contains("left_out");
+        // A kill tears the last batch, and that is allowed for.
+        let is_lossy =
+            |loss: &String| (loss.contains("dropped") || loss.contains("left_out")) && !loss.contains("torn");
         // Closing may end a step, however long the job had stood still.
-        let marks =
-            tables.steps.rows().map(|it| it.start_ns + it.duration_ns.filter(|_| !process.closed).unwrap_or_default());
+        let marks = tables
+            .steps
+            .rows()
+            .map(|it| it.start_ns + it.duration_ns.filter(|_| life != Life::Closed).unwrap_or_default());
         Self {
             process,
             life,
@@ -233,7 +237,7 @@ fn calls(process: &Process, tables: &Tables, life: Life) -> (Vec<Call>, HashMap<
     rows.sort_by_key(|row| (row.launch_id, row.launch_ns.or(row.start_ns)));
     let last_launch = rows.iter().filter_map(|row| row.launch_ns).max();
     // Otherwise, a step that ended shows that its calls succeeded.
-    let is_unmarked = process.closed && tables.steps.len() == 1;
+    let is_unmarked = life == Life::Closed && tables.steps.len() == 1;
     let timed_groups: BTreeSet<_> = rows.iter().filter(|it| it.duration_ns.is_some()).map(|it| it.group_name).collect();
     let stepped_past = |row: &Collective| row.step.is_some() && !timed_groups.contains(&row.group_name);
     let blind_groups: BTreeSet<_> = rows.iter().filter(|row| stepped_past(row)).map(|row| row.group_name).collect();

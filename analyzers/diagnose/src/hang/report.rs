@@ -106,7 +106,9 @@ impl Hang {
         if !alike.is_empty() {
             writeln!(out, "\n{title}")?;
         }
-        for states in alike.values().take(SHOWN) {
+        let mut alike: Vec<_> = alike.into_values().collect();
+        alike.sort_by_key(|states| (states[0].state, states[0].rank));
+        for states in alike.iter().take(SHOWN) {
             let ranks: Vec<_> = states.iter().map(|state| state.rank).collect();
             let RankState { host, text, last, .. } = states[0];
             let host = host.as_ref().filter(|_| states.iter().all(|state| state.host == *host));

@@ -174,7 +174,7 @@ impl<'a> Search<'a> {
                 (None, None) => continue,
             };
             let text = match state {
-                State::Dead => format!("died, and {lack}."),
+                State::Dead => format!("died, and as far as its journal goes {lack}."),
                 State::Exited => format!("closed its recording, as on an exception or an early return, and {lack}."),
                 State::StuckOnHost => format!("{lack}. Its process lived on, so it was held up on the host."),
                 _ => format!("{lack}, so it is stuck on the host or behind a kernel, or it died."),

@@ -137,7 +137,8 @@ impl<'a> Wait<'a> {
         self.call = first.call;
         // The end of a message shows only when it is waited for, which a job may put off.
         let is_delivered = self.call.is_message() && !self.finished.is_empty();
-        !is_delivered && !(self.call.is_blind && self.absent.is_empty() && self.odd.is_empty())
+        let lacks_somebody = !self.absent.is_empty() || !self.odd.is_empty();
+        !is_delivered && (lacks_somebody || !self.call.is_blind)
     }
 
     pub(super) fn waiters(&self) -> Vec<i32> {
