@@ -61,7 +61,7 @@ impl TableVisitor for Decoder {
     fn visit<T: Table>(&mut self, table: &mut T, names: &mut Names) {
         if self.outcome.is_ok() {
             let sink = &mut |batch| table.append(&batch, names).map(drop).map_err(|why| Error::damaged(origin(), why));
-            self.outcome = self.frame().and_then(|frame| read_parquet(frame, origin(), sink));
+            self.outcome = self.frame().and_then(|frame| read_parquet(frame, origin(), &[], sink));
         }
     }
 }

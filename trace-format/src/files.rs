@@ -10,6 +10,7 @@ use arrow_array::RecordBatch;
 use arrow_buffer::Buffer;
 use arrow_ipc::reader::StreamDecoder;
 use arrow_schema::Schema;
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::file::reader::ChunkReader;
 
@@ -30,15 +31,27 @@ pub(crate) enum Tail {
     Torn,
 }
 
-pub(crate) fn read_part(path: &Path, sink: &mut Sink) -> Result<(), Error> {
-    read_parquet(File::open(path).map_err(Error::io(path))?, path, sink)
+pub(crate) fn read_part(path: &Path, skipped: &[&str], sink: &mut Sink) -> Result<(), Error> {
+    read_parquet(File::open(path).map_err(Error::io(path))?, path, skipped, sink)
 }
 
-pub(crate) fn read_parquet(source: impl ChunkReader + 'static, path: &Path, sink: &mut Sink) -> Result<(), Error> {
+pub(crate) fn read_parquet(
+    source: impl ChunkReader + 'static,
+    path: &Path,
+    skipped: &[&str],
+    sink: &mut Sink,
+) -> Result<(), Error> {
     contain_panic(path, || {
         let builder = ParquetRecordBatchReaderBuilder::try_new(source).map_err(|e| Error::damaged(path, e))?;
         refuse_newer(builder.schema(), path)?;
-        let reader = builder.with_batch_size(BATCH_ROWS).build().map_err(|e| Error::damaged(path, e))?;
+        let fields = builder.schema().fields().iter().enumerate();
+        let wanted = fields.filter(|(_, field)| field.name() != "process" && !skipped.contains(&field.name().as_str()));
+        let columns = ProjectionMask::roots(builder.parquet_schema(), wanted.map(|(index, _)| index));
+        let reader = builder
+            .with_projection(columns)
+            .with_batch_size(BATCH_ROWS)
+            .build()
+            .map_err(|e| Error::damaged(path, e))?;
         reader.into_iter().try_for_each(|batch| sink(batch.map_err(|e| Error::damaged(path, e))?))
     })
 }

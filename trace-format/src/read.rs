@@ -10,7 +10,7 @@ use crate::files::{Tail, read_journal, read_part};
 use crate::layout::{Layout, PartFiles, ProcessFiles, STARTS};
 use crate::names::Names;
 use crate::process::Process;
-use crate::schema::{Collectives, Steps, Tables};
+use crate::schema::{Collectives, SOURCE_IDS, Steps, Tables};
 use crate::table::{Table, TableVisitor};
 
 /// All that one process recorded. Rows are in no particular order.
@@ -27,6 +27,8 @@ pub(crate) struct Reader<'a> {
     process: &'a Process,
     files: &'a ProcessFiles,
     only: Option<&'a str>,
+    /// Tables and columns that are not read.
+    skipped: Vec<&'static str>,
     /// Parts are read newest first, until one lies wholly before this step.
     from_step: Option<i64>,
     pub damage: Vec<String>,
@@ -46,7 +48,22 @@ pub fn read_last_steps(layout: &Layout, process: &Process, count: usize) -> Resu
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(layout: &'a Layout, process: &'a Process, files: &'a ProcessFiles) -> Self {
-        Self { layout, process, files, only: None, from_step: None, damage: Vec::new(), torn_batches: 0, refusal: None }
+        Self {
+            layout,
+            process,
+            files,
+            only: None,
+            skipped: Vec::new(),
+            from_step: None,
+            damage: Vec::new(),
+            torn_batches: 0,
+            refusal: None,
+        }
+    }
+
+    pub(crate) fn without_details(self) -> Self {
+        let details = ["allocations", "args", "shapes", "block", "registers", "shared_bytes", "graph_node"];
+        Self { skipped: [SOURCE_IDS, &details].concat(), ..self }
     }
 
     /// Reads every table, or `steps` and one other.
@@ -108,7 +125,7 @@ impl<'a> Reader<'a> {
                 incomplete_rows += table.append(&batch, names).map_err(|reason| Error::damaged(path, reason))?;
                 Ok(())
             };
-            if sealed { read_part(path, sink).map(|()| Tail::Whole) } else { read_journal(path, sink) }
+            if sealed { read_part(path, &self.skipped, sink).map(|()| Tail::Whole) } else { read_journal(path, sink) }
         };
         let outcome = match (&files.sealed, &files.journal) {
             (Some(sealed), _) => read(sealed, true),
@@ -147,7 +164,7 @@ impl<'a> Reader<'a> {
 impl TableVisitor for Reader<'_> {
     fn visit<T: Table>(&mut self, table: &mut T, names: &mut Names) {
         let name = T::SPEC.name;
-        if self.only.is_none_or(|only| name == only || name == Steps::SPEC.name) {
+        if self.only.is_none_or(|only| name == only || name == Steps::SPEC.name) && !self.skipped.contains(&name) {
             self.report_missing_parts(name);
             self.fill(name, table, names);
         }

@@ -157,7 +157,7 @@ tables! {
         protocol: Option<NameId>,
         /// NCCL's communicator id in hexadecimal, the same on all members
         communicator: Option<NameId>,
-        /// The best witness: `nccl` (its plugin), `torch` (the launch) or `kernel` (only the kernel)
+        /// The best witness: `nccl` (its plugin), `torch` (the launch), `kernel` (only the kernel) or `inferred` (only idle time)
         source: Option<NameId>,
         /// Further arguments, as a JSON object
         args: Option<NameId>,

@@ -153,6 +153,14 @@ impl Trace {
         self.read_only(process, None)
     }
 
+    /// The same, without what says nothing of when work ran or what it was: arguments, shapes, ids and allocations.
+    pub fn read_times(&self, process: usize) -> Result<Recording, Error> {
+        match &self.source {
+            Source::Folder(folder) => folder.reader(&self.processes[process]).without_details().read(None),
+            Source::Memory(_) => self.read(process),
+        }
+    }
+
     /// A whole table, a batch for each process, and the damage met on the way.
     pub fn batches(&self, table: &str) -> Result<(Vec<RecordBatch>, Vec<String>), Error> {
         let (mut batches, mut damage) = (Vec::new(), Vec::new());

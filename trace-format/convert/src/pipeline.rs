@@ -113,12 +113,20 @@ impl Job {
         for batch in operations.chunk_by(is_batch).collect::<Vec<_>>() {
             let Operation { start, duration, name, .. } = batch[0];
             let stream = streams.iter().position(|&free| free <= start + ROUNDING).unwrap_or(streams.len());
+            let idle_since = streams.iter().copied().max().unwrap_or(start).min(start) + Nanos(1);
             streams.resize(streams.len().max(stream + 1), Nanos(0));
             streams[stream] = streams[stream].max(start + duration);
             self.kernels += 1;
             let (start_ns, duration_ns) = (Some(origin + start), Some(duration));
             let (device, stream, correlation) = (Some(0), Some(stream as i64), Some(self.kernels));
             let calls: Vec<_> = batch.iter().filter_map(|operation| self.call(operation, stage)).collect();
+            // Workers wait for each other here in a call that the source leaves out. Without a row, that would be a cost.
+            if &self.names[name] == "layernorm-grads-all-reduce" {
+                let (start_ns, duration_ns) = (Some(origin + idle_since), Some((start - idle_since).max(Nanos(0))));
+                let [group_name, source] = ["job", "inferred"].map(|text| Some(stage.texts.intern(text)));
+                let wait = Collective { op: words::UNKNOWN, group_name, source, ..Collective::default() };
+                stage.collective(id, Collective { step, start_ns, duration_ns, device, stream, ..wait });
+            }
             // The format knows communication kernels by NCCL's name.
             let name = match (&self.names[name], self.message(&batch[0])) {
                 (_, Some(_)) => "nccl:send-recv".to_owned(),
