@@ -7,7 +7,9 @@ use marey_format::internal::Nanos;
 use marey_graph::{Job, SegmentKind, Selection, median};
 use serde::Serialize;
 
-use crate::critical_path::{breakdown, kind_in_words, paths};
+use crate::bottlenecks::{Bottleneck, bottlenecks};
+use crate::critical_path::{KindShare, Totals, kind_in_words, paths};
+use crate::peers::Peers;
 use crate::stragglers::Stragglers;
 use crate::text::{count, numbered, paragraph, percent, table, time};
 use crate::{Error, ratio};
@@ -22,32 +24,31 @@ pub struct Analysis {
     pub measured_step_ns: Nanos,
     pub warm_up_steps: Vec<i64>,
     /// The critical path of an average steady step, largest kind first.
-    pub path: Vec<PathShare>,
+    pub path: Vec<KindShare>,
+    /// Empty where there is a straggler, which comes first and distorts the rest.
+    pub bottlenecks: Vec<Bottleneck>,
     #[serde(skip)]
     steady_steps: usize,
     #[serde(skip)]
     is_mostly_light: bool,
 }
 
-#[derive(Debug, Serialize)]
-pub struct PathShare {
-    pub kind: SegmentKind,
-    pub duration_ns: Nanos,
-}
-
 pub fn analyze(trace: &Trace, selection: &Selection) -> Result<Analysis, Error> {
     let job = Job::new(trace, selection)?;
     let steady: Vec<_> = (0..job.steps.len()).filter(|&index| job.steps[index].steady).collect();
     // The latest steps, since a stride could fall in with a periodic pause.
-    let path = breakdown(&paths(&job, &steady[steady.len().saturating_sub(MOST_PATHS)..])?, |segment| segment.kind);
+    let path = Totals::of(&paths(&job, &steady[steady.len().saturating_sub(MOST_PATHS)..])).kinds();
+    let peers = Peers::of(&job);
+    let stragglers = Stragglers::of(&job, &peers);
     let light = job
         .steady_steps()
         .filter(|step| step.members.iter().any(|&(part, step)| !job.parts[part].profile[step].has_operators));
     Ok(Analysis {
-        stragglers: Stragglers::of(&job),
+        bottlenecks: if stragglers.findings.is_empty() { bottlenecks(&job, &peers) } else { Vec::new() },
+        stragglers,
         measured_step_ns: median(job.steady_durations(&job.recorded)).unwrap_or_default(),
         warm_up_steps: job.steps.iter().filter(|step| step.selected && step.warm_up).map(|step| step.number).collect(),
-        path: path.into_iter().map(|(kind, duration_ns)| PathShare { kind, duration_ns }).collect(),
+        path,
         steady_steps: steady.len(),
         is_mostly_light: light.count() * 2 > steady.len(),
     })
@@ -56,6 +57,11 @@ pub fn analyze(trace: &Trace, selection: &Selection) -> Result<Analysis, Error> 
 impl Display for Analysis {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         self.stragglers.write_verdict(out)?;
+        for (bottleneck, lead) in self.bottlenecks.iter().zip(["Bottleneck", "Also"]) {
+            writeln!(out)?;
+            paragraph(out, "", &format!("{lead}: {}.", bottleneck.text))?;
+            paragraph(out, "  Try: ", bottleneck.advice)?;
+        }
         let mut steps =
             format!("The median step takes {}, over {}", time(self.measured_step_ns), count(self.steady_steps, "step"));
         if !self.warm_up_steps.is_empty() {

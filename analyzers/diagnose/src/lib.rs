@@ -4,11 +4,19 @@
 #![forbid(unsafe_code)]
 
 mod analyze;
+mod bandwidth;
+mod bottlenecks;
 mod critical_path;
 mod diff;
+mod evidence;
+mod faults;
 mod findings;
 mod hang;
+mod imbalance;
+mod links;
+mod machines;
 mod peers;
+mod results;
 mod stragglers;
 mod summary;
 mod suspects;
@@ -20,15 +28,16 @@ mod work;
 use marey_format::internal::Nanos;
 
 pub use analyze::{Analysis, analyze};
-pub use critical_path::{CriticalPath, critical_path};
+pub use critical_path::{CriticalPath, Segment, StepPath, critical_path, kind_in_words};
 pub use diff::{Change, Diff, DiffError, Difference, Gate, Side, Trend, diff};
-pub use findings::{Cause, Finding};
+pub use findings::{Cause, Finding, Persistence};
 pub use hang::{Hang, hang, hang_in};
 pub use marey_graph::Selection;
+pub use results::{CollectiveResult, Results, results};
 pub use stragglers::{Stragglers, Verdict, stragglers, stragglers_so_far};
 pub use summary::{Summary, summary};
 pub use tables::{Column, SummaryTable, TableError, TimeSplit, Unit, Value, summary_table, table_names};
-pub use what_if::{WhatIf, what_if};
+pub use what_if::{Changes, WhatIf, what_if};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -36,8 +45,10 @@ pub enum Error {
     Graph(#[from] marey_graph::Error),
     #[error("rank {0} has no steady step to fix; `marey summary` lists the ranks and their steps")]
     NothingToFix(i32),
-    #[error("this job ran on GPUs, and marey cannot yet replay device work; `marey summary` gives its totals")]
-    DeviceWork,
+    #[error(
+        "no kernel, outermost operator or collective is named like {0}; a pattern must fit the whole name, as *gemm* does"
+    )]
+    NothingToScale(String),
 }
 
 /// Zero if there are none.

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use marey_format::internal::Nanos;
-use marey_graph::{Job, StepProfile, median};
+use marey_format::internal::{Nanos, Process};
+use marey_graph::{Cost, Job, StepProfile, median};
 
 use crate::mean;
 
@@ -12,6 +12,8 @@ pub(crate) struct Rank<'a> {
     pub number: i32,
     /// For each steady step, its part and profile.
     pub steps: Vec<(usize, &'a StepProfile)>,
+    pub process: &'a Process,
+    pub has_readings: bool,
     pub has_run_queue: bool,
 }
 
@@ -26,6 +28,11 @@ pub(crate) struct Peers<'a> {
     pub ranks: Vec<Rank<'a>>,
     /// Every rank is in one class, with its peers.
     pub classes: Vec<Vec<usize>>,
+    /// The ranks at each place of the pipelines, if there are any.
+    pub stages: Vec<Vec<usize>>,
+    pub has_device_work: bool,
+    /// Only devices were recorded, and a kernel is a whole pass.
+    pub lacks_hosts: bool,
     pub mean_step: Nanos,
     pub median_step: Nanos,
 }
@@ -40,12 +47,33 @@ impl<'a> Peers<'a> {
         let complete = steps_of.into_iter().filter(|(_, steps)| steps.len() == durations.len());
         let rank = |(number, steps): (i32, Vec<(usize, _)>)| Rank {
             number,
-            has_run_queue: steps.iter().all(|&(part, _)| job.parts[part].has_run_queue),
+            process: &job.trace.processes()[job.parts[steps[0].0].process],
+            has_readings: steps.iter().all(|&(part, _)| job.parts[part].has_readings()),
+            has_run_queue: steps.iter().all(|&(part, _)| job.parts[part].has_run_queue()),
             steps,
         };
         let ranks: Vec<_> = complete.map(rank).collect();
         let (mean_step, median_step) = (mean(durations.iter().copied()), median(durations).unwrap_or_default());
-        Self { classes: classes(job, &ranks), ranks, mean_step, median_step }
+        let ((classes, stages), lacks_hosts) = (classes(job, &ranks), job.parts.iter().all(|part| part.lacks_host()));
+        Self { classes, stages, has_device_work: job.has_device_work(), lacks_hosts, ranks, mean_step, median_step }
+    }
+
+    /// The cost that the model's computation is.
+    pub(crate) fn work(&self) -> Cost {
+        if self.has_device_work { Cost::Device } else { Cost::Work }
+    }
+
+    pub(crate) fn index_of(&self, rank: i32) -> Option<usize> {
+        self.ranks.binary_search_by_key(&rank, |rank| rank.number).ok()
+    }
+
+    /// Elsewhere a step is an index among the steady ones.
+    pub(crate) fn step_number(&self, step: usize) -> i64 {
+        self.ranks[0].steps[step].1.number
+    }
+
+    pub(crate) fn step_index(&self, number: i64) -> Option<usize> {
+        self.ranks[0].steps.binary_search_by_key(&number, |(_, profile)| profile.number).ok()
     }
 
     pub(crate) fn class_of(&self, rank: usize) -> &[usize] {
@@ -55,12 +83,12 @@ impl<'a> Peers<'a> {
 
 /// Ranks that pass messages to each other are stages of one pipeline, and no two of them are peers. Peers have the same
 /// place in their pipelines, and call the same kinds of collective.
-fn classes(job: &Job, ranks: &[Rank]) -> Vec<Vec<usize>> {
+fn classes(job: &Job, ranks: &[Rank]) -> (Vec<Vec<usize>>, Vec<Vec<usize>>) {
     let mut collectives = BTreeMap::<i32, BTreeSet<&str>>::new();
     let mut partners = BTreeMap::<i32, BTreeSet<i32>>::new();
     let steady: BTreeSet<_> = job.steady_steps().map(|step| step.number).collect();
     for part in &job.parts {
-        for call in part.skeleton.calls().iter().filter(|call| steady.contains(&part.profile[call.step].number)) {
+        for call in part.calls.iter().filter(|call| steady.contains(&part.profile[call.step].number)) {
             if !call.pattern.is_message() {
                 collectives.entry(part.rank).or_default().insert(&call.op);
             } else if let Some(peer) = call.peer {
@@ -78,9 +106,10 @@ fn classes(job: &Job, ranks: &[Rank]) -> Vec<Vec<usize>> {
         }
         places.extend(pipeline.into_iter().zip(0_usize..));
     }
-    let mut classes = BTreeMap::<_, Vec<usize>>::new();
+    let (mut classes, mut stages) = (BTreeMap::<_, Vec<usize>>::new(), BTreeMap::<_, Vec<usize>>::new());
     for (index, rank) in ranks.iter().enumerate() {
         classes.entry((places.get(&rank.number), collectives.get(&rank.number))).or_default().push(index);
+        places.get(&rank.number).into_iter().for_each(|place| stages.entry(place).or_default().push(index));
     }
-    classes.into_values().collect()
+    (classes.into_values().collect(), stages.into_values().collect())
 }

@@ -9,16 +9,21 @@ use marey_format::internal::{Nanos, Recording};
 use marey_graph::{Cost, Edits, Job, Selection, Waiting, median};
 use serde::Serialize;
 
-use crate::findings::{Finding, findings, spent_on};
+use crate::bandwidth::{CollectiveKind, collective_kinds};
+use crate::evidence::spent_on;
+use crate::faults::faults;
+use crate::findings::{Finding, findings};
+use crate::imbalance::even_out_kernels;
 use crate::peers::Peers;
-use crate::suspects::{set_cost, step_medians, suspects};
-use crate::text::{count, numbered, paragraph, percent, table, time};
+use crate::suspects::{FEWEST_STEPS, set_cost, step_medians};
+use crate::text::{bytes, count, numbered, paragraph, percent, rate, table, time};
 use crate::{Error, mean, ratio};
 
-const FEWEST_STEPS: usize = 4;
+const FEWEST_COLLECTIVES: usize = 10;
 
 /// A job that loses this much to uneven ranks is not called healthy, even if no rank and cause can be named.
 const UNEXPLAINED_SLOWDOWN: f64 = 1.2;
+const UNEXPLAINED_SLOWDOWN_ON_DEVICES: f64 = 1.1;
 
 /// Nor is one in which a rank with no peer works this many times as long as the others.
 const UNEVEN_STAGE: f64 = 1.5;
@@ -38,20 +43,23 @@ pub struct Stragglers {
     pub slowdown: Option<f64>,
     pub findings: Vec<Finding>,
     pub ranks: Vec<RankWaiting>,
+    pub collectives: Vec<CollectiveKind>,
     pub warnings: Vec<String>,
 }
 
-/// Means per steady step, unknown where device work is not followed.
+/// Waiting and blame are means per steady step.
 #[derive(Debug, Serialize)]
 pub struct RankWaiting {
     pub rank: i32,
-    pub wait_ns: Option<Nanos>,
-    pub blame_ns: Option<Nanos>,
+    pub wait_ns: Nanos,
+    pub blame_ns: Nanos,
     pub clock_offset_ns: Option<Nanos>,
+    pub clock_error_ns: Option<Nanos>,
 }
 
 pub fn stragglers(trace: &Trace, selection: &Selection) -> Result<Stragglers, Error> {
-    Ok(Stragglers::of(&Job::new(trace, selection)?))
+    let job = Job::new(trace, selection)?;
+    Ok(Stragglers::of(&job, &Peers::of(&job)))
 }
 
 /// For a running job, from the latest steps of the ranks that answered. Whatever goes wrong is an `inconclusive`.
@@ -63,6 +71,7 @@ pub fn stragglers_so_far(recordings: Vec<Recording>, missing_ranks: &[i32], warn
         slowdown: None,
         findings: Vec::new(),
         ranks: Vec::new(),
+        collectives: Vec::new(),
         warnings: trace.warnings().to_vec(),
     });
     result.warnings.extend(warnings);
@@ -76,44 +85,69 @@ pub fn stragglers_so_far(recordings: Vec<Recording>, missing_ranks: &[i32], warn
 }
 
 impl Stragglers {
-    pub(crate) fn of(job: &Job) -> Self {
-        let (peers, steady) = (Peers::of(job), job.steady_steps().count());
-        let followed = !job.has_device_work();
-        let comparable = followed && steady >= FEWEST_STEPS && !peers.ranks.is_empty();
-        let findings = if comparable { findings(job, &peers, &suspects(&peers)) } else { Vec::new() };
+    pub(crate) fn of(job: &Job, peers: &Peers) -> Self {
+        let steady = job.steady_steps().count();
+        // A step on GPUs has many collectives, and a rank that is last at most of them is not so by chance.
+        let on_devices = job
+            .communications()
+            .filter(|it| it.is_steady && it.members.len() > 1 && it.members[0].call.device.is_some());
+        let last_arrivals: Vec<_> = on_devices.map(|it| it.members[it.members.len() - 1].rank).collect();
+        let comparable =
+            (steady >= FEWEST_STEPS || last_arrivals.len() >= FEWEST_COLLECTIVES) && !peers.ranks.is_empty();
+        let findings = if comparable { findings(job, peers, &faults(job, peers)) } else { Vec::new() };
+        let is_mostly_last = |finding: &Finding| {
+            let times = last_arrivals.iter().filter(|rank| finding.ranks.contains(rank)).count();
+            let by_chance = finding.ranks.len() as f64 / peers.ranks.len() as f64;
+            times as f64 >= last_arrivals.len() as f64 * (by_chance + 0.4).min(0.95)
+        };
         let slowdown = |median_transfers| {
-            let even = job.replay(&Edits { median_transfers, ..spread_evenly(&peers) });
+            let even = job.replay(&Edits { median_transfers, ..spread_evenly(peers) });
             ratio(peers.mean_step, mean(job.steady_durations(&even)))
         };
 
-        let (verdict, reason) = if !job.doubts.is_empty() {
-            (Verdict::Inconclusive, job.doubts.join("; "))
-        } else if job.ranks().len() == 1 {
-            (Verdict::Healthy, "the job has one rank, so nobody waits for another".to_owned())
-        } else if !comparable {
-            let have = count(steady, "steady step");
-            (Verdict::Inconclusive, format!("{have} cannot tell a straggler from chance; it takes {FEWEST_STEPS}"))
-        } else if let Some(first) = findings.first() {
-            (Verdict::Stragglers, first.text.clone())
-        } else {
-            without_findings(&peers, slowdown(false))
-        };
-
-        let mut totals = BTreeMap::<i32, Waiting>::new();
-        for (part, waiting) in job.parts.iter().zip(job.waiting()) {
-            let total = totals.entry(part.rank).or_default();
-            total.wait += waiting.wait;
-            total.blame += waiting.blame;
+        let mut totals = BTreeMap::<i32, (Waiting, Option<Nanos>)>::new();
+        for (index, (part, waiting)) in job.parts.iter().zip(job.waiting()).enumerate() {
+            let (total, clock_error) = totals.entry(part.rank).or_default();
+            (total.wait, total.blame) = (total.wait + waiting.wait, total.blame + waiting.blame);
+            *clock_error = (*clock_error).max(job.clock(index).map(|fit| fit.error));
         }
-        let per_step = |total: Nanos| followed.then(|| Nanos(total.0 / steady.max(1) as i64));
-        let ranks = totals.into_iter().map(|(rank, total)| RankWaiting {
+        let per_step = |total: Nanos| Nanos(total.0 / steady.max(1) as i64);
+        let ranks = totals.into_iter().map(|(rank, (total, clock_error_ns))| RankWaiting {
             rank,
             wait_ns: per_step(total.wait),
             blame_ns: per_step(total.blame),
             clock_offset_ns: job.clock_offset(rank),
+            clock_error_ns,
         });
-        let (slowdown, warnings) = (followed.then(|| slowdown(true)), job.warnings.clone());
-        Self { verdict, reason, slowdown, findings, ranks: ranks.collect(), warnings }
+        let ranks: Vec<_> = ranks.collect();
+
+        let (mut warnings, have) = (job.warnings.clone(), count(steady, "steady step"));
+        let (verdict, reason) = match findings.first() {
+            _ if !job.doubts.is_empty() => (Verdict::Inconclusive, job.doubts.join("; ")),
+            _ if ranks.len() == 1 => (Verdict::Healthy, "the job has one rank, so nobody waits for another".to_owned()),
+            Some(first) if steady >= FEWEST_STEPS => (Verdict::Stragglers, first.text.clone()),
+            Some(first) if is_mostly_last(first) => {
+                warnings.push(format!("the verdict rests on {have}; record more to see whether it lasts"));
+                (Verdict::Stragglers, first.text.clone())
+            }
+            None if steady >= FEWEST_STEPS && comparable => without_findings(peers, &ranks, slowdown(false)),
+            None if comparable => {
+                let late = most_blamed(peers, &ranks).unwrap_or_default();
+                (Verdict::Inconclusive, format!("{have} cannot rule out a straggler; it takes {FEWEST_STEPS}{late}"))
+            }
+            _ => {
+                (Verdict::Inconclusive, format!("{have} cannot tell a straggler from chance; it takes {FEWEST_STEPS}"))
+            }
+        };
+        Self {
+            verdict,
+            reason,
+            slowdown: Some(slowdown(true)),
+            findings,
+            ranks,
+            collectives: collective_kinds(job),
+            warnings,
+        }
     }
 
     pub(crate) fn write_verdict(&self, out: &mut Formatter) -> fmt::Result {
@@ -136,8 +170,7 @@ impl Stragglers {
 
     /// Of a large job, only the most blamed ranks.
     pub(crate) fn write_waiting(&self, out: &mut Formatter, most: usize) -> fmt::Result {
-        let mut rows: Vec<_> =
-            self.ranks.iter().filter_map(|row| Some((row.rank, row.wait_ns?, row.blame_ns?))).collect();
+        let mut rows: Vec<_> = self.ranks.iter().map(|row| (row.rank, row.wait_ns, row.blame_ns)).collect();
         if rows.len() < 2 {
             return Ok(());
         }
@@ -151,29 +184,43 @@ impl Stragglers {
     }
 }
 
-fn without_findings(peers: &Peers, unevenness: f64) -> (Verdict, String) {
+fn without_findings(peers: &Peers, waiting: &[RankWaiting], unevenness: f64) -> (Verdict, String) {
     if let Some(reason) = busiest_stage(peers) {
         return (Verdict::Inconclusive, reason);
     }
-    if unevenness >= UNEXPLAINED_SLOWDOWN {
+    if unevenness >= if peers.has_device_work { UNEXPLAINED_SLOWDOWN_ON_DEVICES } else { UNEXPLAINED_SLOWDOWN } {
         let longer = percent(unevenness - 1.0);
-        let reason = format!(
+        let mut reason = format!(
             "steps take {longer} longer than with even ranks, but no rank is behind for one cause often enough to be named"
         );
+        reason.extend(most_blamed(peers, waiting));
         return (Verdict::Inconclusive, reason);
     }
     let steps = count(peers.ranks[0].steps.len(), "steady step");
     let mut reason = format!("no rank holds up the others, over {steps} on {} ranks", peers.ranks.len());
     if peers.classes.iter().any(|class| class.len() == 1) {
-        reason += ". Ranks whose work differs, such as a pipeline's stages, were compared only in their pauses";
+        reason += ". Ranks whose work differs, such as a pipeline's stages, were compared only in their pauses and in operators that they share";
     }
     reason.extend(longest_pause(peers));
+    reason.extend(most_blamed(peers, waiting).filter(|_| peers.has_device_work && peers.stages.is_empty()));
     (Verdict::Healthy, reason)
+}
+
+/// Ranks can be late without costing anything: if the others need as long, they would only wait elsewhere.
+fn most_blamed(peers: &Peers, waiting: &[RankWaiting]) -> Option<String> {
+    let all: Nanos = waiting.iter().map(|rank| rank.blame_ns).sum();
+    let late: Vec<_> = waiting.iter().filter(|rank| ratio(rank.blame_ns, all) >= 0.3).collect();
+    let is_marked = ratio(late.iter().map(|rank| rank.blame_ns).sum(), all) >= 0.7 && late.len() * 2 <= waiting.len();
+    let is_long = ratio(mean(waiting.iter().map(|rank| rank.wait_ns)), peers.mean_step) >= 0.1;
+    let who = numbered("rank", &late.iter().map(|rank| rank.rank).collect::<Vec<_>>());
+    (is_marked && is_long).then(|| {
+        format!(". Most waiting begins with {who}, but no one cause there would shorten the step if it were fixed")
+    })
 }
 
 /// Without a peer, a stage that has too much to do looks just like one on a slow machine.
 fn busiest_stage(peers: &Peers) -> Option<String> {
-    let work: Vec<_> = peers.ranks.iter().map(|rank| mean(rank.each_step(|step| step.costs[Cost::Work]))).collect();
+    let work: Vec<_> = peers.ranks.iter().map(|rank| mean(rank.each_step(|step| step.costs[peers.work()]))).collect();
     let alone = peers.classes.iter().filter(|class| class.len() == 1).map(|class| class[0]);
     let busiest = alone.max_by_key(|&rank| work[rank])?;
     let others = median((0..work.len()).filter(|&rank| rank != busiest).map(|rank| work[rank]))?;
@@ -206,20 +253,28 @@ fn longest_pause(peers: &Peers) -> Option<String> {
 
 /// Gives every rank, in every step, the mean cost of all ranks in steps of the same detail.
 fn spread_evenly(peers: &Peers) -> Edits {
+    let mut edits = Edits::default();
+    if peers.lacks_hosts {
+        even_out_kernels(peers, &(0..peers.ranks.len()).collect::<Vec<_>>(), &mut edits);
+        return edits;
+    }
     let profiles = || peers.ranks.iter().flat_map(|rank| &rank.steps).map(|(_, profile)| profile);
     let means = [false, true].map(|has_operators| {
         let alike = || profiles().filter(move |profile| profile.has_operators == has_operators);
         Cost::ALL.map(|cost| mean(alike().map(|profile| profile.costs[cost])))
     });
-    let mut edits = Edits::default();
     for (index, rank) in peers.ranks.iter().enumerate() {
         for cost in Cost::ALL {
             let targets = rank.each_step(|step| {
                 let means = means[usize::from(step.has_operators)];
                 let capped = |cost: Cost| step.costs[cost].min(means[cost as usize]);
                 // A pause that a rank never had has no place in its graph, so its work takes that time instead.
-                let shortfall = Cost::ALL.into_iter().map(|other| means[other as usize] - capped(other)).sum();
-                capped(cost) + if cost == Cost::Work { shortfall } else { Nanos(0) }
+                let shortfall = Cost::ON_HOST.into_iter().map(|other| means[other as usize] - capped(other)).sum();
+                match cost {
+                    Cost::Work => capped(cost) + shortfall,
+                    Cost::Device => means[cost as usize],
+                    _ => capped(cost),
+                }
             });
             set_cost(&mut edits, peers, index, cost, targets);
         }
@@ -231,6 +286,19 @@ impl Display for Stragglers {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         self.write_verdict(out)?;
         self.write_waiting(out, 16)?;
+        let collectives = self.collectives.iter().take(5).map(|kind| {
+            let [size, bus] =
+                [kind.bytes.map(bytes), kind.bus_bytes_per_second.map(rate)].map(|it| it.unwrap_or("-".to_owned()));
+            let [ranks, count] = [kind.group_size, kind.count].map(|number| number.to_string());
+            [kind.op.clone(), ranks, size, count, time(kind.wait_ns), time(kind.transfer_ns), bus]
+        });
+        if !self.collectives.is_empty() {
+            writeln!(out, "\nThe collectives that take the most time, each:")?;
+            table(out, ["<operation", "ranks", "size", "count", "waiting", "transfer", "bus bandwidth"], collectives)?;
+        }
+        if let Some(error) = self.ranks.iter().filter_map(|rank| rank.clock_error_ns).max().filter(|it| it.0 > 0) {
+            writeln!(out, "\nThe ranks' clocks were aligned to within {}.", time(error))?;
+        }
         match self.slowdown.filter(|_| self.ranks.len() > 1) {
             Some(slowdown) => {
                 writeln!(out, "\nSteps take {slowdown:.2} times as long as with all costs spread evenly.")

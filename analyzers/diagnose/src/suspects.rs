@@ -3,7 +3,8 @@
 use marey_format::internal::Nanos;
 use marey_graph::{Cost, Edits, StepProfile, median};
 
-use crate::findings::Cause;
+use crate::findings::{Cause, sorted};
+use crate::imbalance::spread;
 use crate::peers::Peers;
 use crate::work::WorkComparison;
 use crate::{mean, ratio, share};
@@ -19,6 +20,9 @@ const LONG_STALL: f64 = 0.25;
 /// A rank is behind in a step if its excess is this share of the median step, and at least `LEAST_EXCESS`.
 const BEHIND: f64 = 0.05;
 const LEAST_EXCESS: Nanos = Nanos(500_000);
+
+/// Fewer cannot tell what recurs from what happened once.
+pub(crate) const FEWEST_STEPS: usize = 4;
 
 pub(crate) struct Suspect {
     pub rank: usize,
@@ -36,6 +40,8 @@ pub(crate) struct Suspect {
     /// The share of a step that fixing it must gain.
     pub threshold: f64,
     pub work: Option<WorkComparison>,
+    /// Without the scheduler's counters, a stall is only something that took far too long.
+    pub has_readings: bool,
 }
 
 impl Suspect {
@@ -51,9 +57,13 @@ pub(crate) fn suspects(peers: &Peers) -> Vec<Suspect> {
         for class in peers.classes.iter().filter(|class| class.len() > 1) {
             found.extend(among(peers, class, cost, true));
         }
-        // Stages differ in their work, but none needs to pause more than the others.
-        if cost != Cost::Work && everyone.len() > 1 && peers.classes.iter().any(|class| class.len() == 1) {
-            let alone = |suspect: &Suspect| peers.class_of(suspect.rank).len() == 1;
+        // Stages differ in their work, but none needs to pause more than the others, or be slower at the same operators.
+        if everyone.len() > 1 && peers.classes.iter().any(|class| class.len() == 1) {
+            let is_slower = |work: &WorkComparison| work.has_sizes() && work.cause() == Cause::SlowDevice;
+            let alone = |suspect: &Suspect| {
+                let is_comparable = suspect.work.as_ref().is_none_or(|work| cost == peers.work() && is_slower(work));
+                peers.class_of(suspect.rank).len() == 1 && is_comparable
+            };
             found.extend(among(peers, &everyone, cost, false).into_iter().filter(alone));
         }
     }
@@ -97,9 +107,14 @@ fn among(peers: &Peers, ranks: &[usize], cost: Cost, has_peers: bool) -> Vec<Sus
 
     let judge = |at: usize| {
         let (rank, excess) = (ranks[at], Excess::of(&measured[at], &baseline, least));
-        let work = (cost == Cost::Work).then(|| WorkComparison::new(peers, rank, &references, &excess.behind));
+        let is_work = matches!(cost, Cost::Work | Cost::Device);
+        let work = is_work.then(|| WorkComparison::against_peers(peers, rank, &references, &excess.behind, cost));
         let cause = match cost {
-            Cost::Work => work.as_ref().map_or(Cause::Unknown, WorkComparison::cause),
+            Cost::Work | Cost::Device => match work.as_ref().map_or(Cause::Unknown, WorkComparison::cause) {
+                // Larger inputs cost a host nothing, and its speed says nothing of the device that it feeds.
+                Cause::MoreWork | Cause::SlowDevice if cost != peers.work() => Cause::Unknown,
+                cause => cause,
+            },
             Cost::Loading => Cause::DataLoading,
             Cost::Gc => Cause::Gc,
             Cost::Stall if peers.ranks[rank].has_run_queue => Cause::HostStall,
@@ -110,6 +125,7 @@ fn among(peers: &Peers, ranks: &[usize], cost: Cost, has_peers: bool) -> Vec<Sus
             Cost::Loading | Cost::Gc => true,
             Cost::Stall => excess.usual_lag() >= share(peers.median_step, LONG_STALL),
             Cost::Work | Cost::RunQueue => cause == Cause::MoreWork,
+            Cost::Device => true,
         };
         let exact = is_clear && has_peers && !others.is_empty();
         let threshold = if exact { EXACT_THRESHOLD } else { NOISY_THRESHOLD };
@@ -127,6 +143,7 @@ fn among(peers: &Peers, ranks: &[usize], cost: Cost, has_peers: bool) -> Vec<Sus
             behind: excess.behind,
             threshold,
             work,
+            has_readings: peers.ranks[rank].has_readings,
         })
     };
     candidates.into_iter().filter_map(judge).collect()
@@ -157,7 +174,8 @@ impl Excess {
 
     /// The mean per step, or nothing if one step holds most of it: what happened once is not a straggler.
     fn recurring(&self) -> Nanos {
-        if ratio(self.largest, self.total) > 2.0 / 3.0 { Nanos(0) } else { Nanos(self.total.0 / self.steps as i64) }
+        let is_one_off = self.steps >= FEWEST_STEPS && ratio(self.largest, self.total) > 2.0 / 3.0;
+        if is_one_off { Nanos(0) } else { Nanos(self.total.0 / self.steps as i64) }
     }
 
     fn usual_lag(&self) -> Nanos {
@@ -169,28 +187,21 @@ impl Excess {
     }
 }
 
-/// The edits that remove these suspects' faults.
-pub(crate) fn fix<'a>(peers: &Peers, suspects: impl IntoIterator<Item = &'a Suspect>) -> Edits {
+/// Removes these suspects' faults.
+pub(crate) fn fix<'a>(peers: &Peers, suspects: impl IntoIterator<Item = &'a Suspect>, edits: &mut Edits) {
     let (shared, removed): (Vec<&Suspect>, Vec<_>) =
         suspects.into_iter().partition(|suspect| suspect.cause == Cause::MoreWork);
-    let mut edits = Edits::default();
-    // Work cannot be removed, only spread over the peers.
-    for class in peers.classes.iter().filter(|class| shared.iter().any(|suspect| class.contains(&suspect.rank))) {
-        let mut work: Vec<_> =
-            class.iter().map(|&rank| peers.ranks[rank].each_step(|step| step.costs[Cost::Work])).collect();
-        let steps: std::collections::BTreeSet<_> =
-            shared.iter().filter(|suspect| class.contains(&suspect.rank)).flat_map(|suspect| &suspect.behind).collect();
-        for &step in steps {
-            let even = mean(work.iter().map(|own| own[step]));
-            work.iter_mut().for_each(|own| own[step] = even);
+    for class in &peers.classes {
+        let steps =
+            sorted(shared.iter().filter(|it| class.contains(&it.rank)).flat_map(|it| it.behind.iter().copied()));
+        if !steps.is_empty() {
+            spread(peers, class, steps, edits);
         }
-        class.iter().zip(work).for_each(|(&rank, work)| set_cost(&mut edits, peers, rank, Cost::Work, work));
     }
     for suspect in removed {
         let lower = suspect.own.iter().zip(&suspect.usual).map(|(&own, &usual)| own.min(usual));
-        set_cost(&mut edits, peers, suspect.rank, suspect.cost, lower);
+        set_cost(edits, peers, suspect.rank, suspect.cost, lower);
     }
-    edits
 }
 
 /// Gives a rank this cost in each steady step.

@@ -20,6 +20,29 @@ pub(crate) fn time(length: Nanos) -> String {
     format!("{value:.0$} {unit}", usize::from(value.abs() < 9.95))
 }
 
+pub(crate) fn bytes(count: i64) -> String {
+    with_prefix(count as f64) + "B"
+}
+
+pub(crate) fn rate(bytes_per_second: f64) -> String {
+    with_prefix(bytes_per_second) + "B/s"
+}
+
+pub(crate) fn bandwidth(bytes: i64, length: Nanos) -> String {
+    rate(bytes as f64 * 1e9 / length.0.max(1) as f64)
+}
+
+/// Decimal, as links are rated.
+fn with_prefix(number: f64) -> String {
+    let (value, prefix) = match number.abs() {
+        ..999.5 => return format!("{number:.0} "),
+        ..999.5e3 => (number / 1e3, "k"),
+        ..999.5e6 => (number / 1e6, "M"),
+        _ => (number / 1e9, "G"),
+    };
+    format!("{value:.0$} {prefix}", usize::from(value.abs() < 9.95))
+}
+
 /// Such as `from 104 to 54 ms`.
 pub(crate) fn from_to(before: Nanos, after: Nanos) -> String {
     let (before, after) = (time(before), time(after));

@@ -1,4 +1,4 @@
-//! The step time with some ranks fixed, by replay.
+//! The step time after some changes, by replay.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -7,10 +7,24 @@ use marey_format::internal::Nanos;
 use marey_graph::{Cost, Edits, Job, Selection, median};
 use serde::Serialize;
 
+use crate::faults::{Fault, faults};
+use crate::findings::sorted;
 use crate::peers::Peers;
-use crate::suspects::{Suspect, fix, set_cost, step_medians, suspects};
+use crate::suspects::{set_cost, step_medians};
 use crate::text::{from_to, numbered, paragraph, time};
 use crate::{Error, mean, ratio, share};
+
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    pub fixed_ranks: Vec<i32>,
+    /// Factors on the durations of the kernels, operators and collectives whose names fit these patterns.
+    pub scales: Vec<(String, f64)>,
+    pub without_data_loading: bool,
+    pub without_gc: bool,
+    pub without_synchronisation: bool,
+    /// How many times as fast all transfers are.
+    pub transfer_speed: Option<f64>,
+}
 
 #[derive(Debug, Serialize)]
 pub struct WhatIf {
@@ -23,42 +37,42 @@ pub struct WhatIf {
     pub warnings: Vec<String>,
     #[serde(skip)]
     changes: Vec<String>,
+    #[serde(skip)]
+    only_fixes_ranks: bool,
 }
 
-pub fn what_if(trace: &Trace, selection: &Selection, fix_ranks: &[i32]) -> Result<WhatIf, Error> {
+pub fn what_if(trace: &Trace, selection: &Selection, asked: &Changes) -> Result<WhatIf, Error> {
     let job = Job::new(trace, selection)?;
-    if job.has_device_work() {
-        return Err(Error::DeviceWork);
-    }
     let peers = Peers::of(&job);
-    let mut fixed_ranks = fix_ranks.to_vec();
-    fixed_ranks.sort_unstable();
-    fixed_ranks.dedup();
-    let index = |&number: &i32| {
-        peers.ranks.binary_search_by_key(&number, |rank| rank.number).or(Err(Error::NothingToFix(number)))
-    };
-    let fixed = fixed_ranks.iter().map(index).collect::<Result<Vec<_>, _>>()?;
+    let (mut edits, mut changes, mut warnings) = (Edits::default(), Vec::new(), job.warnings.clone());
+    let fixed_ranks = sorted(asked.fixed_ranks.iter().copied());
+    let fixed = fixed_ranks.iter().map(|&number| peers.index_of(number).ok_or(Error::NothingToFix(number)));
+    fix_ranks(&job, &peers, &fixed.collect::<Result<Vec<_>, _>>()?, &mut edits, &mut changes, &mut warnings);
+    let rank_changes = changes.len();
 
-    let suspects = suspects(&peers);
-    let faults: Vec<&Suspect> = suspects.iter().filter(|suspect| fixed.contains(&suspect.rank)).collect();
-    let mut edits = fix(&peers, faults.iter().copied());
-    let mut changes: Vec<_> = faults
-        .iter()
-        .map(|fault| format!("rank {} no longer loses time {}", peers.ranks[fault.rank].number, fault.doing()))
-        .collect();
-    let mut warnings = job.warnings.clone();
-    for &rank in fixed.iter().filter(|&&rank| faults.iter().all(|fault| fault.rank != rank)) {
-        let sound = |peer: &usize| !fixed.contains(peer) && suspects.iter().all(|suspect| suspect.rank != *peer);
-        let references: Vec<_> = peers.class_of(rank).iter().copied().filter(sound).collect();
-        let number = peers.ranks[rank].number;
-        if references.is_empty() {
-            warnings
-                .push(format!("rank {number} shows no fault and has no sound peer to match, so it is left as it is"));
-        } else {
-            match_peers(&mut edits, &peers, rank, &references);
-            changes.push(format!("rank {number} shows no fault, and only gives up what it costs beyond its peers"));
+    for (pattern, factor) in &asked.scales {
+        if !job.parts.iter().any(|part| part.has_name_like(pattern)) {
+            return Err(Error::NothingToScale(pattern.clone()));
         }
+        changes.push(format!("whatever is named {pattern} takes {factor} times as long"));
     }
+    let has_light_steps = peers.ranks.iter().flat_map(|rank| &rank.steps).any(|(_, step)| !step.has_operators);
+    if has_light_steps && !asked.scales.is_empty() {
+        warnings
+            .push("`light` steps name no operators and few kernels, so a pattern changes little in them".to_owned());
+    }
+    edits.scales.clone_from(&asked.scales);
+    for (is_asked, cost, text) in [
+        (asked.without_data_loading, Cost::Loading, "no time goes to loading data"),
+        (asked.without_gc, Cost::Gc, "no time goes to collecting garbage"),
+    ] {
+        edits.removed.extend(is_asked.then_some(cost));
+        changes.extend(is_asked.then(|| text.to_owned()));
+    }
+    edits.without_synchronisation = asked.without_synchronisation;
+    changes.extend(asked.without_synchronisation.then(|| "the host never asks to wait for the device".to_owned()));
+    edits.transfer_factor = asked.transfer_speed.map(f64::recip);
+    changes.extend(asked.transfer_speed.map(|speed| format!("transfers are {speed} times as fast")));
 
     let predicted = job.steady_durations(&job.replay(&edits));
     Ok(WhatIf {
@@ -67,13 +81,47 @@ pub fn what_if(trace: &Trace, selection: &Selection, fix_ranks: &[i32]) -> Resul
         gain_ns: peers.mean_step - mean(predicted.iter().copied()),
         predicted_step_ns: median(predicted).unwrap_or_default(),
         warnings,
+        only_fixes_ranks: changes.len() == rank_changes,
         changes,
     })
 }
 
+fn fix_ranks(
+    job: &Job,
+    peers: &Peers,
+    fixed: &[usize],
+    edits: &mut Edits,
+    changes: &mut Vec<String>,
+    warnings: &mut Vec<String>,
+) {
+    if fixed.is_empty() {
+        return;
+    }
+    let faults = faults(job, peers);
+    faults.iter().for_each(|fault| fault.fix(peers, &|rank| fixed.contains(&rank), edits));
+    let suspected = sorted(faults.iter().filter(|fault| matches!(fault, Fault::Ranks(_))).flat_map(Fault::ranks));
+    for &rank in fixed {
+        let (number, before) = (peers.ranks[rank].number, changes.len());
+        let own = faults.iter().filter(|fault| fault.ranks().contains(&rank));
+        changes.extend(own.map(|fault| format!("rank {number} no longer loses time {}", fault.doing())));
+        if changes.len() > before {
+            continue;
+        }
+        let sound = |peer: &usize| !fixed.contains(peer) && !suspected.contains(peer);
+        let references: Vec<_> = peers.class_of(rank).iter().copied().filter(sound).collect();
+        if references.is_empty() {
+            warnings
+                .push(format!("rank {number} shows no fault and has no sound peer to match, so it is left as it is"));
+        } else {
+            match_peers(edits, peers, rank, &references);
+            changes.push(format!("rank {number} shows no fault, and only gives up what it costs beyond its peers"));
+        }
+    }
+}
+
 /// One factor for all steps, since taking the lower cost in each step would count chance as a gain.
 fn match_peers(edits: &mut Edits, peers: &Peers, rank: usize, references: &[usize]) {
-    for cost in [Cost::Work, Cost::Loading, Cost::Gc, Cost::Stall] {
+    for cost in [Cost::Work, Cost::Loading, Cost::Gc, Cost::Stall, Cost::Device] {
         let own = peers.ranks[rank].each_step(|step| step.costs[cost]);
         let factor = ratio(mean(step_medians(peers, references, |step| step.costs[cost])), mean(own.iter().copied()));
         if factor < 1.0 {
@@ -84,17 +132,21 @@ fn match_peers(edits: &mut Edits, peers: &Peers, rank: usize, references: &[usiz
 
 impl Display for WhatIf {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        if self.fixed_ranks.is_empty() {
-            return writeln!(out, "With nothing changed, the median step takes {}.", time(self.predicted_step_ns));
-        }
-        let (ranks, step) =
-            (numbered("rank", &self.fixed_ranks), from_to(self.measured_step_ns, self.predicted_step_ns));
-        let text = match self.gain_ns > Nanos(0) {
-            true => format!(
-                "Fixing {ranks} takes the median step {step}, and gains {} a step on average.",
-                time(self.gain_ns)
+        let subject = match (self.only_fixes_ranks, self.fixed_ranks.is_empty()) {
+            (true, true) => {
+                return writeln!(out, "With nothing changed, the median step takes {}.", time(self.predicted_step_ns));
+            }
+            (true, false) => format!("Fixing {}", numbered("rank", &self.fixed_ranks)),
+            (false, _) => "This".to_owned(),
+        };
+        let (step, gain) = (from_to(self.measured_step_ns, self.predicted_step_ns), self.gain_ns);
+        let text = match gain.0 {
+            0 => format!("{subject} gains nothing. The median step takes {}.", time(self.measured_step_ns)),
+            1.. => format!("{subject} takes the median step {step}, and gains {} a step on average.", time(gain)),
+            _ => format!(
+                "{subject} takes the median step {step}, and costs {} a step on average.",
+                time(Nanos(0) - gain)
             ),
-            false => format!("Fixing {ranks} gains nothing. The median step takes {}.", time(self.measured_step_ns)),
         };
         paragraph(out, "", &text)?;
         self.changes.iter().try_for_each(|change| paragraph(out, "  - ", change))

@@ -1,9 +1,9 @@
 //! A file may hold anything. Every analysis must still end, with a result or an error.
 
-use marey_diagnose::{Selection, analyze, critical_path, summary, what_if};
+use marey_diagnose::{Changes, Selection, analyze, critical_path, summary, what_if};
 use marey_format::Trace;
 use marey_format::internal::{Kernel, Nanos, RankTime, Recording, Table, words};
-use marey_graph::sketch::{Random, change_rows, random_job};
+use marey_graph::sketch::{Random, change_rows, gpu, random_job};
 
 struct Vandal {
     random: Random,
@@ -57,6 +57,13 @@ impl Vandal {
             row.run_queue_ns = self.length(row.run_queue_ns);
             row
         });
+        change_rows(&mut tables.kernels, |mut row| {
+            (row.start_ns, row.duration_ns) = (self.time(row.start_ns), self.length(row.duration_ns));
+            (row.step, row.correlation) = (self.maybe(row.step), self.maybe(row.correlation));
+            row.busy_ns = self.length(row.busy_ns);
+            row.kernel_count = self.maybe(row.kernel_count.map(i64::from)).map(|count| count as i32);
+            row
+        });
         if self.random.below(20) == 0 {
             for step in tables.steps.rows() {
                 let (start_ns, duration_ns) = (self.time(Some(step.start_ns)), self.length(step.duration_ns));
@@ -77,13 +84,14 @@ fn no_analysis_panics_and_every_path_is_joined_up() {
     let mut analysed = 0;
     for seed in 0..300 {
         let mut vandal = Vandal { random: Random(seed), one_in: [2, 10, 100][seed as usize % 3] };
-        let mut recordings = random_job(seed);
+        let mut recordings = if seed % 10 < 7 { random_job(seed) } else { gpu::random_job(seed) };
         recordings.iter_mut().for_each(|recording| vandal.damage(recording));
         let (trace, all) = (Trace::from_recordings(recordings), Selection::default());
         let texts = [
             summary(&trace, &all).map(|result| result.to_string()),
             analyze(&trace, &all).map(|result| result.to_string()),
-            what_if(&trace, &all, &[1]).map(|result| result.to_string()),
+            what_if(&trace, &all, &Changes { fixed_ranks: vec![1], ..Changes::default() })
+                .map(|result| result.to_string()),
         ];
         assert!(texts.iter().flatten().all(|text| !text.is_empty()), "seed {seed}");
         for step in critical_path(&trace, &all).into_iter().flat_map(|path| path.steps) {

@@ -1,9 +1,9 @@
 //! Small jobs, and what is said of them.
 
 use expect_test::{Expect, expect};
-use marey_diagnose::{Selection, analyze, critical_path, stragglers, stragglers_so_far, what_if};
+use marey_diagnose::{Changes, Selection, analyze, critical_path, stragglers, stragglers_so_far, what_if};
 use marey_format::Trace;
-use marey_format::internal::{Collective, Kernel, Nanos, Recording, Span, Table, ThreadTime, words};
+use marey_format::internal::{Collective, Nanos, Recording, Span, Table, ThreadTime, words};
 use marey_graph::sketch::{change_rows, move_to_another_host, record, repeat};
 
 const SOUND: &str = "load 1, work 20, launch 3, work 20, launch 3, wait, work 5";
@@ -65,9 +65,9 @@ fn the_path_runs_through_the_late_rank() {
           transfer      3.0 ms     4%
           data loading  1.0 ms     1%
 
-          rank    time  share
-             0   71 ms    90%
-             1  8.0 ms    10%
+          rank    time  share  slack
+             0   71 ms    90%      0
+             1  8.0 ms    10%  30 ms
 
           rank    time  kind          largest parts
              0   40 ms  compute       aten::mm
@@ -82,7 +82,11 @@ fn the_path_runs_through_the_late_rank() {
 #[test]
 fn fixing_the_late_rank_gains_only_until_the_next_is_reached() {
     let trace = repeat(&[SOUND, &with("sleep 50"), &with("sleep 30"), SOUND], 11);
-    let fix = |ranks: &[i32]| what_if(&trace, &Selection::default(), ranks).unwrap().to_string();
+    let fix = |ranks: &[i32]| {
+        what_if(&trace, &Selection::default(), &Changes { fixed_ranks: ranks.to_vec(), ..Changes::default() })
+            .unwrap()
+            .to_string()
+    };
     expect![[r#"
         Fixing rank 1 takes the median step from 99 to 79 ms, and gains 20 ms a step on
         average.
@@ -221,10 +225,17 @@ fn a_pause_that_moves_between_ranks_is_found() {
 fn work_that_moves_between_ranks_is_not_called_healthy() {
     let program = |rank, step| if step % 2 == rank as i64 { with("heavy 60") } else { SOUND.to_owned() };
     check(
-        record(2, 13, true, program),
+        record(2, 13, false, program),
         expect![[r#"
         Inconclusive: steps take 30% longer than with even ranks, but no rank is behind for one cause often enough to be named
     "#]],
+    );
+    check(
+        record(2, 13, true, program),
+        expect![[r#"
+            Stragglers: ranks 0 and 1 take turns to have the most work, and the others wait; spreading the work takes the average step from 109 to 84 ms
+            [0, 1] MoreWork 25238 us
+        "#]],
     );
 }
 
@@ -259,7 +270,7 @@ fn waiting_that_is_stamped_late_is_no_stall() {
         |row: Collective| Collective { duration_ns: row.duration_ns.map(|time| time + Nanos::from_millis(3)), ..row };
     change_rows(&mut recordings[0].tables.collectives, later);
     let waiting = stragglers(&Trace::from_recordings(recordings.clone()), &Selection::default()).unwrap().ranks;
-    assert_eq!(waiting[0].wait_ns, Some(Nanos::from_millis(50)));
+    assert_eq!(waiting[0].wait_ns, Nanos::from_millis(50));
     check(
         recordings,
         expect![[r#"
@@ -320,8 +331,8 @@ fn stages_of_a_pipeline_are_not_peers() {
     check(
         job(&[FIRST_STAGE, LAST_STAGE]),
         expect![[r#"
-        Healthy: no rank holds up the others, over 10 steady steps on 2 ranks. Ranks whose work differs, such as a pipeline's stages, were compared only in their pauses
-    "#]],
+            Healthy: no rank holds up the others, over 10 steady steps on 2 ranks. Ranks whose work differs, such as a pipeline's stages, were compared only in their pauses and in operators that they share
+        "#]],
     );
     check(
         job(&[FIRST_STAGE, &LAST_STAGE.replace("work 36", "work 200")]),
@@ -335,6 +346,26 @@ fn stages_of_a_pipeline_are_not_peers() {
             Stragglers: rank 1 spends 40 ms a step stalled off the CPU while the others wait; fixing it takes the step from 147 to 107 ms
             [1] HostStall 40000 us
         "#]],
+    );
+}
+
+#[test]
+fn operators_tell_a_heavy_stage_from_a_slow_one() {
+    let first = "work 10, send 1, work 10, send 1, recv 1, work 20, recv 1, work 20";
+    let last = |work: &str| format!("recv 0, {work} 30, recv 0, {work} 30, {work} 60, send 0, {work} 60, send 0");
+    check(
+        job(&[first, &last("heavy")]),
+        expect![[r#"
+        Stragglers: stage 1 (rank 1) has 60 ms more work a step than the stages' mean, and the others wait; evening out the stages takes the step from 214 to 184 ms
+        [1] StageImbalance 30000 us
+    "#]],
+    );
+    check(
+        job(&[first, &last("work")]),
+        expect![[r#"
+        Stragglers: rank 1 spends 120 ms a step more on the same work while the others wait; fixing it takes the step from 214 to 94 ms
+        [1] SlowDevice 120000 us
+    "#]],
     );
 }
 
@@ -354,9 +385,13 @@ fn blame_goes_to_where_the_waiting_began() {
 
         Waiting in an average step:
           rank  waits for others  keeps others waiting
-             0                 0                 97 ms
-             1             49 ms                2.0 ms
+             0                 0                 98 ms
+             1             49 ms                1.0 ms
              2             50 ms                     0
+
+        The collectives that take the most time, each:
+          operation  ranks    size  count  waiting  transfer  bus bandwidth
+          send           2  1.0 kB     20    25 ms    1.0 ms       1.0 MB/s
 
         Steps take 2.27 times as long as with all costs spread evenly.
     "#]]
@@ -368,19 +403,19 @@ fn a_skewed_clock_does_not_move_the_blame() {
     let mut recordings = job(&[SOUND, &with("load 10")]);
     move_to_another_host(&mut recordings[0], Nanos::from_millis(20));
     let result = stragglers(&Trace::from_recordings(recordings), &Selection::default()).unwrap();
-    expect![[r#"[{"rank":0,"wait_ns":10000000,"blame_ns":0,"clock_offset_ns":0},{"rank":1,"wait_ns":0,"blame_ns":10000000,"clock_offset_ns":-20000000}]"#]].assert_eq(&serde_json::to_string(&result.ranks).unwrap());
+    expect![[r#"[{"rank":0,"wait_ns":10000000,"blame_ns":0,"clock_offset_ns":0,"clock_error_ns":0},{"rank":1,"wait_ns":0,"blame_ns":10000000,"clock_offset_ns":-20000000,"clock_error_ns":0}]"#]].assert_eq(&serde_json::to_string(&result.ranks).unwrap());
 }
 
 #[test]
-fn hosts_that_share_no_barrier_have_no_verdict() {
-    let mut recordings = job(&[FIRST_STAGE, LAST_STAGE]);
-    move_to_another_host(&mut recordings[1], Nanos::from_millis(20));
-    check(
-        recordings,
-        expect![[r#"
-        Inconclusive: the clock of rank 1 could not be fitted: it shares too few barriers with others; 80 of 80 communications could not be matched with another rank's
-    "#]],
-    );
+fn messages_in_both_directions_place_a_clock_and_in_one_do_not() {
+    let apart = |programs: &[&str]| {
+        let mut recordings = job(programs);
+        move_to_another_host(&mut recordings[1], Nanos::from_millis(20));
+        stragglers(&Trace::from_recordings(recordings), &Selection::default()).unwrap()
+    };
+    let fit = &apart(&[FIRST_STAGE, LAST_STAGE]).ranks[1];
+    assert_eq!((fit.clock_offset_ns, fit.clock_error_ns), (Some(Nanos::from_millis(20)), Some(Nanos::from_millis(1))));
+    expect!["the clock of rank 1 could not be fitted: it shares too few barriers or messages with others; 20 of 20 communications could not be matched with another rank's"].assert_eq(&apart(&["work 5, send 1", "recv 0, work 5"]).reason);
 }
 
 #[test]
@@ -431,24 +466,6 @@ fn steps_of_unlike_detail_are_not_compared() {
         Healthy: no rank holds up the others, over 10 steady steps on 2 ranks
     "#]],
     );
-}
-
-#[test]
-fn device_work_gets_no_verdict_and_no_prediction() {
-    let mut recordings = job(&[SOUND, &with("load 50")]);
-    let start_ns = Some(recordings[0].tables.steps.row(1).start_ns);
-    let kernel =
-        Kernel { step: Some(1), start_ns, duration_ns: Some(Nanos(5)), kind: words::KERNEL, ..Kernel::default() };
-    recordings[0].tables.kernels.push(kernel);
-    check(
-        recordings.clone(),
-        expect![[r#"
-        Inconclusive: device work is not yet followed: the path stays on the host, and time spent waiting for a GPU is shown as the host's
-    "#]],
-    );
-    let refusal = what_if(&Trace::from_recordings(recordings), &Selection::default(), &[1]).unwrap_err();
-    expect!["this job ran on GPUs, and marey cannot yet replay device work; `marey summary` gives its totals"]
-        .assert_eq(&refusal.to_string());
 }
 
 #[test]

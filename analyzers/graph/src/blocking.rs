@@ -48,6 +48,7 @@ impl Scheduling {
         let edges = marks.steps.iter().flat_map(|step| [step.time.start, step.time.end]);
         timeline.cut(readings.chain(launches).chain(edges).collect());
 
+        scheduling.excuse(&timeline.handed_over);
         scheduling.find_waits(marks, timeline, calls);
         timeline.paint(&calls.iter().filter_map(|call| call.wait.clone()).collect::<Vec<_>>(), Activity::Wait);
         scheduling.place_the_rest(marks, timeline, calls);
@@ -76,6 +77,16 @@ impl Scheduling {
         let mut intervals: Vec<_> = intervals.collect();
         intervals.reverse();
         Self { intervals, has_run_queue: readings.iter().all(|row| row.run_queue_ns.is_some()) }
+    }
+
+    /// The thread sleeps while autograd's runs the backward pass.
+    fn excuse(&mut self, times: &[Range<RankTime>]) {
+        for Interval { time, asleep, .. } in &mut self.intervals {
+            let later = &times[times.partition_point(|other| other.end <= time.start)..];
+            let shared = later.iter().take_while(|other| other.start < time.end);
+            let excused: Nanos = shared.map(|other| other.end.min(time.end) - other.start.max(time.start)).sum();
+            *asleep = (*asleep - excused).max(Nanos(0));
+        }
     }
 
     pub(crate) fn interval_at(&self, time: RankTime) -> Option<usize> {
@@ -123,7 +134,7 @@ impl Scheduling {
         let collectives = calls.iter().enumerate().filter(|(_, call)| !call.pattern.is_message());
         let mut ends: Vec<_> = collectives.map(|(index, call)| (call.run.end, index)).collect();
         ends.sort_unstable();
-        let (mut stalls, mut late_waits) = (Vec::new(), Vec::new());
+        let (mut stalls, mut late_waits, mut given_up) = (Vec::new(), Vec::new(), Vec::new());
         for interval in self.intervals.iter().filter(|interval| interval.asleep >= SHORTEST_STALL) {
             let open = timeline.within(interval.time.clone()).filter(|(_, piece)| piece.activity.is_open());
             let mut rooms: Vec<_> = open.map(|(time, _)| time).collect();
@@ -145,7 +156,7 @@ impl Scheduling {
                 });
                 match awaited {
                     Some(&(_, index)) => {
-                        calls[index].wait = Some(room.end - length..room.end);
+                        given_up.extend(calls[index].wait.replace(room.end - length..room.end));
                         late_waits.push(room.end - length..room.end);
                     }
                     None => stalls.push(room.start..room.start + length),
@@ -153,6 +164,8 @@ impl Scheduling {
             }
         }
         timeline.paint(&late_waits, Activity::Wait);
+        // A call has one wait, and time in which the thread waits for nothing must count as its own.
+        timeline.paint(&given_up, Activity::Untraced);
         timeline.paint(&stalls, Activity::Stall);
     }
 

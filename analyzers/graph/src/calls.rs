@@ -1,11 +1,13 @@
-//! One recording's part in communications that ran on the host.
+//! One recording's part in communications.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use marey_format::internal::{Nanos, RankTime, Table, Tables, words};
+use marey_format::internal::{Collective, Nanos, RankTime, Table, Tables, words};
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+use crate::device::{DeviceWork, WorkKind};
 use crate::marks::{Marks, extent};
 
 /// Who must have arrived before a member can finish.
@@ -43,43 +45,87 @@ pub struct Call {
     pub wait: Option<Range<RankTime>>,
     /// Another thread than the training thread launched it.
     pub background: bool,
+    pub launch_id: Option<i64>,
+    /// For one that a kernel carried: its device, its name, and its index among the recording's works.
+    pub device: Option<i32>,
+    pub kernel: Option<Arc<str>>,
+    pub(crate) work: Option<usize>,
 }
 
 impl Call {
+    fn new(row: &Collective, tables: &Tables, step: usize, launch: RankTime, run: Range<RankTime>) -> Self {
+        Self {
+            op: tables.names.share(row.op),
+            pattern: match row.op {
+                words::ALL_REDUCE | words::ALL_GATHER | words::REDUCE_SCATTER | words::BARRIER => Pattern::Barrier,
+                words::SEND => Pattern::Send,
+                words::RECV => Pattern::Receive,
+                _ => Pattern::Rooted,
+            },
+            group: row.group_name.map(|name| tables.names.share(name)),
+            sequence: row.sequence,
+            peer: row.peer,
+            tag: row.tag,
+            bytes: row.bytes,
+            step,
+            launch,
+            run,
+            wait: None,
+            background: false,
+            launch_id: row.launch_id,
+            device: None,
+            kernel: None,
+            work: None,
+        }
+    }
+
+    /// Its size, if all members must have the same.
+    pub(crate) fn shared_bytes(&self) -> Option<i64> {
+        self.bytes.filter(|_| matches!(&*self.op, "all_reduce" | "reduce_scatter" | "broadcast" | "reduce"))
+    }
+
     pub(crate) fn end(&self) -> RankTime {
         self.wait.as_ref().map_or(self.run.end, |wait| wait.end)
     }
 }
 
-/// The finished calls that were launched in a step, in the order of their launches.
-pub(crate) fn calls(tables: &Tables, marks: &Marks) -> Vec<Call> {
+/// The finished calls that were launched in a step and ran on the host, in the order of their launches.
+pub(crate) fn on_host(tables: &Tables, marks: &Marks, feeding: &FxHashSet<i64>) -> Vec<Call> {
     let on_host = tables.collectives.rows().filter(|row| row.device.is_none());
     let mut calls: Vec<_> = on_host
         .filter_map(|row| {
             let run = extent(row.start_ns?, row.duration_ns)?;
             let launch = row.launch_ns.map_or(run.start, |launch| launch.min(run.start));
-            let pattern = match row.op {
-                words::ALL_REDUCE | words::ALL_GATHER | words::REDUCE_SCATTER | words::BARRIER => Pattern::Barrier,
-                words::SEND => Pattern::Send,
-                words::RECV => Pattern::Receive,
-                _ => Pattern::Rooted,
-            };
-            Some(Call {
-                op: tables.names.share(row.op),
-                pattern,
-                group: row.group_name.map(|name| tables.names.share(name)),
-                sequence: row.sequence,
-                peer: row.peer,
-                tag: row.tag,
-                bytes: row.bytes,
-                step: marks.step_at(launch)?,
-                launch,
-                run: run.start..run.end.max(run.start + Nanos(1)),
-                wait: None,
-                background: row.thread.is_some_and(|thread| Some(thread) != marks.thread),
-            })
+            let background = row.thread.is_some_and(|it| Some(it) != marks.thread && !feeding.contains(&it));
+            let run = run.start..run.end.max(run.start + Nanos(1));
+            Some(Call { background, ..Call::new(&row, tables, marks.step_at(launch)?, launch, run) })
         })
         .collect();
     calls.sort_by_key(|call| (call.launch, call.sequence));
+    calls
+}
+
+/// Those that kernels of a step carried. A communication kernel with no row gets a call that its name suggests.
+pub(crate) fn on_device(tables: &Tables, device: &DeviceWork) -> Vec<Call> {
+    let mut rows = FxHashMap::<_, Vec<Collective>>::default();
+    for row in tables.collectives.rows().filter(|row| row.device.is_some()) {
+        rows.entry((row.stream, row.start_ns)).or_default().push(row);
+    }
+    let mut calls = Vec::new();
+    for (index, work) in device.works.iter().enumerate().filter(|(_, work)| work.kind == WorkKind::Communication) {
+        let (Some(step), stream) = (work.step, &device.streams[work.stream]) else { continue };
+        let carried = rows.remove(&(stream.id, Some(work.recorded_start))).unwrap_or_else(|| {
+            let name = tables.names[work.name].to_ascii_lowercase().replace('_', "");
+            let reduces = ["allreduce", "crossdevicereduce", "quickreduce"].iter().any(|word| name.contains(word));
+            vec![Collective { op: if reduces { words::ALL_REDUCE } else { words::UNKNOWN }, ..Collective::default() }]
+        });
+        calls.extend(carried.iter().map(|row| Call {
+            background: work.is_background,
+            device: Some(stream.device),
+            kernel: Some(tables.names.share(work.name)),
+            work: Some(index),
+            ..Call::new(row, tables, step, work.launch.unwrap_or(work.time.start), work.time.clone())
+        }));
+    }
     calls
 }

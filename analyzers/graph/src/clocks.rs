@@ -1,4 +1,8 @@
 //! One clock for the whole job.
+//!
+//! The members of a barrier leave it together, so the differences between their ends give a clock's offset and rate.
+//! Clocks are fitted outwards from the lowest rank's. One that shares no barrier with a fitted one is placed by its
+//! messages, none of which can arrive before it was sent.
 
 use std::collections::BTreeMap;
 use std::ops::{Add, Sub};
@@ -8,11 +12,16 @@ use serde::Serialize;
 
 use crate::calls::Pattern;
 use crate::job::Part;
-use crate::matching::Meeting;
+use crate::matching::{Meeting, Member};
 use crate::median;
 
-/// A clock is fitted from the ends of at least this many barriers.
 const FEWEST_BARRIERS: usize = 3;
+const FEWEST_FOR_DRIFT: usize = 8;
+/// NTP slews a clock by at most this much.
+const MOST_DRIFT: f64 = 500e-6;
+/// Where the group of a barrier is not known, only ends that agree this well show that it was the same barrier.
+const COINCIDENT: Nanos = Nanos(250_000);
+const COINCIDENT_ON_HOST: Nanos = Nanos::from_millis(3);
 
 /// Nanoseconds since the job's first step began, on the lowest rank's clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -32,65 +41,165 @@ impl Sub for JobTime {
     }
 }
 
+/// A clock against the lowest rank's.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ClockFit {
+    /// How far ahead it is when it reads `at`.
+    pub offset: Nanos,
+    pub at: RankTime,
+    /// What it gains in each nanosecond.
+    pub drift: f64,
+    /// How far off a time may still be once it is aligned.
+    pub error: Nanos,
+}
+
+impl ClockFit {
+    #[inline]
+    pub fn offset_at(&self, time: RankTime) -> Nanos {
+        self.offset + Nanos((self.drift * (time - self.at).0 as f64).round() as i64)
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Clocks {
-    /// Each part's clock minus the first part's.
-    offsets: Vec<Option<Nanos>>,
+    fits: Vec<Option<ClockFit>>,
     pub origin: RankTime,
+}
+
+/// A moment on a clock that is to be fitted, and how far ahead of a fitted one that clock seemed to be.
+#[derive(Clone, Copy)]
+struct Sample {
+    time: RankTime,
+    lead: Nanos,
+    inherited_error: Nanos,
+}
+
+struct Fitter<'a> {
+    parts: &'a [Part],
+    meetings: &'a [Meeting],
+    /// For each part, the first that shares its clock, and what it adds to that one's times.
+    shared: Vec<(usize, Nanos)>,
+    /// By the first part of each clock.
+    fits: BTreeMap<usize, ClockFit>,
 }
 
 impl Clocks {
     pub(crate) fn fit(parts: &[Part], processes: &[Process], meetings: &[Meeting]) -> Self {
-        // Parts under one boot id read one monotonic clock, and each says what it added to it.
-        let mut first_of_boot = BTreeMap::new();
-        let hosts = parts.iter().enumerate().map(|(index, part)| {
+        let mut firsts = BTreeMap::new();
+        let shared = parts.iter().enumerate().map(|(index, part)| {
             let process = &processes[part.process];
-            match (process.os_process.as_ref().filter(|os| !os.boot_id.is_empty()), process.clock_origin_ns) {
-                (Some(os), Some(added)) => {
-                    let (first, first_added) = *first_of_boot.entry(&os.boot_id).or_insert((index, added));
-                    (first, Nanos(added) - Nanos(first_added))
-                }
-                _ => (index, Nanos(0)),
-            }
+            // Parts under one boot id read one monotonic clock, and each says what it added to it.
+            let boot = process.os_process.as_ref().map(|os| os.boot_id.as_str()).filter(|id| !id.is_empty());
+            let (clock, added) = match (boot.zip(process.clock_origin_ns), &process.clock) {
+                (Some((boot, added)), _) => (Ok(boot), added),
+                (None, Some(named)) => (Ok(named.as_str()), 0),
+                // The lowest rank's windows are the measure of all others.
+                (None, None) => (Err(if part.rank == parts[0].rank { 0 } else { index }), 0),
+            };
+            let (first, first_added) = *firsts.entry(clock).or_insert((index, added));
+            (first, Nanos(added) - Nanos(first_added))
         });
-        let (host_of, within_host): (Vec<usize>, Vec<Nanos>) = hosts.unzip();
-
-        let mut host_offsets = BTreeMap::from([(0, Nanos(0))]);
-        let barriers = || meetings.iter().filter(|meeting| meeting[0].of(parts).pattern == Pattern::Barrier);
-        // Members leave a barrier together. Each round reaches the hosts that share barriers with fitted ones.
-        while host_of.iter().any(|host| !host_offsets.contains_key(host)) {
-            let mut differences = BTreeMap::<usize, Vec<Nanos>>::new();
-            for meeting in barriers() {
-                let ends = meeting.iter().map(|at| (host_of[at.part], at.of(parts).run.end - within_host[at.part]));
-                let fitted = ends.clone().filter_map(|(host, end)| Some(end - *host_offsets.get(&host)?));
-                let Some(together) = median(fitted) else { continue };
-                for (host, end) in ends.filter(|(host, _)| !host_offsets.contains_key(host)) {
-                    differences.entry(host).or_default().push(end - together);
-                }
-            }
-            differences.retain(|_, differences| differences.len() >= FEWEST_BARRIERS);
-            if differences.is_empty() {
+        let mut fitter = Fitter { parts, meetings, shared: shared.collect(), fits: [(0, ClockFit::default())].into() };
+        while fitter.shared.iter().any(|(clock, _)| !fitter.fits.contains_key(clock)) {
+            let attempts: [fn(&Fitter) -> _; 3] =
+                [|it| it.by_barriers(true), |it| it.by_barriers(false), |it| it.by_messages()];
+            let Some(found) = attempts.iter().map(|attempt| attempt(&fitter)).find(|found: &Vec<_>| !found.is_empty())
+            else {
                 break;
-            }
-            host_offsets.extend(differences.into_iter().filter_map(|(host, found)| Some((host, median(found)?))));
+            };
+            fitter.fits.extend(found);
         }
-        let offset = |(host, within): (&usize, Nanos)| Some(*host_offsets.get(host)? + within);
-        let offsets: Vec<_> = host_of.iter().zip(within_host).map(offset).collect();
-        let starts =
-            parts.iter().zip(&offsets).map(|(part, offset)| part.skeleton.times[0] - offset.unwrap_or_default());
-        Self { origin: starts.min().unwrap_or_default(), offsets }
+        let own = |&(clock, added): &(usize, Nanos)| {
+            fitter.fits.get(&clock).map(|fit| ClockFit { offset: fit.offset + added, at: fit.at + added, ..*fit })
+        };
+        let mut clocks = Self { fits: fitter.shared.iter().map(own).collect(), origin: RankTime(0) };
+        let starts = parts.iter().enumerate().map(|(index, part)| clocks.align(index, part.start()));
+        clocks.origin = RankTime(starts.min().unwrap_or_default().0);
+        clocks
     }
 
-    pub(crate) fn offset(&self, part: usize) -> Option<Nanos> {
-        self.offsets[part]
+    pub(crate) fn of(&self, part: usize) -> Option<ClockFit> {
+        self.fits[part]
     }
 
     /// A clock that could not be fitted is taken as it is.
+    #[inline]
     pub(crate) fn align(&self, part: usize, time: RankTime) -> JobTime {
-        JobTime((time - self.origin - self.offsets[part].unwrap_or_default()).0)
+        JobTime((time - self.origin - self.fits[part].map_or(Nanos(0), |fit| fit.offset_at(time))).0)
+    }
+}
+
+impl Fitter<'_> {
+    /// A time of this member's on its shared clock, and that clock's fit if it has one.
+    fn read(&self, member: Member, time: RankTime) -> (usize, RankTime, Option<&ClockFit>) {
+        let (clock, added) = self.shared[member.part];
+        (clock, time - added, self.fits.get(&clock))
     }
 
-    pub(crate) fn local(&self, part: usize, time: JobTime) -> RankTime {
-        self.origin + (Nanos(time.0) + self.offsets[part].unwrap_or_default())
+    fn by_barriers(&self, with_groups: bool) -> Vec<(usize, ClockFit)> {
+        let (mut samples, mut coincident) = (BTreeMap::<usize, Vec<Sample>>::new(), COINCIDENT);
+        for meeting in self.meetings {
+            let call = meeting[0].of(self.parts);
+            if call.pattern != Pattern::Barrier || call.group.is_some() != with_groups {
+                continue;
+            }
+            coincident = if call.work.is_none() { COINCIDENT_ON_HOST } else { coincident };
+            let ends = meeting.iter().map(|&member| self.read(member, member.of(self.parts).run.end));
+            let fitted = ends.clone().filter_map(|(_, end, fit)| Some((end - fit?.offset_at(end), fit?.error)));
+            let Some((together, inherited_error)) = median(fitted) else { continue };
+            for (clock, time, _) in ends.filter(|(.., fit)| fit.is_none()) {
+                samples.entry(clock).or_default().push(Sample { time, lead: time - together, inherited_error });
+            }
+        }
+        let enough = samples.into_iter().filter(|(_, samples)| samples.len() >= FEWEST_BARRIERS);
+        enough
+            .map(|(clock, samples)| (clock, line_through(samples)))
+            .filter(|(_, fit)| with_groups || fit.error <= coincident)
+            .collect()
     }
+
+    /// A message that a clock receives bounds its lead from above, and one that it sends from below.
+    fn by_messages(&self) -> Vec<(usize, ClockFit)> {
+        let mut bounds = BTreeMap::<usize, [Vec<Sample>; 2]>::new();
+        for meeting in self.meetings {
+            let with = |pattern| meeting.iter().copied().find(|member| member.of(self.parts).pattern == pattern);
+            let Some((send, receive)) = with(Pattern::Send).zip(with(Pattern::Receive)) else { continue };
+            let sent = self.read(send, send.of(self.parts).run.start);
+            let received = self.read(receive, receive.of(self.parts).run.end);
+            for (side, own, other) in [(0, sent, received), (1, received, sent)] {
+                if let ((clock, time, None), (_, theirs, Some(fit))) = (own, other) {
+                    let lead = time - (theirs - fit.offset_at(theirs));
+                    bounds.entry(clock).or_default()[side].push(Sample { time, lead, inherited_error: fit.error });
+                }
+            }
+        }
+        let fit = |(clock, [below, above]): (usize, [Vec<Sample>; 2])| {
+            let (low, high) = (below.iter().max_by_key(|it| it.lead)?, above.iter().min_by_key(|it| it.lead)?);
+            let half = Nanos((high.lead - low.lead).0 / 2);
+            let error = Nanos(half.0.abs()) + low.inherited_error.max(high.inherited_error);
+            Some((clock, ClockFit { offset: low.lead + half, at: low.time, drift: 0.0, error }))
+        };
+        bounds.into_iter().filter_map(fit).collect()
+    }
+}
+
+/// Up to half of the samples may be wrong. A drift is believed only if it brings the others much closer together.
+fn line_through(mut samples: Vec<Sample>) -> ClockFit {
+    samples.sort_by_key(|sample| sample.time);
+    let (at, half) = (samples[0].time, samples.len() / 2);
+    let inherited = median(samples.iter().map(|sample| sample.inherited_error)).unwrap_or_default();
+    let with_drift = |drift: f64| {
+        let tilt = ClockFit { at, drift, ..ClockFit::default() };
+        let mut leads: Vec<_> = samples.iter().map(|sample| sample.lead - tilt.offset_at(sample.time)).collect();
+        leads.sort_unstable();
+        let densest = leads.windows(half + 1).min_by_key(|run| run[half] - run[0]).unwrap_or(&leads);
+        ClockFit { offset: densest[half / 2], error: densest[half] - densest[0], ..tilt }
+    };
+    let slope = |(a, b): (&Sample, &Sample)| (b.lead - a.lead).0 as f64 / (b.time - a.time).0.max(1) as f64;
+    let mut slopes: Vec<_> = samples.iter().zip(&samples[half..]).map(slope).collect();
+    slopes.sort_by(f64::total_cmp);
+    let (steady, drift) = (with_drift(0.0), slopes[slopes.len() / 2]);
+    let drifting = (samples.len() >= FEWEST_FOR_DRIFT && drift.abs() <= MOST_DRIFT).then(|| with_drift(drift));
+    let best = drifting.filter(|fit| fit.error.0 < steady.error.0 / 2).unwrap_or(steady);
+    ClockFit { error: best.error + inherited, ..best }
 }

@@ -1,26 +1,32 @@
-//! What a host thread's time goes to, and edits of it.
+//! What a rank's time goes to, and edits of it.
 
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Index, IndexMut};
+use std::sync::Arc;
 
 use marey_format::internal::Nanos;
 use serde::{Deserialize, Serialize};
 
-/// A use of the training thread's time. Waiting for a communication is not one.
+use crate::pattern::matches;
+
+/// A use of the host's time, or of the device's. Waiting is not one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cost {
     /// Operators and the code between them.
     Work,
     Loading,
     Gc,
-    /// Asleep, and not for a communication.
+    /// Asleep or stuck, and not for a communication or the device.
     Stall,
     /// Ready to run, with no CPU.
     RunQueue,
+    /// Kernels and copies that communicate nothing.
+    Device,
 }
 
 impl Cost {
-    pub const ALL: [Self; 5] = [Self::Work, Self::Loading, Self::Gc, Self::Stall, Self::RunQueue];
+    pub const ON_HOST: [Self; 5] = [Self::Work, Self::Loading, Self::Gc, Self::Stall, Self::RunQueue];
+    pub const ALL: [Self; 6] = [Self::Work, Self::Loading, Self::Gc, Self::Stall, Self::RunQueue, Self::Device];
 }
 
 /// A value for each [`Cost`].
@@ -52,18 +58,20 @@ impl Costs {
     }
 }
 
-/// Factors on one recording's costs, by step number.
+const UNCHANGED: Costs<f64> = Costs([1.0; Cost::ALL.len()]);
+
+/// Changes to one recording.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Edit(BTreeMap<i64, Costs<f64>>);
+pub struct Edit {
+    /// By step number.
+    factors: BTreeMap<i64, Costs<f64>>,
+    /// Each kernel of this name takes this long, before any factor.
+    pub kernel_lengths: BTreeMap<Arc<str>, Nanos>,
+}
 
 impl Edit {
     pub fn scale(&mut self, step: i64, cost: Cost, factor: f64) {
-        self.0.entry(step).or_insert(Costs([1.0; Cost::ALL.len()]))[cost] = factor.max(0.0);
-    }
-
-    pub(crate) fn apply(&self, step: i64, costs: &Costs) -> Nanos {
-        let Some(factors) = self.0.get(&step) else { return costs.total() };
-        Cost::ALL.into_iter().map(|cost| Nanos((costs[cost].0 as f64 * factors[cost]).round() as i64)).sum()
+        self.factors.entry(step).or_insert(UNCHANGED)[cost] *= factor.max(0.0);
     }
 }
 
@@ -72,6 +80,49 @@ impl Edit {
 pub struct Edits {
     /// By index into [`crate::Job::parts`].
     pub parts: BTreeMap<usize, Edit>,
-    /// Each transfer takes the median of those with its operation and size.
+    /// Costs that no rank has any more.
+    pub removed: Vec<Cost>,
+    /// Factors on the kernels, operators and transfers whose names fit these patterns.
+    pub scales: Vec<(String, f64)>,
+    /// The host no longer asks to wait for the device.
+    pub without_synchronisation: bool,
+    /// Each transfer takes the median of those of its kind and size.
     pub median_transfers: bool,
+    /// A factor on every transfer.
+    pub transfer_factor: Option<f64>,
+    /// The longest that some transfers may take, by index into [`crate::Job::communications`].
+    pub transfer_limits: BTreeMap<usize, Nanos>,
+}
+
+impl Edits {
+    pub(crate) fn changes(&self, part: usize) -> bool {
+        self.parts.contains_key(&part)
+            || !self.removed.is_empty()
+            || !self.scales.is_empty()
+            || self.without_synchronisation
+    }
+
+    pub(crate) fn factors(&self, part: usize, step: Option<i64>) -> Costs<f64> {
+        let own = self.parts.get(&part).and_then(|edit| edit.factors.get(&step?));
+        let mut factors = own.copied().unwrap_or(UNCHANGED);
+        self.removed.iter().for_each(|&cost| factors[cost] = 0.0);
+        factors
+    }
+
+    /// A pattern that fits several of the names counts once.
+    pub(crate) fn scale_of<'a>(&self, names: impl IntoIterator<Item = &'a str, IntoIter: Clone>) -> f64 {
+        let names = names.into_iter();
+        let fitting = self.scales.iter().filter(|(pattern, _)| names.clone().any(|name| matches(pattern, name)));
+        fitting.map(|&(_, factor)| factor).product()
+    }
+}
+
+impl Costs<f64> {
+    pub(crate) fn changes_host(&self) -> bool {
+        Cost::ON_HOST.into_iter().any(|cost| self[cost] != 1.0)
+    }
+}
+
+pub(crate) fn scaled(length: Nanos, factor: f64) -> Nanos {
+    if factor == 1.0 { length } else { Nanos((length.0 as f64 * factor).round() as i64) }
 }

@@ -4,15 +4,19 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, Process, RankTime, Table, printable};
+use marey_format::internal::{Nanos, Process, RankTime, printable};
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
-use crate::clocks::Clocks;
-use crate::costs::{Edit, Edits};
+use crate::calls::Call;
+use crate::clocks::{ClockFit, Clocks};
+use crate::costs::Edits;
 use crate::job_steps::{self, JobStep};
 use crate::matching::{self, Meeting};
-use crate::profile::StepProfile;
-use crate::rank_graph::{Observed, RankGraph};
+use crate::observed::Observed;
+use crate::pattern::matches;
+use crate::profile::{StepProfile, Throttling};
+use crate::rank_graph::RankGraph;
 use crate::replay::Replay;
 use crate::skeleton::Skeleton;
 
@@ -71,12 +75,56 @@ pub struct Part {
     pub profile: Vec<StepProfile>,
     /// With no edit.
     pub skeleton: Skeleton,
+    /// In the order of their launches.
+    pub calls: Vec<Call>,
+    pub throttling: Throttling,
+    pub(crate) observed: Observed,
+    pub(crate) graph: RankGraph,
+}
+
+impl Part {
+    pub fn has_device_work(&self) -> bool {
+        !self.observed.device.works.is_empty()
+    }
+
+    /// Those that did any work.
+    pub fn devices(&self) -> BTreeSet<i32> {
+        self.observed.device.streams.iter().map(|stream| stream.device).collect()
+    }
+
+    /// Only its device was recorded.
+    pub fn lacks_host(&self) -> bool {
+        self.observed.lacks_host
+    }
+
+    /// Whether it has the scheduler's counters, which tell sleep from work.
+    pub fn has_readings(&self) -> bool {
+        !self.observed.scheduling.intervals.is_empty()
+    }
+
     /// Without it, a stall cannot be told from time in the run queue.
-    pub has_run_queue: bool,
-    graph: RankGraph,
-    marked: bool,
-    has_readings: bool,
-    has_device_work: bool,
+    pub fn has_run_queue(&self) -> bool {
+        self.observed.scheduling.has_run_queue
+    }
+
+    /// Whether a factor for this pattern would change anything.
+    pub fn has_name_like(&self, pattern: &str) -> bool {
+        let Observed { device, timeline, marks, names, .. } = &self.observed;
+        let on_device = device.works.iter().flat_map(|work| [Some(work.name), work.operator, work.outermost_operator]);
+        let pieces = marks.steps.iter().flat_map(|step| timeline.within(step.time.clone()));
+        let on_host = pieces.filter(|(_, piece)| piece.activity.is_work()).map(|(_, piece)| piece.name);
+        let used: FxHashSet<_> = on_device.flatten().chain(on_host).collect();
+        let mut texts = used.into_iter().map(|name| &names[name]).chain(self.calls.iter().map(|call| &*call.op));
+        texts.any(|name| matches(pattern, name))
+    }
+
+    pub(crate) fn start(&self) -> RankTime {
+        self.observed.marks.steps[0].time.start
+    }
+
+    fn reduce(&self, edits: &Edits, index: usize, keeps_all: bool) -> Skeleton {
+        self.graph.reduce(&self.observed, edits, index, keeps_all)
+    }
 }
 
 pub struct Job<'a> {
@@ -100,15 +148,15 @@ impl<'a> Job<'a> {
         let read = selection.processes(trace)?.into_par_iter().map(|process| read_part(trace, process));
         let (parts, damage): (Vec<_>, Vec<_>) = read.collect::<Result<Vec<_>, _>>()?.into_iter().unzip();
         let mut parts: Vec<Part> = parts.into_iter().flatten().collect();
-        if parts.iter().any(|part| part.marked) {
-            parts.retain(|part| part.marked);
+        if parts.iter().any(|part| part.observed.marks.marked) {
+            parts.retain(|part| part.observed.marks.marked);
         }
         let steps = job_steps::collect(&parts, selection);
         let (first, last) = steps.first().zip(steps.last()).ok_or(Error::Empty)?;
         if !steps.iter().any(|step| step.selected) {
             return Err(Error::NoSuchStep { first: first.number, last: last.number });
         }
-        let meetings = matching::by_sequence(&parts);
+        let meetings = matching::propose(&parts, trace.processes());
         let clocks = Clocks::fit(&parts, trace.processes(), &meetings);
         let meetings = matching::verify(meetings, &parts, &clocks);
         let damage = damage.concat();
@@ -125,24 +173,29 @@ impl<'a> Job<'a> {
         }
         job.doubts = job.find_doubts(!damage.iter().all(|line| line.contains("torn")));
         job.warnings.extend(job.doubts.iter().cloned());
+        if let ((calls, unmatched @ 1..), true) =
+            (job.count_unmatched(), job.doubts.is_empty() && job.ranks().len() > 1)
+        {
+            job.warnings
+                .push(format!("{unmatched} of {calls} communications could not be matched, and count as transfer"));
+        }
         Ok(job)
     }
 
     /// Replays the job with edited costs. Only the edited parts are reduced again.
     pub fn replay(&self, edits: &Edits) -> Replay {
-        let reduce = |(index, part): (usize, &Part)| edits.parts.get(&index).map(|edit| part.graph.reduce(edit));
+        let reduce = |(index, part): (usize, &Part)| edits.changes(index).then(|| part.reduce(edits, index, false));
         let edited: Vec<_> = self.parts.par_iter().enumerate().map(reduce).collect();
         let skeletons = edited.iter().zip(&self.parts).map(|(edited, part)| edited.as_ref().unwrap_or(&part.skeleton));
-        Replay::run(self, &skeletons.collect::<Vec<_>>(), edits.median_transfers)
+        Replay::run(self, &skeletons.collect::<Vec<_>>(), edits)
     }
 
     /// The same as [`Self::replay`], on the ranks' whole graphs.
     #[cfg(feature = "sketch")]
     pub fn replay_unreduced(&self, edits: &Edits) -> Replay {
-        let whole =
-            |(index, part): (usize, &Part)| part.graph.unreduced(edits.parts.get(&index).unwrap_or(&Edit::default()));
+        let whole = |(index, part): (usize, &Part)| part.reduce(edits, index, true);
         let graphs: Vec<_> = self.parts.iter().enumerate().map(whole).collect();
-        Replay::run(self, &graphs.iter().collect::<Vec<_>>(), edits.median_transfers)
+        Replay::run(self, &graphs.iter().collect::<Vec<_>>(), edits)
     }
 
     /// The ranks that have a step, in order.
@@ -157,14 +210,19 @@ impl<'a> Job<'a> {
         self.clocks.origin
     }
 
-    /// The rank's clock minus the lowest rank's, if it could be fitted.
+    /// The rank's clock minus the lowest rank's at its first step, if it could be fitted.
     pub fn clock_offset(&self, rank: i32) -> Option<Nanos> {
         let first = self.parts.partition_point(|part| part.rank < rank);
-        self.parts.get(first).filter(|part| part.rank == rank).and_then(|_| self.clocks.offset(first))
+        let part = self.parts.get(first).filter(|part| part.rank == rank)?;
+        Some(self.clock(first)?.offset_at(part.start()))
+    }
+
+    pub fn clock(&self, part: usize) -> Option<ClockFit> {
+        self.clocks.of(part)
     }
 
     pub fn has_device_work(&self) -> bool {
-        self.parts.iter().any(|part| part.has_device_work)
+        self.parts.iter().any(Part::has_device_work)
     }
 
     pub fn steady_steps(&self) -> impl Iterator<Item = &JobStep> + Clone {
@@ -181,35 +239,8 @@ impl<'a> Job<'a> {
         self.steps.binary_search_by_key(&number, |step| step.number).is_ok_and(|index| self.steps[index].steady)
     }
 
-    fn find_doubts(&self, damaged: bool) -> Vec<String> {
-        let mut doubts = Vec::new();
-        let present = self.steady_steps().map(|step| step.members.len()).max().unwrap_or(0);
-        let world = self.trace.processes().iter().filter_map(|process| process.world_size).max().unwrap_or(0);
-        let world = self.trace.ranks().len().max(world.max(0) as usize);
-        if present < world {
-            doubts.push(format!(
-                "only {present} of {world} ranks are in the analysis, and waiting for the others looks like transfer"
-            ));
-        }
-        if self.has_device_work() {
-            doubts.push(
-                "device work is not yet followed: the path stays on the host, and time spent waiting for a GPU is \
-                 shown as the host's"
-                    .to_owned(),
-            );
-            return doubts;
-        }
-        if damaged {
-            doubts.push("rows are missing, so some work may look like a stall or a wait".to_owned());
-        }
-        if !self.parts.iter().all(|part| part.has_readings) {
-            doubts.push("the trace lacks the threads' CPU times, so waiting cannot be told from other time".to_owned());
-        }
-        let unfitted = (0..self.parts.len()).filter(|&part| self.clocks.offset(part).is_none());
-        if let Some(rank) = unfitted.map(|part| self.parts[part].rank).next() {
-            doubts
-                .push(format!("the clock of rank {rank} could not be fitted: it shares too few barriers with others"));
-        }
+    /// The calls of the steady steps that had other members to meet, and how many of them met none.
+    fn count_unmatched(&self) -> (usize, usize) {
         let (mut calls, mut unmatched) = (0, 0);
         for meeting in &self.meetings {
             for member in meeting.iter().filter(|member| self.is_steady(member.part, member.of(&self.parts).step)) {
@@ -221,6 +252,37 @@ impl<'a> Job<'a> {
                 }
             }
         }
+        (calls, unmatched)
+    }
+
+    fn find_doubts(&self, damaged: bool) -> Vec<String> {
+        let mut doubts = Vec::new();
+        let present = self.steady_steps().map(|step| step.members.len()).max().unwrap_or(0);
+        let world = self.trace.processes().iter().filter_map(|process| process.world_size).max().unwrap_or(0);
+        let world = self.trace.ranks().len().max(world.max(0) as usize);
+        if present < world {
+            doubts.push(format!(
+                "only {present} of {world} ranks are in the analysis, and waiting for the others looks like transfer"
+            ));
+        }
+        if damaged {
+            doubts.push("rows are missing, so some work may look like a stall or a wait".to_owned());
+        }
+        // Operators bound where a thread can have waited, and a device's waits are in its kernels.
+        let shows_waits = |part: &Part| {
+            part.has_readings() || part.has_device_work() || part.profile.iter().any(|step| !step.operators.is_empty())
+        };
+        if !self.parts.iter().all(shows_waits) {
+            doubts
+                .push("the trace lacks operators and CPU times, so waiting cannot be told from other time".to_owned());
+        }
+        let unfitted = (0..self.parts.len()).filter(|&part| self.clocks.of(part).is_none());
+        if let Some(rank) = unfitted.map(|part| self.parts[part].rank).next() {
+            doubts.push(format!(
+                "the clock of rank {rank} could not be fitted: it shares too few barriers or messages with others"
+            ));
+        }
+        let (calls, unmatched) = self.count_unmatched();
         if present > 1 && calls == 0 {
             doubts.push("the ranks were not seen to communicate, so nothing shows who waits for whom".to_owned());
         } else if present > 1 && unmatched as f64 > calls as f64 * MOST_UNMATCHED {
@@ -234,22 +296,20 @@ impl<'a> Job<'a> {
 }
 
 fn read_part(trace: &Trace, process: usize) -> Result<(Option<Part>, Vec<String>), Error> {
-    let recording = trace.read(process)?;
-    let (tables, rank, mut damage) = (&recording.tables, recording.process.rank, recording.damage);
-    let observed = Observed::of(tables);
+    let recording = trace.read_times(process)?;
+    let (rank, mut damage) = (recording.process.rank, recording.damage);
+    let throttling = Throttling::of(&recording.tables);
+    let (observed, calls, mut profile) = Observed::of(recording.tables);
     if observed.marks.left_out > 0 {
         let count = observed.marks.left_out;
         damage.push(format!(
             "rank {rank}: {count} step(s) are left out, because their times or numbers are out of order"
         ));
     }
-    let (marked, has_run_queue) = (observed.marks.marked, observed.scheduling.has_run_queue);
-    let has_readings = !observed.scheduling.intervals.is_empty();
-    let has_device_work = !tables.kernels.is_empty() || tables.collectives.device.iter().any(|device| device.is_some());
-    let (graph, profile) = observed.into_graph();
     let part = (!profile.is_empty()).then(|| {
-        let skeleton = graph.reduce(&Edit::default());
-        Part { process, rank, profile, skeleton, has_run_queue, graph, marked, has_readings, has_device_work }
+        let graph = RankGraph::of(&observed, &calls, &mut profile);
+        let skeleton = graph.reduce(&observed, &Edits::default(), 0, false);
+        Part { process, rank, profile, skeleton, calls, throttling, observed, graph }
     });
     Ok((part, damage))
 }

@@ -19,7 +19,7 @@ pub struct JobStep {
     pub opens_window: bool,
     pub selected: bool,
     pub warm_up: bool,
-    /// Selected, not warm-up, and recorded by all ranks at one level of detail.
+    /// Selected, whole, not warm-up, and recorded by all ranks at one level of detail.
     pub steady: bool,
 }
 
@@ -50,15 +50,19 @@ pub(crate) fn classify(steps: &mut [JobStep], parts: &[Part], durations: &[Nanos
     let slow = durations.iter().skip(1).take_while(|duration| duration.0 as f64 > usual * SLOW_START).count();
     // In a recording that begins in mid-run, a slow step is a fault like any other.
     let slow_start = if steps[0].number == 0 { (1 + slow).min(LONGEST_WARM_UP) } else { 0 };
+    let are_samples = steps.iter().all(|step| step.opens_window);
     for (index, step) in steps.iter_mut().enumerate() {
         // Ranks enter a window at different times, so its first step is no measure of the others.
         let enters = step.members.iter().any(|&(part, step)| parts[part].skeleton.step_nodes[step].opening.is_some());
-        step.warm_up = enters || index < slow_start;
+        step.warm_up = (enters && !are_samples) || index < slow_start;
     }
-    if steps.iter().all(|step| step.warm_up || !step.selected) {
-        let selected = steps.iter().filter(|step| step.selected).count();
-        let rest = steps.iter_mut().filter(|step| step.selected).skip(usize::from(selected > 1));
-        rest.for_each(|step| step.warm_up = false);
+    let stubs: Vec<_> = (0..steps.len()).map(|index| is_stub(steps, index, parts)).collect();
+    let has_whole = steps.iter().zip(&stubs).any(|(step, is_stub)| step.selected && !is_stub);
+    let chosen = steps.iter_mut().zip(stubs).filter(|(step, is_stub)| step.selected && !(has_whole && *is_stub));
+    let mut candidates: Vec<_> = chosen.map(|(step, _)| step).collect();
+    if candidates.iter().all(|step| step.warm_up) {
+        let first = usize::from(candidates.len() > 1);
+        candidates.iter_mut().skip(first).for_each(|step| step.warm_up = false);
     }
 
     let standing = |step: &JobStep| {
@@ -66,8 +70,22 @@ pub(crate) fn classify(steps: &mut [JobStep], parts: &[Part], durations: &[Nanos
         let first = levels.next();
         (step.members.len(), levels.all(|level| Some(level) == first))
     };
-    let mut candidates: Vec<_> = steps.iter_mut().filter(|step| step.selected && !step.warm_up).collect();
+    candidates.retain(|step| !step.warm_up);
     let best = candidates.iter().map(|step| standing(step)).max();
     candidates.iter_mut().for_each(|step| step.steady = Some(standing(step)) == best);
     candidates.iter().filter(|step| !step.steady).count()
+}
+
+/// torch.profiler marks a step from the last call of `step()` until it stops, in which next to nothing happens.
+fn is_stub(steps: &[JobStep], index: usize, parts: &[Part]) -> bool {
+    let ends_window = !steps[index].opens_window && steps.get(index + 1).is_none_or(|next| next.opens_window);
+    let calls = |step: &JobStep| {
+        let profiles = step.members.iter().map(|&(part, step)| &parts[part].profile[step]);
+        let totals = profiles.clone().flat_map(|profile| profile.operators.iter().chain(&profile.kernels));
+        let calls = totals.map(|(_, total)| total.calls).sum::<i64>() / step.members.len() as i64;
+        profiles.clone().all(|profile| profile.has_operators).then_some(calls)
+    };
+    ends_window
+        && index > 0
+        && calls(&steps[index]).zip(calls(&steps[index - 1])).is_some_and(|(own, usual)| own * 10 < usual)
 }

@@ -1,7 +1,7 @@
 //! The execution graph of a traced job, and the one replay that every reported step time comes from.
 //!
-//! Each recording is turned into a graph from its own rows alone (`marks`, `timeline`, `calls`, `blocking`,
-//! `rank_graph`), and that into a [`Skeleton`]. A [`Job`] joins the skeletons at matched communications on aligned
+//! Each recording is turned into a graph from its own rows alone (`marks`, `timeline`, `device`, `calls`,
+//! `blocking`, `rank_graph`), and that into a [`Skeleton`]. A [`Job`] joins the skeletons at matched communications on aligned
 //! clocks. Waiting is never a cost in these graphs: it is what a replay finds.
 //!
 //! This crate serves marey's analyzers, and changes without notice.
@@ -11,11 +11,14 @@ mod blocking;
 mod calls;
 mod clocks;
 pub mod communication;
+mod communications;
 mod costs;
+mod device;
 mod job;
 mod job_steps;
 mod marks;
 mod matching;
+mod observed;
 mod path;
 pub mod pattern;
 mod profile;
@@ -24,16 +27,18 @@ mod replay;
 mod skeleton;
 #[cfg(feature = "sketch")]
 pub mod sketch;
+mod slack;
 mod timeline;
 mod waiting;
 
 pub use calls::{Call, Pattern};
-pub use clocks::JobTime;
+pub use clocks::{ClockFit, JobTime};
+pub use communications::{Attendance, Communication};
 pub use costs::{Cost, Costs, Edit, Edits};
 pub use job::{Error, Job, Part, Selection};
 pub use job_steps::JobStep;
 pub use path::{Segment, SegmentKind};
-pub use profile::{OperatorTotal, StepProfile};
+pub use profile::{OperatorTotal, StepProfile, Throttling};
 pub use replay::Replay;
 pub use skeleton::Skeleton;
 pub use waiting::Waiting;

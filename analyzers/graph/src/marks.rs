@@ -37,7 +37,7 @@ pub(crate) fn extent(start: RankTime, duration: Option<Nanos>) -> Option<Range<R
 impl Marks {
     pub(crate) fn of(tables: &Tables) -> Self {
         let thread = commonest(tables.steps.thread.iter())
-            .or_else(|| commonest(tables.collectives.thread.iter()))
+            .or_else(|| commonest(tables.collectives.thread.iter()).filter(|_| tables.kernels.is_empty()))
             .or_else(|| commonest(tables.spans.thread.iter()));
         if tables.steps.is_empty() {
             return Self { steps: whole_recording(tables).into_iter().collect(), thread, marked: false, left_out: 0 };
@@ -61,6 +61,14 @@ impl Marks {
             }
         }
         Self { left_out: rows.len() - steps.len(), steps, thread, marked: true }
+    }
+
+    /// The index of the step that a row names.
+    pub(crate) fn index_of(&self, number: Option<i64>) -> Option<usize> {
+        match self.marked {
+            true => self.steps.binary_search_by_key(&number, |step| Some(step.number)).ok(),
+            false => (!self.steps.is_empty()).then_some(0),
+        }
     }
 
     /// The index of the step that holds this moment.

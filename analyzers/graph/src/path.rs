@@ -1,22 +1,23 @@
 //! The critical path: the chain that decided when a step ended, walked back from its end and clipped at its start.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 
+use marey_format::internal::{NameId, Nanos, RankTime, words};
 use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::clocks::JobTime;
-use crate::job::{Error, Job};
-use crate::rank_graph::{Lane, Observed};
-use crate::timeline::Activity;
+use crate::device::WorkKind;
+use crate::job::{Job, Part};
+use crate::rank_graph::{Edge, Lane};
+use crate::timeline::{Activity, Piece};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SegmentKind {
     Compute,
     Transfer,
+    Memory,
     Launch,
     Host,
     DataLoading,
@@ -25,115 +26,161 @@ pub enum SegmentKind {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Segment {
+pub struct Segment<'a> {
     pub rank: i32,
     /// `None` on the host.
     pub device: Option<i32>,
     pub kind: SegmentKind,
-    pub name: Arc<str>,
+    pub name: &'a str,
+    /// The outermost operator that it is, or that launched it.
+    pub operator: Option<&'a str>,
+    pub module: Option<&'a str>,
     pub start_ns: JobTime,
     pub end_ns: JobTime,
 }
 
-/// A stretch of the path on one lane.
-struct Leg {
-    step: usize,
-    time: Range<JobTime>,
-    lane: Lane,
-    call: Option<usize>,
-}
-
 impl Job<'_> {
     /// The segments that tile each of these steps, given as indices into [`Job::steps`].
-    pub fn critical_paths(&self, steps: &[usize]) -> Result<Vec<Vec<Segment>>, Error> {
-        let mut legs = BTreeMap::<usize, Vec<Leg>>::new();
-        for (position, &step) in steps.iter().enumerate() {
-            self.walk(step, |part, time, lane, call| {
-                legs.entry(part).or_default().push(Leg { step: position, time, lane, call });
-            });
-        }
-        let expanded = legs.into_par_iter().map(|(part, legs)| self.expand(part, &legs));
-        let mut paths = vec![Vec::<Segment>::new(); steps.len()];
-        for (step, segment) in expanded.collect::<Result<Vec<_>, _>>()?.into_iter().flatten() {
-            paths[step].push(segment);
-        }
-        for path in &mut paths {
-            path.sort_by_key(|segment| segment.start_ns);
-            path.dedup_by(|next, kept| {
-                let same = (next.rank, next.kind, &next.name) == (kept.rank, kept.kind, &kept.name);
-                if same {
-                    kept.end_ns = next.end_ns;
-                }
-                same
-            });
-        }
-        Ok(paths)
+    pub fn critical_paths(&self, steps: &[usize]) -> Vec<Vec<Segment<'_>>> {
+        steps.par_iter().map(|&step| self.critical_path(step)).collect()
     }
 
-    fn walk(&self, step: usize, mut visit: impl FnMut(usize, Range<JobTime>, Lane, Option<usize>)) {
+    pub fn critical_path(&self, step: usize) -> Vec<Segment<'_>> {
         let (replay, step) = (&self.recorded, &self.recorded.steps[step]);
-        let ((mut node, mut part), mut cursor) = (step.last, step.time.end);
-        while let Some(edge) = replay.causes[node].map(|edge| replay.edges[edge]).filter(|_| cursor > step.time.start) {
-            let start = replay.times[edge.from].max(step.time.start);
-            if start < cursor {
-                visit(edge.part, start..cursor, edge.lane, edge.call);
-                cursor = start;
+        let mut path = Path { segments: Vec::new(), cursor: step.time.end };
+        let (mut node, mut part) = step.last;
+        while let Some(edge) = replay.causes[node].map(|edge| replay.edges[edge]) {
+            let (start, own) = (replay.times[edge.from].max(step.time.start), &self.parts[edge.part]);
+            if let Some(call) = edge.call.map(|call| &own.calls[call]) {
+                let module = call.work.and_then(|work| own.text(own.observed.device.works[work].module));
+                let segment = Segment { device: call.device, module, ..own.segment(SegmentKind::Transfer, &call.op) };
+                path.reach_back(start, segment);
+            } else if start < path.cursor {
+                if let Some(&origin) = own.skeleton.origins.get(node - replay.firsts[edge.part]) {
+                    self.expand(edge.part, origin as usize, replay.times[node], start, &mut path);
+                }
+                path.reach_back(start, own.segment(SegmentKind::Untraced, UNRECORDED));
             }
             (node, part) = (edge.from, edge.part);
+            if path.cursor <= step.time.start {
+                break;
+            }
         }
         // The rank that holds the path began recording after another. A step of no length still gets a segment.
-        if cursor > step.time.start || step.time.is_empty() {
-            visit(part, step.time.start..cursor, Lane::Order, None);
+        let before = self.parts[part].segment(SegmentKind::Untraced, "before recording");
+        path.reach_back(step.time.start, before.clone());
+        if path.segments.is_empty() {
+            path.segments.push(Segment { start_ns: path.cursor, end_ns: path.cursor, ..before });
+        }
+        path.segments.reverse();
+        path.segments
+    }
+
+    /// Follows one part's own graph back from a node that the replay has at `time`, as far as `until`.
+    fn expand<'a>(&'a self, part: usize, mut node: usize, time: JobTime, until: JobTime, path: &mut Path<'a>) {
+        let own = &self.parts[part];
+        // Nothing, unless the trace contradicts itself.
+        let shift = time - self.clocks.align(part, own.graph.times[node]);
+        let place = |time: RankTime| (self.clocks.align(part, time) + shift).max(until);
+        let mut pieces = Vec::new();
+        while let Some(edge) = own.graph.cause(node).filter(|_| path.cursor > until) {
+            let time = own.graph.times[edge.from as usize]..own.graph.times[node];
+            if let Lane::Host { step } = edge.lane {
+                pieces.extend(own.observed.timeline.within(time));
+                for (time, piece) in pieces.drain(..).rev() {
+                    path.reach_back(place(time.start), own.on_host(piece, step as usize));
+                }
+            } else if !time.is_empty() {
+                path.reach_back(place(time.start), own.off_host(edge, time));
+            }
+            node = edge.from as usize;
+        }
+    }
+}
+
+const UNRECORDED: &str = "unrecorded";
+
+/// Its segments are last first.
+struct Path<'a> {
+    segments: Vec<Segment<'a>>,
+    cursor: JobTime,
+}
+
+impl<'a> Path<'a> {
+    #[inline]
+    fn reach_back(&mut self, start_ns: JobTime, segment: Segment<'a>) {
+        if start_ns >= self.cursor {
+            return;
+        }
+        let end_ns = std::mem::replace(&mut self.cursor, start_ns);
+        let identity = |it: &Segment<'a>| (it.rank, it.kind, it.device, it.name, it.operator, it.module);
+        match self.segments.last_mut() {
+            Some(next) if identity(next) == identity(&segment) => next.start_ns = start_ns,
+            _ => self.segments.push(Segment { start_ns, end_ns, ..segment }),
+        }
+    }
+}
+
+impl Part {
+    fn segment<'a>(&self, kind: SegmentKind, name: &'a str) -> Segment<'a> {
+        let (start_ns, end_ns) = Default::default();
+        Segment { rank: self.rank, device: None, kind, name, operator: None, module: None, start_ns, end_ns }
+    }
+
+    fn text(&self, name: Option<NameId>) -> Option<&str> {
+        name.filter(|&name| name != words::EMPTY).map(|name| &self.observed.names[name])
+    }
+
+    fn on_host(&self, piece: Piece, step: usize) -> Segment<'_> {
+        let name = &self.observed.names[piece.name];
+        let (kind, name) = match piece.activity {
+            // Where a device computes, an operator only prepares its launches.
+            Activity::Compute if self.has_device_work() => (SegmentKind::Host, name),
+            Activity::Compute => (SegmentKind::Compute, name),
+            Activity::Launch => (SegmentKind::Launch, name),
+            Activity::Loading => (SegmentKind::DataLoading, name),
+            Activity::Gc => (SegmentKind::Gc, name),
+            Activity::Stall | Activity::Wait => (SegmentKind::Host, "off CPU"),
+            Activity::Pause if !name.is_empty() => (SegmentKind::Host, name),
+            Activity::Host if self.observed.marks.steps[step].has_operators => (SegmentKind::Host, name),
+            Activity::Host | Activity::Pause | Activity::Untraced => (SegmentKind::Untraced, name),
+        };
+        Segment {
+            operator: self.text(Some(piece.operator)),
+            module: self.text(Some(piece.module)),
+            ..self.segment(kind, name)
         }
     }
 
-    /// Names the legs that one part holds, from its rows.
-    fn expand(&self, part: usize, legs: &[Leg]) -> Result<Vec<(usize, Segment)>, Error> {
-        let tables = self.trace.read(self.parts[part].process)?.tables;
-        let Observed { timeline, marks, .. } = Observed::of(&tables);
-        let [off_cpu, handover, device, unrecorded] =
-            ["off CPU", "hand-over to a communication thread", "device work", "before recording"].map(Arc::<str>::from);
-        let (rank, mut segments) = (self.parts[part].rank, Vec::new());
-        for leg in legs {
-            let mut add = |kind, name, time: Range<JobTime>| {
-                segments.push((
-                    leg.step,
-                    Segment { rank, device: None, kind, name, start_ns: time.start, end_ns: time.end },
-                ));
-            };
-            match (leg.lane, leg.call) {
-                (_, Some(call)) => {
-                    add(SegmentKind::Transfer, self.parts[part].skeleton.calls[call].op.clone(), leg.time.clone());
-                }
-                (Lane::Thread, _) => {
-                    let local = self.clocks.local(part, leg.time.start)..self.clocks.local(part, leg.time.end);
-                    let (mut pieces, mut start) = (timeline.within(local).peekable(), leg.time.start);
-                    while let Some((time, piece)) = pieces.next() {
-                        let detailed = || marks.step_at(time.start).is_some_and(|step| marks.steps[step].has_operators);
-                        let kind = match piece.activity {
-                            Activity::Compute => SegmentKind::Compute,
-                            Activity::Launch => SegmentKind::Launch,
-                            Activity::Loading => SegmentKind::DataLoading,
-                            Activity::Gc => SegmentKind::Gc,
-                            Activity::Stall | Activity::Wait => SegmentKind::Host,
-                            Activity::Host if detailed() => SegmentKind::Host,
-                            Activity::Host | Activity::Untraced => SegmentKind::Untraced,
-                        };
-                        let asleep = matches!(piece.activity, Activity::Stall | Activity::Wait);
-                        let name = if asleep { off_cpu.clone() } else { tables.names.share(piece.name) };
-                        let end = pieces.peek().map_or(leg.time.end, |_| start + (time.end - time.start));
-                        add(kind, name, start..end);
-                        start = end;
-                    }
-                    if start < leg.time.end {
-                        add(SegmentKind::Untraced, unrecorded.clone(), start..leg.time.end);
-                    }
-                }
-                (Lane::Worker, _) => add(SegmentKind::Launch, handover.clone(), leg.time.clone()),
-                (Lane::Stream, _) => add(SegmentKind::Untraced, device.clone(), leg.time.clone()),
-                (Lane::Order | Lane::Link, _) => add(SegmentKind::Untraced, unrecorded.clone(), leg.time.clone()),
+    fn off_host(&self, edge: &Edge, time: Range<RankTime>) -> Segment<'_> {
+        /// No device takes longer to get from one queued kernel to the next.
+        const LONGEST_GAP: Nanos = Nanos(100_000);
+        let device = &self.observed.device;
+        let (work, kind, name) = match edge.lane {
+            Lane::Resumption => return self.segment(SegmentKind::Launch, "in a call to the device"),
+            Lane::Worker => return self.segment(SegmentKind::Launch, "hand-over to a communication thread"),
+            Lane::Host { .. } | Lane::Synchronisation | Lane::Order => {
+                return self.segment(SegmentKind::Untraced, UNRECORDED);
             }
+            Lane::Launch { work } => (work, SegmentKind::Launch, "from launch to kernel"),
+            Lane::Gap { work } if time.end - time.start > LONGEST_GAP => (work, SegmentKind::Untraced, "idle device"),
+            Lane::Gap { work } => (work, SegmentKind::Launch, "between kernels"),
+            Lane::Run { work: index } => {
+                let work = &device.works[index as usize];
+                let kind = match work.kind {
+                    WorkKind::Compute | WorkKind::Merged => SegmentKind::Compute,
+                    WorkKind::Memory => SegmentKind::Memory,
+                    WorkKind::Communication => SegmentKind::Transfer,
+                };
+                (index, kind, &self.observed.names[work.name])
+            }
+        };
+        let work = &device.works[work as usize];
+        Segment {
+            device: Some(device.streams[work.stream].device),
+            operator: self.text(work.outermost_operator.or(work.operator)),
+            module: self.text(work.module),
+            ..self.segment(kind, name)
         }
-        Ok(segments)
     }
 }

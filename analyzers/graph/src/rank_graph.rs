@@ -1,54 +1,60 @@
 //! The graph of one recording, from its rows alone.
 //!
-//! A node is a moment, and an edge is a least delay on one lane. Operators are not nodes: an edge on the thread holds the
-//! costs of all that lie between two moments, so the graph is far smaller than the rows.
+//! A node is a moment, and an edge is a least delay on one lane. Operators are not nodes: an edge on the host holds the
+//! costs of all that lie between two moments. The threads that feed a device take turns, so they are one lane.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet};
 
-use marey_format::internal::{NameId, Nanos, RankTime, Table, Tables};
+use marey_format::internal::{Nanos, RankTime};
 use serde::{Deserialize, Serialize};
 
-use crate::blocking::Scheduling;
-use crate::calls::{Call, calls};
-use crate::costs::{Cost, Costs};
-use crate::marks::{Marks, extent};
-use crate::profile::{OperatorTotal, StepProfile};
-use crate::timeline::{Activity, Timeline};
+use crate::calls::Call;
+use crate::observed::Observed;
+use crate::profile::StepProfile;
 
 /// Gloo gives each group this many worker threads, unless the recording shows more.
 const GLOO_WORKERS: usize = 2;
 
-/// Where an edge's time is spent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Where an edge's time is spent. A step or a work is given by its index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lane {
-    /// The training thread.
-    Thread,
-    /// A communication thread, picking up a call.
+    Host {
+        step: u32,
+    },
+    /// Another thread, picking up a call.
     Worker,
-    /// A device's streams.
-    Stream,
-    /// The link, once the members of a communication have arrived.
-    Link,
+    /// From its launch to the start of this work.
+    Launch {
+        work: u32,
+    },
+    /// From other work to the start of this.
+    Gap {
+        work: u32,
+    },
+    Run {
+        work: u32,
+    },
+    /// From work to a host that asked to wait for it.
+    Synchronisation,
+    /// The host gets on, after a wait that was too short or too coarsely recorded to have an end of its own.
+    Resumption,
     /// Nowhere: the edge only orders two moments.
     Order,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Edge {
-    pub from: usize,
-    pub to: usize,
+    pub from: u32,
+    pub to: u32,
     pub lane: Lane,
-    /// The delay that no edit changes.
-    pub fixed: Nanos,
-    pub costs: Costs,
-    pub step: i64,
+    /// With no edit.
+    pub length: Nanos,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CallNodes {
     pub start: usize,
-    /// From when this rank's end counts as transfer: its start, or for a message the call to `wait()`.
+    /// From when this rank's end counts as transfer: its start, or for a message on the host the call to `wait()`.
     pub ready: usize,
     pub end: usize,
 }
@@ -66,202 +72,211 @@ pub(crate) struct RankGraph {
     pub times: Vec<RankTime>,
     /// Ordered by `to`.
     pub edges: Vec<Edge>,
-    pub calls: Vec<Call>,
     pub call_nodes: Vec<CallNodes>,
     pub step_nodes: Vec<StepNodes>,
 }
 
-/// One recording's rows, interpreted.
-pub(crate) struct Observed {
-    pub marks: Marks,
-    pub timeline: Timeline,
-    pub scheduling: Scheduling,
-    calls: Vec<Call>,
-    profile: Vec<StepProfile>,
-    /// For each step, when the device finished what it launched.
-    device_ends: Vec<Option<RankTime>>,
-}
-
-/// At equal times, moments happen in this order. Each holds the index of its call or step.
+/// At equal times, moments happen in this order. Each holds the index of its call, step, work or wait for a device.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Moment {
-    End(usize),
-    Wake(usize),
-    Mark(usize),
-    StepEnd(usize),
-    Opening(usize),
+    WorkEnd(u32),
+    End(u32),
+    Wake(u32),
+    DeviceWake(u32),
+    Mark(u32),
+    StepEnd(u32),
+    Opening(u32),
     Reading,
-    Launch(usize),
-    Start(usize),
-    Sleep(usize),
+    Launch(u32),
+    WorkLaunch(u32),
+    Start(u32),
+    WorkStart(u32),
+    Sleep(u32),
+    DeviceSleep,
 }
 
-impl Observed {
-    pub(crate) fn of(tables: &Tables) -> Self {
-        let marks = Marks::of(tables);
-        let mut operators = vec![BTreeMap::<NameId, OperatorTotal>::new(); marks.steps.len()];
-        let mut timeline = Timeline::of(tables, &marks, |span| {
-            if let Some(step) = marks.step_at(span.start_ns) {
-                let (time, input_elements) = (span.duration_ns.unwrap_or_default(), span.input_elements.unwrap_or(0));
-                *operators[step].entry(span.name).or_default() += OperatorTotal { time, calls: 1, input_elements };
-            }
-        });
-        let mut calls = calls(tables, &marks);
-        let scheduling = Scheduling::infer(tables, &marks, &mut timeline, &mut calls);
+#[derive(Clone, Copy, Default)]
+struct WorkNodes {
+    launch: Option<usize>,
+    start: usize,
+    end: usize,
+}
 
-        let profile = marks.steps.iter().zip(operators).map(|(step, operators)| {
-            let stalls = timeline.within(step.time.clone()).filter(|(_, piece)| piece.activity == Activity::Stall);
-            let longest = stalls.map(|(time, piece)| (time.end - time.start, piece.name)).max();
-            StepProfile {
-                number: step.number,
-                has_operators: step.has_operators,
-                longest_stall: longest.map(|(length, name)| (length, tables.names.share(name))),
-                operators: operators.into_iter().map(|(name, total)| (tables.names.share(name), total)).collect(),
-                ..StepProfile::default()
-            }
-        });
-        let mut profile: Vec<_> = profile.collect();
-        for interval in &scheduling.intervals {
-            let middle = interval.time.start + Nanos((interval.time.end - interval.time.start).0 / 2);
-            if let Some(step) = marks.step_at(middle) {
-                profile[step].foreign_queue += interval.foreign_queue;
-            }
-        }
-        let mut device_ends = vec![None; marks.steps.len()];
-        for kernel in tables.kernels.rows() {
-            if let Ok(step) = marks.steps.binary_search_by_key(&kernel.step, |step| Some(step.number)) {
-                let time = kernel.start_ns.and_then(|start| extent(start, kernel.duration_ns));
-                device_ends[step] = device_ends[step].max(time.map(|time| time.end));
-            }
-        }
-        Self { marks, timeline, scheduling, calls, profile, device_ends }
+struct Builder<'a> {
+    observed: &'a Observed,
+    calls: &'a [Call],
+    graph: RankGraph,
+    launches: Vec<usize>,
+    marks: Vec<usize>,
+    works: Vec<WorkNodes>,
+}
+
+impl RankGraph {
+    /// Also adds the host's costs to the profile.
+    pub(crate) fn of(observed: &Observed, calls: &[Call], profile: &mut [StepProfile]) -> Self {
+        let (moments, steps) = (moments(observed, calls), observed.marks.steps.len());
+        let mut builder = Builder {
+            observed,
+            calls,
+            graph: Self {
+                times: moments.iter().map(|&(time, _)| time).collect(),
+                edges: Vec::with_capacity(moments.len() * 3 / 2),
+                call_nodes: vec![CallNodes::default(); calls.len()],
+                step_nodes: vec![StepNodes::default(); steps],
+            },
+            launches: vec![0; calls.len()],
+            marks: vec![0; steps],
+            works: vec![WorkNodes::default(); observed.device.works.len()],
+        };
+        builder.follow_host(&moments, profile);
+        builder.start_calls();
+        builder.run_streams();
+        builder.end_steps();
+        builder.graph.edges.sort_by_key(|edge| edge.to);
+        builder.graph
     }
 
-    pub(crate) fn into_graph(mut self) -> (RankGraph, Vec<StepProfile>) {
-        let moments = self.moments();
-        let mut graph = RankGraph {
-            times: moments.iter().map(|&(time, _)| time).collect(),
-            call_nodes: vec![CallNodes::default(); self.calls.len()],
-            step_nodes: vec![StepNodes::default(); self.marks.steps.len()],
-            ..RankGraph::default()
-        };
-        let mut launches = vec![0; self.calls.len()];
-        let mut marks = vec![0; self.marks.steps.len()];
-        // The thread's latest node and its step; `None` between windows.
-        let mut thread: Option<(usize, usize)> = None;
+    /// The edge that decided a node's recorded time.
+    pub(crate) fn cause(&self, node: usize) -> Option<&Edge> {
+        let inward = &self.edges[self.edges.partition_point(|edge| (edge.to as usize) < node)..];
+        let inward = inward.iter().take_while(|edge| edge.to as usize == node);
+        inward.max_by_key(|edge| (self.times[edge.from as usize] + edge.length, edge.from))
+    }
+
+    fn add(&mut self, from: usize, to: usize, lane: Lane, length: Nanos) {
+        debug_assert!(from < to, "{lane:?} leads back from {from} to {to}");
+        self.edges.push(Edge { from: from as u32, to: to as u32, lane, length });
+    }
+
+    /// An edge as long as the recorded time between its nodes.
+    fn delay(&mut self, from: usize, to: usize, lane: Lane) {
+        self.add(from, to, lane, self.times[to] - self.times[from]);
+    }
+
+    fn order(&mut self, from: usize, to: usize) {
+        self.add(from, to, Lane::Order, Nanos(0));
+    }
+}
+
+fn moments(observed: &Observed, calls: &[Call]) -> Vec<(RankTime, Moment)> {
+    let Observed { marks, scheduling, device, .. } = observed;
+    let mut moments = Vec::with_capacity(3 * device.works.len());
+    let mut last_work = vec![None; marks.steps.len()];
+    for (call, index) in calls.iter().zip(0..).filter(|(call, _)| call.work.is_none()) {
+        moments.extend([(call.launch, Moment::Launch(index)), (call.run.start, Moment::Start(index))]);
+        moments.push((call.end(), Moment::End(index)));
+        if let Some(wait) = &call.wait {
+            moments.extend([(wait.start, Moment::Sleep(index)), (wait.end, Moment::Wake(index))]);
+        }
+        last_work[call.step] = last_work[call.step].max(extends_step(call).then(|| call.end()));
+    }
+    // Each of these lists is nearly in order, which the sort makes use of.
+    let works = || device.works.iter().zip(0..);
+    moments.extend(works().filter_map(|(work, index)| Some((work.launch?, Moment::WorkLaunch(index)))));
+    moments.extend(works().map(|(work, index)| (work.time.start, Moment::WorkStart(index))));
+    moments.extend(works().map(|(work, index)| (work.time.end, Moment::WorkEnd(index))));
+    for work in device.works.iter().filter(|work| !work.is_background) {
+        if let Some(step) = work.step {
+            last_work[step] = last_work[step].max(Some(work.time.end));
+        }
+    }
+    for (wait, index) in device.host_waits.iter().zip(0..) {
+        moments.extend([(wait.time.start, Moment::DeviceSleep), (wait.time.end, Moment::DeviceWake(index))]);
+    }
+    for ((step, last_work), index) in marks.steps.iter().zip(last_work).zip(0..) {
+        moments.extend(step.opens_window.then_some((step.time.start, Moment::Opening(index))));
+        let end = last_work.unwrap_or(step.time.end).max(step.time.end);
+        moments.extend([(step.time.end, Moment::Mark(index)), (end, Moment::StepEnd(index))]);
+    }
+    let readings = scheduling.intervals.iter().map(|interval| interval.time.start);
+    moments.extend(readings.filter(|&time| marks.step_at(time).is_some()).map(|time| (time, Moment::Reading)));
+    moments.sort();
+    moments
+}
+
+impl Builder<'_> {
+    /// Notes every moment's node, and joins those on the host.
+    fn follow_host(&mut self, moments: &[(RankTime, Moment)], profile: &mut [StepProfile]) {
+        let Self { observed, calls, graph, launches, marks, works } = self;
+        let device = &observed.device;
+        // The host's latest node and its step; `None` between windows.
+        let mut host: Option<(usize, usize)> = None;
         let mut latest_end = 0;
         for (node, &(time, moment)) in moments.iter().enumerate() {
+            let mut is_background = false;
             match moment {
                 Moment::Opening(step) => {
-                    graph.step_nodes[step].opening = Some(node);
-                    thread = Some((node, step));
+                    graph.step_nodes[step as usize].opening = Some(node);
+                    host = Some((node, step as usize));
                 }
-                Moment::Launch(call) if self.calls[call].background => {
-                    // What set off the other thread is not recorded, so take the last thing that happened.
-                    launches[call] = node;
-                    graph.delay(thread.map_or(0, |(last, _)| last).max(latest_end), node, Lane::Worker);
+                Moment::Start(call) => {
+                    graph.call_nodes[call as usize] = CallNodes { start: node, ready: node, end: node }
                 }
-                Moment::Start(call) => graph.call_nodes[call] = CallNodes { start: node, ready: node, end: node },
-                Moment::End(call) => (graph.call_nodes[call].end, latest_end) = (node, node),
-                Moment::StepEnd(step) => graph.step_nodes[step].end = node,
-                Moment::Wake(_) | Moment::Mark(_) | Moment::Reading | Moment::Launch(_) | Moment::Sleep(_) => {
-                    let Some((from, step)) = thread else { continue };
-                    let since = graph.times[from]..time;
-                    if let Moment::Wake(call) = moment {
-                        self.profile[step].blocked += since.end - since.start;
-                        graph.order(from, node);
-                        graph.order(graph.call_nodes[call].end, node);
+                Moment::End(call) => (graph.call_nodes[call as usize].end, latest_end) = (node, node),
+                Moment::StepEnd(step) => graph.step_nodes[step as usize].end = node,
+                Moment::WorkStart(work) => works[work as usize].start = node,
+                Moment::WorkEnd(work) => works[work as usize].end = node,
+                Moment::Launch(call) => {
+                    (launches[call as usize], is_background) = (node, calls[call as usize].background)
+                }
+                Moment::WorkLaunch(work) => {
+                    (works[work as usize].launch, is_background) =
+                        (Some(node), device.works[work as usize].is_background);
+                }
+                Moment::Sleep(call) if calls[call as usize].pattern.is_message() => {
+                    graph.call_nodes[call as usize].ready = node
+                }
+                Moment::Mark(step) => marks[step as usize] = node,
+                _ => {}
+            }
+            let Some((from, step)) = host.filter(|_| moment.is_on_host()) else { continue };
+            if is_background {
+                // What set off the other thread is not recorded, so take the last thing that happened.
+                graph.delay(from.max(latest_end), node, Lane::Worker);
+                continue;
+            }
+            let since = graph.times[from]..time;
+            let costs = observed.costs(since.clone(), |_| 1.0);
+            let mut blocked = since.end - since.start - costs.total();
+            profile[step].costs += costs;
+            graph.add(from, node, Lane::Host { step: step as u32 }, costs.total());
+            host = Some((node, step));
+            match moment {
+                Moment::Wake(call) => graph.order(graph.call_nodes[call as usize].end, node),
+                Moment::DeviceWake(wait) => {
+                    let wait = &device.host_waits[wait as usize];
+                    let (end, lane) = (
+                        works[wait.work].end,
+                        if wait.is_asked_for { Lane::Synchronisation } else { Lane::Resumption },
+                    );
+                    if wait.is_asked_for && graph.times[end] <= wait.time.start {
+                        graph.add(end, node, lane, Nanos(0));
+                        graph.delay(from, node, Lane::Resumption);
+                        blocked = Nanos(0);
                     } else {
-                        let (costs, number) = (self.costs(since), self.marks.steps[step].number);
-                        self.profile[step].costs += costs;
-                        graph.edges.push(Edge {
-                            from,
-                            to: node,
-                            lane: Lane::Thread,
-                            fixed: Nanos(0),
-                            costs,
-                            step: number,
-                        });
-                    }
-                    thread = Some((node, step));
-                    match moment {
-                        Moment::Launch(call) => launches[call] = node,
-                        Moment::Sleep(call) if self.calls[call].pattern.is_message() => {
-                            graph.call_nodes[call].ready = node;
-                        }
-                        Moment::Mark(step) => {
-                            marks[step] = node;
-                            let continues = self.marks.steps.get(step + 1).is_some_and(|next| !next.opens_window);
-                            thread = continues.then_some((node, step + 1));
-                        }
-                        _ => {}
+                        graph.delay(end, node, lane);
                     }
                 }
+                Moment::Mark(_) => {
+                    let continues = observed.marks.steps.get(step + 1).is_some_and(|next| !next.opens_window);
+                    host = continues.then_some((node, step + 1));
+                }
+                _ => {}
             }
+            profile[step].blocked += blocked;
         }
-        self.start_calls(&mut graph, &launches);
-        self.end_steps(&mut graph, &marks);
-        graph.edges.sort_by_key(|edge| edge.to);
-        graph.calls = self.calls;
-        (graph, self.profile)
     }
 
-    fn moments(&self) -> Vec<(RankTime, Moment)> {
-        let mut moments = Vec::new();
-        let steps = self.marks.steps.iter().zip(&self.device_ends);
-        let mut step_ends: Vec<_> =
-            steps.map(|(step, device)| device.unwrap_or(step.time.end).max(step.time.end)).collect();
-        for (index, call) in self.calls.iter().enumerate() {
-            moments.extend([(call.launch, Moment::Launch(index)), (call.run.start, Moment::Start(index))]);
-            moments.push((call.end(), Moment::End(index)));
-            if let Some(wait) = &call.wait {
-                moments.extend([(wait.start, Moment::Sleep(index)), (wait.end, Moment::Wake(index))]);
-            }
-            if extends_step(call) {
-                step_ends[call.step] = step_ends[call.step].max(call.end());
-            }
-        }
-        for (index, (step, end)) in self.marks.steps.iter().zip(step_ends).enumerate() {
-            moments.extend(step.opens_window.then_some((step.time.start, Moment::Opening(index))));
-            moments.extend([(step.time.end, Moment::Mark(index)), (end, Moment::StepEnd(index))]);
-        }
-        let readings = self.scheduling.intervals.iter().map(|interval| interval.time.start);
-        moments.extend(readings.filter(|&time| self.marks.step_at(time).is_some()).map(|time| (time, Moment::Reading)));
-        moments.sort_unstable();
-        moments
-    }
-
-    /// The time must lie between two neighbouring readings.
-    fn costs(&self, time: Range<RankTime>) -> Costs {
-        let interval = self.scheduling.interval_at(time.start);
-        let queue_share = interval.map_or(0.0, |index| self.scheduling.intervals[index].queue_share);
-        let mut costs: Costs = Costs::default();
-        for (time, piece) in self.timeline.within(time) {
-            let cost = match piece.activity {
-                Activity::Loading => Cost::Loading,
-                Activity::Gc => Cost::Gc,
-                Activity::Stall => Cost::Stall,
-                _ => Cost::Work,
-            };
-            costs[cost] += time.end - time.start;
-        }
-        for cost in [Cost::Work, Cost::Loading, Cost::Gc] {
-            let queued = Nanos((costs[cost].0 as f64 * queue_share) as i64).min(costs[cost]);
-            costs[cost] = costs[cost] - queued;
-            costs[Cost::RunQueue] += queued;
-        }
-        costs
-    }
-
-    /// A collective starts after its launch and once one of its group's workers is free.
-    fn start_calls(&self, graph: &mut RankGraph, launches: &[usize]) {
-        let mut order: Vec<_> = (0..self.calls.len()).collect();
+    /// A collective on the host starts after its launch and once one of its group's workers is free.
+    fn start_calls(&mut self) {
+        let Self { calls, graph, launches, .. } = self;
+        let mut order: Vec<_> = (0..calls.len()).filter(|&index| calls[index].work.is_none()).collect();
         order.sort_by_key(|&index| graph.call_nodes[index].start);
         let openings: Vec<_> = graph.step_nodes.iter().filter_map(|step| step.opening).collect();
-        let mut busy_until = BTreeMap::<_, std::collections::BTreeSet<usize>>::new();
+        let mut busy_until = BTreeMap::<_, BTreeSet<usize>>::new();
         for index in order {
             let (call, launch, CallNodes { start, end, .. }) =
-                (&self.calls[index], launches[index], graph.call_nodes[index]);
+                (&calls[index], launches[index], graph.call_nodes[index]);
             let mut freed = None;
             if !call.pattern.is_message() {
                 let window = openings.partition_point(|&opening| opening <= launch);
@@ -280,15 +295,70 @@ impl Observed {
         }
     }
 
-    fn end_steps(&self, graph: &mut RankGraph, marks: &[usize]) {
-        for (step, &mark) in marks.iter().enumerate() {
-            let end = graph.step_nodes[step].end;
-            match self.device_ends[step] {
-                Some(device_end) if device_end == graph.times[end] => graph.delay(mark, end, Lane::Stream),
-                _ => graph.order(mark, end),
+    /// Work starts after its launch, the work before it on its stream, and whatever it waits for on other streams.
+    /// The last of those gets the recorded delay, and the others the usual one.
+    fn run_streams(&mut self) {
+        let Self { observed, calls, graph, works, .. } = self;
+        let device = &observed.device;
+        let mut is_carrier = vec![false; works.len()];
+        for (call, work) in calls.iter().enumerate().filter_map(|(index, call)| Some((index, call.work?))) {
+            let WorkNodes { start, end, .. } = works[work];
+            (graph.call_nodes[call], is_carrier[work]) = (CallNodes { start, ready: start, end }, true);
+        }
+        let openings: Vec<_> = graph.step_nodes.iter().filter_map(|step| step.opening).collect();
+        let (mut last_on_stream, mut waits) = (vec![None; device.streams.len()], device.stream_waits.iter().peekable());
+        let (mut causes, mut windows) = (Vec::new(), Vec::with_capacity(works.len()));
+        for (index, (work, &WorkNodes { launch, start, end })) in device.works.iter().zip(&*works).enumerate() {
+            let window = openings.partition_point(|&opening| opening < launch.unwrap_or(start));
+            windows.push(window.max(1));
+            let (to_start, after_work) = (Lane::Launch { work: index as u32 }, Lane::Gap { work: index as u32 });
+            causes.extend(launch.map(|launch| (launch, to_start, device.launch_delay)));
+            let awaited = std::iter::from_fn(|| waits.next_if(|wait| wait.0 == index).map(|wait| wait.1));
+            // Nothing is known of the time between two windows, so nothing crosses it.
+            let before = awaited.chain(last_on_stream[work.stream].replace(index));
+            let before = before.filter(|&other| windows[other] == windows[index]);
+            causes.extend(before.map(|other| (works[other].end, after_work, device.stream_delay)));
+            if causes.is_empty() && window > 0 {
+                causes.push((openings[window - 1], after_work, Nanos(0)));
+            }
+            let last = causes.iter().map(|&(from, _, usual)| (graph.times[from] + usual, from)).max();
+            for (from, lane, usual) in causes.drain(..) {
+                let recorded = graph.times[start] - graph.times[from];
+                let is_last = last.is_some_and(|(_, last)| last == from);
+                graph.add(from, start, lane, if is_last { recorded } else { usual.min(recorded) });
+            }
+            // A communication's length is for the job's graph to say.
+            if is_carrier[index] {
+                graph.order(start, end)
+            } else {
+                graph.delay(start, end, Lane::Run { work: index as u32 })
             }
         }
-        for (index, call) in self.calls.iter().enumerate().filter(|(_, call)| extends_step(call)) {
+    }
+
+    fn end_steps(&mut self) {
+        let Self { observed, calls, graph, marks, works, .. } = self;
+        let mut last_works = BTreeMap::new();
+        for (work, nodes) in observed.device.works.iter().zip(&*works).filter(|(work, _)| !work.is_background) {
+            last_works.extend(work.step.map(|step| ((step, work.stream), nodes.end)));
+        }
+        let mut last_work = vec![None; marks.len()];
+        for ((step, _), end) in last_works {
+            graph.order(end, graph.step_nodes[step].end);
+            last_work[step] = last_work[step].max(Some(end));
+        }
+        for (step, &mark) in marks.iter().enumerate() {
+            let end = graph.step_nodes[step].end;
+            if !observed.lacks_host {
+                graph.order(mark, end);
+            } else {
+                let before =
+                    || step.checked_sub(1).map(|before| graph.step_nodes[before].end).filter(|&node| node < end);
+                let from = last_work[step].or(graph.step_nodes[step].opening).or_else(before);
+                from.into_iter().for_each(|from| graph.delay(from, end, Lane::Order));
+            }
+        }
+        for (index, call) in calls.iter().enumerate().filter(|(_, call)| extends_step(call)) {
             let end = graph.call_nodes[index].end;
             graph.order(end, graph.step_nodes[call.step].end);
             // No wait was seen because it finished early, but the step cannot do without its result.
@@ -299,18 +369,16 @@ impl Observed {
     }
 }
 
-fn extends_step(call: &Call) -> bool {
-    !call.background && !call.pattern.is_message()
+impl Moment {
+    fn is_on_host(self) -> bool {
+        !matches!(
+            self,
+            Self::WorkEnd(_) | Self::End(_) | Self::StepEnd(_) | Self::Opening(_) | Self::Start(_) | Self::WorkStart(_)
+        )
+    }
 }
 
-impl RankGraph {
-    /// An edge as long as the recorded time between its nodes.
-    fn delay(&mut self, from: usize, to: usize, lane: Lane) {
-        let fixed = self.times[to] - self.times[from];
-        self.edges.push(Edge { from, to, lane, fixed, costs: Costs::default(), step: 0 });
-    }
-
-    fn order(&mut self, from: usize, to: usize) {
-        self.edges.push(Edge { from, to, lane: Lane::Order, fixed: Nanos(0), costs: Costs::default(), step: 0 });
-    }
+/// Of the calls on the host.
+fn extends_step(call: &Call) -> bool {
+    call.work.is_none() && !call.background && !call.pattern.is_message()
 }

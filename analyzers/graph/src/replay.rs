@@ -7,29 +7,34 @@ use rustc_hash::FxHashMap;
 
 use crate::calls::Pattern;
 use crate::clocks::JobTime;
+use crate::costs::{Edits, scaled};
 use crate::job::Job;
 use crate::matching::Member;
 use crate::median;
-use crate::rank_graph::Lane;
 use crate::skeleton::Skeleton;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Edge {
     pub from: usize,
     pub to: usize,
-    pub lane: Lane,
     pub length: Nanos,
-    /// Whose time it is. The call is set for a transfer.
+    /// Whose time it is.
     pub part: usize,
+    /// Set for a transfer.
     pub call: Option<usize>,
 }
 
 #[derive(Debug, Default)]
 pub struct Replay {
     pub(crate) times: Vec<JobTime>,
+    /// Ordered by `to`.
     pub(crate) edges: Vec<Edge>,
+    /// The number here of each part's first node.
+    pub(crate) firsts: Vec<usize>,
     /// For each node, the edge that decided its time.
     pub(crate) causes: Vec<Option<usize>>,
+    /// The nodes, each after all that it depends on.
+    pub(crate) order: Vec<usize>,
     /// In the order of [`Job::steps`].
     pub(crate) steps: Vec<ReplayedStep>,
     pub(crate) broken_cycles: usize,
@@ -42,33 +47,46 @@ pub(crate) struct ReplayedStep {
     pub last: (usize, usize),
 }
 
+/// One member's end of a communication.
+struct Transfer {
+    meeting: usize,
+    member: Member,
+    /// The member's own readiness, and the arrival of all whom it needs.
+    after: [usize; 2],
+    end: usize,
+    length: Nanos,
+}
+
 impl Replay {
     /// Of all the job's steps.
     pub fn durations(&self) -> impl Iterator<Item = Nanos> + '_ {
         self.steps.iter().map(|step| step.time.end - step.time.start)
     }
 
-    pub(crate) fn run(job: &Job, skeletons: &[&Skeleton], median_transfers: bool) -> Self {
+    pub(crate) fn run(job: &Job, skeletons: &[&Skeleton], edits: &Edits) -> Self {
         let mut replay = Self::default();
-        let mut firsts = Vec::with_capacity(skeletons.len());
         for (part, skeleton) in skeletons.iter().enumerate() {
-            let first = replay.times.len();
-            firsts.push(first);
-            replay.times.extend(skeleton.times.iter().map(|&time| job.clocks.align(part, time)));
+            let (first, align) = (replay.times.len(), |time| job.clocks.align(part, time));
+            replay.firsts.push(first);
+            replay.times.extend(skeleton.times.iter().map(|&time| align(time)));
             replay.edges.extend(skeleton.delays.iter().map(|delay| {
-                let (from, to) = (first + delay.from, first + delay.to);
-                Edge { from, to, lane: delay.lane, length: delay.length, part, call: None }
+                // The part's clock may run at another rate.
+                let start = skeleton.times[delay.from];
+                let length = align(start + delay.length) - align(start);
+                Edge { from: first + delay.from, to: first + delay.to, length, part, call: None }
             }));
         }
-        for meeting in &job.meetings {
-            replay.join(meeting, skeletons, &firsts);
-        }
-        if median_transfers {
-            replay.even_out_transfers(skeletons);
+        let mut transfers = Vec::new();
+        (0..job.meetings.len()).for_each(|meeting| replay.gather(job, meeting, skeletons, &mut transfers));
+        replay.measure(&mut transfers);
+        edit_transfers(job, edits, &mut transfers);
+        for Transfer { member: Member { part, call }, after, end: to, length, .. } in transfers {
+            replay.edges.extend(after.map(|from| Edge { from, to, length, part, call: Some(call) }));
         }
         replay.propagate();
 
         for step in &job.steps {
+            let firsts = &replay.firsts;
             let nodes = || step.members.iter().map(|&(part, step)| (part, skeletons[part].step_nodes[step]));
             let ends = nodes().map(|(part, nodes)| (firsts[part] + nodes.end, part));
             let last = ends.max_by_key(|&(node, _)| replay.times[node]).unwrap_or_default();
@@ -80,43 +98,36 @@ impl Replay {
         replay
     }
 
-    /// Makes each member's end follow the arrivals that it needs, by its recorded time after the last of them.
-    fn join(&mut self, meeting: &[Member], skeletons: &[&Skeleton], firsts: &[usize]) {
+    /// Makes each member's end follow the arrivals that it needs.
+    fn gather(&mut self, job: &Job, meeting: usize, skeletons: &[&Skeleton], transfers: &mut Vec<Transfer>) {
         // Node `arrived + n` is when the first `n + 1` members have all arrived.
-        let arrived = self.times.len();
-        for (index, &Member { part, call }) in meeting.iter().enumerate() {
-            let (start, to) = (firsts[part] + skeletons[part].call_nodes[call].start, arrived + index);
+        let (members, arrived) = (&job.meetings[meeting], self.times.len());
+        for (index, &Member { part, call }) in members.iter().enumerate() {
+            let (start, to) = (self.firsts[part] + skeletons[part].call_nodes[call].start, arrived + index);
             self.times.push(self.times[start]);
             for from in [start].into_iter().chain((index > 0).then(|| to - 1)) {
-                self.edges.push(Edge { from, to, lane: Lane::Order, length: Nanos(0), part, call: None });
+                self.edges.push(Edge { from, to, length: Nanos(0), part, call: None });
             }
         }
-        for &Member { part, call } in meeting {
-            let nodes = skeletons[part].call_nodes[call];
-            let (ready, to) = (firsts[part] + nodes.ready, firsts[part] + nodes.end);
-            let needed = match skeletons[part].calls[call].pattern {
-                Pattern::Barrier | Pattern::Receive => meeting.len(),
-                Pattern::Rooted | Pattern::Send => self.times[arrived..].partition_point(|&at| at <= self.times[to]),
+        for &member in members {
+            let (first, nodes) = (self.firsts[member.part], skeletons[member.part].call_nodes[member.call]);
+            let end = first + nodes.end;
+            let needed = match member.of(&job.parts).pattern {
+                Pattern::Barrier | Pattern::Receive => members.len(),
+                Pattern::Rooted | Pattern::Send => self.times[arrived..].partition_point(|&at| at <= self.times[end]),
             };
-            let all_there = arrived + needed.max(1) - 1;
-            let length = self.times[to] - self.times[all_there].max(self.times[ready]);
-            for from in [ready, all_there] {
-                self.edges.push(Edge { from, to, lane: Lane::Link, length, part, call: Some(call) });
-            }
+            let after = [first + nodes.ready, arrived + needed.max(1) - 1];
+            transfers.push(Transfer { meeting, member, after, end, length: Nanos(0) });
         }
     }
 
-    fn even_out_transfers(&mut self, skeletons: &[&Skeleton]) {
-        let mut alike = FxHashMap::<_, Vec<&mut Nanos>>::default();
-        for edge in &mut self.edges {
-            if let Some(call) = edge.call.map(|call| &skeletons[edge.part].calls[call]) {
-                alike.entry((&call.op, call.bytes)).or_default().push(&mut edge.length);
-            }
+    /// A transfer lasts from the last arrival. A kernel that carries several calls needs the arrivals of them all.
+    fn measure(&self, transfers: &mut [Transfer]) {
+        let mut began = vec![JobTime(i64::MIN); self.times.len()];
+        for Transfer { after, end, .. } in &*transfers {
+            began[*end] = after.iter().map(|&node| self.times[node]).fold(began[*end], Ord::max);
         }
-        for lengths in alike.into_values() {
-            let usual = median(lengths.iter().map(|length| **length)).unwrap_or_default();
-            lengths.into_iter().for_each(|length| *length = usual);
-        }
+        transfers.iter_mut().for_each(|transfer| transfer.length = self.times[transfer.end] - began[transfer.end]);
     }
 
     /// A depth-first walk against the edges, with its own stack because a lane is as deep as the run is long.
@@ -140,6 +151,7 @@ impl Replay {
                 states[node] = State::Open;
                 let Some(edge) = self.edges.get(next_edge[node]).filter(|edge| edge.to == node) else {
                     states[node] = State::Done;
+                    self.order.push(node);
                     stack.pop();
                     continue;
                 };
@@ -160,5 +172,26 @@ impl Replay {
                 next_edge[node] += 1;
             }
         }
+    }
+}
+
+fn edit_transfers(job: &Job, edits: &Edits, transfers: &mut [Transfer]) {
+    if edits.median_transfers {
+        let mut alike = FxHashMap::<_, Vec<&mut Nanos>>::default();
+        for Transfer { meeting, member, length, .. } in &mut *transfers {
+            let (call, is_alone) = (member.of(&job.parts), job.meetings[*meeting].len() == 1);
+            alike.entry((&call.op, &call.kernel, call.bytes, is_alone)).or_default().push(length);
+        }
+        for lengths in alike.into_values() {
+            let usual = median(lengths.iter().map(|length| **length)).unwrap_or_default();
+            lengths.into_iter().for_each(|length| *length = usual);
+        }
+    }
+    // What is left of a clock's error can make one negative, and that is no time to save.
+    for Transfer { meeting, member, length, .. } in transfers.iter_mut().filter(|transfer| transfer.length > Nanos(0)) {
+        let call = member.of(&job.parts);
+        let scale = edits.scale_of([Some(&*call.op), call.kernel.as_deref()].into_iter().flatten());
+        let limited = edits.transfer_limits.get(meeting).map_or(*length, |&limit| limit.min(*length));
+        *length = scaled(limited, scale * edits.transfer_factor.unwrap_or(1.0));
     }
 }

@@ -1,19 +1,24 @@
 //! A rank's graph under one edit, reduced to the moments that other ranks can see.
 
-use marey_format::internal::{Nanos, RankTime};
+use marey_format::internal::{NameId, Nanos, RankTime};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::calls::Call;
-use crate::costs::Edit;
-use crate::rank_graph::{CallNodes, Lane, RankGraph, StepNodes};
+use crate::costs::{Cost, Edits, scaled};
+use crate::observed::Observed;
+use crate::rank_graph::{CallNodes, Edge, Lane, RankGraph, StepNodes};
 
-/// Communication points, host waits, step ends and the points where they branch, with the delays between them.
+/// A moment that depends on more of the kept ones than this is kept too.
+const MOST_ANCHORS: usize = 3;
+
+/// Communication points, step ends and the points where many paths meet, with the longest delays between them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Skeleton {
     /// As recorded.
     pub(crate) times: Vec<RankTime>,
+    /// What each node is in the whole graph.
+    pub(crate) origins: Vec<u32>,
     pub(crate) delays: Vec<Delay>,
-    pub(crate) calls: Vec<Call>,
     pub(crate) call_nodes: Vec<CallNodes>,
     pub(crate) step_nodes: Vec<StepNodes>,
 }
@@ -22,59 +27,56 @@ pub struct Skeleton {
 pub(crate) struct Delay {
     pub from: usize,
     pub to: usize,
-    pub lane: Lane,
     pub length: Nanos,
 }
 
 impl Skeleton {
-    /// In the order of their launches.
-    pub fn calls(&self) -> &[Call] {
-        &self.calls
+    pub fn node_count(&self) -> usize {
+        self.times.len()
     }
 }
 
+/// The kept nodes that a moment depends on, each with the longest delay from there.
+#[derive(Clone, Copy, Default)]
+struct Anchors {
+    count: u32,
+    nodes: [u32; MOST_ANCHORS],
+    delays: [Nanos; MOST_ANCHORS],
+}
+
 impl RankGraph {
-    /// Drops every node that merely passes one lane's time on.
-    pub(crate) fn reduce(&self, edit: &Edit) -> Skeleton {
-        let mut inward = vec![(0_usize, Lane::Order); self.times.len()];
-        let mut outward = inward.clone();
-        for edge in &self.edges {
-            inward[edge.to] = (inward[edge.to].0 + 1, edge.lane);
-            outward[edge.from] = (outward[edge.from].0 + 1, edge.lane);
-        }
-        let mut kept: Vec<_> =
-            inward.iter().zip(&outward).map(|(inward, outward)| inward.0 != 1 || inward != outward).collect();
+    /// With `keeps_all` it is the whole graph in a skeleton's form, to test the reduction against.
+    pub(crate) fn reduce(&self, observed: &Observed, edits: &Edits, part: usize, keeps_all: bool) -> Skeleton {
+        let mut is_kept = vec![keeps_all; self.times.len()];
         let calls = self.call_nodes.iter().flat_map(|call| [call.start, call.ready, call.end]);
-        let steps = self.step_nodes.iter().map(|step| step.end);
-        calls.chain(steps).for_each(|node| kept[node] = true);
-        self.keep(&kept, edit)
-    }
+        let steps = self.step_nodes.iter().flat_map(|step| step.opening.into_iter().chain([step.end]));
+        calls.chain(steps).for_each(|node| is_kept[node] = true);
 
-    /// The whole graph in a skeleton's form, to test `reduce` against.
-    #[cfg(feature = "sketch")]
-    pub(crate) fn unreduced(&self, edit: &Edit) -> Skeleton {
-        self.keep(&vec![true; self.times.len()], edit)
-    }
-
-    /// A node that is not kept has exactly one edge leading to it.
-    fn keep(&self, kept: &[bool], edit: &Edit) -> Skeleton {
-        let mut times = Vec::new();
-        // For each node, the nearest kept node at or before it, and the delay from there.
-        let mut anchors = vec![(0, Nanos(0)); kept.len()];
-        for node in (0..kept.len()).filter(|&node| kept[node]) {
-            anchors[node].0 = times.len();
-            times.push(self.times[node]);
-        }
-        let mut delays = Vec::new();
-        for edge in &self.edges {
-            let (from, before) = anchors[edge.from];
-            let length = before + edge.fixed + edit.apply(edge.step, &edge.costs);
-            match kept[edge.to] {
-                true => delays.push(Delay { from, to: anchors[edge.to].0, lane: edge.lane, length }),
-                false => anchors[edge.to] = (from, length),
+        let mut editor = Editor { graph: self, observed, edits, part, scales: FxHashMap::default() };
+        let (mut origins, mut delays, mut reached) = (Vec::new(), Vec::new(), Vec::<(u32, Nanos)>::new());
+        let (mut anchors, mut edges) = (Vec::<Anchors>::with_capacity(self.times.len()), self.edges.iter().peekable());
+        for (node, is_kept) in (0..).zip(is_kept) {
+            while let Some(edge) = edges.next_if(|edge| edge.to == node) {
+                let Some(length) = editor.length(edge) else { continue };
+                let from = &anchors[edge.from as usize];
+                for (&anchor, &delay) in from.nodes.iter().zip(&from.delays).take(from.count as usize) {
+                    match reached.iter_mut().rev().take(8).find(|(known, _)| *known == anchor) {
+                        Some((_, longest)) => *longest = (delay + length).max(*longest),
+                        None => reached.push((anchor, delay + length)),
+                    }
+                }
             }
+            if is_kept || !(1..=MOST_ANCHORS).contains(&reached.len()) {
+                let to = origins.len();
+                origins.push(node);
+                delays.extend(reached.drain(..).map(|(from, length)| Delay { from: from as usize, to, length }));
+                reached.push((to as u32, Nanos(0)));
+            }
+            let mut own = Anchors { count: reached.len() as u32, ..Anchors::default() };
+            reached.drain(..).enumerate().for_each(|(at, found)| (own.nodes[at], own.delays[at]) = found);
+            anchors.push(own);
         }
-        let renumber = |node: usize| anchors[node].0;
+        let renumber = |node: usize| anchors[node].nodes[0] as usize;
         let call = |nodes: &CallNodes| CallNodes {
             start: renumber(nodes.start),
             ready: renumber(nodes.ready),
@@ -82,11 +84,58 @@ impl RankGraph {
         };
         let step = |nodes: &StepNodes| StepNodes { opening: nodes.opening.map(renumber), end: renumber(nodes.end) };
         Skeleton {
-            times,
+            times: origins.iter().map(|&node| self.times[node as usize]).collect(),
+            origins,
             delays,
-            calls: self.calls.clone(),
             call_nodes: self.call_nodes.iter().map(call).collect(),
             step_nodes: self.step_nodes.iter().map(step).collect(),
         }
+    }
+}
+
+struct Editor<'a> {
+    graph: &'a RankGraph,
+    observed: &'a Observed,
+    edits: &'a Edits,
+    part: usize,
+    scales: FxHashMap<[Option<NameId>; 3], f64>,
+}
+
+impl Editor<'_> {
+    /// `None` if the edit removes the edge.
+    #[inline]
+    fn length(&mut self, edge: &Edge) -> Option<Nanos> {
+        let Self { graph, observed, edits, part, .. } = *self;
+        if !edits.changes(part) {
+            return Some(edge.length);
+        }
+        let factors = |step: Option<usize>| edits.factors(part, step.map(|step| observed.marks.steps[step].number));
+        Some(match edge.lane {
+            Lane::Synchronisation if edits.without_synchronisation => return None,
+            Lane::Host { step } => {
+                let factors = factors(Some(step as usize));
+                if !factors.changes_host() && edits.scales.is_empty() {
+                    return Some(edge.length);
+                }
+                let time = graph.times[edge.from as usize]..graph.times[edge.to as usize];
+                let costs = observed.costs(time, |name| self.scale_of([Some(name), None, None]));
+                Cost::ON_HOST.into_iter().map(|cost| scaled(costs[cost], factors[cost])).sum()
+            }
+            Lane::Run { work } => {
+                let work = &observed.device.works[work as usize];
+                let given = edits.parts.get(&part).and_then(|edit| edit.kernel_lengths.get(&observed.names[work.name]));
+                let scale = self.scale_of([Some(work.name), work.operator, work.outermost_operator]);
+                scaled(given.copied().unwrap_or(edge.length), factors(work.step)[Cost::Device] * scale)
+            }
+            _ => edge.length,
+        })
+    }
+
+    fn scale_of(&mut self, names: [Option<NameId>; 3]) -> f64 {
+        if self.edits.scales.is_empty() {
+            return 1.0;
+        }
+        let texts = names.into_iter().flatten().map(|name| &self.observed.names[name]);
+        *self.scales.entry(names).or_insert_with(|| self.edits.scale_of(texts))
     }
 }

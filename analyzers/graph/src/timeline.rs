@@ -1,11 +1,13 @@
-//! What the training thread was doing at each moment: its nested spans, flattened.
+//! What the host was doing at each moment: the nested spans of the threads that train, flattened.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use marey_format::internal::{NameId, Names, RankTime, Span, Table, Tables, words};
+use marey_format::internal::{NameId, Names, Nanos, RankTime, Table, Tables, words};
+use rustc_hash::FxHashSet;
 
 use crate::marks::{Marks, extent};
+use crate::observed::Operator;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Activity {
@@ -17,11 +19,18 @@ pub(crate) enum Activity {
     Loading,
     Gc,
     Untraced,
+    /// Asleep, by the scheduler's counters.
     Stall,
+    /// Far too long in one place, where there are no counters to say why.
+    Pause,
     Wait,
 }
 
 impl Activity {
+    pub(crate) fn is_work(self) -> bool {
+        self.is_open() || self == Self::Compute
+    }
+
     /// Whether a sleep here needs another explanation than the span around it.
     pub(crate) fn is_open(self) -> bool {
         matches!(self, Self::Launch | Self::Host | Self::Untraced)
@@ -34,35 +43,57 @@ pub(crate) struct Piece {
     pub start: RankTime,
     pub activity: Activity,
     pub name: NameId,
+    /// The outermost computing operator around it. Like the module, it is empty if there is none.
+    pub operator: NameId,
+    pub module: NameId,
 }
 
 /// Pieces that cover all of time. The thread leaves no event inside an open piece, so it may have slept through one.
 #[derive(Debug)]
-pub(crate) struct Timeline(Vec<Piece>);
+pub(crate) struct Timeline {
+    pieces: Vec<Piece>,
+    /// When the thread that marks steps had handed over to another, such as autograd's. Disjoint and in order.
+    pub handed_over: Vec<Range<RankTime>>,
+}
 
-const NOTHING: Piece = Piece { start: RankTime(i64::MIN), activity: Activity::Untraced, name: words::EMPTY };
+const NOTHING: Piece = Piece {
+    start: RankTime(i64::MIN),
+    activity: Activity::Untraced,
+    name: words::EMPTY,
+    operator: words::EMPTY,
+    module: words::EMPTY,
+};
+
+/// A thread that does nothing for longer has handed back.
+const HAND_BACK: Nanos = Nanos::from_millis(1);
 
 impl Timeline {
-    /// `operator` is told of each outermost computing operator.
-    pub(crate) fn of(tables: &Tables, marks: &Marks, mut operator: impl FnMut(&Span)) -> Self {
+    /// Also returns the outermost computing operators, in order.
+    pub(crate) fn of(tables: &Tables, marks: &Marks, feeding: &FxHashSet<i64>) -> (Self, Vec<Operator>) {
         let spans = &tables.spans;
         let time = |row: usize| extent(spans.start_ns.get(row), spans.duration_ns.get(row));
-        let on_thread = |&row: &usize| spans.thread.get(row) == marks.thread;
+        let trains = |&row: &usize| {
+            let thread = spans.thread.get(row);
+            (thread == marks.thread || thread.is_some_and(|it| feeding.contains(&it)))
+                && spans.kind.get(row) != words::OTHER
+        };
         let mut order: Vec<_> = (0..spans.len())
-            .filter(on_thread)
+            .filter(trains)
             .filter_map(|row| time(row).map(|time| (time.start, Reverse(time.end), Reverse(row))))
             .collect();
-        order.sort_unstable();
+        // Stable, because that sort makes use of the long stretches that are in order already.
+        order.sort();
 
-        let mut timeline = Self(vec![NOTHING]);
+        let (mut timeline, mut operators) = (Self { pieces: vec![NOTHING], handed_over: Vec::new() }, Vec::new());
         let mut open = Vec::<(RankTime, Piece)>::new();
         let mut operator_activities = vec![None; tables.names.count()];
         for (start, Reverse(end), Reverse(row)) in order {
             timeline.close(&mut open, start);
-            let span = spans.row(row);
-            let activity = match span.kind {
-                words::OPERATOR => *operator_activities[span.name.index()]
-                    .get_or_insert_with(|| operator_activity(&tables.names, span.name)),
+            let name = spans.name.get(row);
+            let activity = match spans.kind.get(row) {
+                words::OPERATOR => {
+                    *operator_activities[name.index()].get_or_insert_with(|| operator_activity(&tables.names, name))
+                }
                 words::API => Activity::Launch,
                 words::DATA_LOADING => Activity::Loading,
                 words::GC => Activity::Gc,
@@ -74,15 +105,27 @@ impl Timeline {
                 Activity::Loading | Activity::Compute => !matches!(activity, Activity::Gc | Activity::Launch),
                 _ => false,
             };
-            if !inherits && activity == Activity::Compute {
-                operator(&span);
+            let mut piece = Piece { start, ..parent };
+            if !inherits {
+                (piece.activity, piece.name) = (activity, name);
+                piece.module = spans.module.get(row).unwrap_or(parent.module);
             }
-            let piece = if inherits { Piece { start, ..parent } } else { Piece { start, activity, name: span.name } };
+            if !inherits && activity == Activity::Compute {
+                let input_elements = spans.input_elements.get(row).unwrap_or(0);
+                operators.push(Operator { time: start..end, name, input_elements });
+                piece.operator = name;
+            }
+            if spans.thread.get(row) != marks.thread {
+                match timeline.handed_over.last_mut() {
+                    Some(last) if start <= last.end + HAND_BACK => last.end = last.end.max(end),
+                    _ => timeline.handed_over.push(start..end),
+                }
+            }
             timeline.push(piece);
             open.push((end, piece));
         }
         timeline.close(&mut open, RankTime(i64::MAX));
-        timeline
+        (timeline, operators)
     }
 
     fn close(&mut self, open: &mut Vec<(RankTime, Piece)>, now: RankTime) {
@@ -94,10 +137,11 @@ impl Timeline {
     }
 
     fn push(&mut self, piece: Piece) {
-        self.0.pop_if(|last| last.start == piece.start);
-        let continues = |last: &Piece| (last.activity, last.name) == (piece.activity, piece.name);
-        if piece.activity.is_open() || !self.0.last().is_some_and(continues) {
-            self.0.push(piece);
+        self.pieces.pop_if(|last| last.start == piece.start);
+        let continues =
+            |last: &Piece| (last.activity, last.name, last.module) == (piece.activity, piece.name, piece.module);
+        if piece.activity.is_open() || !self.pieces.last().is_some_and(continues) {
+            self.pieces.push(piece);
         }
     }
 
@@ -109,8 +153,11 @@ impl Timeline {
             let piece = self.at(start);
             (piece.start != start).then_some(Piece { start, ..piece })
         });
-        self.0.extend(added.collect::<Vec<_>>());
-        self.0.sort_by_key(|piece| piece.start);
+        let added: Vec<_> = added.collect();
+        if !added.is_empty() {
+            self.pieces.extend(added);
+            self.pieces.sort_by_key(|piece| piece.start);
+        }
     }
 
     /// Gives these times another activity. They keep the names of the spans around them.
@@ -118,21 +165,32 @@ impl Timeline {
         self.cut(times.iter().flat_map(|time| [time.start, time.end]).collect());
         for time in times {
             let pieces = self.index(time.start)..self.index(time.end);
-            self.0[pieces].iter_mut().for_each(|piece| piece.activity = activity);
+            self.pieces[pieces].iter_mut().for_each(|piece| piece.activity = activity);
+        }
+    }
+
+    /// Marks as a pause each piece of the host's own work that lasts this long, in a step that has operators.
+    pub(crate) fn find_pauses(&mut self, shortest: Nanos, marks: &Marks) {
+        for index in 1..self.pieces.len() {
+            let (end, piece) = (self.pieces[index].start, &mut self.pieces[index - 1]);
+            let has_operators = || marks.step_at(piece.start).is_some_and(|step| marks.steps[step].has_operators);
+            if piece.activity.is_work() && end - piece.start >= shortest && has_operators() {
+                piece.activity = Activity::Pause;
+            }
         }
     }
 
     fn index(&self, time: RankTime) -> usize {
-        self.0.partition_point(|piece| piece.start <= time) - 1
+        self.pieces.partition_point(|piece| piece.start <= time) - 1
     }
 
     pub(crate) fn at(&self, time: RankTime) -> Piece {
-        self.0[self.index(time)]
+        self.pieces[self.index(time)]
     }
 
     /// The pieces that tile this time, each with its share of it.
     pub(crate) fn within(&self, time: Range<RankTime>) -> impl Iterator<Item = (Range<RankTime>, Piece)> + '_ {
-        let pieces = &self.0[self.index(time.start)..];
+        let pieces = &self.pieces[self.index(time.start)..];
         let ends = pieces.iter().skip(1).map(|next| next.start).chain([RankTime(i64::MAX)]);
         let clip = move |(piece, end): (&Piece, RankTime)| (piece.start.max(time.start)..end.min(time.end), *piece);
         pieces.iter().zip(ends).map(clip).take_while(|(time, _)| !time.is_empty())

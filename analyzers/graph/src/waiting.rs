@@ -1,19 +1,27 @@
-//! Who waited for whom.
+//! Who waited for whom, and with whom that began.
+//!
+//! A rank may be late only because it had to wait itself. So a wait is first set against what the late rank waited,
+//! beyond what the waiting one did, since the two last met. That part goes to wherever those waits began.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use marey_format::internal::Nanos;
 
+use crate::calls::{Call, Pattern};
 use crate::clocks::JobTime;
+use crate::costs::scaled;
 use crate::job::Job;
 
-/// Blame is passed along a chain of waiting ranks at most this far.
-const LONGEST_CHAIN: usize = 64;
+/// Two ranks that have not met in this many calls are compared over those.
+const LOOK_BACK: usize = 64;
+/// Of the ranks with which a wait began, the lesser ones' shares stay with the late rank.
+const MOST_ORIGINS: usize = 8;
 
 /// Totals over the steady steps.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Waiting {
-    /// The training thread slept for a communication that another rank had not yet launched.
+    /// The host slept, or a kernel spun, for a communication that another rank had not yet reached.
     pub wait: Nanos,
     /// The waiting of others that began here.
     pub blame: Nanos,
@@ -23,47 +31,119 @@ pub struct Waiting {
 struct Wait {
     time: Range<JobTime>,
     late_part: usize,
-    steady: bool,
+    last_met: JobTime,
+    is_steady: bool,
+    /// The parts with which it began, and their shares, which add up to its length.
+    origins: Vec<(usize, Nanos)>,
 }
 
 impl Job<'_> {
     /// In the order of [`Job::parts`].
     pub fn waiting(&self) -> Vec<Waiting> {
-        let mut waits = vec![Vec::new(); self.parts.len()];
-        for meeting in &self.meetings {
-            let launches = meeting.iter().map(|at| (self.clocks.align(at.part, at.of(&self.parts).launch), at.part));
-            let Some((last_launch, late_part)) = launches.max() else { continue };
-            for member in meeting.iter().filter(|member| member.part != late_part) {
-                let call = member.of(&self.parts);
-                let Some(wait) = &call.wait else { continue };
-                let [start, end] = [wait.start, wait.end].map(|time| self.clocks.align(member.part, time));
-                let (time, steady) = (start..end.min(last_launch), self.is_steady(member.part, call.step));
-                if !time.is_empty() {
-                    waits[member.part].push(Wait { time, late_part, steady });
-                }
-            }
-        }
-        waits.iter_mut().for_each(|waits| waits.sort_by_key(|wait| wait.time.start));
+        let mut waits = self.waits();
+        let each = waits.iter().enumerate().flat_map(|(part, own)| (0..own.len()).map(move |index| (part, index)));
+        let mut in_order: Vec<_> = each.collect();
+        in_order.sort_by_key(|&(part, index)| waits[part][index].time.end);
 
         let mut totals = vec![Waiting::default(); self.parts.len()];
-        for (part, own) in waits.iter().enumerate() {
-            for wait in own.iter().filter(|wait| wait.steady) {
-                totals[part].wait += wait.time.end - wait.time.start;
-                charge(wait.late_part, wait.time.clone(), LONGEST_CHAIN, &waits, &mut totals);
+        for (part, index) in in_order {
+            let (wait, length) = (&waits[part][index], waits[part][index].time.end - waits[part][index].time.start);
+            let origins = trace_back(wait, &waits[part][..index], &waits[wait.late_part]);
+            if wait.is_steady {
+                totals[part].wait += length;
+                origins.iter().for_each(|&(origin, share)| totals[origin].blame += share);
             }
+            waits[part][index].origins = origins;
         }
         totals
     }
+
+    /// Each part's, disjoint and in order.
+    fn waits(&self) -> Vec<Vec<Wait>> {
+        let mut meeting_of: Vec<_> = self.parts.iter().map(|part| vec![0; part.calls.len()]).collect();
+        let mut attendees = Vec::with_capacity(self.meetings.len());
+        for (index, meeting) in self.meetings.iter().enumerate() {
+            meeting.iter().for_each(|member| meeting_of[member.part][member.call] = index);
+            attendees.push(meeting.iter().map(|member| member.part).collect::<Vec<_>>());
+            attendees[index].sort_unstable();
+        }
+        let mut waits = vec![Vec::new(); self.parts.len()];
+        for meeting in self.meetings.iter().filter(|meeting| meeting.len() > 1) {
+            // A thread is there once it has launched, and a device once its kernel runs.
+            let arrival = |call: &Call| if call.work.is_some() { call.run.start } else { call.launch };
+            let arrivals = meeting.iter().map(|at| (self.clocks.align(at.part, arrival(at.of(&self.parts))), at.part));
+            let mut arrivals: Vec<_> = arrivals.collect();
+            arrivals.sort_unstable();
+            for member in meeting {
+                let (call, align) = (member.of(&self.parts), |time| self.clocks.align(member.part, time));
+                let Some(wait) = call.wait.as_ref().or(call.work.map(|_| &call.run)) else { continue };
+                let needed = match call.pattern {
+                    Pattern::Barrier | Pattern::Receive => arrivals.len(),
+                    Pattern::Rooted | Pattern::Send => {
+                        arrivals.partition_point(|&(at, _)| at <= align(wait.end)).max(1)
+                    }
+                };
+                let (last_arrival, late_part) = arrivals[needed - 1];
+                let time = align(wait.start)..align(wait.end).min(last_arrival);
+                if time.is_empty() || late_part == member.part {
+                    continue;
+                }
+                let (calls, earliest) = (&self.parts[member.part].calls, member.call.saturating_sub(LOOK_BACK));
+                let met = |&earlier: &usize| {
+                    calls[earlier].end() <= wait.start
+                        && attendees[meeting_of[member.part][earlier]].binary_search(&late_part).is_ok()
+                };
+                let last_met = match (earliest..member.call).rev().find(met) {
+                    Some(earlier) => calls[earlier].end(),
+                    None if earliest == 0 => self.parts[member.part].start(),
+                    None => calls[earliest].launch,
+                };
+                let (last_met, is_steady) = (align(last_met).min(time.start), self.is_steady(member.part, call.step));
+                waits[member.part].push(Wait { time, late_part, last_met, is_steady, origins: Vec::new() });
+            }
+        }
+        for waits in &mut waits {
+            // Kernels on several streams may wait at once, and that time passes once. The longest wait has it.
+            waits.sort_by_key(|wait| (wait.time.start, Reverse(wait.time.end)));
+            let mut covered = JobTime(i64::MIN);
+            waits.retain_mut(|wait| {
+                (wait.time.start, covered) = (wait.time.start.max(covered), wait.time.end.max(covered));
+                !wait.time.is_empty()
+            });
+        }
+        waits
+    }
 }
 
-/// While the late part was itself waiting, the blame belongs to whom it waited for.
-fn charge(part: usize, time: Range<JobTime>, hops: usize, waits: &[Vec<Wait>], totals: &mut [Waiting]) {
-    let mut own = time.end - time.start;
-    let later = &waits[part][waits[part].partition_point(|wait| wait.time.end <= time.start)..];
-    for wait in later.iter().take_while(|wait| hops > 0 && wait.time.start < time.end) {
-        let shared = wait.time.start.max(time.start)..wait.time.end.min(time.end);
-        own = own - (shared.end - shared.start);
-        charge(wait.late_part, shared, hops - 1, waits, totals);
+fn trace_back(wait: &Wait, own_earlier: &[Wait], of_the_late: &[Wait]) -> Vec<(usize, Nanos)> {
+    let (length, since) = (wait.time.end - wait.time.start, wait.last_met..wait.time.end);
+    let [own, theirs] =
+        [own_earlier, of_the_late].map(|waits| within(waits, &since).map(|(_, part)| part).sum::<Nanos>());
+    let passed_on = (theirs - own).clamp(Nanos(0), length).0 as f64 / theirs.0.max(1) as f64;
+    let mut origins = Vec::<(usize, Nanos)>::new();
+    for (earlier, part) in within(of_the_late, &since).filter(|_| passed_on > 0.0) {
+        let fraction = passed_on * part.0 as f64 / (earlier.time.end - earlier.time.start).0 as f64;
+        for &(origin, share) in &earlier.origins {
+            match origins.iter_mut().find(|(known, _)| *known == origin) {
+                Some((_, total)) => *total += scaled(share, fraction),
+                None => origins.push((origin, scaled(share, fraction))),
+            }
+        }
     }
-    totals[part].blame += own;
+    origins.sort_by_key(|&(_, share)| Reverse(share));
+    origins.truncate(MOST_ORIGINS);
+    let mut left = length;
+    for (_, share) in &mut origins {
+        *share = left.min(*share);
+        left = left - *share;
+    }
+    origins.push((wait.late_part, left));
+    origins
+}
+
+/// The waits that overlap this time, each with how much of it does.
+fn within<'a>(waits: &'a [Wait], time: &Range<JobTime>) -> impl Iterator<Item = (&'a Wait, Nanos)> {
+    let later = waits[waits.partition_point(|wait| wait.time.end <= time.start)..].iter();
+    let overlapping = later.take_while(|wait| wait.time.start < time.end).take(4 * LOOK_BACK);
+    overlapping.map(|wait| (wait, wait.time.end.min(time.end) - wait.time.start.max(time.start)))
 }

@@ -1,11 +1,16 @@
 //! Properties of the graph and its replay, on generated jobs.
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, Table};
-use marey_graph::sketch::{Random, move_to_another_host, random_job};
+use marey_format::internal::{Nanos, Recording, Table};
+use marey_graph::sketch::{self, Random, move_to_a_drifting_host, move_to_another_host};
 use marey_graph::{Cost, Edits, Job, Selection, Skeleton};
 
 const SEEDS: std::ops::Range<u64> = 0..60;
+
+/// On Gloo for one seed in three, and otherwise on GPUs.
+fn random_job(seed: u64) -> Vec<Recording> {
+    if seed.is_multiple_of(3) { sketch::random_job(seed) } else { sketch::gpu::random_job(seed) }
+}
 
 fn job(trace: &Trace) -> Job<'_> {
     Job::new(trace, &Selection::default()).unwrap()
@@ -15,8 +20,11 @@ fn random_edits(job: &Job, seed: u64, largest_percent: usize) -> Edits {
     let (mut random, mut edits) = (Random(seed), Edits::default());
     for _ in 0..60 {
         let edit = edits.parts.entry(random.below(job.parts.len())).or_default();
-        edit.scale(random.below(8) as i64, Cost::ALL[random.below(5)], random.below(largest_percent) as f64 / 100.0);
+        edit.scale(random.below(8) as i64, Cost::ALL[random.below(6)], random.below(largest_percent) as f64 / 100.0);
     }
+    edits.scales.push(("*mm".to_owned(), random.below(largest_percent) as f64 / 100.0));
+    edits.transfer_factor = Some(random.below(largest_percent) as f64 / 100.0);
+    edits.without_synchronisation = random.below(2) == 0;
     edits
 }
 
@@ -26,7 +34,11 @@ fn an_unedited_replay_gives_back_the_recording() {
         let recordings = random_job(seed);
         let latest_mark = |step: usize| {
             let rows = recordings.iter().map(|recording| recording.tables.steps.row(step));
-            rows.map(|row| row.start_ns + row.duration_ns.unwrap()).max().unwrap()
+            let kernels = recordings.iter().flat_map(|recording| recording.tables.kernels.rows());
+            let ends = kernels
+                .filter(|row| row.step == Some(step as i64))
+                .map(|row| row.start_ns.unwrap() + row.duration_ns.unwrap());
+            rows.map(|row| row.start_ns + row.duration_ns.unwrap()).chain(ends).max().unwrap()
         };
         let start = recordings[0].tables.steps.row(0).start_ns;
         let edges: Vec<_> = [start].into_iter().chain((0..8).map(latest_mark)).collect();
@@ -65,11 +77,12 @@ fn the_path_tiles_each_step() {
     for seed in SEEDS {
         let trace = Trace::from_recordings(random_job(seed));
         let job = job(&trace);
-        let paths = job.critical_paths(&(0..8).collect::<Vec<_>>()).unwrap();
+        let paths = job.critical_paths(&(0..8).collect::<Vec<_>>());
         let mut edge = paths[0][0].start_ns;
         for (path, duration) in paths.iter().zip(job.recorded.durations()) {
             for segment in path {
                 assert!(segment.start_ns == edge && segment.end_ns > edge, "seed {seed}: {segment:?} after {edge:?}");
+                assert_ne!(segment.name, "unrecorded", "seed {seed}");
                 edge = segment.end_ns;
             }
             assert_eq!(edge - path[0].start_ns, duration, "seed {seed}");
@@ -98,6 +111,31 @@ fn another_hosts_clock_is_fitted_and_changes_no_step() {
         assert_eq!(job(&apart).clock_offset(1), Some(Nanos::from_millis(-20_000)), "seed {seed}");
         assert!(job(&apart).recorded.durations().eq(job(&together).recorded.durations()), "seed {seed}");
     }
+}
+
+#[test]
+fn a_drifting_clock_is_fitted_too() {
+    for seed in SEEDS.filter(|seed| !seed.is_multiple_of(3)) {
+        let mut recordings = random_job(seed);
+        let together = Trace::from_recordings(recordings.clone());
+        move_to_a_drifting_host(&mut recordings[1], Nanos::from_millis(20), 2e-4);
+        let apart = Trace::from_recordings(recordings);
+        let (together, apart) = (job(&together), job(&apart));
+        let fit = apart.clock(1).unwrap();
+        assert!((fit.drift - 2e-4).abs() < 1e-6 && fit.error < Nanos(100), "seed {seed}: {fit:?}");
+        assert!((apart.clock_offset(1).unwrap().0 - 20_000_000).abs() < 100, "seed {seed}: {fit:?}");
+        let mut lengths = apart.recorded.durations().zip(together.recorded.durations());
+        assert!(lengths.all(|(a, b)| (a - b).0.abs() < 200), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_skeleton_is_far_smaller_than_its_kernels() {
+    let program =
+        |_, _| "kernels 300 0.1, all_reduce 2, kernels 300 0.001, all_reduce 2, wait, kernels 1 1, sync".to_owned();
+    let trace = Trace::from_recordings(sketch::gpu::record(2, 4, sketch::gpu::Witness::Full, program));
+    let nodes = job(&trace).parts[0].skeleton.node_count();
+    assert!(nodes < 4 * 12, "{nodes}");
 }
 
 #[test]

@@ -7,11 +7,14 @@
 //! - `all_reduce MS` and `broadcast MS` over all ranks, `launch MS` for an all-reduce that a later `wait` awaits;
 //! - `send RANK` and `recv RANK`, which take a millisecond once both sides are there.
 
+pub mod gpu;
+
 use std::collections::BTreeMap;
 
 use marey_format::Trace;
 use marey_format::internal::{
-    Collective, Group, NameId, Nanos, OsProcess, Process, RankTime, Recording, Span, Step, Table, ThreadTime, words,
+    Collective, Group, Kernel, NameId, Nanos, OsProcess, Process, RankTime, Recording, Span, Step, Table, ThreadTime,
+    words,
 };
 
 const EPOCH: RankTime = RankTime(1_700_000_000_000_000_000);
@@ -52,16 +55,61 @@ pub fn record(ranks: usize, steps: i64, full: bool, program: impl Fn(usize, i64)
 
 /// Moves a recording to a host of its own, whose clock is ahead by `offset`.
 pub fn move_to_another_host(recording: &mut Recording, offset: Nanos) {
+    move_to_a_drifting_host(recording, offset, 0.0);
+}
+
+/// That clock also gains `drift` in each nanosecond.
+pub fn move_to_a_drifting_host(recording: &mut Recording, offset: Nanos, drift: f64) {
     let (process, tables) = (&mut recording.process, &mut recording.tables);
     process.os_process = Some(OsProcess { boot_id: process.name.clone(), ..OsProcess::default() });
-    change_rows(&mut tables.steps, |row| Step { start_ns: row.start_ns + offset, ..row });
-    change_rows(&mut tables.spans, |row| Span { start_ns: row.start_ns + offset, ..row });
-    change_rows(&mut tables.thread_times, |row| ThreadTime { start_ns: row.start_ns + offset, ..row });
-    change_rows(&mut tables.collectives, |row| Collective {
-        start_ns: row.start_ns.map(|time| time + offset),
-        launch_ns: row.launch_ns.map(|time| time + offset),
+    let at = |time: RankTime| time + offset + Nanos(((time - EPOCH).0 as f64 * drift) as i64);
+    let lasting = |start: Option<RankTime>, length: Option<Nanos>| Some(at(start? + length?) - at(start?));
+    change_rows(&mut tables.steps, |row| Step {
+        start_ns: at(row.start_ns),
+        duration_ns: lasting(Some(row.start_ns), row.duration_ns),
         ..row
     });
+    change_rows(&mut tables.spans, |row| Span {
+        start_ns: at(row.start_ns),
+        duration_ns: lasting(Some(row.start_ns), row.duration_ns),
+        ..row
+    });
+    change_rows(&mut tables.thread_times, |row| ThreadTime { start_ns: at(row.start_ns), ..row });
+    change_rows(&mut tables.kernels, |row| Kernel {
+        start_ns: row.start_ns.map(at),
+        duration_ns: lasting(row.start_ns, row.duration_ns),
+        ..row
+    });
+    change_rows(&mut tables.collectives, |row| Collective {
+        start_ns: row.start_ns.map(at),
+        duration_ns: lasting(row.start_ns, row.duration_ns),
+        launch_ns: row.launch_ns.map(at),
+        ..row
+    });
+}
+
+/// Gives rank `r` the number `numbers[r]`.
+pub fn renumber(recordings: &mut [Recording], numbers: &[i32]) {
+    for Recording { process, tables, .. } in recordings {
+        process.rank = numbers[process.rank as usize];
+        process.groups.values_mut().flat_map(|group| &mut group.ranks).for_each(|rank| *rank = numbers[*rank as usize]);
+        change_rows(&mut tables.collectives, |row| Collective {
+            peer: row.peer.map(|peer| numbers[peer as usize]),
+            ..row
+        });
+    }
+}
+
+fn process(rank: usize, world: usize) -> Process {
+    Process {
+        world_size: Some(world as i32),
+        host: Some("node".to_owned()),
+        os_process: Some(OsProcess { boot_id: "boot".to_owned(), ..OsProcess::default() }),
+        clock_origin_ns: Some(0),
+        closed: true,
+        groups: [("0".to_owned(), Group { ranks: (0..world as i32).collect(), ..Group::default() })].into(),
+        ..Process::new(format!("rank{rank}"), rank as i32)
+    }
 }
 
 pub fn change_rows<T: Table>(table: &mut T, change: impl FnMut(T::Row) -> T::Row) {
@@ -92,17 +140,8 @@ struct Runner {
 
 impl Runner {
     fn new(rank: usize, world: usize, full: bool) -> Self {
-        let process = Process {
-            world_size: Some(world as i32),
-            host: Some("node".to_owned()),
-            os_process: Some(OsProcess { boot_id: "boot".to_owned(), ..OsProcess::default() }),
-            clock_origin_ns: Some(0),
-            closed: true,
-            groups: [("0".to_owned(), Group { ranks: (0..world as i32).collect(), ..Group::default() })].into(),
-            ..Process::new(format!("rank{rank}"), rank as i32)
-        };
         let mut runner = Self {
-            recording: Recording { process, ..Recording::default() },
+            recording: Recording { process: process(rank, world), ..Recording::default() },
             rank,
             world,
             full,

@@ -1,0 +1,55 @@
+//! The job's communications as they happened, on the aligned clock.
+
+use marey_format::internal::Nanos;
+
+use crate::calls::{Call, Pattern};
+use crate::clocks::JobTime;
+use crate::job::Job;
+use crate::median;
+
+pub struct Communication<'a> {
+    /// In the order of their arrival. There is only one if it could not be matched.
+    pub members: Vec<Attendance<'a>>,
+    /// The median over the members that receive.
+    pub transfer: Nanos,
+    pub is_steady: bool,
+}
+
+pub struct Attendance<'a> {
+    /// Index into [`Job::parts`].
+    pub part: usize,
+    pub rank: i32,
+    pub step: i64,
+    pub call: &'a Call,
+    pub start: JobTime,
+    /// When the last of those whom it needed arrived.
+    pub transfer_start: JobTime,
+    pub end: JobTime,
+}
+
+impl Job<'_> {
+    pub fn communications(&self) -> impl ExactSizeIterator<Item = Communication<'_>> {
+        self.meetings.iter().map(|meeting| {
+            let starts = meeting.iter().map(|member| self.clocks.align(member.part, member.of(&self.parts).run.start));
+            let starts: Vec<_> = starts.collect();
+            let attend = |(member, &start): (&crate::matching::Member, &JobTime)| {
+                let (part, call) = (&self.parts[member.part], member.of(&self.parts));
+                let end = self.clocks.align(member.part, call.end());
+                let needed = match call.pattern {
+                    Pattern::Barrier | Pattern::Receive => starts.len(),
+                    Pattern::Rooted | Pattern::Send => starts.partition_point(|&other| other <= end).max(1),
+                };
+                // A message on the host ends when it is waited for, however long ago it came.
+                let asked = call.wait.as_ref().filter(|_| call.pattern.is_message());
+                let ready = asked.map_or(start, |wait| self.clocks.align(member.part, wait.start));
+                let transfer_start = starts[needed - 1].max(ready).min(end);
+                let step = part.profile[call.step].number;
+                Attendance { part: member.part, rank: part.rank, step, call, start, transfer_start, end }
+            };
+            let members: Vec<_> = meeting.iter().zip(&starts).map(attend).collect();
+            let receiving = members.iter().filter(|it| it.call.pattern != Pattern::Send || members.len() == 1);
+            let transfer = median(receiving.map(|it| it.end - it.transfer_start)).unwrap_or_default();
+            Communication { is_steady: self.is_steady(members[0].part, members[0].call.step), transfer, members }
+        })
+    }
+}
