@@ -114,8 +114,8 @@ class Timeline:
         return [found for found in self.slices if found["track"].startswith(prefix)]
 
 
-def timeline(source, folder, **selection):
-    marey.open(source).export(folder / "job.pftrace", **selection)
+def timeline(source, folder, as_recorded=True, **selection):
+    marey.open(source).export(folder / "job.pftrace", as_recorded=as_recorded, **selection)
     return Timeline(folder / "job.pftrace")
 
 
@@ -135,6 +135,25 @@ def test_perfetto_sees_every_row_with_its_exact_times(source, tmp_path):
     ]:
         assert columns(shown.on(prefix), *names) == columns(table.to_pylist(), *names), prefix
     assert shown.on("Thread")
+
+
+def test_the_analysis_aligns_clocks_and_adds_the_path_and_flows_between_ranks(tmp_path):
+    skewed = tmp_path / "skewed"
+    shutil.copytree(NCCL, skewed)
+    file = sorted(skewed.glob("processes/*.json"), key=lambda file: json.loads(file.read_text())["rank"])[1]
+    process = json.loads(file.read_text())
+    file.write_text(json.dumps(process | {"clock_origin_ns": process["clock_origin_ns"] + 1000}))
+    plain, shifted = (timeline(source, tmp_path, as_recorded=False) for source in (NCCL, skewed))
+    starts = [
+        [min(it["start_ns"] for it in shown.on("GPU") if it["rank"] == rank) for rank in (0, 1)]
+        for shown in (plain, shifted)
+    ]
+    assert [after - before for before, after in zip(*starts, strict=True)] == [0, -1000]
+    steps = marey.open(NCCL).critical_path().to_dict()["steps"]
+    assert sum(it["duration_ns"] for it in plain.on("Critical path")) == sum(step["duration_ns"] for step in steps)
+    between_ranks = [(a, b) for a, b in plain.flows if a["rank"] != b["rank"]]
+    assert len(between_ranks) == len([it for it in plain.on("Collectives") if it["rank"] == 0 and "step" in it])
+    assert all(a["sequence"] == b["sequence"] for a, b in between_ranks)
 
 
 def test_each_rank_is_a_process_in_rank_order(tmp_path):

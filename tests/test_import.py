@@ -1,9 +1,11 @@
 """Other profilers' files, from the command line and from Python. The readers' own tests are in Rust."""
 
+import contextlib
 import gc
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 import time
@@ -80,14 +82,20 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_nothing(tmp_path):
         write_profile(tmp_path / f"in/{rank}.json", rank, 100_000)
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "marey", "import", tmp_path / "in", "-o", tmp_path / "out"]
-    with subprocess.Popen(
-        command, stderr=terminal, env=os.environ | {"TERM": "xterm", "RAYON_NUM_THREADS": "1"}
-    ) as job:
+    environment = os.environ | {"TERM": "xterm", "RAYON_NUM_THREADS": "1"}
+
+    def hear_ctrl_c():  # a shell starts a background job deaf to it
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen(command, stderr=terminal, env=environment, preexec_fn=hear_ctrl_c) as job:
         os.close(terminal)
         shown = b""
         while b"Importing" not in shown:
             shown += os.read(screen, 1 << 16)
-        job.send_signal(2)
+        job.send_signal(signal.SIGINT)
+        with contextlib.suppress(OSError):  # the terminal's end
+            while os.read(screen, 1 << 16):
+                pass
     os.close(screen)
     assert job.returncode == 130
     assert [path.name for path in tmp_path.iterdir()] == ["in"]

@@ -15,12 +15,14 @@ use crate::to_python;
 
 pub(crate) type Ranks = Option<Vec<i32>>;
 pub(crate) type Steps = Option<(i64, i64)>;
+type Changes = (Vec<i32>, Vec<(String, f64)>, [bool; 3], Option<f64>);
 type JsonAndText = (String, String);
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Trace>()?;
     module.add_class::<Batches>()?;
     module.add_function(wrap_pyfunction!(hang, module)?)?;
+    module.add_class::<CriticalPath>()?;
     module.add_function(wrap_pyfunction!(stragglers_of_excerpts, module)?)
 }
 
@@ -60,16 +62,47 @@ impl Trace {
         present(py, || marey_diagnose::summary(&self.0, &selection(ranks, steps)))
     }
 
-    fn critical_path(&self, py: Python, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
-        present(py, || marey_diagnose::critical_path(&self.0, &selection(ranks, steps)))
+    /// Its JSON may take far longer to make than its text, so that waits until it is asked for.
+    fn critical_path(&self, py: Python, ranks: Ranks, steps: Steps) -> PyResult<CriticalPath> {
+        py.detach(|| marey_diagnose::critical_path(&self.0, &selection(ranks, steps)))
+            .map(CriticalPath)
+            .map_err(to_python)
     }
 
     fn stragglers(&self, py: Python, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
         present(py, || marey_diagnose::stragglers(&self.0, &selection(ranks, steps)))
     }
 
-    fn what_if(&self, py: Python, ranks: Ranks, steps: Steps, fix_ranks: Vec<i32>) -> PyResult<JsonAndText> {
-        present(py, || marey_diagnose::what_if(&self.0, &selection(ranks, steps), &fix_ranks))
+    fn what_if(&self, py: Python, ranks: Ranks, steps: Steps, changes: Changes) -> PyResult<JsonAndText> {
+        let (fixed_ranks, scales, removed, transfer_speed) = changes;
+        let [without_data_loading, without_gc, without_synchronisation] = removed;
+        let changes = marey_diagnose::Changes {
+            fixed_ranks,
+            scales,
+            without_data_loading,
+            without_gc,
+            without_synchronisation,
+            transfer_speed,
+        };
+        present(py, || marey_diagnose::what_if(&self.0, &selection(ranks, steps), &changes))
+    }
+}
+
+#[pyclass(frozen, module = "marey._native")]
+struct CriticalPath(marey_diagnose::CriticalPath);
+
+#[pymethods]
+impl CriticalPath {
+    fn json(&self, py: Python) -> PyResult<String> {
+        py.detach(|| serde_json::to_string(&self.0)).map_err(to_python)
+    }
+
+    fn text(&self) -> String {
+        self.0.to_string()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings.clone()
     }
 }
 

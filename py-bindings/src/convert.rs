@@ -4,10 +4,12 @@ use std::path::PathBuf;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use marey_convert::{Excerpt, Overlay, Progress};
+use marey_convert::{Excerpt, Progress};
+use marey_diagnose::Selection;
 use pyo3::prelude::*;
 
-use crate::analysis::Trace;
+use crate::analysis::{Ranks, Steps, Trace, selection};
+use crate::results::overlay;
 use crate::to_python;
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
@@ -35,19 +37,24 @@ fn check_export_name(path: PathBuf) -> PyResult<()> {
     marey_convert::check_export_name(&path).map_err(to_python)
 }
 
-/// The ranks that were written, and the warnings beyond the trace's own.
+/// The ranks that were written, and the warnings.
 #[pyfunction]
 fn export_trace(
     py: Python,
     trace: &Trace,
     path: PathBuf,
-    ranks: Option<Vec<i32>>,
-    steps: Option<(i64, i64)>,
+    chosen: (Ranks, Steps),
+    as_recorded: bool,
     report: Py<PyAny>,
 ) -> PyResult<(Vec<i32>, Vec<String>)> {
-    let excerpt = Excerpt { ranks: ranks.map(FromIterator::from_iter), steps: steps.map(|(first, end)| first..end) };
-    let export = |progress: &Progress| marey_convert::export(&trace.0, &path, &excerpt, &Overlay::default(), progress);
-    watch(py, report, export).map(|exported| (exported.ranks, exported.warnings))
+    let Selection { ranks, steps } = selection(chosen.0, chosen.1);
+    // The JSON stays as recorded, so that it reads back exactly. A trace with nothing to analyse can still be drawn.
+    let is_analysed = !as_recorded && marey_convert::is_for_perfetto(&path);
+    let results = py.detach(|| is_analysed.then(|| marey_diagnose::results(&trace.0, steps.clone()).ok()).flatten());
+    let (overlay, warnings) = results.map(|results| (overlay(&results), results.warnings)).unwrap_or_default();
+    let excerpt = Excerpt { ranks, steps };
+    let export = |progress: &Progress| marey_convert::export(&trace.0, &path, &excerpt, &overlay, progress);
+    watch(py, report, export).map(|exported| (exported.ranks, [exported.warnings, warnings].concat()))
 }
 
 fn watch<T: Send>(

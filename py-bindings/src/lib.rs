@@ -5,6 +5,7 @@ mod convert;
 mod diff;
 #[cfg(target_os = "linux")]
 mod recording;
+mod results;
 mod tables;
 
 use std::path::PathBuf;
@@ -37,6 +38,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     analysis::register(module)?;
     convert::register(module)?;
     diff::register(module)?;
+    results::register(module)?;
     tables::register(module)?;
     #[cfg(target_os = "linux")]
     recording::register(module)?;

@@ -83,3 +83,15 @@ def test_each_collective_keeps_its_size_its_launch_time_and_its_kernel(played):
         found = rows(trace.collectives, source)
         found = sorted((row["launch_ns"], row["bytes"], row["dtype"], row["source"], *times(row)) for row in found)
         assert found == expected
+
+
+def test_the_diagnosis_is_that_of_the_imported_files(played):
+    traces = played[0], marey.open(DATA / JOB)
+    ours, theirs = (trace.analyze().to_dict() for trace in traces)
+    assert (ours["verdict"], ours["findings"]) == (theirs["verdict"], theirs["findings"])
+    assert "ranks 0 and 6" in ours["reason"]
+    assert ours["reason"] == theirs["reason"]
+    assert ours["bottlenecks"][0]["kind"] == theirs["bottlenecks"][0]["kind"] == "host_bound"
+    for figure in "wait_ns", "blame_ns":
+        expected = [rank[figure] for rank in theirs["ranks"]]
+        assert [rank[figure] for rank in ours["ranks"]] == pytest.approx(expected, rel=0.02, abs=2e6)

@@ -6,6 +6,7 @@ __all__ = [
     "TABLES",
     "VERSION",
     "Batches",
+    "CriticalPath",
     "Error",
     "Gpu",
     "Recorder",
@@ -26,6 +27,7 @@ __all__ = [
     "observe_collection",
     "plugin_communicators",
     "probe_cupti",
+    "result_table",
     "self_test",
     "set_operator_detail",
     "stragglers_of_excerpts",
@@ -42,6 +44,7 @@ def import_trace(sources: Sequence[str], folder: str, report: Callable[[float], 
 
 _Ranks = Sequence[int] | None
 _Steps = tuple[int, int] | None
+_Changes = tuple[Sequence[int], Sequence[tuple[str, float]], Sequence[bool], float | None]
 _JsonAndText = tuple[str, str]
 
 @final
@@ -52,14 +55,21 @@ class Trace:
     def table(self, name: str) -> tuple[Batches, list[str]]: ...
     def analyze(self, ranks: _Ranks, steps: _Steps) -> _JsonAndText: ...
     def summary(self, ranks: _Ranks, steps: _Steps) -> _JsonAndText: ...
-    def critical_path(self, ranks: _Ranks, steps: _Steps) -> _JsonAndText: ...
+    def critical_path(self, ranks: _Ranks, steps: _Steps) -> CriticalPath: ...
     def stragglers(self, ranks: _Ranks, steps: _Steps) -> _JsonAndText: ...
-    def what_if(self, ranks: _Ranks, steps: _Steps, fix_ranks: Sequence[int]) -> _JsonAndText: ...
+    def what_if(self, ranks: _Ranks, steps: _Steps, changes: _Changes) -> _JsonAndText: ...
+
+@final
+class CriticalPath:
+    def json(self) -> str: ...
+    def text(self) -> str: ...
+    def warnings(self) -> list[str]: ...
 
 def check_export_name(path: str) -> None: ...
 def export_trace(
-    trace: Trace, path: str, ranks: _Ranks, steps: _Steps, report: Callable[[float], object]
+    trace: Trace, path: str, chosen: tuple[_Ranks, _Steps], as_recorded: bool, report: Callable[[float], object]
 ) -> tuple[list[int], list[str]]: ...
+def result_table(trace: Trace, of_collectives: bool, ranks: _Ranks, steps: _Steps) -> tuple[Batches, list[str]]: ...
 
 @final
 class SummaryTable:

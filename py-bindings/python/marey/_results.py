@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
+    from marey import _native
+
 _NS_PER_MS = 1e6
 
 
@@ -62,6 +64,17 @@ class Summary(Result):
 class CriticalPath(Result):
     """The chain of work that decided when each step ended."""
 
+    def __init__(self, path: _native.CriticalPath) -> None:
+        self._path, self._text = path, path.text()
+
+    def to_dict(self) -> dict[str, Any]:
+        content: dict[str, Any] = json.loads(self._path.json())
+        return content
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._path.warnings()
+
     def _draw(self, figure: Figure, content: dict[str, Any]) -> None:
         steps = [step for step in content["steps"] if not step["warm_up"]]
         by_kind: dict[str, list[dict[str, Any]]] = {}
@@ -96,7 +109,7 @@ class Analysis(Stragglers):
 
 
 class WhatIf(Result):
-    """The step time that a replay with some ranks fixed predicts."""
+    """The step time that a replay with some changes predicts."""
 
     def _draw(self, figure: Figure, content: dict[str, Any]) -> None:
         cases = ["measured", "predicted"]

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import warnings
-from collections.abc import Iterable
-from numbers import Integral
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
-from marey import _importing, _native
+from marey import _exporting, _importing, _native
 from marey._importing import Sources
-from marey._results import Analysis, CriticalPath, Hang, Stragglers, Summary, WhatIf
+from marey._results import Analysis, CriticalPath, Stragglers, Summary, WhatIf
 from marey._settings import parse_steps
 
 if TYPE_CHECKING:
@@ -22,6 +21,8 @@ Keys = str | Iterable[str] | None
 Steps = str | range | tuple[int, int] | None
 
 _LAST_STEP = 2**63 - 1
+_LARGEST_FACTOR = 1e6
+_REMOVABLE = "data_loading", "gc", "synchronisation"
 
 
 def open(folder: Sources, *, attempt: int | None = None) -> Trace:
@@ -49,12 +50,22 @@ class Trace:
         """Write the trace, with all its attempts, to a folder that is new or empty."""
         _native.copy_trace(self._stored.folder, os.fspath(folder))
 
-    def export(self, path: str | os.PathLike[str], *, ranks: Ranks = None, steps: Steps = None) -> None:
-        """Write one file of the whole job for Perfetto: its protobuf for `.pftrace`, Chrome's JSON for `.json`.
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        table: str | None = None,
+        as_recorded: bool = False,
+        ranks: Ranks = None,
+        steps: Steps = None,
+    ) -> None:
+        """Write one file for other tools. Its ending chooses the format.
 
-        A further `.gz` compresses it. `marey.open` reads the JSON back.
+        `.pftrace` is the whole job for Perfetto, on aligned clocks and with the critical path unless `as_recorded`.
+        `.json` is Chrome's format, which `marey.open` reads back. A further `.gz` compresses either. `.parquet` is one
+        `table` of results: `"collectives"` or `"critical-path"`.
         """
-        for line in self._export(path, ranks, steps)[1]:
+        for line in self._export(path, table, as_recorded, ranks, steps)[1]:
             warnings.warn(line, stacklevel=2)
 
     @property
@@ -125,27 +136,43 @@ class Trace:
             if step < 0:
                 raise _native.Error(f"there is no step {step}; steps count from 0")
             steps = range(step, step + 1)
-        return CriticalPath(*self._opened.critical_path(_ranks(ranks), _steps(steps)))
+        return CriticalPath(self._opened.critical_path(_ranks(ranks), _steps(steps)))
 
     def stragglers(self, *, ranks: Ranks = None, steps: Steps = None) -> Stragglers:
         """Whether some ranks hold the others up, why, and what fixing them would gain."""
         return Stragglers(*self._opened.stragglers(_ranks(ranks), _steps(steps)))
 
-    def what_if(self, *, fix_rank: Ranks = None, ranks: Ranks = None, steps: Steps = None) -> WhatIf:
-        """The step time with the faults of one rank, or of several, removed."""
-        return WhatIf(*self._opened.what_if(_ranks(ranks), _steps(steps), _ranks(fix_rank) or []))
+    def what_if(
+        self,
+        *,
+        fix_rank: Ranks = None,
+        scale: Mapping[str, float] | None = None,
+        remove: Keys = None,
+        transfer_speed: float | None = None,
+        ranks: Ranks = None,
+        steps: Steps = None,
+    ) -> WhatIf:
+        """The step time after some changes, all made together.
 
-    def _export(self, path: str | os.PathLike[str], ranks: Ranks, steps: Steps) -> tuple[list[int], list[str]]:
-        file = os.path.expanduser(os.fsdecode(path))
-        with contextlib.closing(_importing.ProgressBar("Exporting")) as bar:
-            return _native.export_trace(self._opened, file, _ranks(ranks), _steps(steps), bar.show)
-
-    def hang(self) -> Hang:
-        """Whether the job hung, and the ranks at the root of the waiting.
-
-        It reads the folder as it is now, and takes the latest attempt that went badly unless `open` was given one.
+        `fix_rank` removes the faults of one rank or several. `scale` multiplies the durations of the kernels, operators
+        and collectives that fit each pattern, as in `{"*gemm*": 0.5}`. `remove` names any of `data_loading`, `gc` and
+        `synchronisation`. With a `transfer_speed` of 2, transfers take half as long.
         """
-        return Hang(*_native.hang(self._stored.folder, self._attempt))
+        if scale is not None and not isinstance(scale, Mapping):
+            raise _native.Error(f"scale is {scale!r}; give factors by pattern, such as {{'*gemm*': 0.5}}")
+        scales = [(_word(name), _factor(f"the factor for {name}", factor, 0)) for name, factor in (scale or {}).items()]
+        removed = [word.replace("-", "_").replace("ization", "isation") for word in _keys(remove) or []]
+        if unknown := [word for word in removed if word not in _REMOVABLE]:
+            raise _native.Error(f"{unknown[0]!r} cannot be removed; choose from {', '.join(_REMOVABLE)}")
+        speed = None if transfer_speed is None else _factor("the transfer speed", transfer_speed, 1 / _LARGEST_FACTOR)
+        changes = _ranks(fix_rank) or [], scales, [word in removed for word in _REMOVABLE], speed
+        return WhatIf(*self._opened.what_if(_ranks(ranks), _steps(steps), changes))
+
+    def _export(
+        self, path: str | os.PathLike[str], table: str | None, as_recorded: bool, ranks: Ranks, steps: Steps
+    ) -> tuple[list[int], list[str]]:
+        file = _exporting.check(path, table)
+        return _exporting.export(self._opened, file, table, bool(as_recorded), _ranks(ranks), _steps(steps))
 
     def _summary_table(
         self, name: str, by: Keys, sort: str | None, top: int | None, ranks: Ranks, steps: Steps
@@ -162,6 +189,12 @@ class Trace:
         for line in damage:
             warnings.warn(line, stacklevel=3)
         return pyarrow.table(stream)
+
+
+def _factor(name: str, factor: object, least: float) -> float:
+    if not isinstance(factor, Real) or not least <= float(factor) <= _LARGEST_FACTOR:
+        raise _native.Error(f"{name} is {factor!r}; it must be a number from {least:g} to {_LARGEST_FACTOR:,.0f}")
+    return float(factor)
 
 
 def _keys(by: Keys) -> list[str] | None:

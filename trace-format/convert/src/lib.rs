@@ -21,5 +21,5 @@ mod stage;
 
 pub use error::Error;
 pub use export::{ClockMap, CollectiveId, ExtraFlow, ExtraSlice, ExtraTrack, Overlay};
-pub use export::{Excerpt, Exported, check_export_name, export};
+pub use export::{Excerpt, Exported, check_export_name, export, is_for_perfetto};
 pub use import::{Progress, copy, import};

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -66,14 +67,28 @@ def what_if(
     fix_rank: Annotated[
         list[str] | None, typer.Option(metavar="LIST", help="Remove the faults of this rank, or of these.")
     ] = None,
+    scale: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB=FACTOR", help="Multiply these kernels', operators' or collectives' durations."),
+    ] = None,
+    remove: Annotated[
+        list[str] | None, typer.Option(metavar="WHAT", help="Any of data_loading, gc and synchronisation.")
+    ] = None,
+    transfer_speed: Annotated[
+        float | None, typer.Option(metavar="FACTOR", help="Make transfers this many times as fast.")
+    ] = None,
     attempt: Attempt = None,
     ranks: Ranks = None,
     steps: Steps = None,
     as_json: Json = False,
 ) -> None:
-    """Predict the step time with a rank fixed."""
+    """Predict the step time with a rank fixed, or with other changes."""
     fixed = _parse_ranks(",".join(fix_rank)) if fix_rank else None
-    _show(_trace.open(trace, attempt=attempt).what_if(fix_rank=fixed, ranks=_parse_ranks(ranks), steps=steps), as_json)
+    factors, removed, chosen = dict(map(_parse_scale, scale or [])), ",".join(remove or []), _parse_ranks(ranks)
+    result = _trace.open(trace, attempt=attempt).what_if(
+        fix_rank=fixed, scale=factors, remove=removed, transfer_speed=transfer_speed, ranks=chosen, steps=steps
+    )
+    _show(result, as_json)
 
 
 def hang(
@@ -134,6 +149,14 @@ def demo(
         _show(_trace.open(folder).analyze(), as_json)
 
 
+def _parse_scale(text: str) -> tuple[str, float]:
+    pattern, _, factor = text.rpartition("=")
+    with contextlib.suppress(ValueError):
+        if pattern:
+            return pattern, float(factor)
+    raise Error(f"{text!r} is no pattern with a factor; write it like '*gemm*=0.5'")
+
+
 def _parse_ranks(text: str | None) -> list[int] | None:
     if text is None:
         return None
@@ -147,6 +170,11 @@ def _parse_ranks(text: str | None) -> list[int] | None:
 
 
 def _show(result: Result, as_json: bool) -> None:
+    print_warnings(result.warnings)
+    if not as_json:
+        print(result._text.rstrip("\n"))
+        return
     content = result.to_dict()
-    print_warnings(content["warnings"])
-    print(json.dumps(content, indent=2) if as_json else result._text.rstrip("\n"))
+    compact = json.dumps(content)
+    # Indenting is ten times slower, and nobody reads that much.
+    print(compact if len(compact) > 1 << 20 else json.dumps(content, indent=2))

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from marey import _importing, _native, _trace
+from marey import _exporting, _importing, _trace
 from marey._cli.analysis import Attempt, Ranks, Sources, Steps, _parse_ranks
 from marey._cli.recording import Json, print_warnings
 
@@ -41,21 +41,30 @@ def export(
     trace: Sources,
     output: Annotated[
         Path,
-        typer.Option("--output", "-o", metavar="FILE", help="Ending in .pftrace or .json, and then .gz to compress."),
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Ending in .pftrace or .json, perhaps with .gz, or .parquet."
+        ),
     ],
+    table: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For .parquet: collectives or critical-path.")
+    ] = None,
+    as_recorded: Annotated[
+        bool, typer.Option("--as-recorded", help="For .pftrace: no aligned clocks, path or flows between ranks.")
+    ] = False,
     attempt: Attempt = None,
     ranks: Ranks = None,
     steps: Steps = None,
     as_json: Json = False,
 ) -> None:
-    """Write one file of the whole job, to open in Perfetto."""
-    _native.check_export_name(str(output))  # opening may be a long import
+    """Write one file of the whole job, to open in Perfetto, or a table of the analysis's results."""
+    _exporting.check(output, table)  # opening may be a long import
     chosen = _parse_ranks(ranks)
     opened = _trace.open(trace, attempt=attempt)
-    written, damage = opened._export(output, chosen, steps)
+    written, damage = opened._export(output, table, as_recorded, chosen, steps)
     warnings = opened.warnings + damage
     print_warnings(warnings)
     if as_json:
         print(json.dumps({"ranks": written, "warnings": warnings}, indent=2))
     else:
-        print(f"Exported {len(written)} rank{'s' * (len(written) != 1)} to {output}. Open it at ui.perfetto.dev.")
+        hint = " Open it at ui.perfetto.dev." if table is None else ""
+        print(f"Exported {len(written)} rank{'s' * (len(written) != 1)} to {output}.{hint}")

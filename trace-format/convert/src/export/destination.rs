@@ -12,7 +12,7 @@ use marey_format::Trace;
 use crate::Error;
 
 const ENDINGS: &str = "its ending names no format; use .pftrace for Perfetto or .json for Chrome's JSON, \
-                       and add .gz to compress it";
+                       with .gz to compress them, or .parquet for a table of results";
 /// Higher levels take far longer for little.
 const GZIP_LEVEL: u32 = 3;
 

@@ -109,3 +109,7 @@ impl Job<'_> {
         drain(canvas.bytes()).map_err(Error::io(self.path))
     }
 }
+
+pub fn is_for_perfetto(path: &Path) -> bool {
+    Destination::of(path).is_ok_and(|destination| matches!(destination.encoding, Encoding::Perfetto))
+}
