@@ -25,12 +25,8 @@ lint: build
 bench: build
 	$(BIN)/python benches/cupti_throughput.py
 	$(BIN)/python benches/recording.py
-<<<<<<< HEAD
-	$(BIN)/python benches/diff_gate.py
-=======
 	$(BIN)/python benches/faults.py
 	$(BIN)/python benches/diff_gate.py --ranks 2
->>>>>>> f3faf39 (wip)
 	$(BIN)/python benches/against_hta.py $(TRACE)
 
 wheel: .venv/.installed
