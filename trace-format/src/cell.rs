@@ -18,6 +18,9 @@ pub trait Stored: Copy + PartialEq + std::fmt::Debug {
     const NULL: Self;
     const TYPE_NAME: &str;
     fn data_type() -> DataType;
+    /// In the low bytes.
+    fn to_bits(self) -> u64;
+    fn from_bits(bits: u64) -> Self;
     fn to_array(values: &[Self], names: &Names) -> ArrayRef;
     fn rename(&mut self, _: &mut impl FnMut(NameId) -> NameId) {}
     /// Appends an array that any tool may have written. False if its type cannot be read as this one.
@@ -72,6 +75,14 @@ fn nulls<S: Stored>(values: &[S]) -> Option<NullBuffer> {
     (nulls.null_count() > 0).then_some(nulls)
 }
 
+/// The array's values are the last ones.
+fn mark_nulls<S: Stored>(values: &mut [S], array: &dyn Array) {
+    let first = values.len() - array.len();
+    if let Some(nulls) = array.nulls() {
+        (!nulls.inner()).set_indices().for_each(|row| values[first + row] = S::NULL);
+    }
+}
+
 macro_rules! stored_integer {
     ($type:ty, $arrow:ty, $name:literal) => {
         impl Stored for $type {
@@ -82,11 +93,26 @@ macro_rules! stored_integer {
                 <$arrow>::DATA_TYPE
             }
 
+            #[inline]
+            fn to_bits(self) -> u64 {
+                self as u64
+            }
+
+            #[inline]
+            fn from_bits(bits: u64) -> Self {
+                bits as Self
+            }
+
             fn to_array(values: &[Self], _: &Names) -> ArrayRef {
                 Arc::new(PrimitiveArray::<$arrow>::new(values.to_vec().into(), nulls(values)))
             }
 
             fn extend(values: &mut Vec<Self>, array: &dyn Array, _: &mut Names) -> bool {
+                if let Some(same) = array.as_primitive_opt::<$arrow>() {
+                    values.extend_from_slice(same.values());
+                    mark_nulls(values, array);
+                    return true;
+                }
                 let fit = |value: Option<i64>| value.and_then(|value| value.try_into().ok()).unwrap_or(Self::NULL);
                 downcast_integer_array!(
                     array => values.extend(array.iter().map(|value| fit(value.and_then(|value| value.to_i64())))),
@@ -115,6 +141,16 @@ impl Stored for NameId {
 
     fn data_type() -> DataType {
         DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8))
+    }
+
+    #[inline]
+    fn to_bits(self) -> u64 {
+        self.0.into()
+    }
+
+    #[inline]
+    fn from_bits(bits: u64) -> Self {
+        Self(bits as u32)
     }
 
     fn to_array(values: &[Self], names: &Names) -> ArrayRef {
@@ -149,9 +185,10 @@ impl Stored for NameId {
             let id = |key: Option<usize>| key.and_then(|key| ids.get(key).copied()).unwrap_or(Self::NULL);
             let keys = dictionary.keys();
             downcast_integer_array!(
-                keys => values.extend(keys.iter().map(|key| id(key.and_then(|key| key.to_usize())))),
+                keys => values.extend(keys.values().iter().map(|key| id(key.to_usize()))),
                 _ => return false
             );
+            mark_nulls(values, keys);
             return true;
         }
         let mut intern = |text: Option<&str>| text.map_or(Self::NULL, |text| names.intern(text));

@@ -20,6 +20,7 @@ mod files;
 mod journal;
 mod layout;
 mod names;
+mod packed;
 mod process;
 mod read;
 mod schema;
@@ -45,6 +46,7 @@ pub mod internal {
     pub use crate::journal::{FullJournal, Journals};
     pub use crate::layout::Layout;
     pub use crate::names::{NameId, Names, words};
+    pub use crate::packed::Packed;
     pub use crate::process::{Device, Group, HEARTBEAT, OsProcess, Process, Source};
     pub use crate::read::{Recording, read_last_steps};
     pub use crate::schema::*;

@@ -181,8 +181,15 @@ impl TableVisitor for KeepSteps {
     fn visit<T: Table>(&mut self, table: &mut T, _: &mut Names) {
         let rows = table.len();
         let steps = table.step_column();
+        let mut last_finished = None;
         for row in 0..rows {
-            steps.set(row, steps.get(row).filter(|step| self.finished.contains(step)));
+            match steps.get(row) {
+                Some(step) if Some(step) == last_finished || self.finished.contains(&step) => {
+                    last_finished = Some(step)
+                }
+                Some(_) => steps.set(row, None),
+                None => {}
+            }
         }
         if self.drop_others {
             let mut in_step = steps.iter().map(|step| step.is_some()).collect::<Vec<_>>().into_iter();

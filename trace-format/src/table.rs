@@ -120,6 +120,21 @@ macro_rules! tables {
             #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
             pub struct $row { $(#[doc = $doc] pub $column: $type,)* }
 
+            impl crate::packed::Packed for $row {
+                #[inline]
+                fn pack<T>(&self, take: impl FnOnce(&[u8]) -> T) -> T {
+                    const { assert!($table::SPEC.columns.len() <= u32::BITS as usize) };
+                    let mut packer = crate::packed::Packer::new();
+                    $(packer.put(self.$column);)*
+                    take(packer.finish())
+                }
+                #[inline]
+                fn unpack(bytes: &[u8]) -> Option<Self> {
+                    let mut unpacker = crate::packed::Unpacker::new(bytes)?;
+                    Some(Self { $($column: unpacker.take()?,)* })
+                }
+            }
+
             #[derive(Clone, Debug, Default)]
             pub struct $table { $(pub $column: Column<$type>,)* }
 

@@ -1,5 +1,6 @@
 //! Rows into Parquet parts, beside the sweep that makes them.
 
+use std::collections::BTreeMap;
 use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
 
 use marey_format::internal::{Layout, NameId, Names, Table, write_whole_part};
@@ -65,9 +66,11 @@ impl<T: Table + Send + 'static> Parts<T> {
         let (rank, process, layout, texts) = (*rank, process.clone(), encoder.layout, encoder.texts);
         self.written += 1;
         let task = Box::new(move || {
-            let mut tracks = std::collections::BTreeMap::<_, Vec<usize>>::new();
+            let mut tracks = FxHashMap::<_, Vec<usize>>::default();
             (0..rows.len()).for_each(|row| tracks.entry(track(&rows, row)).or_default().push(row));
-            rows.reorder(&tracks.into_values().flatten().collect::<Vec<_>>());
+            if tracks.len() > 1 {
+                rows.reorder(&BTreeMap::from_iter(tracks).into_values().collect::<Vec<_>>().concat());
+            }
             let names = gather_names(&mut rows, texts)?;
             let batch = rows.to_batch(rank, &process, &names);
             drop(rows);

@@ -10,33 +10,44 @@ use crate::Error;
 
 const BLOCK_BYTES: usize = 256 << 10;
 
-pub(crate) fn open<'a>(path: &Path, progress: &'a Progress) -> io::Result<Box<dyn Read + Send + 'a>> {
+type Bytes<'a> = Box<dyn Read + Send + 'a>;
+
+pub(crate) fn open<'a>(path: &Path, progress: &'a Progress) -> io::Result<Bytes<'a>> {
+    decode(path, progress).map(|(bytes, _)| bytes)
+}
+
+/// Also says whether the file is compressed.
+fn decode<'a>(path: &Path, progress: &'a Progress) -> io::Result<(Bytes<'a>, bool)> {
     let mut file = BufReader::with_capacity(1 << 16, Counted { file: File::open(path)?, progress });
-    let mut bytes: Box<dyn Read + Send> = match file.fill_buf()? {
-        [0x1F, 0x8B, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+    let (mut bytes, is_compressed): (Bytes, _) = match file.fill_buf()? {
+        [0x1F, 0x8B, ..] => (Box::new(flate2::bufread::MultiGzDecoder::new(file)), true),
         [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => {
-            Box::new(zstd::Decoder::with_buffer(file)?)
+            (Box::new(zstd::Decoder::with_buffer(file)?), true)
         }
-        _ => Box::new(file),
+        _ => (Box::new(file), false),
     };
     let mut first = Vec::new();
     (&mut bytes).take(3).read_to_end(&mut first)?;
-    Ok(match first[..] {
+    let text: Bytes = match first[..] {
         [0xEF, 0xBB, 0xBF] => bytes,
         [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => {
             Box::new(encoding_rs_io::DecodeReaderBytes::new(Cursor::new(first).chain(bytes)))
         }
         _ => Box::new(Cursor::new(first).chain(bytes)),
-    })
+    };
+    Ok((text, is_compressed))
 }
 
-/// Reads and decompresses on another thread, while `consume` works.
+/// Decompresses on another thread, while `consume` works.
 pub(super) fn read_ahead(
     path: &Path,
     progress: &Progress,
-    consume: impl FnOnce(Blocks) -> Result<(), Error>,
+    consume: impl FnOnce(&mut dyn Read) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let mut bytes = open(path, progress).map_err(Error::io(path))?;
+    let (mut bytes, is_compressed) = decode(path, progress).map_err(Error::io(path))?;
+    if !is_compressed {
+        return consume(&mut bytes);
+    }
     let (sender, blocks) = sync_channel(8);
     std::thread::scope(|scope| {
         scope.spawn(move || {
@@ -51,11 +62,11 @@ pub(super) fn read_ahead(
                 }
             }
         });
-        consume(Blocks { blocks, current: Cursor::default() })
+        consume(&mut Blocks { blocks, current: Cursor::default() })
     })
 }
 
-pub(super) struct Blocks {
+struct Blocks {
     blocks: Receiver<io::Result<Vec<u8>>>,
     current: Cursor<Vec<u8>>,
 }
@@ -77,6 +88,10 @@ struct Counted<'a> {
 
 impl Read for Counted<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // To the reader a cancelled import is a short file, and its caller asks why.
+        if self.progress.check().is_err() {
+            return Ok(0);
+        }
         self.file.read(buffer).inspect(|&count| self.progress.advance(count as u64))
     }
 }

@@ -1,6 +1,6 @@
 //! Decimal text to integers, never through a float: an epoch time in nanoseconds has more digits than one holds.
 
-use super::scan::unquoted;
+use super::scan::{each, unquoted};
 
 /// Microseconds as nanoseconds. `None` if it is no number or does not fit.
 #[inline]
@@ -21,6 +21,9 @@ pub(crate) fn nanos_of_micros(value: &[u8]) -> Option<i64> {
 pub(crate) fn integer(value: &[u8]) -> Option<i64> {
     let text = unquoted(value);
     digits(text).or_else(|| {
+        if let Some(number) = text.strip_prefix(b"-").and_then(digits) {
+            return Some(-number);
+        }
         let number = scaled(text, 0)?;
         i64::try_from(number).ok().or(u64::try_from(number).ok().map(u64::cast_signed))
     })
@@ -31,7 +34,21 @@ fn digits(text: &[u8]) -> Option<i64> {
     if !(1..=18).contains(&text.len()) {
         return None;
     }
-    text.iter().try_fold(0, |number, byte| byte.is_ascii_digit().then(|| number * 10 + i64::from(byte - b'0')))
+    let (eights, rest) = text.as_chunks();
+    let number = eights.iter().try_fold(0, |number, &eight| Some(number * 100_000_000 + eight_digits(eight)?))?;
+    rest.iter().try_fold(number, |number, byte| byte.is_ascii_digit().then(|| number * 10 + i64::from(byte - b'0')))
+}
+
+/// Neighbouring digits are joined into twos, fours and then all eight.
+#[inline]
+fn eight_digits(text: [u8; 8]) -> Option<i64> {
+    let ones = u64::from_le_bytes(text) ^ each(b'0');
+    if (ones | ones.wrapping_add(each(6))) & each(0xF0) != 0 {
+        return None;
+    }
+    let twos = (ones * 10 + (ones >> 8)) & 0x00FF_00FF_00FF_00FF;
+    let fours = (twos * 100 + (twos >> 16)) & 0x0000_FFFF_0000_FFFF;
+    Some(((fours & 0xFFFF) * 10_000 + (fours >> 32)).cast_signed())
 }
 
 /// The number times ten to the power of `shift`, rounded half to even.

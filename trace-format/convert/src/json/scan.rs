@@ -81,7 +81,13 @@ impl<'a> Scanner<'a> {
                 self.finish_string()
             }
             b'0'..=b'9' | b'-' => self.skip_number(),
-            _ => self.skip_other(depth),
+            _ => {
+                // On a copy, so that the caller's position can stay in a register.
+                let mut copy = *self;
+                let outcome = copy.skip_other(depth);
+                self.at = copy.at;
+                outcome
+            }
         }
     }
 
@@ -161,7 +167,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
-const fn each(byte: u8) -> u64 {
+pub(super) const fn each(byte: u8) -> u64 {
     u64::from_le_bytes([byte; 8])
 }
 

@@ -8,8 +8,10 @@ const BLOCK_BYTES: usize = 256 << 10;
 
 pub(crate) struct Window<R> {
     source: R,
+    /// It never shrinks, so that it need not be cleared before each read.
     buffer: Vec<u8>,
     start: usize,
+    end: usize,
     /// Offset of the first unread byte in the stream.
     pub offset: u64,
     /// No more bytes will come.
@@ -20,12 +22,12 @@ pub(crate) struct Window<R> {
 
 impl<R: Read> Window<R> {
     pub(crate) fn new(source: R) -> Self {
-        Self { source, buffer: Vec::new(), start: 0, offset: 0, is_last: false, is_corrupt: false }
+        Self { source, buffer: Vec::new(), start: 0, end: 0, offset: 0, is_last: false, is_corrupt: false }
     }
 
     #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
-        &self.buffer[self.start..]
+        &self.buffer[self.start..self.end]
     }
 
     #[inline]
@@ -36,13 +38,17 @@ impl<R: Read> Window<R> {
 
     /// Doubles the unread bytes, up to the limit, so that starting an item over costs no more than reading it.
     pub(crate) fn grow(&mut self) -> io::Result<()> {
-        self.buffer.drain(..std::mem::take(&mut self.start));
-        let wanted = self.buffer.len().min(MAX_ITEM_BYTES.saturating_sub(self.buffer.len())).max(BLOCK_BYTES);
-        self.buffer.reserve(wanted);
-        match (&mut self.source).take(wanted as u64).read_to_end(&mut self.buffer) {
-            Ok(count) => self.is_last = count < wanted,
-            Err(error) if error.raw_os_error().is_some() => return Err(error),
-            Err(_) => (self.is_last, self.is_corrupt) = (true, true),
+        self.buffer.copy_within(self.start..self.end, 0);
+        self.end -= std::mem::take(&mut self.start);
+        let full = self.end + self.end.min(MAX_ITEM_BYTES.saturating_sub(self.end)).max(BLOCK_BYTES);
+        self.buffer.resize(full.max(self.buffer.len()), 0);
+        while self.end < full && !self.is_last {
+            match self.source.read(&mut self.buffer[self.end..full]) {
+                Ok(count) => (self.end, self.is_last) = (self.end + count, count == 0),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) if error.raw_os_error().is_some() => return Err(error),
+                Err(_) => (self.is_last, self.is_corrupt) = (true, true),
+            }
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use crate::json::Stop;
 use crate::json::scan::{Scanner, unquoted};
 
 /// A field that the event lacks is empty. Strings have their quotes.
-#[derive(Default)]
+#[derive(Debug, Default, PartialEq)]
 pub(super) struct Event<'a> {
     pub phase: &'a [u8],
     pub category: &'a [u8],
@@ -25,29 +25,77 @@ pub(super) fn is_key(key: &[u8]) -> bool {
         || key == b"marey"
 }
 
+/// Where a value goes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Field {
+    Phase,
+    Category,
+    Name,
+    Process,
+    Thread,
+    Time,
+    Duration,
+    Origin,
+    Argument,
+    Nowhere,
+}
+
 impl<'a> Event<'a> {
-    #[inline]
     pub(super) fn read(&mut self, scanner: &mut Scanner<'a>) -> Result<(), Stop> {
-        self.args.clear();
-        *self = Self { args: std::mem::take(&mut self.args), ..Self::default() };
+        self.read_observed(scanner, |_, _, _| {})
+    }
+
+    /// Shows each key and value to `observe`.
+    pub(super) fn read_observed(
+        &mut self,
+        scanner: &mut Scanner<'a>,
+        mut observe: impl FnMut(Field, &'a [u8], &'a [u8]),
+    ) -> Result<(), Stop> {
+        self.clear();
+        let mut take = |field, key, value| {
+            observe(field, key, value);
+            self.set(field, key, value);
+        };
         scanner.members(|key, scanner| {
-            if key == b"args" && scanner.peek()? == b'{' {
-                return scanner.members(|key, scanner| scanner.value().map(|value| self.args.push((key, value))));
-            }
-            let value = scanner.value()?;
-            match key {
-                b"ph" => self.phase = value,
-                b"cat" => self.category = value,
-                b"name" => self.name = value,
-                b"pid" => self.process = value,
-                b"tid" => self.thread = value,
-                b"ts" => self.time = value,
-                b"dur" => self.duration = value,
-                b"marey" => self.origin = value,
-                _ => {}
-            }
-            Ok(())
+            let field = match key {
+                b"args" if scanner.peek()? == b'{' => {
+                    return scanner.members(|key, scanner| scanner.value().map(|it| take(Field::Argument, key, it)));
+                }
+                b"ph" => Field::Phase,
+                b"cat" => Field::Category,
+                b"name" => Field::Name,
+                b"pid" => Field::Process,
+                b"tid" => Field::Thread,
+                b"ts" => Field::Time,
+                b"dur" => Field::Duration,
+                b"marey" => Field::Origin,
+                _ => Field::Nowhere,
+            };
+            scanner.value().map(|value| take(field, key, value))
         })
+    }
+
+    #[inline(always)]
+    pub(super) fn clear(&mut self) {
+        self.args.clear();
+        [self.phase, self.category, self.name, self.process, self.thread, self.time, self.duration, self.origin] =
+            [&[]; 8];
+    }
+
+    #[inline(always)]
+    pub(super) fn set(&mut self, field: Field, key: &'a [u8], value: &'a [u8]) {
+        match field {
+            Field::Phase => self.phase = value,
+            Field::Category => self.category = value,
+            Field::Name => self.name = value,
+            Field::Process => self.process = value,
+            Field::Thread => self.thread = value,
+            Field::Time => self.time = value,
+            Field::Duration => self.duration = value,
+            Field::Origin => self.origin = value,
+            Field::Argument => self.args.push((key, value)),
+            Field::Nowhere => {}
+        }
     }
 
     /// Metadata needs none.

@@ -5,6 +5,7 @@ mod event;
 mod exported;
 mod header;
 mod landmarks;
+mod layouts;
 mod names;
 mod rows;
 
@@ -22,6 +23,7 @@ use crate::stage::Stage;
 use event::Event;
 use header::Header;
 use landmarks::Landmark;
+use layouts::Layouts;
 pub(crate) use names::{Meaning, meaning};
 use rows::Rows;
 pub(crate) use rows::elements;
@@ -49,8 +51,8 @@ pub(crate) fn recognises(head: &[u8]) -> Option<bool> {
 
 /// Adds no capture if the file has no list of events.
 pub(crate) fn read(path: &Path, source: impl Read, stage: &mut Stage) -> Result<(), Error> {
-    let mut reader =
-        Reader { path, window: Window::new(source), rows: Rows::new(stage), header: Header::default(), effort: 0 };
+    let (header, layouts) = Default::default();
+    let mut reader = Reader { path, window: Window::new(source), rows: Rows::new(stage), header, layouts, effort: 0 };
     let opening = reader.attempt(|bytes, _| {
         let mut scanner = Scanner::new(bytes);
         scanner.peek().map(|byte| (scanner.at + 1, byte))
@@ -102,6 +104,7 @@ struct Reader<'a, R> {
     window: Window<R>,
     rows: Rows<'a>,
     header: Header,
+    layouts: Layouts,
     /// Spent on mending so far.
     effort: usize,
 }
@@ -153,7 +156,8 @@ impl<R: Read> Reader<'_, R> {
             let (mut scanner, mut event) = (Scanner::new(self.window.bytes()), Event::default());
             let (read, outcome) = loop {
                 let start = scanner.at;
-                match event.read(&mut scanner).and_then(|()| pass_comma(&mut scanner)) {
+                let read = self.layouts.read(&self.window.bytes()[start..], &mut event);
+                match read.map(|length| scanner.at += length).and_then(|()| pass_comma(&mut scanner)) {
                     Ok(()) if event.has_time() => self.rows.add(&event, false),
                     outcome => break (start, outcome),
                 }

@@ -1,6 +1,7 @@
 //! Where a reader puts a file's rows, in any order, until all files have been read.
 
 mod capture;
+mod packed;
 mod sorter;
 mod texts;
 
@@ -33,9 +34,9 @@ pub(crate) struct Stage {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Timed {
-    Span(Span, Role),
+    Span(#[serde(with = "packed")] Span, Role),
     Sync(Synchronization),
-    Allocation(Allocation),
+    Allocation(#[serde(with = "packed")] Allocation),
     Collective(Box<Collective>),
     ThreadTime(ThreadTime),
     DeviceSample(DeviceSample),
@@ -45,7 +46,7 @@ pub(crate) enum Timed {
 pub(crate) enum Launched {
     Launch(Launch),
     /// With what it says of itself, if it communicates.
-    Kernel(Kernel, Option<Box<Call>>),
+    Kernel(#[serde(with = "packed")] Kernel, Option<Box<Call>>),
 }
 
 /// What a span means for the rows in and around it.
