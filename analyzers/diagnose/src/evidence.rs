@@ -13,6 +13,9 @@ use crate::text::{numbered, time};
 
 const RANKS_WITH_EVIDENCE: usize = 3;
 
+pub(crate) const CHECK_THE_GPU: &str = "Check that GPU's clocks, temperature, power cap and error counters with \
+                                        nvidia-smi -q, and whether another process shares it. If it stays slow, drain it.";
+
 /// The group is ordered worst first.
 pub(crate) fn describe(peers: &Peers, group: &[Suspect]) -> Description {
     let (worst, steps) = (&group[0], group[0].own.len());
@@ -107,10 +110,7 @@ impl Suspect {
                 "The trace has no CPU times to say why. Look for other users of its cores, Python's garbage collector, \
                  logging and locks; `marey record` tells them apart."
             }
-            (Cause::SlowDevice, Cost::Device) => {
-                "Check that GPU's clocks, temperature, power cap and error counters with nvidia-smi -q, and whether \
-                 another process shares it. If it stays slow, drain it."
-            }
+            (Cause::SlowDevice, Cost::Device) => CHECK_THE_GPU,
             (Cause::Unknown, Cost::Work) if peers.has_device_work => {
                 "Its host is slower to launch the work. Compare its CPU with its peers': clock speed, NUMA placement, \
                  and what else runs on its cores."

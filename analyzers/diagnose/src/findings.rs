@@ -121,13 +121,13 @@ fn describe(job: &Job, peers: &Peers, fault: &Fault, gain: Nanos, is_hidden: boo
     };
     evidence.push(format!("behind in {}, of {}", numbered("step", &steps), count(steady, "steady step")));
     if persistence != Persistence::Moving {
-        evidence.extend(machines::evidence(job, peers, &members, fault.cause()));
+        evidence.extend(machines::evidence(job, peers, &members, fault));
     }
     evidence.extend(together.filter(|_| !is_hidden).map(|all| format!("fixing every fault takes {}", step_after(all))));
     Finding {
         ranks: members.iter().map(|&rank| peers.ranks[rank].number).collect(),
         hosts: sorted(members.iter().filter_map(|&rank| peers.ranks[rank].process.host.clone())),
-        devices: members.iter().flat_map(|&rank| machines::gpus(job, &peers.ranks[rank])).collect(),
+        devices: members.iter().flat_map(|&rank| machines::gpus(job, peers, rank, fault)).collect(),
         cause: fault.cause(),
         from_step: steps.first().copied().filter(|_| behind[0] > 0),
         steps,

@@ -8,13 +8,16 @@ use marey_graph::{Edits, OperatorTotal, StepProfile, median};
 
 use crate::findings::{Cause, Description, Persistence, sorted};
 use crate::peers::Peers;
-use crate::suspects::{EXACT_THRESHOLD, FEWEST_STEPS, Suspect, set_cost};
+use crate::suspects::{EXACT_THRESHOLD, FEWEST_STEPS, Suspect, reshape, set_cost};
 use crate::text::{numbered, time};
 use crate::work::WorkComparison;
 use crate::{mean, ratio, share};
 
 /// Forward and backward passes that vary together this closely follow the length of their inputs.
 const TOGETHER: f64 = 0.9;
+
+/// A stage that works this many times as long as the others is more than a little uneven.
+pub(crate) const UNEVEN_STAGE: f64 = 1.5;
 
 pub(crate) struct UnevenWork {
     /// Each without its suspects.
@@ -152,8 +155,15 @@ pub(crate) fn spread(peers: &Peers, ranks: &[usize], steps: impl IntoIterator<It
     for step in steps {
         let even = mean(work.iter().map(|own| own[step]));
         work.iter_mut().for_each(|own| own[step] = even);
+        even_out_phases(peers, ranks, step, edits);
     }
     ranks.iter().zip(work).for_each(|(&rank, work)| set_cost(edits, peers, rank, cost, work));
+}
+
+/// Equal totals are not enough: a rank that has more before one collective holds up the others there.
+pub(crate) fn even_out_phases(peers: &Peers, ranks: &[usize], step: usize, edits: &mut Edits) {
+    let Some(shape) = peers.phases(ranks, step, |lengths| mean(lengths.iter().copied())) else { return };
+    ranks.iter().for_each(|&rank| reshape(edits, peers, rank, step, &shape));
 }
 
 pub(crate) struct StageImbalance {
@@ -190,6 +200,12 @@ impl StageImbalance {
             _ => return None,
         };
         Some(Self { ranks, work, heaviest, evidence })
+    }
+
+    pub(crate) fn is_lopsided(&self) -> bool {
+        let others = self.work.iter().enumerate().filter(|&(stage, _)| stage != self.heaviest);
+        median(others.map(|(_, &work)| work))
+            .is_some_and(|usual| ratio(self.work[self.heaviest], usual) >= UNEVEN_STAGE)
     }
 
     pub(crate) fn fix(&self, peers: &Peers, edits: &mut Edits) {

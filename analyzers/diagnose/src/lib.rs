@@ -7,6 +7,7 @@ mod analyze;
 mod bandwidth;
 mod bottlenecks;
 mod critical_path;
+mod devices;
 mod diff;
 mod evidence;
 mod faults;

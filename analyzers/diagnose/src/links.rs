@@ -17,6 +17,8 @@ use crate::{mean, ratio, share};
 const SLOWER_THAN_OTHERS: f64 = 1.5;
 const SLOWER_THAN_BEFORE: f64 = 2.0;
 const FEWEST_TRANSFERS: usize = 4;
+/// With this many steps on each side of a change, it is no whim of a busy host.
+const STEPS_BEYOND_CHANCE: usize = 8;
 /// A step counts as behind if it loses this share.
 const BEHIND: f64 = 0.05;
 
@@ -27,6 +29,7 @@ pub(crate) struct SlowLinks {
     /// By steady step, on the ranks that lose most.
     lost: Vec<Nanos>,
     evidence: String,
+    pub is_beyond_chance: bool,
 }
 
 /// The communication, its steady step and its length.
@@ -44,13 +47,14 @@ impl Series {
         median(self.transfers.iter().map(|it| it.2)).unwrap_or_default()
     }
 
-    /// The longest stretch at its start or its end in which nearly all are far slower than nearly all the others.
-    fn slow_stretch(&self) -> Option<(&[Transfer], Nanos)> {
-        let (all, mut best) = (&self.transfers, None);
-        let usual = self.usual().0.max(1) as f64;
+    /// The steps at its start or its end in which it nearly always takes far longer than in nearly all the others.
+    /// Steps are compared whole, since a message that arrived before it was wanted takes no time on any link.
+    fn slow_stretch(&self) -> Option<Stretch<'_>> {
+        let steps: Vec<_> = self.transfers.chunk_by(|a, b| a.1 == b.1).collect();
+        let means: Vec<_> = steps.iter().map(|step| mean(step.iter().map(|it| it.2))).collect();
         // The change is where the running sum of the logarithms is furthest from its straight line.
-        let logs: Vec<_> = all.iter().map(|it| (it.2.0.max(1) as f64 / usual).ln()).collect();
-        let (level, mut sum, mut furthest) = (logs.iter().sum::<f64>() / logs.len() as f64, 0.0, 0.0);
+        let logs: Vec<_> = means.iter().map(|it| (it.0.max(1) as f64).ln()).collect();
+        let (level, mut sum, mut furthest, mut best) = (logs.iter().sum::<f64>() / logs.len() as f64, 0.0, 0.0, None);
         for (index, log) in logs.iter().enumerate() {
             sum += log - level;
             if sum.abs() > furthest {
@@ -58,17 +62,24 @@ impl Series {
             }
         }
         let (at, starts_slow) = best?;
-        let (slow, quick) = if starts_slow { all.split_at(at) } else { (&all[at..], &all[..at]) };
-        let steps = |side: &[Transfer]| sorted(side.iter().map(|it| it.1)).len();
-        let quantile = |side: &[Transfer], tenths: usize| {
-            let mut lengths: Vec<_> = side.iter().map(|it| it.2).collect();
-            *lengths.select_nth_unstable((side.len() - 1) * tenths / 10).1
-        };
-        let is_clear = steps(slow).min(steps(quick)) >= FEWEST_TRANSFERS
+        let (early, late) = self.transfers.split_at(steps[..at].iter().map(|step| step.len()).sum());
+        let (transfers, slow, quick) =
+            if starts_slow { (early, &means[..at], &means[at..]) } else { (late, &means[at..], &means[..at]) };
+        let quantile =
+            |side: &[Nanos], tenths: usize| *side.to_vec().select_nth_unstable((side.len() - 1) * tenths / 10).1;
+        let fewest = slow.len().min(quick.len());
+        let is_clear = fewest >= FEWEST_TRANSFERS
             && quantile(slow, 1) > quantile(quick, 9)
             && ratio(quantile(slow, 5), quantile(quick, 5)) >= SLOWER_THAN_BEFORE;
-        is_clear.then(|| (slow, quantile(quick, 5)))
+        is_clear.then(|| Stretch { transfers, limit: quantile(quick, 5), is_long: fewest >= STEPS_BEYOND_CHANCE })
     }
+}
+
+struct Stretch<'a> {
+    transfers: &'a [Transfer],
+    /// What each should have taken at most.
+    limit: Nanos,
+    is_long: bool,
 }
 
 impl SlowLinks {
@@ -94,30 +105,32 @@ impl SlowLinks {
         for (&(op, size, ..), by_ranks) in &alike {
             let elsewhere = median(by_ranks.values().map(Series::usual)).unwrap_or_default();
             for (ranks, series) in by_ranks.iter().filter(|(_, series)| series.transfers.len() >= FEWEST_TRANSFERS) {
-                let ((transfers, limit), against) = match series.slow_stretch() {
+                let (Stretch { transfers, limit, is_long }, against) = match series.slow_stretch() {
                     Some(stretch) => (stretch, "in the other steps"),
-                    None if ratio(series.usual(), elsewhere) >= SLOWER_THAN_OTHERS => {
-                        ((&series.transfers[..], elsewhere), "between other ranks")
-                    }
+                    None if ratio(series.usual(), elsewhere) >= SLOWER_THAN_OTHERS => (
+                        Stretch { transfers: &series.transfers, limit: elsewhere, is_long: false },
+                        "between other ranks",
+                    ),
                     None => continue,
                 };
                 let lost = slow.entry(ranks).or_insert_with(|| vec![Nanos(0); steps]);
                 transfers.iter().for_each(|&(_, step, length)| lost[step] += (length - limit).max(Nanos(0)));
                 limits.extend(transfers.iter().map(|&(index, ..)| (ranks, index, limit)));
                 let (own, total) =
-                    (median(transfers.iter().map(|it| it.2))?, transfers.iter().map(|it| it.2 - limit).sum::<Nanos>());
-                worst = worst.max(Some((total, ranks, op, size, own, limit, against)));
+                    (mean(transfers.iter().map(|it| it.2)), transfers.iter().map(|it| it.2 - limit).sum::<Nanos>());
+                worst = worst.max(Some((total, ranks, op, size, own, limit, against, is_long)));
             }
         }
         let least = share(peers.median_step, BEHIND);
         slow.retain(|_, lost| lost.iter().any(|&lost| lost >= least));
-        let (_, between, op, size, own, limit, against) = worst?;
+        let (_, between, op, size, own, limit, against, is_beyond_chance) = worst?;
         let numbers: Vec<_> = between.iter().map(|&rank| peers.ranks[rank].number).collect();
         let [own, usual] = [own, limit].map(|length| format!("{} ({})", time(length), bandwidth(size, length)));
         // A rank in every slow set is the likely end of the bad link.
         let common = between.iter().copied().filter(|rank| slow.keys().all(|ranks| ranks.contains(rank)));
         let common = Some(common.collect::<Vec<_>>()).filter(|common| !common.is_empty());
         Some(Self {
+            is_beyond_chance,
             lost: slow.get(&between[..])?.clone(),
             ranks: common.unwrap_or_else(|| sorted(slow.keys().flat_map(|ranks| ranks.iter().copied()))),
             limits: limits

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use marey_graph::{Job, Throttling, median};
 use serde::Serialize;
 
+use crate::faults::Fault;
 use crate::findings::Cause;
-use crate::peers::{Peers, Rank};
+use crate::peers::Peers;
 
 const MOST_NAMED: usize = 3;
 
@@ -20,17 +21,20 @@ pub struct Gpu {
     pub pci_address: Option<String>,
 }
 
-pub(crate) fn gpus(job: &Job, rank: &Rank) -> Vec<Gpu> {
+/// Those of a rank that a fault is about.
+pub(crate) fn gpus(job: &Job, peers: &Peers, member: usize, fault: &Fault) -> Vec<Gpu> {
+    let rank = &peers.ranks[member];
     let gpu = |index: i32| {
         let device = rank.process.devices.iter().find(|device| device.index == index).cloned().unwrap_or_default();
         let (name, uuid, pci_address) = (device.name, device.uuid, device.pci_address);
         Gpu { rank: rank.number, host: rank.process.host.clone(), index, name, uuid, pci_address }
     };
-    job.parts[rank.steps[0].0].devices().into_iter().map(gpu).collect()
+    job.parts[rank.steps[0].0].devices().into_iter().filter(|&index| fault.concerns(member, index)).map(gpu).collect()
 }
 
 /// `members` are indices into [`Peers::ranks`].
-pub(crate) fn evidence(job: &Job, peers: &Peers, members: &[usize], cause: Cause) -> Vec<String> {
+pub(crate) fn evidence(job: &Job, peers: &Peers, members: &[usize], fault: &Fault) -> Vec<String> {
+    let cause = fault.cause();
     let mut by_host = BTreeMap::<&str, (usize, usize)>::new();
     for (index, rank) in peers.ranks.iter().enumerate() {
         if let Some(host) = rank.process.host.as_deref() {
@@ -48,7 +52,8 @@ pub(crate) fn evidence(job: &Job, peers: &Peers, members: &[usize], cause: Cause
     let throttling = |rank: usize| job.parts[peers.ranks[rank].steps[0].0].throttling;
     for &member in members.iter().take(MOST_NAMED) {
         let rank = &peers.ranks[member];
-        let gpu = gpus(job, rank).into_iter().next().filter(|gpu| gpu.name.is_some() || gpu.host.is_some());
+        let gpu =
+            gpus(job, peers, member, fault).into_iter().next().filter(|gpu| gpu.name.is_some() || gpu.host.is_some());
         let gpu = gpu.map(|Gpu { index, name, uuid, pci_address, .. }| {
             let details: Vec<_> = [name, pci_address.or(uuid)].into_iter().flatten().collect();
             if details.is_empty() { format!("GPU {index}") } else { format!("GPU {index} ({})", details.join(", ")) }
@@ -62,7 +67,7 @@ pub(crate) fn evidence(job: &Job, peers: &Peers, members: &[usize], cause: Cause
         let Throttling { readings, throttled, reasons, clock_mhz, temperature_celsius } = throttling(member);
         let others = (0..peers.ranks.len()).filter(|other| !members.contains(other));
         let usual = median(others.filter_map(|other| throttling(other).clock_mhz));
-        if let (Cause::SlowDevice, Some(own), Some(usual)) = (cause, clock_mhz, usual) {
+        if let (Fault::Ranks(_), Cause::SlowDevice, Some(own), Some(usual)) = (fault, cause, clock_mhz, usual) {
             let mut line =
                 format!("the clock of rank {}'s GPU is {own} MHz, against {usual} on the others", rank.number);
             line.extend(temperature_celsius.map(|degrees| format!(", at {degrees} C")));

@@ -76,6 +76,13 @@ impl<'a> Peers<'a> {
         self.ranks[0].steps.binary_search_by_key(&number, |(_, profile)| profile.number).ok()
     }
 
+    /// For each phase of a step, one figure from these ranks' work in it. `None` unless they have the same phases.
+    pub(crate) fn phases(&self, ranks: &[usize], step: usize, pool: fn(&[Nanos]) -> Nanos) -> Option<Vec<Nanos>> {
+        let all: Vec<_> = ranks.iter().map(|&rank| &self.ranks[rank].steps[step].1.phases).collect();
+        let count = Some(all.first()?.len()).filter(|&count| all.iter().all(|phases| phases.len() == count))?;
+        Some((0..count).map(|phase| pool(&all.iter().map(|phases| phases[phase]).collect::<Vec<_>>())).collect())
+    }
+
     pub(crate) fn class_of(&self, rank: usize) -> &[usize] {
         self.classes.iter().find(|class| class.contains(&rank)).map_or(&[], Vec::as_slice)
     }

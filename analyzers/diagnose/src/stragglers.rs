@@ -13,7 +13,7 @@ use crate::bandwidth::{CollectiveKind, collective_kinds};
 use crate::evidence::spent_on;
 use crate::faults::faults;
 use crate::findings::{Finding, findings};
-use crate::imbalance::even_out_kernels;
+use crate::imbalance::{UNEVEN_STAGE, even_out_kernels, even_out_phases};
 use crate::peers::Peers;
 use crate::suspects::{FEWEST_STEPS, set_cost, step_medians};
 use crate::text::{bytes, count, numbered, paragraph, percent, rate, table, time};
@@ -24,9 +24,6 @@ const FEWEST_COLLECTIVES: usize = 10;
 /// A job that loses this much to uneven ranks is not called healthy, even if no rank and cause can be named.
 const UNEXPLAINED_SLOWDOWN: f64 = 1.2;
 const UNEXPLAINED_SLOWDOWN_ON_DEVICES: f64 = 1.1;
-
-/// Nor is one in which a rank with no peer works this many times as long as the others.
-const UNEVEN_STAGE: f64 = 1.5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -92,8 +89,10 @@ impl Stragglers {
             .communications()
             .filter(|it| it.is_steady && it.members.len() > 1 && it.members[0].call.device.is_some());
         let last_arrivals: Vec<_> = on_devices.map(|it| it.members[it.members.len() - 1].rank).collect();
-        let comparable =
-            (steady >= FEWEST_STEPS || last_arrivals.len() >= FEWEST_COLLECTIVES) && !peers.ranks.is_empty();
+        // The devices of a lone process are compared over many kernels.
+        let has_only_devices = matches!(&peers.ranks[..], [only] if only.steps[0].1.devices.len() > 1);
+        let comparable = (steady >= FEWEST_STEPS || last_arrivals.len() >= FEWEST_COLLECTIVES || has_only_devices)
+            && !peers.ranks.is_empty();
         let findings = if comparable { findings(job, peers, &faults(job, peers)) } else { Vec::new() };
         let is_mostly_last = |finding: &Finding| {
             let times = last_arrivals.iter().filter(|rank| finding.ranks.contains(rank)).count();
@@ -124,7 +123,14 @@ impl Stragglers {
         let (mut warnings, have) = (job.warnings.clone(), count(steady, "steady step"));
         let (verdict, reason) = match findings.first() {
             _ if !job.doubts.is_empty() => (Verdict::Inconclusive, job.doubts.join("; ")),
-            _ if ranks.len() == 1 => (Verdict::Healthy, "the job has one rank, so nobody waits for another".to_owned()),
+            None if has_only_devices => (
+                Verdict::Healthy,
+                "the job has one rank, and none of its GPUs holds it up by being slower at kernels that they share"
+                    .to_owned(),
+            ),
+            None if ranks.len() == 1 => {
+                (Verdict::Healthy, "the job has one rank, so nobody waits for another".to_owned())
+            }
             Some(first) if steady >= FEWEST_STEPS => (Verdict::Stragglers, first.text.clone()),
             Some(first) if is_mostly_last(first) => {
                 warnings.push(format!("the verdict rests on {have}; record more to see whether it lasts"));
@@ -278,6 +284,9 @@ fn spread_evenly(peers: &Peers) -> Edits {
             });
             set_cost(&mut edits, peers, index, cost, targets);
         }
+    }
+    for class in &peers.classes {
+        (0..peers.ranks[0].steps.len()).for_each(|step| even_out_phases(peers, class, step, &mut edits));
     }
     edits
 }

@@ -56,7 +56,7 @@ pub fn summary(trace: &Trace, selection: &Selection) -> Result<Summary, Error> {
     let tally_rank = |(rank, processes): (i32, Vec<usize>)| {
         let mut tally = Tally::default();
         for process in processes {
-            let recording = trace.read(process)?;
+            let recording = trace.read_times(process)?;
             tally.add(&recording.tables, selection);
             for (_, split) in tables::time::measure(&View::new(&recording, selection), &[]) {
                 tally.summary.time_split.get_or_insert_default().merge(split);
@@ -129,7 +129,8 @@ impl Tally {
 
 fn union(lists: &[&[(RankTime, RankTime)]]) -> Nanos {
     let mut times = lists.concat();
-    times.sort_unstable();
+    // Stable, because that sort makes use of the long stretches that are in order already.
+    times.sort();
     let (mut total, mut edge) = (Nanos(0), RankTime(i64::MIN));
     for (start, end) in times {
         total += end.max(edge) - start.max(edge);

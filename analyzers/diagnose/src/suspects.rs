@@ -13,6 +13,8 @@ use crate::{mean, ratio, share};
 /// a CPU and the time in its queue differ between healthy ranks.
 pub(crate) const EXACT_THRESHOLD: f64 = 0.03;
 pub(crate) const NOISY_THRESHOLD: f64 = 0.10;
+/// Cores that are shared with other machines differ in speed by more still, for seconds on end.
+const CPU_SPEED_THRESHOLD: f64 = 0.15;
 
 /// Shorter stalls than this share of the median step are noisy too: a hypervisor or the GIL can cause them on any rank.
 const LONG_STALL: f64 = 0.25;
@@ -128,7 +130,11 @@ fn among(peers: &Peers, ranks: &[usize], cost: Cost, has_peers: bool) -> Vec<Sus
             Cost::Device => true,
         };
         let exact = is_clear && has_peers && !others.is_empty();
-        let threshold = if exact { EXACT_THRESHOLD } else { NOISY_THRESHOLD };
+        let threshold = match cost {
+            _ if exact => EXACT_THRESHOLD,
+            Cost::Work => CPU_SPEED_THRESHOLD,
+            _ => NOISY_THRESHOLD,
+        };
         let needed = share(peers.mean_step, if others.is_empty() { EXACT_THRESHOLD } else { threshold });
         let convincing =
             excess.recurring() >= needed && (matches!(cost, Cost::Loading | Cost::Gc) || excess.is_one_sided());
@@ -201,6 +207,23 @@ pub(crate) fn fix<'a>(peers: &Peers, suspects: impl IntoIterator<Item = &'a Susp
     for suspect in removed {
         let lower = suspect.own.iter().zip(&suspect.usual).map(|(&own, &usual)| own.min(usual));
         set_cost(edits, peers, suspect.rank, suspect.cost, lower);
+        for &step in suspect.behind.iter().filter(|_| suspect.cost == peers.work() && suspect.has_peers) {
+            let shape =
+                peers.phases(&suspect.references, step, |lengths| median(lengths.iter().copied()).unwrap_or_default());
+            shape.into_iter().for_each(|shape| reshape(edits, peers, suspect.rank, step, &shape));
+        }
+    }
+}
+
+/// Divides a rank's work in a step between its phases in these proportions, whatever its total.
+pub(crate) fn reshape(edits: &mut Edits, peers: &Peers, rank: usize, step: usize, shape: &[Nanos]) {
+    let (part, profile) = peers.ranks[rank].steps[step];
+    // A phase in which the rank has no work has no place for any.
+    let possible = shape.iter().zip(&profile.phases).filter(|(_, own)| own.0 > 0).map(|(&wanted, _)| wanted).sum();
+    if shape.len() == profile.phases.len() && possible > Nanos(0) {
+        let whole = ratio(profile.phases.iter().copied().sum(), possible);
+        let factors = shape.iter().zip(&profile.phases).map(|(&wanted, &own)| ratio(wanted, own) * whole);
+        edits.parts.entry(part).or_default().phase_factors.insert(profile.number, factors.collect());
     }
 }
 

@@ -3,7 +3,9 @@
 use expect_test::{Expect, expect};
 use marey_diagnose::{Changes, Selection, Stragglers, analyze, stragglers, what_if};
 use marey_format::Trace;
-use marey_format::internal::{Collective, Device, DeviceSample, Kernel, Nanos, Recording, Table};
+use marey_format::internal::{
+    Collective, Device, DeviceSample, Kernel, Nanos, RankTime, Recording, Span, Step, Table, Tables, words,
+};
 use marey_graph::sketch::gpu::{Witness, record};
 use marey_graph::sketch::{change_rows, move_to_a_drifting_host, renumber};
 
@@ -271,4 +273,66 @@ fn a_job_with_no_straggler_is_told_what_holds_it_back() {
     assert_eq!(bottlenecks("load 60, kernels 40 1, all_reduce 0.5, wait, kernels 1 1"), ["input_pipeline"]);
     assert_eq!(bottlenecks("kernels 40 1, all_reduce 20, wait, kernels 1 1"), ["exposed_communication"]);
     assert_eq!(bottlenecks("load 20, kernels 40 1, all_reduce 0.5, wait, sync"), ["synchronisation", "input_pipeline"]);
+}
+
+/// One process that runs three kinds of kernel on each of three devices, and then waits for them all.
+fn with_three_devices(length_ms: impl Fn(i32, usize) -> i64, blocks: impl Fn(i32) -> i64) -> Vec<Recording> {
+    let mut recording = record(1, 0, Witness::Full, |_, _| String::new()).remove(0);
+    let (tables, mut now, mut correlation) = (&mut recording.tables, RankTime(1_000_000_000), 0);
+    for step in (0..6).map(Some) {
+        let (start_ns, thread, mut free) = (now, Some(1), [now; 3]);
+        let mut call = |tables: &mut Tables, name, start_ns, end: RankTime| {
+            correlation += 1;
+            let (name, duration_ns, correlation) = (tables.names.intern(name), Some(end - start_ns), Some(correlation));
+            let kind = words::API;
+            tables.spans.push(Span { step, start_ns, duration_ns, thread, kind, name, correlation, ..Span::default() });
+            correlation
+        };
+        for (kind, name) in ["gemm", "softmax", "norm"].into_iter().enumerate() {
+            for (device, free) in (0..).zip(&mut free) {
+                now = now + Nanos(5_000);
+                let (start, length) = (now.max(*free), Nanos::from_millis(length_ms(device, kind)));
+                *free = start + length;
+                let kernel = Kernel {
+                    step,
+                    start_ns: Some(start),
+                    duration_ns: Some(length),
+                    device: Some(device),
+                    stream: Some(7),
+                    name: tables.names.intern(name),
+                    kind: words::KERNEL,
+                    correlation: call(tables, "cudaLaunchKernel", now - Nanos(5_000), now),
+                    grid: Some(tables.names.intern(&format!("[{},1,1]", blocks(device)))),
+                    ..Kernel::default()
+                };
+                tables.kernels.push(kernel);
+            }
+        }
+        for free in free {
+            let end = now.max(free) + Nanos(5_000);
+            call(tables, "cudaDeviceSynchronize", std::mem::replace(&mut now, end), end);
+        }
+        tables.steps.push(Step { step, start_ns, duration_ns: Some(now - start_ns), thread, ..Step::default() });
+    }
+    vec![recording]
+}
+
+#[test]
+fn the_devices_of_one_process_are_peers() {
+    let second_is_slow = |device, _| if device == 1 { 15 } else { 10 };
+    let result = diagnose(with_three_devices(second_is_slow, |_| 64));
+    assert_eq!(outline(&result), "Stragglers, [0] SlowDevice 15 ms");
+    assert_eq!(result.findings[0].devices.iter().map(|gpu| gpu.index).collect::<Vec<_>>(), [1]);
+    let with_larger_grids = with_three_devices(second_is_slow, |device| if device == 1 { 96 } else { 64 });
+    assert_eq!(outline(&diagnose(with_larger_grids)), "Healthy");
+    let at_one_kernel = with_three_devices(|device, kind| if (device, kind) == (1, 0) { 25 } else { 10 }, |_| 64);
+    assert_eq!(outline(&diagnose(at_one_kernel)), "Healthy");
+}
+
+#[test]
+fn extra_work_before_one_collective_is_taken_from_there() {
+    let program = |first| format!("{first}, all_reduce 1, wait, kernels 40 1, all_reduce 1, wait, kernels 1 1, sync");
+    let with = |faulty| outline(&diagnose(job(Witness::Full, &program("kernels 1 1"), &program(faulty))));
+    assert_eq!(with("heavy 1 41"), "Stragglers, [2] MoreWork 30 ms");
+    assert_eq!(with("kernels 1 41"), "Stragglers, [2] SlowDevice 40 ms");
 }

@@ -124,7 +124,7 @@ pub(crate) fn on_device(tables: &Tables, device: &DeviceWork) -> Vec<Call> {
             device: Some(stream.device),
             kernel: Some(tables.names.share(work.name)),
             work: Some(index),
-            ..Call::new(row, tables, step, work.launch.unwrap_or(work.time.start), work.time.clone())
+            ..Call::new(row, tables, step, work.asked_at(), work.time.clone())
         }));
     }
     calls

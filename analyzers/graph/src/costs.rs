@@ -67,6 +67,10 @@ pub struct Edit {
     factors: BTreeMap<i64, Costs<f64>>,
     /// Each kernel of this name takes this long, before any factor.
     pub kernel_lengths: BTreeMap<Arc<str>, Nanos>,
+    /// By step number, a further factor for each of its [`crate::StepProfile::phases`].
+    pub phase_factors: BTreeMap<i64, Vec<f64>>,
+    /// By step number and device.
+    pub device_factors: BTreeMap<(i64, i32), f64>,
 }
 
 impl Edit {

@@ -38,7 +38,7 @@ pub use costs::{Cost, Costs, Edit, Edits};
 pub use job::{Error, Job, Part, Selection};
 pub use job_steps::JobStep;
 pub use path::{Segment, SegmentKind};
-pub use profile::{OperatorTotal, StepProfile, Throttling};
+pub use profile::{DeviceProfile, OperatorTotal, StepProfile, Throttling};
 pub use replay::Replay;
 pub use skeleton::Skeleton;
 pub use waiting::Waiting;

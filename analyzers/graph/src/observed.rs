@@ -11,7 +11,7 @@ use crate::calls::{self, Call};
 use crate::costs::{Cost, Costs, scaled};
 use crate::device::{DeviceWork, WorkKind};
 use crate::marks::Marks;
-use crate::profile::{OperatorTotal, StepProfile};
+use crate::profile::{DeviceProfile, OperatorTotal, StepProfile};
 use crate::timeline::{Activity, Timeline};
 
 /// A host that feeds a GPU does nothing for this long, unless something holds it up.
@@ -26,6 +26,8 @@ pub(crate) struct Observed {
     pub device: DeviceWork,
     /// Only the device was recorded.
     pub lacks_host: bool,
+    /// For each step, when it launched its communications, in order.
+    launches: Vec<Vec<RankTime>>,
 }
 
 /// An outermost computing operator.
@@ -58,6 +60,7 @@ impl Observed {
         calls.extend(calls::on_device(&tables, &device));
         calls.sort_by_key(|call| (call.launch, call.sequence));
         device.forget_lookups();
+        let by_device = DeviceProfile::of(&device, &tables.names, marks.steps.len());
         // Other sizes choose other kernels, so kernels are compared by the operator that they serve, and its inputs.
         for work in device.works.iter_mut().filter(|work| work.kind != WorkKind::Merged) {
             let Some(launch) = work.launch.filter(|_| !work.is_background) else { continue };
@@ -68,9 +71,17 @@ impl Observed {
             }
         }
 
-        let observed = Self { names: tables.names, marks, timeline, scheduling, device, lacks_host };
-        let profile = observed.profile(&operators);
+        let mut launches = vec![Vec::new(); marks.steps.len()];
+        calls.iter().filter(|call| !call.background).for_each(|call| launches[call.step].push(call.launch));
+        let observed = Self { names: tables.names, marks, timeline, scheduling, device, lacks_host, launches };
+        let mut profile = observed.profile(&operators);
+        profile.iter_mut().zip(by_device).for_each(|(step, devices)| step.devices = devices);
         (observed, calls, profile)
+    }
+
+    /// Index into a step's [`StepProfile::phases`].
+    pub(crate) fn phase_at(&self, step: usize, time: RankTime) -> usize {
+        self.launches[step].partition_point(|&launch| launch <= time)
     }
 
     /// The host's costs in a time that lies between two neighbouring readings, with its work scaled by name.
@@ -99,14 +110,15 @@ impl Observed {
     fn profile(&self, operators: &[Operator]) -> Vec<StepProfile> {
         let Self { names, marks, timeline, scheduling, device, .. } = self;
         let mut totals = vec![[(); 2].map(|()| FxHashMap::<NameId, OperatorTotal>::default()); marks.steps.len()];
-        let mut profile: Vec<_> = (marks.steps.iter())
-            .map(|step| {
+        let mut profile: Vec<_> = (marks.steps.iter().zip(&self.launches))
+            .map(|(step, launches)| {
                 let pieces = timeline.within(step.time.clone());
                 let stalls = pieces.filter(|(_, piece)| matches!(piece.activity, Activity::Stall | Activity::Pause));
                 let longest = stalls.map(|(time, piece)| (time.end - time.start, piece.name)).max();
                 StepProfile {
                     number: step.number,
                     has_operators: step.has_operators,
+                    phases: vec![Nanos(0); launches.len() + 1],
                     longest_stall: longest.map(|(length, name)| (length, names.share(name))),
                     ..StepProfile::default()
                 }
@@ -121,6 +133,7 @@ impl Observed {
         for work in device.works.iter().filter(|work| work.kind != WorkKind::Communication && !work.is_background) {
             let Some(step) = work.step else { continue };
             profile[step].costs[Cost::Device] += work.busy;
+            profile[step].phases[self.phase_at(step, work.asked_at())] += work.busy;
             if work.kind == WorkKind::Merged {
                 continue;
             }

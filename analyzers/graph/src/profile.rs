@@ -1,17 +1,21 @@
 //! What each step of a recording spent its time on. Peers, causes and edits are found from this.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use marey_format::internal::{Nanos, Table, Tables};
+use marey_format::internal::{Names, Nanos, Table, Tables};
 use serde::{Deserialize, Serialize};
 
 use crate::costs::Costs;
+use crate::device::{DeviceWork, WorkKind};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StepProfile {
     pub number: i64,
     pub has_operators: bool,
     pub costs: Costs,
+    /// The model's work, on the device if there is one, divided at each launch of a communication.
+    pub phases: Vec<Nanos>,
     /// Time that the host waited for communications and for the device.
     pub blocked: Nanos,
     /// Run-queue time that the process's own communication threads cannot have caused.
@@ -22,6 +26,32 @@ pub struct StepProfile {
     pub operators: Vec<(Arc<str>, OperatorTotal)>,
     /// Device work, by the operator that launched it or else by its own name.
     pub kernels: Vec<(Arc<str>, OperatorTotal)>,
+    /// Empty unless the recording has several.
+    pub devices: Vec<DeviceProfile>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceProfile {
+    pub device: i32,
+    /// By their own names, with the blocks of their grids as their size.
+    pub kernels: BTreeMap<Arc<str>, OperatorTotal>,
+}
+
+impl DeviceProfile {
+    /// For each step. The threads that feed several devices run at once, so their operators are no guide to sizes.
+    pub(crate) fn of(work: &DeviceWork, names: &Names, steps: usize) -> Vec<Vec<Self>> {
+        let mut by_step = vec![BTreeMap::<i32, BTreeMap<_, OperatorTotal>>::new(); steps];
+        if work.streams.iter().any(|stream| stream.device != work.streams[0].device) {
+            for kernel in work.works.iter().filter(|kernel| kernel.kind == WorkKind::Compute) {
+                let Some(step) = kernel.step else { continue };
+                let kernels = by_step[step].entry(work.streams[kernel.stream].device).or_default();
+                *kernels.entry(names.share(kernel.name)).or_default() +=
+                    OperatorTotal { time: kernel.busy, calls: 1, input_elements: kernel.size };
+            }
+        }
+        let own = |(device, kernels)| Self { device, kernels };
+        by_step.into_iter().map(|devices| devices.into_iter().map(own).collect()).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

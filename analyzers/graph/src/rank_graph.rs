@@ -9,6 +9,7 @@ use marey_format::internal::{Nanos, RankTime};
 use serde::{Deserialize, Serialize};
 
 use crate::calls::Call;
+use crate::costs::Cost;
 use crate::observed::Observed;
 use crate::profile::StepProfile;
 
@@ -239,6 +240,9 @@ impl Builder<'_> {
             let costs = observed.costs(since.clone(), |_| 1.0);
             let mut blocked = since.end - since.start - costs.total();
             profile[step].costs += costs;
+            if device.works.is_empty() {
+                profile[step].phases[observed.phase_at(step, since.start)] += costs[Cost::Work];
+            }
             graph.add(from, node, Lane::Host { step: step as u32 }, costs.total());
             host = Some((node, step));
             match moment {

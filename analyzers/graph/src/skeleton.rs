@@ -110,21 +110,34 @@ impl Editor<'_> {
             return Some(edge.length);
         }
         let factors = |step: Option<usize>| edits.factors(part, step.map(|step| observed.marks.steps[step].number));
+        let edit = edits.parts.get(&part);
+        let in_phase = |step: Option<usize>, time| {
+            let factors = edit?.phase_factors.get(&observed.marks.steps[step?].number)?;
+            factors.get(observed.phase_at(step?, time)).copied()
+        };
         Some(match edge.lane {
             Lane::Synchronisation if edits.without_synchronisation => return None,
             Lane::Host { step } => {
-                let factors = factors(Some(step as usize));
+                let (mut factors, start) = (factors(Some(step as usize)), graph.times[edge.from as usize]);
+                if observed.device.works.is_empty() {
+                    factors[Cost::Work] *= in_phase(Some(step as usize), start).unwrap_or(1.0);
+                }
                 if !factors.changes_host() && edits.scales.is_empty() {
                     return Some(edge.length);
                 }
-                let time = graph.times[edge.from as usize]..graph.times[edge.to as usize];
+                let time = start..graph.times[edge.to as usize];
                 let costs = observed.costs(time, |name| self.scale_of([Some(name), None, None]));
                 Cost::ON_HOST.into_iter().map(|cost| scaled(costs[cost], factors[cost])).sum()
             }
             Lane::Run { work } => {
                 let work = &observed.device.works[work as usize];
-                let given = edits.parts.get(&part).and_then(|edit| edit.kernel_lengths.get(&observed.names[work.name]));
-                let scale = self.scale_of([Some(work.name), work.operator, work.outermost_operator]);
+                let device = observed.device.streams[work.stream].device;
+                let given = edit.and_then(|edit| edit.kernel_lengths.get(&observed.names[work.name]));
+                let on_device =
+                    edit.and_then(|edit| edit.device_factors.get(&(observed.marks.steps[work.step?].number, device)));
+                let scale = self.scale_of([Some(work.name), work.operator, work.outermost_operator])
+                    * on_device.unwrap_or(&1.0)
+                    * in_phase(work.step, work.asked_at()).unwrap_or(1.0);
                 scaled(given.copied().unwrap_or(edge.length), factors(work.step)[Cost::Device] * scale)
             }
             _ => edge.length,

@@ -53,6 +53,12 @@ pub(crate) struct Work {
     pub is_background: bool,
 }
 
+impl Work {
+    pub(crate) fn asked_at(&self) -> RankTime {
+        self.launch.unwrap_or(self.time.start)
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Stream {
     pub device: i32,
