@@ -122,7 +122,7 @@ fn each_cause_is_told_from_the_others() {
         faulty(&with("python 30")),
         expect![[r#"
             Stragglers: rank 1 spends 30 ms a step in code outside PyTorch's operators while the others wait; fixing it takes the step from 79 to 49 ms
-            [1] HostStall 29800 us
+            [1] HostStall 30000 us
         "#]],
     );
     check(
@@ -162,7 +162,7 @@ fn light_steps_name_pauses_but_cannot_say_why_work_is_slow() {
         light(&SOUND.replace("work 20", "heavy 60")),
         expect![[r#"
             Stragglers: rank 1 spends 80 ms a step more on its work while the others wait; fixing it takes the step from 129 to 49 ms
-            [1] Unknown 79680 us
+            [1] Unknown 80000 us
         "#]],
     );
 }
@@ -227,7 +227,7 @@ fn work_that_moves_between_ranks_is_not_called_healthy() {
     check(
         record(2, 13, false, program),
         expect![[r#"
-        Inconclusive: steps take 30% longer than with even ranks, but no rank is behind for one cause often enough to be named
+        Inconclusive: steps take 38% longer than with even ranks, but no rank is behind for one cause often enough to be named
     "#]],
     );
     check(

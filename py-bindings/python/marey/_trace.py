@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from marey import _exporting, _importing, _native
 from marey._importing import Sources
-from marey._results import Analysis, CriticalPath, Stragglers, Summary, WhatIf
+from marey._results import Analysis, CriticalPath, Hang, Stragglers, Summary, WhatIf
 from marey._settings import parse_steps
 
 if TYPE_CHECKING:
@@ -167,6 +167,13 @@ class Trace:
         speed = None if transfer_speed is None else _factor("the transfer speed", transfer_speed, 1 / _LARGEST_FACTOR)
         changes = _ranks(fix_rank) or [], scales, [word in removed for word in _REMOVABLE], speed
         return WhatIf(*self._opened.what_if(_ranks(ranks), _steps(steps), changes))
+
+    def hang(self) -> Hang:
+        """Whether the job hung, and the ranks at the root of the waiting.
+
+        It reads the folder as it is now, and takes the latest attempt that went badly unless `open` was given one.
+        """
+        return Hang(*_native.hang(self._stored.folder, self._attempt))
 
     def _export(
         self, path: str | os.PathLike[str], table: str | None, as_recorded: bool, ranks: Ranks, steps: Steps

@@ -125,7 +125,10 @@ mod tests {
             r#"{"ph": "X", "name": "c", "ts": 2, "args": {"args": 1} , "dur": 4}"#,
         ];
         let (mut layouts, mut quick) = (Layouts::default(), 0);
-        for text in texts.map(|text| format!("{text:200}").into_bytes()) {
+        let texts = texts.map(|text| format!("{text:200}").into_bytes());
+        // First, since the changed ones soon fill the tree.
+        texts.iter().for_each(|text| assert!(layouts.read(text, &mut Event::default()).is_ok()));
+        for text in texts {
             for (at, &byte) in (0..text.len()).flat_map(|at| b" \"{}[],:1x\\".iter().map(move |byte| (at, byte))) {
                 let mut changed = text.clone();
                 changed[at] = byte;
