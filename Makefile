@@ -14,19 +14,22 @@ test: build
 	cargo test --workspace --exclude marey-python
 	$(BIN)/pytest
 
-lint: build
+lint: build node_modules/.installed
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml marey._native
+	node_modules/.bin/biome ci --error-on-warnings
+	node_modules/.bin/tsc
 
 bench: build
 	$(BIN)/python benches/cupti_throughput.py
 	$(BIN)/python benches/recording.py
 	$(BIN)/python benches/faults.py
 	$(BIN)/python benches/diff_gate.py --ranks 2
+	$(BIN)/python benches/report.py
 	$(BIN)/python benches/against_hta.py $(TRACE)
 
 wheel: .venv/.installed
@@ -34,6 +37,10 @@ wheel: .venv/.installed
 
 bindings: .venv/.installed
 	cupti-collector/cupti-sys/generate.sh
+
+node_modules/.installed: package.json
+	npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
+	touch $@
 
 .venv/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

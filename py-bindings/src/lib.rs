@@ -5,6 +5,7 @@ mod convert;
 mod diff;
 #[cfg(target_os = "linux")]
 mod recording;
+mod report;
 mod results;
 mod tables;
 
@@ -35,6 +36,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("Error", module.py().get_type::<Error>())?;
     module.add_function(wrap_pyfunction!(check, module)?)?;
+    module.add_function(wrap_pyfunction!(report::report, module)?)?;
     analysis::register(module)?;
     convert::register(module)?;
     diff::register(module)?;

@@ -27,6 +27,9 @@ pub struct Analysis {
     pub path: Vec<KindShare>,
     /// Empty where there is a straggler, which comes first and distorts the rest.
     pub bottlenecks: Vec<Bottleneck>,
+    /// The ranks at each place of the pipelines, if there are any.
+    #[serde(skip)]
+    pub stages: Vec<Vec<i32>>,
     #[serde(skip)]
     steady_steps: usize,
     #[serde(skip)]
@@ -34,24 +37,39 @@ pub struct Analysis {
 }
 
 pub fn analyze(trace: &Trace, selection: &Selection) -> Result<Analysis, Error> {
-    let job = Job::new(trace, selection)?;
-    let steady: Vec<_> = (0..job.steps.len()).filter(|&index| job.steps[index].steady).collect();
-    // The latest steps, since a stride could fall in with a periodic pause.
-    let path = Totals::of(&paths(&job, &steady[steady.len().saturating_sub(MOST_PATHS)..])).kinds();
-    let peers = Peers::of(&job);
-    let stragglers = Stragglers::of(&job, &peers);
-    let light = job
-        .steady_steps()
-        .filter(|step| step.members.iter().any(|&(part, step)| !job.parts[part].profile[step].has_operators));
-    Ok(Analysis {
-        bottlenecks: if stragglers.findings.is_empty() { bottlenecks(&job, &peers) } else { Vec::new() },
-        stragglers,
-        measured_step_ns: median(job.steady_durations(&job.recorded)).unwrap_or_default(),
-        warm_up_steps: job.steps.iter().filter(|step| step.selected && step.warm_up).map(|step| step.number).collect(),
-        path,
-        steady_steps: steady.len(),
-        is_mostly_light: light.count() * 2 > steady.len(),
-    })
+    Ok(Analysis::of(&Job::new(trace, selection)?))
+}
+
+impl Analysis {
+    pub fn of(job: &Job) -> Self {
+        let steady: Vec<_> = (0..job.steps.len()).filter(|&index| job.steps[index].steady).collect();
+        // The latest steps, since a stride could fall in with a periodic pause.
+        let path = Totals::of(&paths(job, &steady[steady.len().saturating_sub(MOST_PATHS)..])).kinds();
+        let peers = Peers::of(job);
+        let stragglers = Stragglers::of(job, &peers);
+        let light = job
+            .steady_steps()
+            .filter(|step| step.members.iter().any(|&(part, step)| !job.parts[part].profile[step].has_operators));
+        Self {
+            bottlenecks: if stragglers.findings.is_empty() { bottlenecks(job, &peers) } else { Vec::new() },
+            stragglers,
+            measured_step_ns: median(job.steady_durations(&job.recorded)).unwrap_or_default(),
+            warm_up_steps: job
+                .steps
+                .iter()
+                .filter(|step| step.selected && step.warm_up)
+                .map(|step| step.number)
+                .collect(),
+            path,
+            stages: peers
+                .stages
+                .iter()
+                .map(|stage| stage.iter().map(|&rank| peers.ranks[rank].number).collect())
+                .collect(),
+            steady_steps: steady.len(),
+            is_mostly_light: light.count() * 2 > steady.len(),
+        }
+    }
 }
 
 impl Display for Analysis {

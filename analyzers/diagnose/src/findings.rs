@@ -55,6 +55,9 @@ pub struct Finding {
     pub text: String,
     pub evidence: Vec<Evidence>,
     pub advice: &'static str,
+    /// What its gain is the replay of.
+    #[serde(skip)]
+    pub fix: Edits,
 }
 
 #[derive(Debug, Serialize)]
@@ -124,6 +127,8 @@ fn describe(job: &Job, peers: &Peers, fault: &Fault, gain: Nanos, is_hidden: boo
         evidence.extend(machines::evidence(job, peers, &members, fault));
     }
     evidence.extend(together.filter(|_| !is_hidden).map(|all| format!("fixing every fault takes {}", step_after(all))));
+    let mut fix = Edits::default();
+    fault.fix(peers, &|_| true, &mut fix);
     Finding {
         ranks: members.iter().map(|&rank| peers.ranks[rank].number).collect(),
         hosts: sorted(members.iter().filter_map(|&rank| peers.ranks[rank].process.host.clone())),
@@ -136,6 +141,7 @@ fn describe(job: &Job, peers: &Peers, fault: &Fault, gain: Nanos, is_hidden: boo
         text: format!("{claim}; {outcome}"),
         evidence: evidence.into_iter().map(|text| Evidence { text }).collect(),
         advice,
+        fix,
     }
 }
 

@@ -22,7 +22,7 @@ mod stragglers;
 mod summary;
 mod suspects;
 mod tables;
-mod text;
+pub mod text;
 mod what_if;
 mod work;
 
@@ -37,7 +37,9 @@ pub use marey_graph::Selection;
 pub use results::{CollectiveResult, Results, results};
 pub use stragglers::{Stragglers, Verdict, stragglers, stragglers_so_far};
 pub use summary::{Summary, summary};
-pub use tables::{Column, SummaryTable, TableError, TimeSplit, Unit, Value, summary_table, table_names};
+pub use tables::{
+    Column, Series, SummaryTable, TableError, TimeSplit, Unit, Value, series, summary_table, table_names,
+};
 pub use what_if::{Changes, WhatIf, what_if};
 
 #[derive(Debug, thiserror::Error)]

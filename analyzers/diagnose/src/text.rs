@@ -8,7 +8,7 @@ const WIDTH: usize = 80;
 const WIDEST_CELL: usize = 44;
 
 /// Two or three digits, with a unit.
-pub(crate) fn time(length: Nanos) -> String {
+pub fn time(length: Nanos) -> String {
     let nanos = length.0 as f64;
     let (value, unit) = match nanos.abs() {
         0.0 => return "0".to_owned(),
@@ -55,7 +55,7 @@ pub(crate) fn percent(fraction: f64) -> String {
 }
 
 /// Such as `rank 3` or `steps 1-20, 30 and 40`. The numbers must rise.
-pub(crate) fn numbered<T: Copy + Into<i64>>(noun: &str, numbers: &[T]) -> String {
+pub fn numbered<T: Copy + Into<i64>>(noun: &str, numbers: &[T]) -> String {
     const SHOWN: usize = 5;
     let numbers: Vec<i64> = numbers.iter().map(|&number| number.into()).collect();
     let (mut words, mut told) = (Vec::new(), 0);
@@ -75,7 +75,7 @@ pub(crate) fn numbered<T: Copy + Into<i64>>(noun: &str, numbers: &[T]) -> String
     }
 }
 
-pub(crate) fn count(count: usize, noun: &str) -> String {
+pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 

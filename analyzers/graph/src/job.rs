@@ -17,7 +17,7 @@ use crate::observed::Observed;
 use crate::pattern::matches;
 use crate::profile::{StepProfile, Throttling};
 use crate::rank_graph::RankGraph;
-use crate::replay::Replay;
+use crate::replay::{Replay, Rerun};
 use crate::skeleton::Skeleton;
 
 /// With more of the steady steps' communications unmatched than this, the graph does not describe the job.
@@ -184,10 +184,25 @@ impl<'a> Job<'a> {
 
     /// Replays the job with edited costs. Only the edited parts are reduced again.
     pub fn replay(&self, edits: &Edits) -> Replay {
+        self.with_skeletons(edits, |skeletons| Replay::run(self, skeletons, edits))
+    }
+
+    pub fn rerun(&self, edits: &Edits) -> Rerun {
+        self.with_skeletons(edits, |skeletons| {
+            let replay = Replay::run(self, skeletons, edits);
+            let calls_of = |(skeleton, &first): (&&Skeleton, &usize)| {
+                let times = &replay.times[first..];
+                skeleton.call_nodes.iter().map(|call| times[call.start]..times[call.end]).collect()
+            };
+            Rerun { calls: skeletons.iter().zip(&replay.firsts).map(calls_of).collect(), replay }
+        })
+    }
+
+    fn with_skeletons<T>(&self, edits: &Edits, run: impl FnOnce(&[&Skeleton]) -> T) -> T {
         let reduce = |(index, part): (usize, &Part)| edits.changes(index).then(|| part.reduce(edits, index, false));
         let edited: Vec<_> = self.parts.par_iter().enumerate().map(reduce).collect();
         let skeletons = edited.iter().zip(&self.parts).map(|(edited, part)| edited.as_ref().unwrap_or(&part.skeleton));
-        Replay::run(self, &skeletons.collect::<Vec<_>>(), edits)
+        run(&skeletons.collect::<Vec<_>>())
     }
 
     /// The same as [`Self::replay`], on the ranks' whole graphs.

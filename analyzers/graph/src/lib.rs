@@ -7,6 +7,7 @@
 //! This crate serves marey's analyzers, and changes without notice.
 #![forbid(unsafe_code)]
 
+mod bars;
 mod blocking;
 mod calls;
 mod clocks;
@@ -24,6 +25,7 @@ pub mod pattern;
 mod profile;
 mod rank_graph;
 mod replay;
+mod scopes;
 mod skeleton;
 #[cfg(feature = "sketch")]
 pub mod sketch;
@@ -31,6 +33,7 @@ mod slack;
 mod timeline;
 mod waiting;
 
+pub use bars::{Bar, BarKind, Scope};
 pub use calls::{Call, Pattern};
 pub use clocks::{ClockFit, JobTime};
 pub use communications::{Attendance, Communication};
@@ -39,7 +42,7 @@ pub use job::{Error, Job, Part, Selection};
 pub use job_steps::JobStep;
 pub use path::{Segment, SegmentKind};
 pub use profile::{DeviceProfile, OperatorTotal, StepProfile, Throttling};
-pub use replay::Replay;
+pub use replay::{Replay, Rerun};
 pub use skeleton::Skeleton;
 pub use waiting::Waiting;
 

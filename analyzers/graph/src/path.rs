@@ -6,6 +6,7 @@ use marey_format::internal::{NameId, Nanos, RankTime, words};
 use rayon::prelude::*;
 use serde::Serialize;
 
+use crate::calls::Call;
 use crate::clocks::JobTime;
 use crate::device::WorkKind;
 use crate::job::{Job, Part};
@@ -52,7 +53,7 @@ impl Job<'_> {
         while let Some(edge) = replay.causes[node].map(|edge| replay.edges[edge]) {
             let (start, own) = (replay.times[edge.from].max(step.time.start), &self.parts[edge.part]);
             if let Some(call) = edge.call.map(|call| &own.calls[call]) {
-                let module = call.work.and_then(|work| own.text(own.observed.device.works[work].module));
+                let module = own.module_of(call);
                 let segment = Segment { device: call.device, module, ..own.segment(SegmentKind::Transfer, &call.op) };
                 path.reach_back(start, segment);
             } else if start < path.cursor {
@@ -127,8 +128,12 @@ impl Part {
         Segment { rank: self.rank, device: None, kind, name, operator: None, module: None, start_ns, end_ns }
     }
 
-    fn text(&self, name: Option<NameId>) -> Option<&str> {
+    pub(crate) fn text(&self, name: Option<NameId>) -> Option<&str> {
         name.filter(|&name| name != words::EMPTY).map(|name| &self.observed.names[name])
+    }
+
+    pub(crate) fn module_of(&self, call: &Call) -> Option<&str> {
+        self.text(self.observed.device.works[call.work?].module)
     }
 
     fn on_host(&self, piece: Piece, step: usize) -> Segment<'_> {

@@ -40,6 +40,12 @@ pub struct Replay {
     pub(crate) broken_cycles: usize,
 }
 
+/// A replay, and when each part's calls run in it.
+pub struct Rerun {
+    pub replay: Replay,
+    pub calls: Vec<Vec<Range<JobTime>>>,
+}
+
 #[derive(Debug)]
 pub(crate) struct ReplayedStep {
     pub time: Range<JobTime>,
@@ -61,6 +67,11 @@ impl Replay {
     /// Of all the job's steps.
     pub fn durations(&self) -> impl Iterator<Item = Nanos> + '_ {
         self.steps.iter().map(|step| step.time.end - step.time.start)
+    }
+
+    /// The step is an index into [`Job::steps`].
+    pub fn step_time(&self, step: usize) -> Range<JobTime> {
+        self.steps[step].time.clone()
     }
 
     pub(crate) fn run(job: &Job, skeletons: &[&Skeleton], edits: &Edits) -> Self {

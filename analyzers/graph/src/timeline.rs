@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 
 use crate::marks::{Marks, extent};
 use crate::observed::Operator;
+use crate::scopes::{Scope, ScopeFinder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Activity {
@@ -54,6 +55,7 @@ pub(crate) struct Timeline {
     pieces: Vec<Piece>,
     /// When the thread that marks steps had handed over to another, such as autograd's. Disjoint and in order.
     pub handed_over: Vec<Range<RankTime>>,
+    pub scopes: Vec<Scope>,
 }
 
 const NOTHING: Piece = Piece {
@@ -84,7 +86,8 @@ impl Timeline {
         // Stable, because that sort makes use of the long stretches that are in order already.
         order.sort();
 
-        let (mut timeline, mut operators) = (Self { pieces: vec![NOTHING], handed_over: Vec::new() }, Vec::new());
+        let mut timeline = Self { pieces: vec![NOTHING], handed_over: Vec::new(), scopes: Vec::new() };
+        let (mut operators, mut finder) = (Vec::new(), ScopeFinder::default());
         let mut open = Vec::<(RankTime, Piece)>::new();
         let mut operator_activities = vec![None; tables.names.count()];
         for (start, Reverse(end), Reverse(row)) in order {
@@ -114,6 +117,9 @@ impl Timeline {
                 let input_elements = spans.input_elements.get(row).unwrap_or(0);
                 operators.push(Operator { time: start..end, name, input_elements });
                 piece.operator = name;
+                finder.computing_operator(start);
+            } else if !inherits && activity == Activity::Host {
+                finder.span(&tables.names, spans.kind.get(row), name, start..end, piece.module != words::EMPTY);
             }
             if spans.thread.get(row) != marks.thread {
                 match timeline.handed_over.last_mut() {
@@ -125,7 +131,7 @@ impl Timeline {
             open.push((end, piece));
         }
         timeline.close(&mut open, RankTime(i64::MAX));
-        (timeline, operators)
+        (Self { scopes: finder.scopes, ..timeline }, operators)
     }
 
     fn close(&mut self, open: &mut Vec<(RankTime, Piece)>, now: RankTime) {

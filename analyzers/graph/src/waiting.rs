@@ -18,7 +18,6 @@ const LOOK_BACK: usize = 64;
 /// Of the ranks with which a wait began, the lesser ones' shares stay with the late rank.
 const MOST_ORIGINS: usize = 8;
 
-/// Totals over the steady steps.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Waiting {
     /// The host slept, or a kernel spun, for a communication that another rank had not yet reached.
@@ -32,26 +31,39 @@ struct Wait {
     time: Range<JobTime>,
     late_part: usize,
     last_met: JobTime,
-    is_steady: bool,
+    /// Index of the step that launched the call.
+    step: usize,
     /// The parts with which it began, and their shares, which add up to its length.
     origins: Vec<(usize, Nanos)>,
 }
 
 impl Job<'_> {
-    /// In the order of [`Job::parts`].
+    /// Totals over the steady steps, in the order of [`Job::parts`].
     pub fn waiting(&self) -> Vec<Waiting> {
+        let total = |(part, steps): (usize, Vec<Waiting>)| {
+            let steady = || steps.iter().enumerate().filter(|&(step, _)| self.is_steady(part, step));
+            Waiting { wait: steady().map(|it| it.1.wait).sum(), blame: steady().map(|it| it.1.blame).sum() }
+        };
+        self.waiting_by_step().into_iter().enumerate().map(total).collect()
+    }
+
+    /// For each part and each of its steps. Blame counts in the step in which the others waited.
+    pub fn waiting_by_step(&self) -> Vec<Vec<Waiting>> {
         let mut waits = self.waits();
         let each = waits.iter().enumerate().flat_map(|(part, own)| (0..own.len()).map(move |index| (part, index)));
         let mut in_order: Vec<_> = each.collect();
         in_order.sort_by_key(|&(part, index)| waits[part][index].time.end);
 
-        let mut totals = vec![Waiting::default(); self.parts.len()];
+        let mut totals: Vec<_> = self.parts.iter().map(|part| vec![Waiting::default(); part.profile.len()]).collect();
         for (part, index) in in_order {
             let (wait, length) = (&waits[part][index], waits[part][index].time.end - waits[part][index].time.start);
             let origins = trace_back(wait, &waits[part][..index], &waits[wait.late_part]);
-            if wait.is_steady {
-                totals[part].wait += length;
-                origins.iter().for_each(|&(origin, share)| totals[origin].blame += share);
+            totals[part][wait.step].wait += length;
+            let number = self.parts[part].profile[wait.step].number;
+            for &(origin, share) in &origins {
+                if let Ok(step) = self.parts[origin].profile.binary_search_by_key(&number, |step| step.number) {
+                    totals[origin][step].blame += share;
+                }
             }
             waits[part][index].origins = origins;
         }
@@ -98,8 +110,8 @@ impl Job<'_> {
                     None if earliest == 0 => self.parts[member.part].start(),
                     None => calls[earliest].launch,
                 };
-                let (last_met, is_steady) = (align(last_met).min(time.start), self.is_steady(member.part, call.step));
-                waits[member.part].push(Wait { time, late_part, last_met, is_steady, origins: Vec::new() });
+                let (last_met, step) = (align(last_met).min(time.start), call.step);
+                waits[member.part].push(Wait { time, late_part, last_met, step, origins: Vec::new() });
             }
         }
         for waits in &mut waits {

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from marey import _native, _trace
 from marey._importing import Sources
+from marey._palette import colour
 from marey._results import _NS_PER_MS, Result
 from marey._trace import Ranks, Steps, Trace
 
@@ -60,7 +61,7 @@ class Diff(Result):
 
     def _draw(self, figure: Figure, content: dict[str, Any]) -> None:
         names = ["median step", *(kind["name"] for kind in content["kinds"])]
-        for side in "before", "after":
+        for side, grey in ("before", colour("untraced")), ("after", colour("launch")):
             lengths = [content[f"{side}_step_ns"], *(kind[f"{side}_ns"] for kind in content["kinds"])]
-            figure.add_bar(name=side, x=names, y=[length / _NS_PER_MS for length in lengths])
+            figure.add_bar(name=side, x=names, y=[length / _NS_PER_MS for length in lengths], marker_color=grey)
         figure.update_layout(yaxis_title="ms a step")

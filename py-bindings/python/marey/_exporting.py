@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-import uuid
 
-from marey import _importing, _native
+from marey import _files, _importing, _native
 
 _TABLES = "collectives", "critical-path"
 
@@ -39,23 +38,9 @@ def export(
             written, warnings = _native.export_trace(trace, file, (ranks, steps), as_recorded, bar.show)
     else:
         rows, warnings = _native.result_table(trace, table == "collectives", ranks, steps)
-        _write_parquet(rows, file)
+        import pyarrow.parquet
+
+        with _files.replacing(file) as out:
+            pyarrow.parquet.write_table(pyarrow.table(rows), out, compression="zstd")
         written = sorted(set(ranks or trace.ranks()))
     return written, [warning for warning in dict.fromkeys(warnings) if warning not in trace.warnings()]
-
-
-def _write_parquet(rows: _native.Batches, file: str) -> None:
-    import pyarrow.parquet
-
-    target = os.path.realpath(file)
-    draft = os.path.join(os.path.dirname(target), f".marey-export-{uuid.uuid4().hex}")
-    try:
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        with open(draft, "wb") as out:
-            pyarrow.parquet.write_table(pyarrow.table(rows), out, compression="zstd")
-        os.replace(draft, target)
-    except OSError as error:
-        raise _native.Error(f"{file!r} cannot be written: {error.strerror or error}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            os.remove(draft)

@@ -70,6 +70,9 @@ def export_trace(
     trace: Trace, path: str, chosen: tuple[_Ranks, _Steps], as_recorded: bool, report: Callable[[float], object]
 ) -> tuple[list[int], list[str]]: ...
 def result_table(trace: Trace, of_collectives: bool, ranks: _Ranks, steps: _Steps) -> tuple[Batches, list[str]]: ...
+def report(
+    trace: Trace, ranks: _Ranks, steps: _Steps
+) -> tuple[bytes, list[tuple[int, bytes]], list[str], list[str]]: ...
 
 @final
 class SummaryTable:

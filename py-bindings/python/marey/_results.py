@@ -6,6 +6,8 @@ import html
 import json
 from typing import TYPE_CHECKING, Any
 
+from marey._palette import colour
+
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
@@ -56,9 +58,14 @@ class Summary(Result):
     """Each rank's steps and device totals."""
 
     def _draw(self, figure: Figure, content: dict[str, Any]) -> None:
-        on_device = {"compute_ns": "compute", "comm_ns": "communication", "overlap_ns": "overlap"}
+        on_device = {
+            "compute_ns": ("compute", "compute"),
+            "comm_ns": ("communication", "transfer"),
+            "overlap_ns": ("overlap", "launch"),
+        }
         has_kernels = any(rank["kernel_count"] for rank in content["ranks"])
-        _bars_by_rank(figure, content["ranks"], on_device if has_kernels else {"median_step_ns": "median step"}, "ms")
+        series = on_device if has_kernels else {"median_step_ns": ("median step", "launch")}
+        _bars_by_rank(figure, content["ranks"], series, "ms")
 
 
 class CriticalPath(Result):
@@ -84,6 +91,7 @@ class CriticalPath(Result):
         for kind, segments in sorted(by_kind.items()):
             figure.add_bar(
                 name=kind,
+                marker_color=colour(kind),
                 orientation="h",
                 y=[f"rank {segment['rank']}" for segment in segments],
                 base=[segment["start_ns"] / _NS_PER_MS for segment in segments],
@@ -99,7 +107,7 @@ class Stragglers(Result):
     """Whether some ranks hold the others up, why, and what fixing them would gain."""
 
     def _draw(self, figure: Figure, content: dict[str, Any]) -> None:
-        series = {"wait_ns": "waits for others", "blame_ns": "keeps others waiting"}
+        series = {"wait_ns": ("waits for others", "waiting"), "blame_ns": ("keeps others waiting", "blame")}
         _bars_by_rank(figure, content["ranks"], series, "ms a step")
         figure.update_layout(title=f"Verdict: {content['verdict']}")
 
@@ -113,7 +121,9 @@ class WhatIf(Result):
 
     def _draw(self, figure: Figure, content: dict[str, Any]) -> None:
         cases = ["measured", "predicted"]
-        figure.add_bar(x=cases, y=[content[f"{case}_step_ns"] / _NS_PER_MS for case in cases])
+        figure.add_bar(
+            x=cases, y=[content[f"{case}_step_ns"] / _NS_PER_MS for case in cases], marker_color=colour("launch")
+        )
         figure.update_layout(yaxis_title="median step, ms")
 
 
@@ -122,11 +132,12 @@ class Hang(Result):
 
     def _draw(self, figure: Figure, content: dict[str, Any]) -> None:
         roles = dict.fromkeys(content["suspects"], "suspect") | dict.fromkeys(content["culprits"], "culprit")
-        for role in "culprit", "suspect", "other":
+        for role, kind in ("culprit", "blame"), ("suspect", "stall"), ("other", "host"):
             ranks = [rank for rank in content["ranks"] if roles.get(rank["rank"], "other") == role]
             figure.add_scatter(
                 name=role,
                 mode="markers",
+                marker_color=colour(kind),
                 x=[rank["rank"] for rank in ranks],
                 y=[rank["state"] for rank in ranks],
                 hovertext=[html.escape(rank["text"]) for rank in ranks],
@@ -134,8 +145,9 @@ class Hang(Result):
         figure.update_layout(title=f"Verdict: {content['verdict']}", xaxis_title="rank")
 
 
-def _bars_by_rank(figure: Figure, ranks: list[dict[str, Any]], series: dict[str, str], unit: str) -> None:
-    for key, name in series.items():
+def _bars_by_rank(figure: Figure, ranks: list[dict[str, Any]], series: dict[str, tuple[str, str]], unit: str) -> None:
+    """Each series is a key, with its name and the kind whose colour it has."""
+    for key, (name, kind) in series.items():
         heights = [None if rank[key] is None else rank[key] / _NS_PER_MS for rank in ranks]
-        figure.add_bar(name=name, x=[rank["rank"] for rank in ranks], y=heights)
+        figure.add_bar(name=name, x=[rank["rank"] for rank in ranks], y=heights, marker_color=colour(kind))
     figure.update_layout(xaxis={"title": "rank", "type": "category"}, yaxis_title=unit, showlegend=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
-from marey import _exporting, _importing, _native
+from marey import _exporting, _importing, _native, _report
 from marey._importing import Sources
 from marey._results import Analysis, CriticalPath, Hang, Stragglers, Summary, WhatIf
 from marey._settings import parse_steps
@@ -174,6 +174,16 @@ class Trace:
         It reads the folder as it is now, and takes the latest attempt that went badly unless `open` was given one.
         """
         return Hang(*_native.hang(self._stored.folder, self._attempt))
+
+    def report(
+        self, path: str | os.PathLike[str] | None = None, *, ranks: Ranks = None, steps: Steps = None
+    ) -> _report.Report:
+        """One page with the verdict, the Marey graph and the execution flow, written to `path` if that is given."""
+        file = None if path is None else _report.check_name(path)
+        report = _report.Report(*_native.report(self._opened, _ranks(ranks), _steps(steps)))
+        if file is not None:
+            report.save(file)
+        return report
 
     def _export(
         self, path: str | os.PathLike[str], table: str | None, as_recorded: bool, ranks: Ranks, steps: Steps

@@ -1,5 +1,7 @@
 //! The floating-point rate that matrix products, convolutions and attention achieve.
 
+use std::rc::Rc;
+
 use marey_format::internal::{NameId, Nanos};
 use rustc_hash::FxHashMap;
 
@@ -29,36 +31,24 @@ struct Arithmetic {
     rated: (f64, Nanos),
 }
 
+/// An operator that has a formula.
+pub(super) struct Call {
+    /// Index into the view's tree.
+    pub node: usize,
+    formula: Formula,
+    inputs: Rc<Inputs>,
+    pub flops: Option<f64>,
+    /// Its kernels' time, or on a CPU its own.
+    pub total: Option<Nanos>,
+}
+
 fn measure(view: &View, by: &[Key]) -> Rows<Arithmetic> {
     view.note_if_light("`light` steps have no operators, so they are left out");
-    let (spans, tree) = (&view.tables.spans, view.tree());
-    let name_of = |node: usize| spans.name.get(tree.nodes[node].row);
-    let arguments = |node: usize| (spans.shapes.get(tree.nodes[node].row), spans.args.get(tree.nodes[node].row));
-    let mut formulas = FxHashMap::<NameId, Option<Formula>>::default();
-    let (mut counted, mut inputs, mut next) = (Vec::new(), FxHashMap::default(), 0);
-    for (index, node) in tree.nodes.iter().enumerate() {
-        let name = name_of(index);
-        let formula = *formulas.entry(name).or_insert_with(|| Formula::of(&view.tables.names[name]));
-        // Autocast and DTensor call the operator again, and only the inner call has the types and shapes that run.
-        if let Some(formula) = formula.filter(|_| index >= next && node.inside.clone().all(|at| name_of(at) != name)) {
-            let (shapes, args) = arguments(index);
-            inputs.entry((shapes, args)).or_insert_with(|| Inputs::parse(view.text(shapes), view.text(args)));
-            counted.push((index, formula));
-            next = node.inside.end;
-        }
-    }
-
-    let uses_a_gpu = view.has_device_work()
-        || view.tables.allocations.device.iter().any(|device| device.is_some())
-        || view.process.groups.values().any(|group| group.backend.as_deref() == Some("nccl"));
+    let (calls, uses_a_gpu) = (calls(view), uses_a_gpu(view));
     let mut groups = Groups::<Arithmetic>::new(view, by);
-    for (index, formula) in counted {
-        let (node, inputs) = (&tree.nodes[index], &inputs[&arguments(index)]);
-        let labels = Labels { kind: Some(formula.kind()), dtype: formula.dtype(inputs), ..view.span_labels(index) };
+    for &Call { node, formula, ref inputs, flops, total } in &calls {
+        let labels = Labels { kind: Some(formula.kind()), dtype: formula.dtype(inputs), ..view.span_labels(node) };
         let Some(group) = groups.at(&labels) else { continue };
-        let flops = formula.count(inputs, node.inside.clone().filter_map(|at| view.text(name_of(at))));
-        let total =
-            if uses_a_gpu { (node.kernel_count > 0).then_some(node.device_time) } else { Some(length(&node.time)) };
         if !uses_a_gpu {
             view.note(
                 "with no device work in the trace, rates are over host time; they are wrong if a GPU went untraced",
@@ -72,6 +62,36 @@ fn measure(view: &View, by: &[Key]) -> Rows<Arithmetic> {
         group.merge(Arithmetic { count: 1, total, flops: flops.unwrap_or(0.0), unknown_count, rated });
     }
     groups.finish()
+}
+
+fn uses_a_gpu(view: &View) -> bool {
+    view.has_device_work()
+        || view.tables.allocations.device.iter().any(|device| device.is_some())
+        || view.process.groups.values().any(|group| group.backend.as_deref() == Some("nccl"))
+}
+
+pub(super) fn calls(view: &View) -> Vec<Call> {
+    let (spans, tree, uses_a_gpu) = (&view.tables.spans, view.tree(), uses_a_gpu(view));
+    let name_of = |node: usize| spans.name.get(tree.nodes[node].row);
+    let arguments = |node: usize| (spans.shapes.get(tree.nodes[node].row), spans.args.get(tree.nodes[node].row));
+    let mut formulas = FxHashMap::<NameId, Option<Formula>>::default();
+    let (mut counted, mut inputs, mut next) = (Vec::new(), FxHashMap::default(), 0);
+    for (index, node) in tree.nodes.iter().enumerate() {
+        let name = name_of(index);
+        let formula = *formulas.entry(name).or_insert_with(|| Formula::of(&view.tables.names[name]));
+        // Autocast and DTensor call the operator again, and only the inner call has the types and shapes that run.
+        if let Some(formula) = formula.filter(|_| index >= next && node.inside.clone().all(|at| name_of(at) != name)) {
+            let (shapes, args) = arguments(index);
+            let parse = || Rc::new(Inputs::parse(view.text(shapes), view.text(args)));
+            let inputs = inputs.entry((shapes, args)).or_insert_with(parse).clone();
+            let flops = formula.count(&inputs, node.inside.clone().filter_map(|at| view.text(name_of(at))));
+            let total =
+                if uses_a_gpu { (node.kernel_count > 0).then_some(node.device_time) } else { Some(length(&node.time)) };
+            counted.push(Call { node: index, formula, inputs, flops, total });
+            next = node.inside.end;
+        }
+    }
+    counted
 }
 
 impl Measure for Arithmetic {

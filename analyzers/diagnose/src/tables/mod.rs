@@ -19,6 +19,7 @@ pub(crate) mod operators;
 mod output;
 mod queue;
 mod sequences;
+mod series;
 pub(crate) mod time;
 mod tree;
 pub(crate) mod view;
@@ -30,6 +31,7 @@ use marey_graph::Selection;
 
 use groups::{Key, Label, Measure, Rows};
 pub use output::{Column, SummaryTable, Unit, Value};
+pub use series::{Series, series};
 pub use time::TimeSplit;
 use view::{View, each_view};
 

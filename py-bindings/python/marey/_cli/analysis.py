@@ -130,7 +130,9 @@ def summary(
 
 
 def demo(
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="DIR", help="Keep the trace here.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="DIR", help="Keep the trace and its report here.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Record a small two-rank training with a planted straggler, and diagnose it."""
@@ -146,7 +148,11 @@ def demo(
         if run.returncode != 0:
             last_words = run.stderr.strip().rpartition("\n")[2].removeprefix("marey: ")
             raise Error(f"the demo's training failed with exit code {run.returncode}: {last_words}")
-        _show(_trace.open(folder).analyze(), as_json)
+        recorded = _trace.open(folder)
+        _show(recorded.analyze(), as_json)
+        report = Path(output or tempfile.mkdtemp(prefix="marey-demo-"), "report.html").absolute()
+        recorded.report(report)
+        print(f"\nSee it in a browser: {report}", file=sys.stderr if as_json else sys.stdout)
 
 
 def _parse_scale(text: str) -> tuple[str, float]:

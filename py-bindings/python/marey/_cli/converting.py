@@ -1,4 +1,4 @@
-"""`import` and `export`."""
+"""`import`, `export` and `report`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from marey import _exporting, _importing, _trace
+from marey import _exporting, _importing, _report, _trace
 from marey._cli.analysis import Attempt, Ranks, Sources, Steps, _parse_ranks
 from marey._cli.recording import Json, print_warnings
 
@@ -16,6 +16,7 @@ from marey._cli.recording import Json, print_warnings
 def add_commands(app: typer.Typer) -> None:
     app.command("import")(import_)
     app.command()(export)
+    app.command()(report)
 
 
 def import_(
@@ -68,3 +69,22 @@ def export(
     else:
         hint = " Open it at ui.perfetto.dev." if table is None else ""
         print(f"Exported {len(written)} rank{'s' * (len(written) != 1)} to {output}.{hint}")
+
+
+def report(
+    trace: Sources,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Ending in .html.")],
+    attempt: Attempt = None,
+    ranks: Ranks = None,
+    steps: Steps = None,
+    as_json: Json = False,
+) -> None:
+    """Write one page that shows the diagnosis and the steps, and opens offline."""
+    _report.check_name(output)  # opening may be a long import
+    chosen = _parse_ranks(ranks)
+    written = _trace.open(trace, attempt=attempt).report(output, ranks=chosen, steps=steps)
+    print_warnings(written.warnings)
+    if as_json:
+        print(json.dumps({"left_out": written._left_out, "warnings": written.warnings}, indent=2))
+    else:
+        print(*written._left_out, f"Wrote {output}.", sep="\n")

@@ -1,0 +1,116 @@
+// Lays out and draws the execution flow. Each open node has its children in a chain below it.
+
+import { blankCanvas, font, writeFitting } from "marey/dom.js";
+import { count, time } from "marey/format.js";
+import { colour, tones } from "marey/theme.js";
+
+/** @import { FlowNode, Step } from "marey/types.js" */
+
+/** @typedef {{node: FlowNode, lane: number, depth: number, x: number, y: number, width: number}} Box */
+/** @typedef {{boxes: Box[], parent: Box | undefined, top: number, bottom: number}} Chain */
+/** @typedef {{chains: Chain[], laneTops: number[], height: number}} FlowLayout */
+
+export const BOX_HEIGHT = 38;
+const [LEFT, ARROW, BETWEEN_LINES, BETWEEN_CHAINS] = [84, 16, 10, 22];
+
+/** @param {FlowNode} node */
+export const title = (node) => (node.repeats ? `×${node.repeats} ${node.label}` : node.label);
+
+/**
+ * Lateness that began before a communication shows in both figures, so they do not add up.
+ * @param {FlowNode} node
+ */
+export const blameOf = (node) => Math.max(node.excess, node.kept, 0);
+
+/**
+ * @param {Step} step
+ * @param {FlowNode[][]} open for each lane, the open node at each depth
+ * @param {number} width
+ * @returns {FlowLayout}
+ */
+export function layOutFlow(step, open, width) {
+  const /** @type {Chain[]} */ chains = [];
+  let y = 10;
+  const laneTops = step.flow.map(({ nodes }, lane) => {
+    const top = y;
+    for (const [depth, level] of [nodes, ...open[lane].map((node) => node.children ?? [])].entries()) {
+      const parent = depth > 0 ? chains.at(-1)?.boxes.find((box) => box.node === open[lane][depth - 1]) : undefined;
+      const widths = level.map((node) =>
+        Math.min(210, Math.max(node.calls && node.children ? 128 : 76, 34 + 6.4 * title(node).length)),
+      );
+      const whole = widths.reduce((sum, own) => sum + own + ARROW, 0);
+      const under = parent ? parent.x + parent.width / 2 - whole / 2 : 0;
+      const chain = { boxes: /** @type {Box[]} */ ([]), parent, top: y, bottom: y };
+      let x = Math.max(LEFT, Math.min(under, width - whole));
+      for (const [at, node] of level.entries()) {
+        if (x + widths[at] > width - 8 && at > 0) [x, y] = [LEFT + ARROW, y + BOX_HEIGHT + BETWEEN_LINES];
+        chain.boxes.push({ node, lane, depth, x, y, width: widths[at] });
+        x += widths[at] + ARROW;
+      }
+      chain.bottom = y + BOX_HEIGHT;
+      chains.push(chain);
+      y = chain.bottom + BETWEEN_CHAINS;
+    }
+    return top;
+  });
+  return { chains, laneTops, height: y };
+}
+
+/**
+ * @param {HTMLCanvasElement} canvas
+ * @param {Step} step
+ * @param {FlowLayout} layout
+ * @param {{byBlame: boolean, selected: FlowNode | undefined}} style
+ */
+export function drawFlow(canvas, step, { chains, laneTops, height }, { byBlame, selected }) {
+  const [pen, tone] = [blankCanvas(canvas, height), tones()];
+  for (const [lane, { stage, rank }] of step.flow.entries()) {
+    pen.fillStyle = tone.line;
+    if (lane > 0) pen.fillRect(0, laneTops[lane] - BETWEEN_CHAINS / 2, canvas.clientWidth, 1);
+    pen.fillStyle = tone.ink;
+    pen.font = font(13, 600);
+    pen.fillText(stage === null ? "as on" : `stage ${stage}`, 0, laneTops[lane] + 11);
+    pen.font = font(12);
+    pen.fillText(`rank ${rank}`, 0, laneTops[lane] + 27);
+  }
+  for (const { boxes, parent, top, bottom } of chains.filter((chain) => chain.boxes.length > 0)) {
+    const [left, right] = [boxes[0].x - 5, Math.max(...boxes.map((box) => box.x + box.width)) + 5];
+    if (!parent) continue;
+    pen.fillStyle = tone.line;
+    pen.globalAlpha = 0.55;
+    const above = parent.y + BOX_HEIGHT;
+    pen.fill(new Path2D(`M${parent.x} ${above}h${parent.width}L${right} ${top - 5}V${bottom + 5}H${left}V${top - 5}z`));
+    pen.globalAlpha = 1;
+  }
+  for (const { boxes } of chains) {
+    const measure = byBlame ? blameOf : (/** @type {FlowNode} */ node) => node.time;
+    // Noise must not look like a fault just because nothing is larger.
+    const largest = Math.max(byBlame ? step.end / 10 : 1, ...boxes.map((box) => measure(box.node)));
+    for (const [at, { node, x, y, width }] of boxes.entries()) {
+      const middle = y + BOX_HEIGHT / 2;
+      pen.fillStyle = pen.strokeStyle = tone.quiet;
+      if (at > 0) pen.fill(new Path2D(`M${x - ARROW} ${middle - 0.5}h${ARROW - 6}v-3l6 3.5l-6 3.5v-3h${6 - ARROW}z`));
+      const shape = new Path2D();
+      shape.roundRect(x, y, width, BOX_HEIGHT, node.kind === "transfer" ? BOX_HEIGHT / 2 : 4);
+      pen.lineWidth = 1;
+      if (node.repeats) pen.stroke(new Path2D(`M${x + 3} ${y - 2.5}h${width - 0.5}v${BOX_HEIGHT - 1}`));
+      pen.fillStyle = tone.paper;
+      pen.fill(shape);
+      pen.fillStyle = colour(byBlame ? "blame" : (node.kind ?? "compute"));
+      pen.globalAlpha = 0.06 + (0.5 * measure(node)) / largest;
+      pen.fill(shape);
+      pen.globalAlpha = 1;
+      pen.lineWidth = node === selected ? 3 : node.kind === "transfer" ? 2 : 1;
+      pen.strokeStyle = node === selected ? tone.ink : node.kind ? colour(node.kind) : tone.quiet;
+      pen.stroke(shape);
+
+      pen.fillStyle = tone.ink;
+      pen.font = font(12, node.children ? 600 : 400);
+      writeFitting(pen, title(node), x + 10, y + 12, width - 16);
+      pen.font = font(11);
+      const inside = node.children && node.calls > 0 ? ` · ${count(node.calls, "comm")}` : "";
+      const figure = time(measure(node) * step.tick_ns);
+      writeFitting(pen, `${node.children ? "▸ " : ""}${figure}${inside}`, x + 10, y + 27, width - 14);
+    }
+  }
+}

@@ -1,0 +1,56 @@
+// The words of the page: the verdict, the strategy, and what was left out.
+
+import { button, find, make } from "marey/dom.js";
+import { count, sentence } from "marey/format.js";
+
+/** @import { Overview } from "marey/types.js" */
+
+const VERDICTS = { stragglers: "Straggler", healthy: "Healthy", inconclusive: "Inconclusive" };
+
+/**
+ * @param {Overview} overview
+ * @param {(finding: number) => void} showFinding
+ */
+export function writeWords(overview, showFinding) {
+  const { verdict, reason, findings, bottlenecks, warnings } = overview.analysis;
+  const [isSure, cards] = [verdict === "stragglers", find("verdict", HTMLElement)];
+  find("size", HTMLElement).textContent = overview.size;
+  if (!isSure) cards.append(card(VERDICTS[verdict], reason, overview.lateness ? [overview.lateness] : []));
+  for (const [index, finding] of findings.entries()) {
+    const lead = isSure ? (index === 0 ? VERDICTS[verdict] : "Also") : "Possibly";
+    const evidence = finding.evidence.map((line) => line.text);
+    const shown = card(lead, finding.text, evidence, finding.advice);
+    shown.classList.toggle("late", isSure);
+    shown.firstElementChild?.append(button("Show it", () => showFinding(index)));
+    cards.append(shown);
+  }
+  for (const { text, advice } of bottlenecks.slice(0, 2)) cards.append(card("Bottleneck", text, [], advice));
+  if (warnings.length > 0) {
+    const list = make("ul", "warnings", ...warnings.map((line) => make("li", "", `Warning: ${line}`)));
+    list.tabIndex = 0;
+    cards.append(list);
+  }
+
+  for (const { name, reason, groups, group_count: all } of overview.strategies) {
+    const more = all > groups.length ? `; and ${count(all - groups.length, "more group")}` : "";
+    const who = ` ${groups.join("; ")}${more} `;
+    const line = make("li", "", make("b", "", sentence(name)), who, make("span", "quiet", `(${reason})`));
+    find("strategies", HTMLElement).append(line);
+  }
+  const leftOut = find("left-out", HTMLElement);
+  leftOut.hidden = overview.left_out.length === 0;
+  leftOut.lastElementChild?.append(...overview.left_out.map((line) => make("li", "", line)));
+}
+
+/**
+ * @param {string} lead
+ * @param {string} text
+ * @param {string[]} evidence
+ * @param {string} [advice]
+ */
+function card(lead, text, evidence, advice) {
+  const heading = make("h2", "", make("b", "", `${lead}: `), `${text}.`);
+  const lines = evidence.map((line) => make("li", "", line));
+  if (advice) lines.push(make("li", "", make("b", "", "Try: "), advice));
+  return make("article", "finding", heading, make("ul", "", ...lines));
+}

@@ -1,0 +1,22 @@
+"""What each colour means, in the report and in plots. Most are Okabe and Ito's, which colour-blind readers tell apart."""
+
+from __future__ import annotations
+
+# By kind: its colour, and its name in words.
+KINDS = {
+    "compute": ("#0072b2", "compute"),
+    "memory": ("#56b4e9", "copies"),
+    "transfer": ("#009e73", "transfer"),
+    "waiting": ("#e69f00", "waiting"),
+    "data_loading": ("#cc79a7", "data loading"),
+    "gc": ("#f0e442", "garbage collection"),
+    "stall": ("#7a3b10", "stall"),
+    "host": ("#9aa0ab", "host code"),
+    "launch": ("#666c78", "launches"),
+    "untraced": ("#cfd2d8", "untraced"),
+    "blame": ("#d55e00", "blame"),
+}
+
+
+def colour(kind: str) -> str:
+    return KINDS[kind][0]
