@@ -4,9 +4,13 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import nbclient
+import nbformat
 import pyarrow
 import pytest
+from traitlets.config import Config
 
 import marey
 from marey._results import Stragglers
@@ -46,7 +50,24 @@ def test_the_demo_names_its_planted_straggler(demo):
     first = marey.open(folder).stragglers().to_dict()["findings"][0]
     assert (first["ranks"], first["cause"]) == ([1], "data_loading")
     assert printed.startswith("Straggler: rank 1 spends")
-    assert max(map(len, printed.splitlines())) <= 80
+    *diagnosis, last = printed.splitlines()
+    assert max(map(len, diagnosis)) <= 80
+    assert last.endswith(str(folder / "report.html"))
+    assert (folder / "report.html").read_text().startswith("<!doctype html>")
+
+
+def test_the_notebook_runs_on_the_demo(folder, tmp_path, monkeypatch):
+    notebook = nbformat.read(Path(__file__).parents[1] / "examples/straggler.ipynb", as_version=4)
+    monkeypatch.setenv("TRACE", str(folder))
+    # Sockets in the folder, so that the kernel listens on no port.
+    sockets = Config({"KernelManager": {"transport": "ipc", "ip": str(tmp_path / "kernel")}})
+    nbclient.NotebookClient(notebook, config=sockets, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    shown = [output["text/html"] for output in outputs if "text/html" in output]
+    assert any("Straggler: rank 1 spends" in html for html in shown)
+    assert any(html.startswith('<iframe title="marey report"') for html in shown)
+    assert any("application/vnd.plotly.v1+json" in output for output in outputs)
+    assert (tmp_path / "report.html").exists()
 
 
 @pytest.mark.parametrize("verb", VERBS)
@@ -125,7 +146,7 @@ def test_bad_usage_exits_with_one_message(folder, options, message):
 
 
 def test_a_folder_that_is_no_trace_is_named(tmp_path):
-    with pytest.raises(marey.Error, match=f"{tmp_path} is not a marey trace"):
+    with pytest.raises(marey.Error, match=f"{tmp_path} is not a trace: marey reads its own folders"):
         marey.open(tmp_path)
 
 

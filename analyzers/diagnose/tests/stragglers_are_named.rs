@@ -128,8 +128,8 @@ fn each_cause_is_told_from_the_others() {
     check(
         faulty(&SOUND.replace("work 20", "heavy 60")),
         expect![[r#"
-            Stragglers: rank 1 spends 80 ms a step on extra work while the others wait; spreading the work takes the step from 129 to 90 ms
-            [1] MoreWork 39395 us
+            Stragglers: rank 1 spends 80 ms a step on extra work while the others wait; spreading the work takes the step from 129 to 89 ms
+            [1] MoreWork 40000 us
         "#]],
     );
     check(
@@ -233,8 +233,8 @@ fn work_that_moves_between_ranks_is_not_called_healthy() {
     check(
         record(2, 13, true, program),
         expect![[r#"
-            Stragglers: ranks 0 and 1 take turns to have the most work, and the others wait; spreading the work takes the average step from 109 to 84 ms
-            [0, 1] MoreWork 25238 us
+            Stragglers: ranks 0 and 1 take turns to have the most work, and the others wait; spreading the work takes the average step from 109 to 79 ms
+            [0, 1] MoreWork 30000 us
         "#]],
     );
 }

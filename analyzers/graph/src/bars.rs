@@ -16,8 +16,10 @@ pub enum BarKind {
     Compute,
     Memory,
     Transfer,
-    /// For other ranks, or on the host of a device also for that device.
+    /// For other ranks.
     Waiting,
+    /// The host of a device waits, mostly for that device.
+    Blocked,
     DataLoading,
     Gc,
     Stall,
@@ -86,6 +88,7 @@ impl Job<'_> {
                 Activity::Loading => BarKind::DataLoading,
                 Activity::Gc => BarKind::Gc,
                 Activity::Stall | Activity::Pause => BarKind::Stall,
+                Activity::Wait if has_device_work => BarKind::Blocked,
                 Activity::Wait => BarKind::Waiting,
             };
             let (name, module, time) =

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::rows::{chunks_of_hosts, label};
 use crate::scene::Scene;
 
-const MOST_ROWS: usize = 32;
+const MOST_ROWS: usize = 16;
 const MOST_COLUMNS: usize = 250;
 const MOST_SINGLED_OUT: usize = 4;
 
@@ -20,6 +20,7 @@ pub(crate) struct Heat {
     pub rows: Vec<HeatRow>,
     /// The first and the last step of each.
     pub columns: Vec<[i64; 2]>,
+    /// Over the number of other ranks, so that it compares with a step.
     blame: Grid,
     waiting: Grid,
     compute: Grid,
@@ -75,7 +76,8 @@ impl Heat {
                 for member in scene.members(step) {
                     let part = &job.parts[member.part];
                     let work = if part.has_device_work() { Cost::Device } else { Cost::Work };
-                    let values = [member.waiting.blame, member.waiting.wait, part.profile[member.step].costs[work]];
+                    let blame = Nanos(member.waiting.blame.0 / (ranks.len() as i64 - 1).max(1));
+                    let values = [blame, member.waiting.wait, part.profile[member.step].costs[work]];
                     for (grid, value) in grids.iter_mut().zip(values) {
                         let cell = &mut grid[row_of[&member.rank]][column];
                         *cell = (*cell).max(Some((value, member.rank, job.steps[step].number)));

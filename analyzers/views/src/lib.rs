@@ -6,6 +6,7 @@
 
 mod flow;
 mod heat;
+mod lateness;
 mod overview;
 mod rank_time;
 mod rows;

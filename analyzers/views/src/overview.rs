@@ -1,15 +1,15 @@
 //! All that the page shows of the run as a whole.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use marey_diagnose::text::{count, time};
+use marey_diagnose::text::count;
 use marey_diagnose::{Analysis, Error};
 use marey_format::internal::Nanos;
 use marey_graph::Selection;
 use serde::Serialize;
 
 use crate::heat::{Heat, heat_maps};
+use crate::lateness::lateness;
 use crate::rank_time::{Split, time_by_kind};
 use crate::scene::Scene;
 use crate::strategy::{Strategy, strategies};
@@ -24,7 +24,7 @@ pub(crate) struct Overview<'a> {
     pub analysis: &'a Analysis,
     /// Such as `8 ranks on 2 hosts, 30 steps`.
     size: String,
-    lateness: Option<String>,
+    lateness: Vec<String>,
     /// For each finding, the step that shows it best.
     finding_steps: Vec<Option<i64>>,
     first_step: i64,
@@ -96,7 +96,7 @@ impl<'a> Overview<'a> {
         Ok(Self {
             analysis,
             size: format!("{}{on_hosts}, {}", count(ranks, "rank"), count(all, "step")),
-            lateness: lateness(scene),
+            lateness: lateness(scene, &splits),
             finding_steps: findings.map(|finding| scene.worst_step_of(finding, drawn).map(number)).collect(),
             first_step: number(drawn[0]),
             drawn_steps: drawn.iter().map(|&step| number(step)).collect::<BTreeSet<_>>().into_iter().collect(),
@@ -108,21 +108,4 @@ impl<'a> Overview<'a> {
             left_out,
         })
     }
-}
-
-/// Who is late is worth saying even where no fix is known. In a pipeline, every stage is late for the next.
-fn lateness(scene: &Scene) -> Option<String> {
-    let ranks = &scene.analysis.stragglers.ranks;
-    let all: i64 = ranks.iter().map(|rank| rank.blame_ns.0).sum();
-    let mut late: Vec<_> = ranks.iter().filter(|rank| rank.blame_ns.0 > all / 5).collect();
-    late.sort_by_key(|rank| Reverse(rank.blame_ns));
-    let (mean_wait, blamed) = (Nanos(all / ranks.len() as i64), late.iter().map(|rank| rank.blame_ns.0).sum::<i64>());
-    let is_marked = blamed > all / 10 * 7 && late.len() * 2 <= ranks.len();
-    let matters = mean_wait.0 > scene.analysis.measured_step_ns.0 / 20 && scene.job.doubts.is_empty();
-    (is_marked && matters && !scene.has_stages()).then(|| {
-        let share = |blame: Nanos| blame.0 as f64 * 100.0 / all as f64;
-        let shares = late.iter().map(|rank| format!("{:.0}% with rank {}", share(rank.blame_ns), rank.rank));
-        let shares = shares.collect::<Vec<_>>().join(" and ");
-        format!("The average rank waits {} a step for others. That waiting begins {shares}.", time(mean_wait))
-    })
 }

@@ -43,7 +43,10 @@ fn divide(scene: &Scene, member: &Member, time: &Range<JobTime>, split: &mut Spl
     let (job, part) = (scene.job, &scene.job.parts[member.part]);
     let order = if part.has_device_work() { ON_DEVICE } else { ON_HOST };
     let rest = if part.has_device_work() { BarKind::Untraced } else { BarKind::Waiting };
-    let host = job.host_bars(member.part, time.clone()).into_iter().filter(|bar| bar.kind != BarKind::Waiting);
+    let host = job
+        .host_bars(member.part, time.clone())
+        .into_iter()
+        .filter(|bar| !matches!(bar.kind, BarKind::Waiting | BarKind::Blocked));
     let bars = host.chain(job.device_bars(member.part, time.clone())).map(|bar| (bar.kind, bar.time));
     // A rank that is ahead is in the next step's communications already.
     let next = (member.step + 1 < part.profile.len()).then(|| Member { step: member.step + 1, ..*member });

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use marey_diagnose::text::numbered;
+use marey_graph::BarKind;
 use serde::Serialize;
 
 use crate::scene::Scene;
 
 /// Smaller collectives carry losses and norms, which any strategy has.
 const SMALLEST_BYTES: i64 = 1024;
+const MANY_REDUCTIONS: usize = 8;
 const MOST_GROUPS: usize = 8;
 
 #[derive(Serialize)]
@@ -28,7 +30,11 @@ struct Calls {
     exchanges: usize,
     reductions: usize,
     forward_reductions: usize,
+    /// Those during which the first member to arrive went on computing.
+    overlapped_reductions: usize,
     has_sizes: bool,
+    /// Its kernels are known one by one.
+    has_kernels: bool,
     has_backward: bool,
 }
 
@@ -53,6 +59,11 @@ pub(crate) fn strategies(scene: &Scene, step: usize) -> Vec<Strategy> {
             calls.exchanges += usize::from(op == "all_to_all");
             calls.reductions += usize::from(reduces);
             calls.forward_reductions += usize::from(reduces && next.is_some_and(|it| call.launch < it.time.start));
+            let first = &members[0];
+            let mut beside = scene.job.device_bars(first.part, first.start..first.end);
+            calls.overlapped_reductions +=
+                usize::from(reduces && beside.any(|bar| bar.kind == BarKind::Compute && bar.time.start > first.start));
+            calls.has_kernels |= call.call.device.is_some() && scene.has_operators(step);
             calls.has_sizes |= call.call.bytes.is_some();
             calls.has_backward |= !backward.is_empty();
         }
@@ -61,12 +72,12 @@ pub(crate) fn strategies(scene: &Scene, step: usize) -> Vec<Strategy> {
     for (ranks, calls) in groups {
         // Tied embeddings and gradient norms cross stages, and split nothing.
         if ranks.iter().all(|&rank| scene.stage(rank) == scene.stage(ranks[0])) {
-            calls.reveal().for_each(|kind| found.entry(kind).or_default().push(numbered("rank", &ranks)));
+            calls.reveal().for_each(|kind| found.entry(kind).or_default().push(in_words(&ranks)));
         }
     }
     if scene.has_stages() {
         let stages = scene.analysis.stages.iter().enumerate();
-        let stages = stages.map(|(stage, ranks)| format!("stage {stage}: {}", numbered("rank", ranks)));
+        let stages = stages.map(|(stage, ranks)| format!("stage {stage}: {}", in_words(ranks)));
         found.insert(("pipeline parallel", "ranks pass messages along a chain"), stages.collect());
     }
     let strategy = |((name, reason), mut groups): (_, Vec<_>)| {
@@ -75,6 +86,18 @@ pub(crate) fn strategies(scene: &Scene, step: usize) -> Vec<Strategy> {
         Strategy { name, reason, group_count, groups }
     };
     found.into_iter().map(strategy).collect()
+}
+
+/// Groups are mostly strided, and then can be given whole.
+fn in_words(ranks: &[i32]) -> String {
+    match ranks {
+        [first, second, _, _, .., last]
+            if ranks.windows(2).all(|pair| pair[1] - pair[0] == second - first) && second - first > 1 =>
+        {
+            format!("ranks {first}, {second} … {last}")
+        }
+        _ => numbered("rank", ranks),
+    }
 }
 
 impl Calls {
@@ -89,6 +112,10 @@ impl Calls {
             None
         } else if self.has_backward {
             Some(("data parallel", "reductions come in or after the backward pass"))
+        } else if self.has_kernels && self.overlapped_reductions * 2 >= self.reductions {
+            Some(("data parallel", "reductions run beside the computing"))
+        } else if self.has_kernels && self.overlapped_reductions == 0 && self.reductions >= MANY_REDUCTIONS {
+            Some(("tensor parallel", "computing stops for each of many reductions, and there is no backward pass"))
         } else {
             Some(("data or tensor parallel", "ranks all-reduce, and no backward pass was recorded to tell which"))
         };

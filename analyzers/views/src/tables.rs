@@ -45,8 +45,16 @@ pub(crate) fn tables(scene: &Scene, selection: &Selection, left_out: &mut Vec<St
             };
             (column.name.trim_end_matches("_ns").replace('_', " "), unit)
         };
-        let (columns, note) = (table.columns.iter().map(column).collect(), "Over all ranks and steps, with warm-up.");
-        tables.push(Table { name, note, columns, rows: table.rows });
+        // A job on CPUs has no device time.
+        let says_something =
+            |&at: &usize| table.rows.iter().any(|row| !matches!(row[at], Value::Null | Value::Integer(0)));
+        let kept: Vec<_> = (0..table.columns.len()).filter(says_something).collect();
+        tables.push(Table {
+            name,
+            note: "Summed over the report's ranks and steps, warm-up included.",
+            columns: kept.iter().map(|&at| column(&table.columns[at])).collect(),
+            rows: table.rows.iter().map(|row| kept.iter().map(|&at| row[at].clone()).collect()).collect(),
+        });
     }
     tables.push(collectives(scene));
     tables.retain(|table| !table.rows.is_empty());

@@ -1,4 +1,4 @@
-"""What each colour means, in the report and in plots. Most are Okabe and Ito's, which colour-blind readers tell apart."""
+"""What each colour means, in the report and in plots. Most are from Okabe and Ito, for colour-blind readers."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ KINDS = {
     "memory": ("#56b4e9", "copies"),
     "transfer": ("#009e73", "transfer"),
     "waiting": ("#e69f00", "waiting"),
+    "blocked": ("#eadfc4", "host waits for its GPU"),
     "data_loading": ("#cc79a7", "data loading"),
     "gc": ("#f0e442", "garbage collection"),
-    "stall": ("#7a3b10", "stall"),
-    "host": ("#9aa0ab", "host code"),
+    "stall": ("#8c564b", "stall"),
+    "host": ("#9aa0ab", "host"),
     "launch": ("#666c78", "launches"),
     "untraced": ("#cfd2d8", "untraced"),
     "blame": ("#d55e00", "blame"),

@@ -42,6 +42,7 @@ struct Node {
     repeats: Option<usize>,
     /// What [`crate::step::bands::Band::leaf`] counts.
     leaves: Range<usize>,
+    /// Without waiting.
     time: Ticks,
     /// Its work's time beyond that in the median row, which may be negative.
     excess: Ticks,
@@ -53,6 +54,9 @@ struct Node {
     /// A bit for each operator that it holds, to tell modules apart whose names differ only in a number.
     #[serde(skip)]
     operators: u128,
+    /// It is or holds a module, an annotation or a pass.
+    #[serde(skip)]
+    has_scope: bool,
 }
 
 /// Also tells each band its leaf.
@@ -86,13 +90,14 @@ fn grow(places: &[Vec<Place>], depth: usize, leaves: &mut dyn Iterator<Item = No
     let mut nodes = Vec::<Node>::new();
     for run in places.chunk_by(|a, b| a.get(depth).is_some() && a.get(depth) == b.get(depth)) {
         if let Some(&(name, _)) = run[0].get(depth) {
-            nodes.push(match <[Node; 1]>::try_from(grow(run, depth + 1, leaves)) {
-                Ok([only]) if only.kind.is_none() && only.repeats.is_none() && depth > 0 => {
+            let scope = match <[Node; 1]>::try_from(grow(run, depth + 1, leaves)) {
+                Ok([only]) if only.has_scope && only.repeats.is_none() && depth > 0 => {
                     Node { label: format!("{} › {}", shortened(name), only.label), ..only }
                 }
                 Ok([only]) => Node::over(shortened(name).to_owned(), vec![only]),
                 Err(children) => Node::over(shortened(name).to_owned(), children),
-            });
+            };
+            nodes.push(Node { has_scope: true, ..scope });
         } else if let Some(leaf) = leaves.next() {
             // An operator's kernels are one node.
             match nodes.last_mut().filter(|last| (&last.label, last.kind, last.calls) == (&leaf.label, leaf.kind, 0)) {
@@ -101,7 +106,11 @@ fn grow(places: &[Vec<Place>], depth: usize, leaves: &mut dyn Iterator<Item = No
             }
         }
     }
-    narrow(fold(nodes))
+    arrange(nodes)
+}
+
+fn arrange(nodes: Vec<Node>) -> Vec<Node> {
+    narrow(gather_trifles(fold(nodes)))
 }
 
 fn fold(nodes: Vec<Node>) -> Vec<Node> {
@@ -109,15 +118,27 @@ fn fold(nodes: Vec<Node>) -> Vec<Node> {
     let (mut rest, mut folded, mut taken) = (nodes.into_iter(), Vec::new(), 0);
     for repeat in found {
         folded.extend(rest.by_ref().take(repeat.start - taken));
-        let round = |_| Node::block(narrow(fold(rest.by_ref().take(repeat.period).collect())));
+        let round = |_| Node::block(arrange(rest.by_ref().take(repeat.period).collect()));
         let rounds: Vec<_> = (0..repeat.count).map(round).collect();
-        let is_numbered = rounds[0].label != rounds[1].label && repeat.period == 1;
+        let is_numbered = rounds[0].label != rounds[1].label;
         let label = if is_numbered { without_numbers(&rounds[0].label) } else { rounds[0].label.clone() };
         folded.push(Node { repeats: Some(repeat.count), ..Node::over(label, narrow(rounds)) });
         taken = repeat.start + repeat.period * repeat.count;
     }
     folded.extend(rest);
     folded
+}
+
+/// Views, casts and other short operators in a row would crowd out the model.
+fn gather_trifles(nodes: Vec<Node>) -> Vec<Node> {
+    let least = nodes.iter().map(|node| node.time).sum::<Ticks>() / 50;
+    let is_trifle = |node: &Node| node.time < least && node.calls == 0 && !node.has_scope;
+    let lengths: Vec<_> = nodes.chunk_by(|a, b| is_trifle(a) && is_trifle(b)).map(<[_]>::len).collect();
+    if lengths.len() == 1 {
+        return nodes;
+    }
+    let mut rest = nodes.into_iter();
+    lengths.into_iter().map(|length| Node::block(narrow(rest.by_ref().take(length).collect()))).collect()
 }
 
 fn narrow(nodes: Vec<Node>) -> Vec<Node> {
@@ -131,8 +152,13 @@ fn narrow(nodes: Vec<Node>) -> Vec<Node> {
 
 /// `layers.3` is one of the `layers`, and `Block_3` a `Block`.
 fn without_numbers(label: &str) -> String {
-    let words = label.split(' ').map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit() || "._#".contains(c)));
-    words.collect::<Vec<_>>().join(" ")
+    let bare = |word: &str| {
+        let name = word.trim_end_matches([',', '…']);
+        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let stem = if stem.len() < name.len() { stem.strip_suffix(['.', '_', '#']).unwrap_or(stem) } else { stem };
+        format!("{}{}", if stem.is_empty() { "#" } else { stem }, &word[name.len()..])
+    };
+    label.split(' ').map(bare).collect::<Vec<_>>().join(" ")
 }
 
 impl Node {
@@ -146,7 +172,7 @@ impl Node {
                 let waits = members.iter().map(|member| member.transfer_start - member.start).sum();
                 leaf.kept = ruler.ticks(waits) / (members.len() - 1) as i64;
             }
-            leaf.calls = 1;
+            (leaf.calls, leaf.time) = (1, ruler.ticks(own.end - own.transfer_start));
         } else {
             leaf.excess = time - usual;
         }
@@ -186,6 +212,7 @@ impl Node {
         self.kept += next.kept;
         self.calls += next.calls;
         self.operators |= next.operators;
+        self.has_scope |= next.has_scope;
     }
 
     fn signature(&self) -> u64 {

@@ -60,10 +60,13 @@ fn around<'a>(items: &[Item<'a>], scopes: &[Scope<'a>], has_modules: bool) -> Ve
         path.dedup_by(|inner, outer| inner.0 == Scope::BACKWARD && outer.0.to_lowercase().contains(Scope::BACKWARD));
         let pass = next_backward(item.asked_at);
         let is_model = matches!(item.key.kind, BarKind::Compute | BarKind::Memory);
-        let continues = paths.last().is_some_and(|last| last[..] == [("forward", pass)]);
-        if path.is_empty() && pass < backward.len() && (is_model || continues) && item.key.kind != BarKind::DataLoading
-        {
-            path.push(("forward", pass));
+        let continues = paths.last().is_some_and(|last| last.first() == Some(&("forward", pass)));
+        let is_forward = match path.first() {
+            Some(outermost) => outermost.0.ends_with(".forward"),
+            None => (is_model || continues) && item.key.kind != BarKind::DataLoading,
+        };
+        if is_forward && pass < backward.len() {
+            path.insert(0, ("forward", pass));
         }
         paths.push(path);
     }

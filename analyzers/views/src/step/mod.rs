@@ -83,9 +83,8 @@ struct Row<'a> {
     host: Option<&'a str>,
     /// It is in a finding, or where there is none, much of this step's waiting began with it.
     late: bool,
-    /// The largest of its ranks'.
+    /// The longest of its ranks'.
     wait_ns: Nanos,
-    blame_ns: Nanos,
     cells: Vec<Cell>,
     host_bars: Vec<HostBar>,
     memory: Vec<(Ticks, i64)>,
@@ -117,7 +116,6 @@ impl<'a> StepView<'a> {
                 host: host.filter(|_| row.iter().all(|member| scene.host(member.part) == host)),
                 late: row.iter().filter(|member| late.contains(&member.rank)).count() * 2 > row.len(),
                 wait_ns: row.iter().map(|member| member.waiting.wait).max().unwrap_or_default(),
-                blame_ns: row.iter().map(|member| member.waiting.blame).max().unwrap_or_default(),
                 cells,
                 host_bars: alone
                     .map(|member| overlays::host_lane(scene, member, shown.clone(), ruler, &mut texts))
@@ -157,7 +155,7 @@ fn late_ranks(scene: &Scene, step: usize) -> BTreeSet<i32> {
     let named: BTreeSet<_> = findings.flat_map(|finding| finding.ranks.iter().copied()).collect();
     // Ranks that take turns are all named, and only some are late in any one step.
     let is_telling = !named.is_empty() && named.len() * 2 <= members.len();
-    if is_telling || scene.has_stages() || !scene.job.doubts.is_empty() {
+    if is_telling || !scene.job.doubts.is_empty() || (scene.has_stages() && named.is_empty()) {
         return if is_telling { named } else { BTreeSet::new() };
     }
     let all = total_blame(&members).0;

@@ -36,7 +36,7 @@ export class Charts {
    */
   async start(pick) {
     const script = document.createElement("script");
-    script.text = await unpack("plotly");
+    script.text = await unpack("plotly").text();
     document.body.append(script);
     this.#plotly = Reflect.get(window, "Plotly");
     await this.draw();
@@ -59,7 +59,7 @@ export class Charts {
   }
 
   get #height() {
-    return TOP + LINE + BOTTOM + Math.min(260, Math.max(48, 13 * this.#heat.rows.length));
+    return TOP + LINE + BOTTOM + Math.min(170, Math.max(56, 13 * this.#heat.rows.length));
   }
 
   #reserveRoom() {
@@ -72,9 +72,10 @@ export class Charts {
     const { steps, analysis } = this.overview;
     const steady = steps.filter((point) => point.steady).map((point) => point.duration_ns / MS);
     const ceiling = Math.max(analysis.measured_step_ns / MS, ...steady) * 1.25;
+    const { place, edges, ticks } = stepAxis(heat);
     const line = {
       mode: steps.length > 120 ? "lines" : "lines+markers",
-      x: steps.map((point) => point.step),
+      x: steps.map((point) => place(point.step)),
       // A slow warm-up would flatten the rest, so it stays at the edge.
       y: steps.map((point) => Math.min(point.duration_ns / MS, ceiling)),
       customdata: steps.map((point) => point.step),
@@ -86,7 +87,6 @@ export class Charts {
     };
     const cells = heat[measure];
     const largest = cells.flat().reduce((most, cell) => Math.max(most, cell?.[0] ?? 0), 0);
-    const edges = [...heat.columns.map(([first]) => first - 0.5), heat.columns[heat.columns.length - 1][1] + 0.5];
     const map = {
       type: "heatmap",
       x: edges,
@@ -100,6 +100,7 @@ export class Charts {
       colorscale: [panel, colour(measure)].map((tone, at) => [at, tone]),
       ygap: 1,
       colorbar: {
+        exponentformat: "none",
         thickness: 8,
         outlinewidth: 0,
         nticks: 4,
@@ -111,16 +112,15 @@ export class Charts {
       },
     };
     const split = 1 - LINE / (this.#height - TOP - BOTTOM);
-    const stepsApart = edges[edges.length - 1] - edges[0];
     const marker = { type: "line", yref: "paper", y0: 0, y1: 1, line: { color: quiet, width: 1.5, dash: "dot" } };
     await this.#plotly?.react(
       this.#chart,
       [line, map],
       this.#layout(`Step time (median ${time(analysis.measured_step_ns)}), and ${measure} by rank`, {
-        xaxis: { ...axis("step"), range: [edges[0], edges[edges.length - 1]], dtick: stepsApart < 12 ? 1 : undefined },
+        xaxis: { ...axis("step"), range: [edges[0], edges[edges.length - 1]], ...ticks },
         yaxis: { ...rankAxis(heat, this.#height), domain: [0, split - 0.04] },
         yaxis2: { ...axis(""), domain: [split, 1], range: [0, ceiling * 1.08], nticks: 3, ticksuffix: " ms" },
-        shapes: [{ ...marker, x0: this.#step, x1: this.#step }],
+        shapes: [{ ...marker, x0: place(this.#step), x1: place(this.#step) }],
         showlegend: false,
       }),
       CONFIG,
@@ -177,7 +177,36 @@ export class Charts {
 
 /** @param {string} title */
 function axis(title) {
-  return { title: { text: title, standoff: 2 }, gridcolor: tones().line, zeroline: false, fixedrange: true };
+  return {
+    title: { text: title, standoff: 2 },
+    exponentformat: "none",
+    gridcolor: tones().line,
+    zeroline: false,
+    fixedrange: true,
+  };
+}
+
+/**
+ * Steps that were not recorded take no room.
+ * @param {Heat} heat
+ */
+function stepAxis({ columns }) {
+  const hasGaps = columns.some(([first], at) => at > 0 && first > columns[at - 1][1] + 1);
+  if (!hasGaps && columns.length > 12) {
+    const edges = [...columns.map(([first]) => first - 0.5), columns[columns.length - 1][1] + 0.5];
+    return { place: (/** @type {number} */ step) => step, edges, ticks: {} };
+  }
+  const place = (/** @type {number} */ step) => {
+    const at = Math.max(
+      0,
+      columns.findIndex(([, last]) => step <= last),
+    );
+    const [first, last] = columns[at];
+    return at - 0.5 + (step - first + 0.5) / (last - first + 1);
+  };
+  const labelled = [...columns.keys()].filter((at) => at % Math.ceil(columns.length / 12) === 0);
+  const edges = [...columns.keys(), columns.length].map((at) => at - 0.5);
+  return { place, edges, ticks: { tickvals: labelled, ticktext: labelled.map((at) => String(columns[at][0])) } };
 }
 
 /**
@@ -186,7 +215,7 @@ function axis(title) {
  * @param {number} height
  */
 function rankAxis({ rows }, height) {
-  const apart = Math.ceil((11 * rows.length) / (height - TOP - LINE - BOTTOM));
+  const apart = Math.ceil((10.5 * rows.length) / (height - TOP - LINE - BOTTOM));
   const bySize = [...rows.keys()].sort((a, b) => Number(rows[a].ranks.length > 1) - Number(rows[b].ranks.length > 1));
   /** @type {number[]} */
   const ticks = [];

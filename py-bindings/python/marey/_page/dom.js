@@ -94,12 +94,12 @@ export function writeFitting(pen, text, x, y, room) {
 export const font = (size, weight = 400) => `${weight} ${size}px system-ui, sans-serif`;
 
 /**
- * The text in one of the page's packed parts.
+ * One of the page's packed parts.
  * @param {string} id
  */
-export async function unpack(id) {
+export function unpack(id) {
   const text = atob(find(id, HTMLScriptElement).text);
   const bytes = new Uint8Array(text.length);
   for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
 }

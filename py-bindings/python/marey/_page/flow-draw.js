@@ -36,7 +36,10 @@ export function layOutFlow(step, open, width) {
     for (const [depth, level] of [nodes, ...open[lane].map((node) => node.children ?? [])].entries()) {
       const parent = depth > 0 ? chains.at(-1)?.boxes.find((box) => box.node === open[lane][depth - 1]) : undefined;
       const widths = level.map((node) =>
-        Math.min(210, Math.max(node.calls && node.children ? 128 : 76, 34 + 6.4 * title(node).length)),
+        Math.min(
+          230,
+          Math.max(node.calls && node.children ? 128 : 76, 26 + (node.children ? 7.6 : 6.6) * title(node).length),
+        ),
       );
       const whole = widths.reduce((sum, own) => sum + own + ARROW, 0);
       const under = parent ? parent.x + parent.width / 2 - whole / 2 : 0;
@@ -69,9 +72,10 @@ export function drawFlow(canvas, step, { chains, laneTops, height }, { byBlame, 
     if (lane > 0) pen.fillRect(0, laneTops[lane] - BETWEEN_CHAINS / 2, canvas.clientWidth, 1);
     pen.fillStyle = tone.ink;
     pen.font = font(13, 600);
-    pen.fillText(stage === null ? "as on" : `stage ${stage}`, 0, laneTops[lane] + 11);
-    pen.font = font(12);
-    pen.fillText(`rank ${rank}`, 0, laneTops[lane] + 27);
+    pen.fillText(stage === null ? `rank ${rank}` : `stage ${stage}`, 0, laneTops[lane] + 11);
+    pen.font = font(11);
+    const isOneOfMany = step.rows.length > 1 || step.rows[0].ranks.length > 1;
+    pen.fillText(stage !== null ? `rank ${rank}` : isOneOfMany ? "most blamed" : "", 0, laneTops[lane] + 27);
   }
   for (const { boxes, parent, top, bottom } of chains.filter((chain) => chain.boxes.length > 0)) {
     const [left, right] = [boxes[0].x - 5, Math.max(...boxes.map((box) => box.x + box.width)) + 5];

@@ -32,7 +32,7 @@ export class FlowView {
   /** @param {Step} step */
   show(step) {
     [this.#step, this.#selected] = [step, undefined];
-    this.#open = step.flow.map(({ nodes }) => (step.flow.length > 4 ? [] : towardsRepeats(nodes)));
+    this.#open = step.flow.map(({ nodes }) => (step.flow.length > 2 ? [] : towardsRepeats(nodes)));
     this.draw();
   }
 
@@ -94,8 +94,7 @@ export class FlowView {
     const long = (/** @type {number} */ ticks) => time(ticks * this.#step.tick_ns);
     const lines = [title(node), `${long(node.time)}, ${percent(node.time / this.#step.end)} of the step`];
     if (node.excess > 0) lines.push(`${long(node.excess)} longer than in the median row`);
-    if (node.children && node.calls > 0)
-      lines.push(`${count(node.calls, "communication")}, whose waiting is in that time`);
+    if (node.children && node.calls > 0) lines.push(`${count(node.calls, "communication")}, whose waiting is left out`);
     if (blameOf(node) > 0 && node.kept > 0) lines.push(`the others waited ${long(node.kept)} for this rank`);
     return lines;
   }

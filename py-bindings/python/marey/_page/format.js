@@ -42,7 +42,7 @@ export function quantity(value, unit) {
 export const percent = (fraction) => `${Math.round(fraction * 100)}%`;
 
 /** @param {string} text */
-export const sentence = (text) => `${text.charAt(0).toUpperCase()}${text.slice(1)}.`;
+export const heading = (text) => `${text.charAt(0).toUpperCase()}${text.slice(1)}:`;
 
 /**
  * @param {number} number

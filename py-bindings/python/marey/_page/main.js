@@ -17,7 +17,7 @@ import { writeWords } from "marey/verdict.js";
  * @param {number} number
  * @returns {Promise<Step>}
  */
-const loadStep = async (number) => JSON.parse(await unpack(`step-${number}`));
+const loadStep = (number) => unpack(`step-${number}`).json();
 
 class Page {
   #picker = find("step", HTMLSelectElement);
@@ -91,7 +91,7 @@ class Page {
   /** @param {number} finding */
   async #showFinding(finding) {
     this.#ghost.selectedIndex = finding < this.step.ghosts.length ? finding + 1 : 0;
-    find("flow-colour", HTMLSelectElement).value = "blame";
+    for (const id of ["flow-colour", "measure"]) find(id, HTMLSelectElement).value = "blame";
     await this.pick(this.overview.finding_steps[finding] ?? this.step.step);
     find("marey", HTMLElement).scrollIntoView({ block: "nearest" });
     find("marey-canvas", HTMLElement).focus({ preventScroll: true });
@@ -126,7 +126,7 @@ class Page {
 
 try {
   /** @type {Overview} */
-  const overview = JSON.parse(await unpack("run"));
+  const overview = await unpack("run").json();
   const page = new Page(overview, await loadStep(overview.first_step));
   document.body.dataset.state = "drawn";
   await page.charts.start((step) => page.pick(step));

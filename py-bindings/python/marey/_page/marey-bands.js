@@ -1,18 +1,20 @@
 // Draws the bars of each row, and the ribbons that join them.
 
-import { font, writeFitting } from "marey/dom.js";
+import { font } from "marey/dom.js";
 import { time } from "marey/format.js";
 import { GUTTER } from "marey/marey-layout.js";
 import { colour, words } from "marey/theme.js";
 
 /** @import { Layout, Strip } from "marey/marey-layout.js" */
-/** @import { Cell, Span } from "marey/types.js" */
+/** @import { Cell, HostBar, Span } from "marey/types.js" */
 /** @import { Tones } from "marey/theme.js" */
 
 /** @typedef {{pen: CanvasRenderingContext2D, layout: Layout, tones: Tones}} Sheet */
 
-const LIGHT_KINDS = new Set(["memory", "gc", "waiting", "untraced", "host", "data_loading"]);
+const LIGHT_KINDS = new Set(["memory", "gc", "waiting", "untraced", "host", "blocked", "data_loading"]);
 
+/** @param {Cell | HostBar} bar */
+const wholeOf = (bar) => ({ start: bar.start, end: bar.start + bar.length });
 /** @param {Cell} cell */
 const waitOf = (cell) => ({ start: cell.start, end: cell.start + (cell.wait ?? 0) });
 /** @param {Cell} cell */
@@ -29,7 +31,8 @@ export function drawRibbons(sheet) {
     /** @type {Map<number, Span & {cell: Cell}>} */
     const found = new Map();
     for (const cell of row.cells) {
-      const [known, end] = [found.get(firsts[cell.band]), cell.start + cell.length];
+      const known = found.get(firsts[cell.band]);
+      const end = cell.start + cell.length;
       if (known) known.end = Math.max(known.end, end);
       else found.set(firsts[cell.band], { start: cell.start, end, cell });
     }
@@ -53,11 +56,11 @@ export function drawRibbons(sheet) {
       }
     }
   }
-  pen.globalAlpha = 0.45;
+  pen.globalAlpha = 0.6;
   for (const ends of messages) {
     const [[upper, from], [lower, to]] = ends[0][0] < ends[1][0] ? ends : [ends[1], ends[0]];
     const [a, b] = [transferOf(rows[upper].cells[from]), transferOf(rows[lower].cells[to])];
-    join(sheet, "transfer", a, layout.rows[upper].calls.bottom, b, layout.rows[lower].calls.top, 1);
+    join(sheet, "transfer", a, layout.rows[upper].calls.bottom, b, layout.rows[lower].calls.top, 1.5);
   }
   pen.globalAlpha = 1;
 }
@@ -73,7 +76,7 @@ export function drawRibbons(sheet) {
 function join({ pen, layout }, kind, upper, top, lower, bottom, thinnest = 0) {
   const [a, c] = [layout.x(upper.start), layout.x(lower.start)];
   const [b, d] = [Math.max(layout.x(upper.end), a + thinnest), Math.max(layout.x(lower.end), c + thinnest)];
-  if (Math.max(b, d) < GUTTER || Math.min(a, c) > layout.right || Math.max(b - a, d - c) < 0.3) return;
+  if (Math.max(b, d) < GUTTER || Math.min(a, c) > layout.right || Math.max(b - a, d - c) < 1) return;
   pen.fillStyle = colour(kind);
   pen.beginPath();
   pen.moveTo(a, top);
@@ -93,12 +96,8 @@ export function drawBars(sheet) {
     const kindOf = (/** @type {Cell} */ cell) => bands[cell.band].kind;
     const communications = row.cells.filter((cell) => kindOf(cell) === "transfer");
     const operations = row.cells.slice(0, row.cells.length - communications.length);
-    const whole = (/** @type {{start: number, length: number}} */ it) => ({
-      start: it.start,
-      end: it.start + it.length,
-    });
-    const named = (/** @type {string} */ kind, /** @type {string} */ name, /** @type {number} */ length) =>
-      `${kind === "compute" || kind === "memory" || (kind === "host" && name) ? name : words(kind)} ${time(length * tick_ns)}`;
+    const onWork = (/** @type {Cell} */ it) => labels(kindOf(it), texts[bands[it.band].label], it.length * tick_ns);
+    const onHost = (/** @type {HostBar} */ it) => labels(it.kind, texts[it.name], it.length * tick_ns);
 
     pen.globalAlpha = 0.3;
     const around = (/** @type {Cell} */ { start, length, envelope }) =>
@@ -106,65 +105,80 @@ export function drawBars(sheet) {
     fill(sheet, operations, { top: work.top - 2, bottom: work.bottom + 2 }, around, kindOf);
     fill(sheet, communications, calls, around, () => "waiting");
     pen.globalAlpha = 1;
-    const onHost = { top: host.top, bottom: host.bottom - 2 };
-    fill(
-      sheet,
-      row.host_bars,
-      onHost,
-      whole,
-      (bar) => bar.kind,
-      (it) => named(it.kind, texts[it.name], it.length),
-    );
-    fill(sheet, operations, work, whole, kindOf, (it) => named(kindOf(it), texts[bands[it.band].label], it.length));
+    fill(sheet, row.host_bars, { top: host.top, bottom: host.bottom - 2 }, wholeOf, (bar) => bar.kind, onHost);
+    fill(sheet, operations, work, wholeOf, kindOf, onWork);
     const below = { top: calls.top + 1, bottom: calls.bottom };
-    const waits = (/** @type {Cell} */ it) => `waits ${time((it.wait ?? 0) * tick_ns)} for rank ${it.last}`;
-    fill(sheet, communications, below, waitOf, () => "waiting", waits);
-    fill(sheet, communications, below, transferOf, kindOf, (it) => texts[bands[it.band].label]);
+    const onWait = (/** @type {Cell} */ { wait = 0, last }) => [
+      `waits ${time(wait * tick_ns)} for rank ${last}`,
+      `waits for rank ${last}`,
+      `for rank ${last}`,
+    ];
+    fill(sheet, communications, below, waitOf, () => "waiting", onWait);
+    fill(sheet, communications, below, transferOf, kindOf, (it) => [texts[bands[it.band].label]]);
 
     for (const cell of operations.filter((it) => it.outlier)) {
       const x = layout.x(cell.start + cell.length / 2);
       pen.fillStyle = colour(kindOf(cell));
-      pen.fillRect(x - 1, work.top, 2, work.bottom - work.top);
+      if (cell.length * layout.scale < 2) pen.fillRect(x - 1, work.top, 2, work.bottom - work.top);
       pen.fillStyle = sheet.tones.ink;
-      pen.fill(new Path2D(`M${x} ${work.top + 2}l-3 -5h6z`));
+      pen.fill(new Path2D(`M${x} ${work.top - 2}l-4 -6h8z`));
     }
   }
 }
 
 /**
- * Thin bars that touch are filled as one. Wide ones get a label.
+ * @param {string} kind
+ * @param {string} name
+ * @param {number} ns
+ */
+function labels(kind, name, ns) {
+  const what = name && ["compute", "memory", "host"].includes(kind) ? name : words(kind);
+  return [`${what} ${time(ns)}`, what, what.replace(/^.*::/, "").split("-")[0]];
+}
+
+/**
+ * Thin bars that touch are filled as one. Wide ones get the first of their labels that fits.
  * @template T
  * @param {Sheet} sheet
  * @param {T[]} bars
  * @param {Strip} strip
  * @param {(bar: T) => Span | undefined} spanOf
  * @param {(bar: T) => string} kindOf
- * @param {(bar: T) => string} [labelOf]
+ * @param {(bar: T) => string[]} [labelOf]
  */
 function fill({ pen, layout }, bars, { top, bottom }, spanOf, kindOf, labelOf) {
   const run = { kind: "compute", left: 0, right: 0 };
+  // Setting a colour costs more than filling a bar.
+  let inkedKind = "";
   const flush = () => {
-    pen.fillStyle = colour(run.kind);
-    if (run.right > run.left) pen.fillRect(run.left, top, Math.max(run.right - run.left, 0.25), bottom - top);
+    if (run.right <= run.left) return;
+    if (run.kind !== inkedKind) pen.fillStyle = colour(run.kind);
+    inkedKind = run.kind;
+    pen.fillRect(run.left, top, Math.max(run.right - run.left, 0.25), bottom - top);
     run.right = run.left = 0;
   };
   for (const bar of bars) {
     const span = spanOf(bar);
     if (!span) continue;
-    const [left, right] = [Math.max(layout.x(span.start), GUTTER), Math.min(layout.x(span.end), layout.right)];
+    const left = Math.max(layout.x(span.start), GUTTER);
+    const right = Math.min(layout.x(span.end), layout.right);
     if (right <= left) continue;
-    const [kind, isWide] = [kindOf(bar), labelOf !== undefined && right - left > 8];
-    if (!isWide && kind === run.kind && left - run.right < 0.25) {
-      [run.left, run.right] = [Math.min(run.left, left), Math.max(run.right, right)];
+    const kind = kindOf(bar);
+    const isWide = labelOf !== undefined && right - left > 8;
+    if (!isWide && kind === run.kind && left - run.right < 0.5) {
+      run.left = Math.min(run.left, left);
+      run.right = Math.max(run.right, right);
       continue;
     }
     flush();
     Object.assign(run, { kind, left, right: isWide ? right - 0.6 : right });
     if (isWide) flush();
-    if (labelOf && right - left > 56 && bottom - top >= 9) {
+    if (labelOf && right - left > 36 && bottom - top >= 9) {
       pen.fillStyle = LIGHT_KINDS.has(kind) ? "#000" : "#fff";
+      inkedKind = "";
       pen.font = font(Math.min(12, bottom - top));
-      writeFitting(pen, labelOf(bar), left + 4, (top + bottom) / 2 + 0.5, right - left - 8);
+      const label = labelOf(bar).find((text) => pen.measureText(text).width < right - left - 6);
+      pen.fillText(label ?? "", left + 3, (top + bottom) / 2 + 0.5);
     }
   }
   flush();

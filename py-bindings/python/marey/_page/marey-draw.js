@@ -151,6 +151,7 @@ function drawGhost({ pen, layout, tones }, ghost) {
  */
 function drawResources({ pen, layout, tones }) {
   const { rows } = layout.step;
+  if (layout.rows.every(({ resources }) => resources.top === resources.bottom)) return;
   const peak = (/** @type {number[]} */ values) => values.reduce((a, b) => Math.max(a, b), 0);
   const mostBytes = peak(rows.flatMap((row) => row.memory.map((level) => level[1])));
   const mostFlops = peak(rows.flatMap((row) => row.flops.map((rate) => rate[2])));

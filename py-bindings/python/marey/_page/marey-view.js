@@ -37,6 +37,7 @@ export class MareyView {
     find("reset", HTMLButtonElement).addEventListener("click", () => this.#zoom(this.#layout.step));
     this.#canvas.addEventListener("keydown", (event) => this.#press(event));
     this.#canvas.addEventListener("blur", () => showTooltip([]));
+    this.#resources.checked = step.rows.length === 1;
     this.#followPointer();
     this.show(step);
   }
@@ -46,7 +47,6 @@ export class MareyView {
     [this.#earlier, this.#isSelected, this.#cursor] = [[], undefined, undefined];
     find("resources-label", HTMLElement).hidden = step.rows.every((row) => row.memory.length + row.flops.length === 0);
     showTooltip([]);
-    writeLegend(step);
     this.#layout = new Layout(step, step, 0, false);
     this.draw();
   }
@@ -73,6 +73,7 @@ export class MareyView {
       cursor: this.#cursor,
       brush: this.#brush,
     });
+    writeLegend(step, this.#resources.checked);
     const apart = ((view.end - view.start) * step.tick_ns) / 50;
     const ends = [view.start, view.end].map((ticks) => moment(ticks * step.tick_ns, apart));
     find("range", HTMLElement).textContent = ends.join(" to ");

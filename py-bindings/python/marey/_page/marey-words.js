@@ -7,15 +7,26 @@ import { colour, inOrder, words } from "marey/theme.js";
 /** @import { Spot } from "marey/marey-layout.js" */
 /** @import { Step } from "marey/types.js" */
 
-/** @param {Step} step */
-export function writeLegend({ bands, rows }) {
+/**
+ * @param {string} tone
+ * @param {string} text
+ */
+const line = (tone, text) => legendEntry(`linear-gradient(${tone} 0 0) center / 100% 2px no-repeat`, text);
+
+/**
+ * @param {Step} step
+ * @param {boolean} withResources
+ */
+export function writeLegend({ bands, rows }, withResources) {
   const kinds = new Set([...bands, ...rows.flatMap((row) => row.host_bars)].map((it) => it.kind));
   if (kinds.has("transfer")) kinds.add("waiting");
   const entries = inOrder(kinds).map((kind) => legendEntry(colour(kind), words(kind)));
-  entries.push(legendEntry("linear-gradient(var(--ink) 0 0) center / 100% 2px no-repeat", "critical path"));
+  entries.push(line("var(--ink)", "critical path"));
   if (rows.some((row) => row.ranks.length > 1)) {
     entries.push(legendEntry(`${colour("compute")}4d`, "around a row's median: its earliest to its latest rank"));
   }
+  if (withResources && rows.some((row) => row.memory.length > 0)) entries.push(line(colour("memory"), "memory in use"));
+  if (withResources && rows.some((row) => row.flops.length > 0)) entries.push(line(colour("compute"), "FLOP/s"));
   const hasOutliers = rows.some((row) => row.cells.some((cell) => cell.outlier));
   find("legend", HTMLElement).replaceChildren(...entries, hasOutliers ? "▾ twice as long as on its peers" : "");
 }
@@ -52,7 +63,7 @@ export function spotInWords({ rows, bands, texts, tick_ns }, { row: at, bar }) {
   const long = (/** @type {number} */ ticks) => time(ticks * tick_ns);
   const who = `${row.label}${row.ranks.length > 1 ? ", median" : ""}${row.host ? ` on ${row.host}` : ""}`;
   const when = `${long(bar.length)}, from ${moment(bar.start * tick_ns, Math.max(bar.length / 2, 1) * tick_ns)}`;
-  if ("kind" in bar) return [name || words(bar.kind), `${who}, host: ${words(bar.kind)}`, when];
+  if ("kind" in bar) return [name || words(bar.kind), `${who}: ${words(bar.kind)}`, when];
   const { kind, label, module, usual, bytes } = bands[bar.band];
   const lines = [texts[label] || words(kind), `${who}: ${kind === "transfer" ? "communication" : words(kind)}`, when];
   if (bar.wait !== undefined) {

@@ -4,7 +4,7 @@
  * @typedef {object} Overview
  * @property {Analysis} analysis
  * @property {string} size
- * @property {string | null} lateness
+ * @property {string[]} lateness
  * @property {(number | null)[]} finding_steps
  * @property {number} first_step
  * @property {number[]} drawn_steps
@@ -65,7 +65,6 @@
  * @property {string | null} host
  * @property {boolean} late
  * @property {number} wait_ns
- * @property {number} blame_ns
  * @property {Cell[]} cells
  * @property {HostBar[]} host_bars
  * @property {[time: number, bytes: number][]} memory

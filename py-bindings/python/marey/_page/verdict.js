@@ -1,7 +1,7 @@
 // The words of the page: the verdict, the strategy, and what was left out.
 
 import { button, find, make } from "marey/dom.js";
-import { count, sentence } from "marey/format.js";
+import { count, heading } from "marey/format.js";
 
 /** @import { Overview } from "marey/types.js" */
 
@@ -15,7 +15,7 @@ export function writeWords(overview, showFinding) {
   const { verdict, reason, findings, bottlenecks, warnings } = overview.analysis;
   const [isSure, cards] = [verdict === "stragglers", find("verdict", HTMLElement)];
   find("size", HTMLElement).textContent = overview.size;
-  if (!isSure) cards.append(card(VERDICTS[verdict], reason, overview.lateness ? [overview.lateness] : []));
+  if (!isSure) cards.append(card(VERDICTS[verdict], reason, overview.lateness));
   for (const [index, finding] of findings.entries()) {
     const lead = isSure ? (index === 0 ? VERDICTS[verdict] : "Also") : "Possibly";
     const evidence = finding.evidence.map((line) => line.text);
@@ -34,7 +34,7 @@ export function writeWords(overview, showFinding) {
   for (const { name, reason, groups, group_count: all } of overview.strategies) {
     const more = all > groups.length ? `; and ${count(all - groups.length, "more group")}` : "";
     const who = ` ${groups.join("; ")}${more} `;
-    const line = make("li", "", make("b", "", sentence(name)), who, make("span", "quiet", `(${reason})`));
+    const line = make("li", "", make("b", "", heading(name)), who, make("span", "quiet", `(${reason})`));
     find("strategies", HTMLElement).append(line);
   }
   const leftOut = find("left-out", HTMLElement);

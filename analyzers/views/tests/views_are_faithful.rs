@@ -1,0 +1,136 @@
+//! The views of sketched jobs, read back as the page reads them.
+
+use flate2::read::GzDecoder;
+use marey_format::Trace;
+use marey_format::internal::{Nanos, Recording};
+use marey_graph::Selection;
+use marey_graph::sketch::gpu::{self, Witness};
+use marey_graph::sketch::{self, move_to_another_host};
+use serde_json::{Value, json};
+
+/// The overview, and the step on which it opens.
+fn views(recordings: Vec<Recording>) -> (Value, Value) {
+    let report = marey_views::report(&Trace::from_recordings(recordings), &Selection::default()).unwrap();
+    let unpack = |packed: &[u8]| serde_json::from_reader(GzDecoder::new(packed)).unwrap();
+    (unpack(&report.overview), unpack(&report.steps[0].1))
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+fn number(value: &Value) -> i64 {
+    value.as_i64().unwrap_or(0)
+}
+
+fn millis(step: &Value, ticks: i64) -> i64 {
+    ((ticks * number(&step["tick_ns"])) as f64 / 1e6).round() as i64
+}
+
+/// Each cell as its band, its kind and its times in milliseconds.
+fn row_in_words(step: &Value, row: usize) -> String {
+    let words = list(&step["rows"][row]["cells"]).iter().map(|cell| {
+        let (band, start) = (number(&cell["band"]), number(&cell["start"]));
+        let [from, to] = [start, start + number(&cell["length"])].map(|ticks| millis(step, ticks));
+        let wait = cell.get("wait").map(|wait| format!(" ({} for {})", millis(step, number(wait)), cell["last"]));
+        let kind = step["bands"][band as usize]["kind"].as_str().unwrap();
+        format!(
+            "{band} {kind} {from}-{to}{}{}",
+            wait.unwrap_or_default(),
+            if cell["outlier"] == true { "!" } else { "" }
+        )
+    });
+    words.collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn bands_join_ranks_on_one_clock_and_the_ghost_is_the_fixed_job() {
+    let mut job = sketch::record(2, 9, true, |rank, _| format!("load {}, work 20, all_reduce 4", 1 + 30 * rank));
+    move_to_another_host(&mut job[1], Nanos::from_millis(700));
+    let (overview, step) = views(job);
+    assert_eq!(row_in_words(&step, 0), "0 data_loading 0-1, 1 compute 1-21, 2 transfer 21-55 (30 for 1)");
+    assert_eq!(row_in_words(&step, 1), "0 data_loading 0-31!, 1 compute 31-51, 2 transfer 51-55 (0 for 1)");
+    assert_eq!([&step["rows"][0]["late"], &step["rows"][1]["late"]], [false, true]);
+    assert_eq!(millis(&step, number(&step["ghosts"][0]["end"])), 25);
+    let waiting =
+        json!({"compute": 20_000_000, "data_loading": 1_000_000, "transfer": 4_000_000, "waiting": 30_000_000});
+    assert_eq!(overview["time_by_kind"][0][0], json!([0, waiting]));
+}
+
+#[test]
+fn messages_cross_stages_and_work_does_not() {
+    let programs = ["work 10, send 1, recv 1", "recv 0, work 20, send 0"];
+    let (overview, step) = views(sketch::record(2, 6, true, |rank, _| programs[rank].to_owned()));
+    let bands_of = |row: usize| list(&step["rows"][row]["cells"]).iter().map(|cell| number(&cell["band"]));
+    assert!(bands_of(0).all(|band| bands_of(1).all(|other| other != band)));
+    assert_eq!(step["messages"], json!([[[0, 1], [1, 1]], [[1, 2], [0, 2]]]));
+    assert_eq!(list(&step["flow"]).len(), 2);
+    assert_eq!(overview["strategies"][0]["groups"], json!(["stage 0: rank 0", "stage 1: rank 1"]));
+}
+
+#[test]
+fn many_ranks_fold_and_an_outlier_survives() {
+    let program = |rank, step| {
+        let (pace, odd) = (if rank == 41 { 2 } else { 1 }, if rank == 7 { 0.5 } else { 0.1 });
+        let once = if (rank, step) == (20, 333) { 40 } else { 0 };
+        format!("kernels 1 {odd}, kernels 9 {pace}, kernels 1 {once}.1, all_reduce 2, wait, sync")
+    };
+    let (overview, _) = views(gpu::record(64, 340, Witness::Full, program));
+    let heat = &overview["heat_maps"][0];
+    assert!(list(&heat["rows"]).len() < 20 && list(&heat["columns"]).len() < 340);
+    let worst = list(&heat["blame"]).iter().flat_map(list).max_by_key(|cell| number(&cell[0])).unwrap();
+    assert_eq!([&worst[1], &worst[2], &overview["first_step"]], [20, 333, 333]);
+
+    let (overview, step) = views(gpu::record(64, 6, Witness::Full, program));
+    let rows = list(&step["rows"]);
+    assert_eq!(rows.iter().map(|row| list(&row["ranks"]).len()).sum::<usize>(), 64);
+    assert!(rows.len() <= 8 && rows.iter().any(|row| row["ranks"] == json!([41]) && row["late"] == true));
+    let odd = &rows.iter().find(|row| list(&row["ranks"]).contains(&json!(7))).unwrap()["cells"][0];
+    assert_eq!((&odd["outlier"], &odd["envelope"]["longest_rank"]), (&json!(true), &json!(7)));
+    let may_merge = |band: usize| step["bands"][band].get("gap").is_some();
+    assert_eq!([may_merge(1), may_merge(2)], [false, true]);
+    assert!(list(&overview["left_out"]).iter().any(|line| line.as_str().unwrap().contains("folds ranks")));
+}
+
+#[test]
+fn a_strategy_is_named_only_where_the_trace_tells() {
+    let strategy = |witness, program: &str| {
+        let (overview, _) = views(gpu::record(4, 2, witness, |_, _| format!("{program}, ").repeat(8) + "wait, sync"));
+        let found = &overview["strategies"][0];
+        format!("{}: {}", found["name"].as_str().unwrap(), found["groups"])
+    };
+    let blocking = "kernels 2 1, pair_reduce 1";
+    assert_eq!(strategy(Witness::Full, blocking), r#"tensor parallel: ["ranks 0 and 1","ranks 2 and 3"]"#);
+    assert_eq!(strategy(Witness::Full, "kernels 4 1, all_reduce 3"), r#"data parallel: ["ranks 0-3"]"#);
+    assert!(strategy(Witness::Light, blocking).starts_with("data or tensor parallel"));
+}
+
+#[test]
+fn in_any_job_time_adds_up_and_the_flow_holds_each_operation_once() {
+    fn leaves(nodes: &[Value], mut next: i64) -> i64 {
+        for node in nodes {
+            assert_eq!(number(&node["leaves"]["start"]), next);
+            let end = number(&node["leaves"]["end"]);
+            node.get("children").into_iter().for_each(|children| assert_eq!(leaves(list(children), next), end));
+            next = end;
+        }
+        next
+    }
+    for job in (0..40).flat_map(|seed| [sketch::random_job(seed), gpu::random_job(seed)]) {
+        let (overview, step) = views(job);
+        let steady: Vec<_> = list(&overview["steps"]).iter().filter(|it| it["steady"] == true).collect();
+        let mean = steady.iter().map(|it| number(&it["duration_ns"])).sum::<i64>() / steady.len() as i64;
+        for row in list(&overview["time_by_kind"][0]) {
+            assert!((row[1].as_object().unwrap().values().map(number).sum::<i64>() - mean).abs() < 10);
+        }
+        let lanes = list(&step["flow"]);
+        let cells = |lane: &Value| {
+            list(&list(&step["rows"]).iter().find(|row| row["ranks"][0] == lane["rank"]).unwrap()["cells"]).len() as i64
+        };
+        assert_eq!(
+            lanes.iter().fold(0, |next, lane| leaves(list(&lane["nodes"]), next)),
+            lanes.iter().map(cells).sum::<i64>()
+        );
+        assert_eq!(list(&step["path"]["legs"]).last().unwrap()["end"], step["end"]);
+    }
+}
