@@ -23,7 +23,7 @@ from generated import write_job
 JOBS = {
     "1,024 ranks": {"ranks": 1024, "steps": 8, "layers": 96, "slow": 517},
     "10,000 steps": {"ranks": 4, "steps": 10_000, "layers": 8, "slow": 2, "worst_step": 7001},
-    "16 ranks of 8,000 kernels": {"ranks": 16, "steps": 5, "layers": 2000, "slow": 3},
+    "16 ranks of 9,000 kernels": {"ranks": 16, "steps": 5, "layers": 2000, "slow": 3},
 }
 MOST_MB, MOST_FIRST_VIEW_MS, MOST_ZOOM_MS = 20, 2000, 100
 TURNS = 5

@@ -12,6 +12,7 @@ use arrow_ipc::reader::StreamDecoder;
 use arrow_schema::Schema;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::ChunkReader;
 
 use crate::table::VERSION_KEY;
@@ -46,6 +47,7 @@ pub(crate) fn read_parquet(
         refuse_newer(builder.schema(), path)?;
         let fields = builder.schema().fields().iter().enumerate();
         let wanted = fields.filter(|(_, field)| field.name() != "process" && !skipped.contains(&field.name().as_str()));
+        let wanted = wanted.filter(|(_, field)| skipped.is_empty() || !is_all_null(builder.metadata(), field.name()));
         let columns = ProjectionMask::roots(builder.parquet_schema(), wanted.map(|(index, _)| index));
         let reader = builder
             .with_projection(columns)
@@ -54,6 +56,15 @@ pub(crate) fn read_parquet(
             .map_err(|e| Error::damaged(path, e))?;
         reader.into_iter().try_for_each(|batch| sink(batch.map_err(|e| Error::damaged(path, e))?))
     })
+}
+
+/// Decoding such a column of names costs as much as a full one.
+fn is_all_null(file: &ParquetMetaData, name: &str) -> bool {
+    let has_only_nulls = |group: &RowGroupMetaData| {
+        let chunk = group.columns().iter().find(|chunk| chunk.column_path().parts() == [name]);
+        chunk.and_then(|chunk| chunk.statistics()?.null_count_opt()) == Some(group.num_rows() as u64)
+    };
+    file.num_row_groups() > 0 && file.row_groups().iter().all(has_only_nulls)
 }
 
 pub(crate) fn read_journal(path: &Path, sink: &mut Sink) -> Result<Tail, Error> {

@@ -12,7 +12,7 @@ use arrow_buffer::{BooleanBuffer, NullBuffer};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::metadata::KeyValue;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 
 use crate::files::{Sink, Tail, read_journal};
 use crate::journal::FullJournal;
@@ -84,7 +84,12 @@ pub fn write_whole_part(
     rows: RecordBatch,
 ) -> Result<(), Error> {
     let path = layout.part(table.name, process, part);
-    encode(File::create(&path).map_err(Error::io(&path))?, table, &path, |sink| sink(rows))
+    // Counting nulls is free where there is nothing else, and lets a reader pass over the column.
+    let (schema, mut properties) = (rows.schema(), properties());
+    for (field, _) in schema.fields().iter().zip(rows.columns()).filter(|(_, it)| it.null_count() == it.len()) {
+        properties = properties.set_column_statistics_enabled(field.name().as_str().into(), EnabledStatistics::Chunk);
+    }
+    encode_with(properties, File::create(&path).map_err(Error::io(&path))?, table, &path, |sink| sink(rows))
 }
 
 /// Makes a part appear whole or not at all.
@@ -129,8 +134,18 @@ pub(crate) fn encode(
     path: &Path,
     fill: impl FnOnce(&mut Sink) -> Result<(), Error>,
 ) -> Result<(), Error> {
+    encode_with(properties(), output, table, path, fill)
+}
+
+fn encode_with(
+    properties: WriterPropertiesBuilder,
+    output: impl Write + Send,
+    table: &TableSpec,
+    path: &Path,
+    fill: impl FnOnce(&mut Sink) -> Result<(), Error>,
+) -> Result<(), Error> {
     let failed = |error| Error::io(path)(io::Error::other(error));
-    let mut writer = ArrowWriter::try_new(output, table.schema(), Some(properties())).map_err(failed)?;
+    let mut writer = ArrowWriter::try_new(output, table.schema(), Some(properties.build())).map_err(failed)?;
     fill(&mut |batch| writer.write(&batch).map_err(failed))?;
     writer.close().map(drop).map_err(failed)
 }
@@ -141,7 +156,7 @@ pub(crate) fn write_synced(path: &Path, bytes: &[u8]) -> io::Result<()> {
     file.sync_data()
 }
 
-fn properties() -> WriterProperties {
+fn properties() -> WriterPropertiesBuilder {
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
@@ -156,7 +171,7 @@ fn properties() -> WriterProperties {
             .set_column_dictionary_enabled(column.into(), false)
             .set_column_encoding(column.into(), Encoding::DELTA_BINARY_PACKED);
     }
-    properties.build()
+    properties
 }
 
 fn settle(

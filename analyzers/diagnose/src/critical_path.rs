@@ -82,10 +82,10 @@ pub struct NamedShare {
 pub fn critical_path(trace: &Trace, selection: &Selection) -> Result<CriticalPath, Error> {
     let job = Job::new(trace, selection)?;
     let selected: Vec<_> = (0..job.steps.len()).filter(|&index| job.steps[index].selected).collect();
-    let steps = paths(&job, &selected);
+    let (steps, slack) = rayon::join(|| paths(&job, &selected), || job.slack());
     let totals = Totals::of(&steps);
 
-    let (slack, mut slacks) = (job.slack(), BTreeMap::<i32, Vec<Nanos>>::new());
+    let mut slacks = BTreeMap::<i32, Vec<Nanos>>::new();
     for &(part, step) in job.steady_steps().flat_map(|step| &step.members) {
         slacks.entry(job.parts[part].rank).or_default().push(slack[part][step]);
     }

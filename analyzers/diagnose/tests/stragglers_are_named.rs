@@ -136,7 +136,7 @@ fn each_cause_is_told_from_the_others() {
         faulty(&SOUND.replace("work 20", "work 40")),
         expect![[r#"
             Stragglers: rank 1 spends 40 ms a step more on the same work while the others wait; fixing it takes the step from 89 to 49 ms
-            [1] SlowDevice 39764 us
+            [1] SlowDevice 40000 us
         "#]],
     );
     check(

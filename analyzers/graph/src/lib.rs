@@ -46,6 +46,16 @@ pub use replay::{Replay, Rerun};
 pub use skeleton::Skeleton;
 pub use waiting::Waiting;
 
+/// `partition_point`, for a walk that finds its next place near the end of what is left.
+pub(crate) fn partition_near_end<T>(items: &[T], is_before: impl Fn(&T) -> bool) -> usize {
+    let mut reach = 4;
+    while reach < items.len() && !is_before(&items[items.len() - reach]) {
+        reach *= 4;
+    }
+    let first = items.len().saturating_sub(reach);
+    first + items[first..].partition_point(is_before)
+}
+
 /// The middle value, or the lower of the two in the middle.
 pub fn median<T: Ord + Copy>(values: impl IntoIterator<Item = T>) -> Option<T> {
     let mut values: Vec<_> = values.into_iter().collect();

@@ -83,13 +83,12 @@ impl Job<'_> {
         // Nothing, unless the trace contradicts itself.
         let shift = time - self.clocks.align(part, own.graph.times[node]);
         let place = |time: RankTime| (self.clocks.align(part, time) + shift).max(until);
-        let mut pieces = Vec::new();
-        while let Some(edge) = own.graph.cause(node).filter(|_| path.cursor > until) {
+        let (mut edges, mut pieces) = (&own.graph.edges[..], own.observed.timeline.backwards());
+        while let Some(edge) = own.graph.cause(node, &mut edges).filter(|_| path.cursor > until) {
             let time = own.graph.times[edge.from as usize]..own.graph.times[node];
             if let Lane::Host { step } = edge.lane {
-                pieces.extend(own.observed.timeline.within(time));
-                for (time, piece) in pieces.drain(..).rev() {
-                    path.reach_back(place(time.start), own.on_host(piece, step as usize));
+                for (start, piece) in pieces.within(time) {
+                    path.reach_back(place(start), own.on_host(piece, step as usize));
                 }
             } else if !time.is_empty() {
                 path.reach_back(place(time.start), own.off_host(edge, time));

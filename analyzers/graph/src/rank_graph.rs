@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::calls::Call;
 use crate::costs::Cost;
 use crate::observed::Observed;
+use crate::partition_near_end;
 use crate::profile::StepProfile;
 
 /// Gloo gives each group this many worker threads, unless the recording shows more.
@@ -137,10 +138,10 @@ impl RankGraph {
         builder.graph
     }
 
-    /// The edge that decided a node's recorded time.
-    pub(crate) fn cause(&self, node: usize) -> Option<&Edge> {
-        let inward = &self.edges[self.edges.partition_point(|edge| (edge.to as usize) < node)..];
-        let inward = inward.iter().take_while(|edge| edge.to as usize == node);
+    /// The edge that decided a node's recorded time. A walk backwards passes on `edges`, which start as all of them.
+    pub(crate) fn cause<'a>(&self, node: usize, edges: &mut &'a [Edge]) -> Option<&'a Edge> {
+        *edges = &edges[..partition_near_end(edges, |edge| edge.to as usize <= node)];
+        let inward = edges[partition_near_end(edges, |edge| (edge.to as usize) < node)..].iter();
         inward.max_by_key(|edge| (self.times[edge.from as usize] + edge.length, edge.from))
     }
 

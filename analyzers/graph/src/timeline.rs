@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 
 use crate::marks::{Marks, extent};
 use crate::observed::Operator;
+use crate::partition_near_end;
 use crate::scopes::{Scope, ScopeFinder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -186,6 +187,10 @@ impl Timeline {
         }
     }
 
+    pub(crate) fn backwards(&self) -> Backwards<'_> {
+        Backwards(&self.pieces)
+    }
+
     fn index(&self, time: RankTime) -> usize {
         self.pieces.partition_point(|piece| piece.start <= time) - 1
     }
@@ -200,6 +205,19 @@ impl Timeline {
         let ends = pieces.iter().skip(1).map(|next| next.start).chain([RankTime(i64::MAX)]);
         let clip = move |(piece, end): (&Piece, RankTime)| (piece.start.max(time.start)..end.min(time.end), *piece);
         pieces.iter().zip(ends).map(clip).take_while(|(time, _)| !time.is_empty())
+    }
+}
+
+/// The pieces that a walk back in time has not yet passed.
+pub(crate) struct Backwards<'a>(&'a [Piece]);
+
+impl Backwards<'_> {
+    /// Those that tile this time, last first, each with the start of its share.
+    pub(crate) fn within(&mut self, time: Range<RankTime>) -> impl Iterator<Item = (RankTime, Piece)> {
+        self.0 = &self.0[..partition_near_end(self.0, |piece| piece.start < time.end)];
+        let first = partition_near_end(self.0, |piece| piece.start <= time.start).saturating_sub(1);
+        let pieces = if time.is_empty() { &[] } else { &self.0[first..] };
+        pieces.iter().rev().map(move |piece| (piece.start.max(time.start), *piece))
     }
 }
 

@@ -23,7 +23,9 @@ export function time(ns) {
  */
 export function moment(ns, apart) {
   const [size, unit] = apart >= 5e8 ? [1e9, "s"] : [1e6, "ms"];
-  return `${(ns / size).toFixed(Math.max(0, Math.min(6, Math.ceil(-Math.log10(apart / size) - 1e-9))))} ${unit}`;
+  const digits = Math.max(0, Math.min(6, Math.ceil(-Math.log10(apart / size) - 1e-9)));
+  // Rounded twice, to lose the sign of a zero.
+  return `${Number((ns / size).toFixed(digits)).toFixed(digits)} ${unit}`;
 }
 
 /**

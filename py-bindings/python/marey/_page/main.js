@@ -129,6 +129,8 @@ try {
   const overview = await unpack("run").json();
   const page = new Page(overview, await loadStep(overview.first_step));
   document.body.dataset.state = "drawn";
+  // plotly holds the thread for a second or more, so the rest is painted first.
+  for (let frame = 0; frame < 4; frame++) await new Promise(requestAnimationFrame);
   await page.charts.start((step) => page.pick(step));
   document.body.dataset.state = "complete";
 } catch (error) {

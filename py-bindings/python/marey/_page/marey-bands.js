@@ -113,7 +113,18 @@ export function drawBars(sheet) {
       `waits for rank ${last}`,
       `for rank ${last}`,
     ];
-    fill(sheet, communications, below, waitOf, () => "waiting", onWait);
+    // Where calls wait at once, only the last has a label.
+    const waits = communications.filter((cell) => cell.wait);
+    const untilNext = new Map(waits.map((cell, index) => [cell, waits[index + 1]?.start ?? Number.POSITIVE_INFINITY]));
+    const isClear = (/** @type {Cell} */ cell) => waitOf(cell).end <= (untilNext.get(cell) ?? 0);
+    fill(
+      sheet,
+      waits,
+      below,
+      waitOf,
+      () => "waiting",
+      (cell) => (isClear(cell) ? onWait(cell) : []),
+    );
     fill(sheet, communications, below, transferOf, kindOf, (it) => [texts[bands[it.band].label]]);
 
     for (const cell of operations.filter((it) => it.outlier)) {
