@@ -1,5 +1,7 @@
 """The examples, run as real Gloo jobs with and without planted faults."""
 
+import gzip
+import json
 import os
 import socket
 import subprocess
@@ -37,7 +39,20 @@ def pauses(trace):
     return [finding for finding in findings if finding["cause"] not in ("cpu_contention", "slow_device", "unknown")]
 
 
-@pytest.mark.parametrize("example", ["ddp", "fsdp2", "tensor_parallel", "pipeline_1f1b"])
+STRATEGIES = {"ddp": "data", "fsdp2": "sharded data", "tensor_parallel": "tensor", "pipeline_1f1b": "pipeline"}
+
+
+def assert_the_report_shows_how_it_trains(trace, example):
+    full = max(row["step"] for row in trace.steps.to_pylist() if row["detail"] == "full")
+    parts = trace.report()._parts
+    run, step = (json.loads(gzip.decompress(parts[name])) for name in ("run", f"step-{full}"))
+    assert [strategy["name"] for strategy in run["strategies"]] == [f"{STRATEGIES[example]} parallel"]
+    if example in ("fsdp2", "tensor_parallel"):
+        passes = [node["label"] for node in step["flow"][0]["nodes"] if "ward" in node["label"].split("::")[0]]
+        assert passes == ["forward", "backward"]
+
+
+@pytest.mark.parametrize("example", STRATEGIES)
 def test_a_stall_is_found_and_light_steps_see_the_same_waits_as_full_ones(example, tmp_path):
     # Every second step is full, so both levels see the same machine.
     trace = run(example, tmp_path, "--fault=host_stall", "--detail=light", "--full-every=2")
@@ -45,6 +60,7 @@ def test_a_stall_is_found_and_light_steps_see_the_same_waits_as_full_ones(exampl
     assert (finding["ranks"], finding["cause"]) == ([1], "host_stall")
     assert [found["ranks"] for found in pauses(trace)] == [[1]]
     assert trace.analyze().warnings == []
+    assert_the_report_shows_how_it_trains(trace, example)
 
     def median_wait(steps):
         waits = [trace.stragglers(steps=(step, step + 1)).to_dict()["ranks"][0]["wait_ns"] for step in steps]

@@ -26,7 +26,7 @@ impl ScopeFinder {
     pub(crate) fn span(&mut self, names: &Names, kind: NameId, name: NameId, time: Range<RankTime>, in_module: bool) {
         self.is_special.resize(names.count(), None);
         let is_special = *self.is_special[name.index()].get_or_insert_with(|| match (kind, &names[name]) {
-            (words::OPERATOR, text) => text.starts_with("autograd::engine::") || text.contains("Backward"),
+            (words::OPERATOR, text) => is_autograd_node(text),
             (_, text) => ["ProfilerStep#", "nccl:", "gloo:"].iter().any(|start| text.starts_with(start)),
         });
         match (kind, is_special, self.backward) {
@@ -44,7 +44,13 @@ impl ScopeFinder {
         }
     }
 
+    /// Only for the thread that marks steps, since whatever autograd's own runs is part of the pass.
     pub(crate) fn computing_operator(&mut self, start: RankTime) {
         self.backward.take_if(|&mut pass| self.scopes[pass].time.end <= start);
     }
+}
+
+/// Older profiles have nothing around a node, and its own name has to tell.
+fn is_autograd_node(name: &str) -> bool {
+    name.contains("autograd::") || name.trim_end_matches(|c: char| c.is_ascii_digit()).ends_with("Backward")
 }

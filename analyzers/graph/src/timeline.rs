@@ -118,7 +118,9 @@ impl Timeline {
                 let input_elements = spans.input_elements.get(row).unwrap_or(0);
                 operators.push(Operator { time: start..end, name, input_elements });
                 piece.operator = name;
-                finder.computing_operator(start);
+                if spans.thread.get(row) == marks.thread {
+                    finder.computing_operator(start);
+                }
             } else if !inherits && activity == Activity::Host {
                 finder.span(&tables.names, spans.kind.get(row), name, start..end, piece.module != words::EMPTY);
             }

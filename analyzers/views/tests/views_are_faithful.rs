@@ -134,3 +134,9 @@ fn in_any_job_time_adds_up_and_the_flow_holds_each_operation_once() {
         assert_eq!(list(&step["path"]["legs"]).last().unwrap()["end"], step["end"]);
     }
 }
+
+#[test]
+fn absurd_values_give_a_report_or_an_error() {
+    let reports = (0..300).map(|seed| marey_views::report(&sketch::damage::damaged_job(seed), &Selection::default()));
+    assert!(reports.flatten().filter(|report| !report.steps.is_empty()).count() > 250);
+}

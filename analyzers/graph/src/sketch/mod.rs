@@ -7,6 +7,7 @@
 //! - `all_reduce MS` and `broadcast MS` over all ranks, `launch MS` for an all-reduce that a later `wait` awaits;
 //! - `send RANK` and `recv RANK`, which take a millisecond once both sides are there.
 
+pub mod damage;
 pub mod gpu;
 
 use std::collections::BTreeMap;

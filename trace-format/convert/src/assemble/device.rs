@@ -45,7 +45,12 @@ impl DeviceSweep {
                 row.step = row.step.or(launch.step);
                 (row.operator, row.module) = (row.operator.or(launch.operator), row.module.or(launch.module));
             }
-            None => row.step = row.step.or_else(|| output.step_at(row.start_ns?)),
+            None => {
+                // A host that runs ahead leaves kernels from before the profile, which may still run steps later.
+                let latest = output.first_launch.filter(|&(first, _)| (1..first).contains(&correlation));
+                let by_time = || output.step_at(row.start_ns?);
+                row.step = row.step.or_else(|| Some(by_time()?.min(latest.and_then(|it| it.1).unwrap_or(i64::MAX))));
+            }
         }
         if let Some(own) = own {
             let calls = launch.map_or(&[][..], |launch| &launch.calls);

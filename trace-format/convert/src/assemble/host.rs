@@ -94,6 +94,8 @@ impl<'a> HostSweep<'a> {
             Role::Launch => {
                 let Context { operator, module, call, .. } = context;
                 let (start, step, thread, calls) = (row.start_ns, row.step, row.thread, self.calls.launch(call, &row));
+                let own = row.correlation.filter(|&id| id > 0).map(|id| (id, step));
+                output.first_launch = output.first_launch.into_iter().chain(own).min();
                 launch = row.correlation.zip(Some(Launch { start, end, step, thread, operator, module, calls }));
             }
             Role::Module(name) => context.module = Some(self.path(context.module, name)?),

@@ -19,6 +19,8 @@ pub(super) struct Output<'a, 'b> {
     untimed: u64,
     extent: Option<(RankTime, RankTime)>,
     launch_ids: i64,
+    /// The lowest correlation id of any launch, and the step of that launch.
+    pub first_launch: Option<(i64, Option<i64>)>,
     spans: Parts<Spans>,
     kernels: Parts<Kernels>,
     collectives: Parts<Collectives>,
@@ -38,6 +40,7 @@ impl<'a, 'b> Output<'a, 'b> {
             untimed: 0,
             extent: None,
             launch_ids: 0,
+            first_launch: None,
             spans: Parts::by_track(|rows, row| (rows.thread.get(row), rows.kind.get(row))),
             kernels: Parts::by_track(|rows, row| (rows.stream.get(row), words::EMPTY)),
             collectives: Parts::in_order(),

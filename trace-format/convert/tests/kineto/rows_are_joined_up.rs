@@ -187,3 +187,12 @@ fn the_oldest_schema_names_threads_in_two_ways() {
     let kernels = lines(&tables.kernels, |row| format!("{:?} {}", row.stream, text(tables, row.operator)));
     assert_eq!(kernels, "7 aten::mm\n7 aten::add\n");
 }
+
+#[test]
+fn work_from_before_the_profile_stays_out_of_later_steps() {
+    let step =
+        |number: i64| host("user_annotation", &format!("ProfilerStep#{number}"), 9, (number * 100, 100), json!({}));
+    let kernels = [(210, 40), (230, 50), (250, 60)].map(|(ts, id)| kernel("gemm", ts, json!({"correlation": id})));
+    let imported = import_one(file(&[0], [step(1), step(2), launch(9, 110, 50)].into_iter().chain(kernels).collect()));
+    assert_eq!(imported.recordings[0].tables.kernels.step.iter().flatten().collect::<Vec<_>>(), [1, 1, 2]);
+}
