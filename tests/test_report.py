@@ -80,9 +80,10 @@ def test_it_opens_on_the_verdict_and_the_worst_step(page):
 
 def test_a_click_on_the_heat_map_picks_a_step_and_one_on_a_finding_goes_back(page):
     before, box = picture(page), page.locator("#run-chart .hm image").bounding_box()
+    note = page.inner_text("#step-note")
     page.mouse.click(box["x"] + box["width"] * 2.5 / 9, box["y"] + box["height"] / 2, delay=50)
     expect(page.locator("#step")).to_have_value("2")
-    expect(page.locator("#step-note")).not_to_contain_text("It takes 14 ms")
+    expect(page.locator("#step-note")).not_to_have_text(note)
     assert picture(page) != before
     page.get_by_role("button", name="Show it").click()
     expect(page.locator("#marey-canvas")).to_be_focused()

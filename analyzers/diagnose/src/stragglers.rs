@@ -93,7 +93,6 @@ impl Stragglers {
         let has_only_devices = matches!(&peers.ranks[..], [only] if only.steps[0].1.devices.len() > 1);
         let comparable = (steady >= FEWEST_STEPS || last_arrivals.len() >= FEWEST_COLLECTIVES || has_only_devices)
             && !peers.ranks.is_empty();
-        let findings = if comparable { findings(job, peers, &faults(job, peers)) } else { Vec::new() };
         let is_mostly_last = |finding: &Finding| {
             let times = last_arrivals.iter().filter(|rank| finding.ranks.contains(rank)).count();
             let by_chance = finding.ranks.len() as f64 / peers.ranks.len() as f64;
@@ -103,9 +102,13 @@ impl Stragglers {
             let even = job.replay(&Edits { median_transfers, ..spread_evenly(peers) });
             ratio(peers.mean_step, mean(job.steady_durations(&even)))
         };
+        let (findings, (spread, waiting, collectives)) = rayon::join(
+            || if comparable { findings(job, peers, &faults(job, peers)) } else { Vec::new() },
+            || (slowdown(true), job.waiting(), collective_kinds(job)),
+        );
 
         let mut totals = BTreeMap::<i32, (Waiting, Option<Nanos>)>::new();
-        for (index, (part, waiting)) in job.parts.iter().zip(job.waiting()).enumerate() {
+        for (index, (part, waiting)) in job.parts.iter().zip(waiting).enumerate() {
             let (total, clock_error) = totals.entry(part.rank).or_default();
             (total.wait, total.blame) = (total.wait + waiting.wait, total.blame + waiting.blame);
             *clock_error = (*clock_error).max(job.clock(index).map(|fit| fit.error));
@@ -145,15 +148,7 @@ impl Stragglers {
                 (Verdict::Inconclusive, format!("{have} cannot tell a straggler from chance; it takes {FEWEST_STEPS}"))
             }
         };
-        Self {
-            verdict,
-            reason,
-            slowdown: Some(slowdown(true)),
-            findings,
-            ranks,
-            collectives: collective_kinds(job),
-            warnings,
-        }
+        Self { verdict, reason, slowdown: Some(spread), findings, ranks, collectives, warnings }
     }
 
     pub(crate) fn write_verdict(&self, out: &mut Formatter) -> fmt::Result {

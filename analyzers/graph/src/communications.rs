@@ -23,7 +23,6 @@ pub struct Attendance<'a> {
     pub call: &'a Call,
     /// Among its part's calls.
     pub index: usize,
-    pub module: Option<&'a str>,
     pub launch: JobTime,
     pub start: JobTime,
     /// When the last of those whom it needed arrived.
@@ -48,19 +47,8 @@ impl Job<'_> {
                 let ready = asked.map_or(start, |wait| self.clocks.align(member.part, wait.start));
                 let transfer_start = starts[needed - 1].max(ready).min(end);
                 let step = part.profile[call.step].number;
-                let (index, module, launch) = (member.call, part.module_of(call), self.align(member.part, call.launch));
-                Attendance {
-                    part: member.part,
-                    rank: part.rank,
-                    step,
-                    call,
-                    index,
-                    module,
-                    launch,
-                    start,
-                    transfer_start,
-                    end,
-                }
+                let (index, launch) = (member.call, self.align(member.part, call.launch));
+                Attendance { part: member.part, rank: part.rank, step, call, index, launch, start, transfer_start, end }
             };
             let members: Vec<_> = meeting.iter().zip(&starts).map(attend).collect();
             let receiving = members.iter().filter(|it| it.call.pattern != Pattern::Send || members.len() == 1);

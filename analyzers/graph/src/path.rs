@@ -131,7 +131,7 @@ impl Part {
         name.filter(|&name| name != words::EMPTY).map(|name| &self.observed.names[name])
     }
 
-    pub(crate) fn module_of(&self, call: &Call) -> Option<&str> {
+    pub fn module_of(&self, call: &Call) -> Option<&str> {
         self.text(self.observed.device.works[call.work?].module)
     }
 

@@ -100,7 +100,7 @@ impl<'a> Itemizer<'a> {
         items.extend(self.own_keys(member).map(|(index, key, call)| Item {
             key: if call.call.pattern.is_message() { key } else { self.keys[&index] },
             name: call.call.kernel.as_deref().unwrap_or(&call.call.op),
-            module: call.module,
+            module: self.scene.job.parts[call.part].module_of(call.call),
             asked_at: call.launch,
             time: call.start..call.end,
             call: Some((index, call)),
