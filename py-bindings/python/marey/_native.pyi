@@ -27,6 +27,7 @@ __all__ = [
     "observe_collection",
     "plugin_communicators",
     "probe_cupti",
+    "report",
     "result_table",
     "self_test",
     "set_operator_detail",
