@@ -24,13 +24,10 @@ lint: build node_modules/.installed
 	node_modules/.bin/biome ci --error-on-warnings
 	node_modules/.bin/tsc
 
+# A missed target fails it, but only after all have run.
 bench: build
-	$(BIN)/python benches/cupti_throughput.py
-	$(BIN)/python benches/recording.py
-	$(BIN)/python benches/faults.py
-	$(BIN)/python benches/diff_gate.py --ranks 2
-	$(BIN)/python benches/report.py
-	$(BIN)/python benches/against_hta.py $(TRACE)
+	@status=0; for bench in cupti_throughput.py recording.py faults.py "diff_gate.py --ranks 2" report.py \
+		"against_hta.py $(TRACE)"; do $(BIN)/python benches/$$bench || status=1; done; exit $$status
 
 wheel: .venv/.installed
 	$(BIN)/maturin build --release --out dist

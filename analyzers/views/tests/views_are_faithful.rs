@@ -2,7 +2,7 @@
 
 use flate2::read::GzDecoder;
 use marey_format::Trace;
-use marey_format::internal::{Nanos, Recording};
+use marey_format::internal::{Collective, Nanos, Recording, words};
 use marey_graph::Selection;
 use marey_graph::sketch::gpu::{self, Witness};
 use marey_graph::sketch::{self, move_to_another_host};
@@ -103,6 +103,16 @@ fn a_strategy_is_named_only_where_the_trace_tells() {
     assert_eq!(strategy(Witness::Full, blocking), r#"tensor parallel: ["ranks 0 and 1","ranks 2 and 3"]"#);
     assert_eq!(strategy(Witness::Full, "kernels 4 1, all_reduce 3"), r#"data parallel: ["ranks 0-3"]"#);
     assert!(strategy(Witness::Light, blocking).starts_with("data or tensor parallel"));
+}
+
+#[test]
+fn exchanges_there_and_back_are_expert_parallelism() {
+    let mut job = gpu::record(4, 2, Witness::Full, |_, _| "kernels 2 1, pair_reduce 1, ".repeat(2) + "sync");
+    for recording in &mut job {
+        sketch::change_rows(&mut recording.tables.collectives, |row| Collective { op: words::ALL_TO_ALL, ..row });
+    }
+    let found: Vec<_> = list(&views(job).0["strategies"]).iter().map(|it| json!([it["name"], it["groups"]])).collect();
+    assert_eq!(found, [json!(["expert parallel", ["ranks 0 and 1", "ranks 2 and 3"]])]);
 }
 
 #[test]

@@ -20,7 +20,9 @@ _NOTEBOOK_HEIGHT_PX = 900
 class Report:
     """A page that shows a trace. It appears inline in a notebook, and `save` writes it to a file."""
 
-    def __init__(self, overview: bytes, steps: list[tuple[int, bytes]], warnings: list[str], left_out: list[str]):
+    def __init__(
+        self, overview: bytes, steps: list[tuple[int, bytes]], warnings: list[str], left_out: list[str]
+    ) -> None:
         self._parts = {"run": overview} | {f"step-{number}": packed for number, packed in steps}
         self._warnings, self._left_out = warnings, left_out
 
