@@ -61,11 +61,7 @@ impl Analysis {
                 .map(|step| step.number)
                 .collect(),
             path,
-            stages: peers
-                .stages
-                .iter()
-                .map(|stage| stage.iter().map(|&rank| peers.ranks[rank].number).collect())
-                .collect(),
+            stages: peers.stage_numbers(),
             steady_steps: steady.len(),
             is_mostly_light: light.count() * 2 > steady.len(),
         }

@@ -61,7 +61,8 @@ pub(crate) fn collective_kinds(job: &Job) -> Vec<CollectiveKind> {
     kinds
 }
 
-pub(crate) fn group_size(job: &Job, Communication { members, .. }: &Communication) -> usize {
+/// Members that were not recorded count too.
+pub fn group_size(job: &Job, Communication { members, .. }: &Communication) -> usize {
     let (groups, call) = (&job.trace.processes()[job.parts[members[0].part].process].groups, members[0].call);
     let group = call.group.as_deref().and_then(|name| groups.get(name)).filter(|_| !call.pattern.is_message());
     group.map_or(0, |group| group.ranks.len()).max(members.len())

@@ -16,6 +16,7 @@ mod hang;
 mod imbalance;
 mod links;
 mod machines;
+mod parallelism;
 mod peers;
 mod results;
 mod stragglers;
@@ -29,16 +30,18 @@ mod work;
 use marey_format::internal::Nanos;
 
 pub use analyze::{Analysis, analyze};
+pub use bandwidth::group_size;
 pub use critical_path::{CriticalPath, Segment, StepPath, critical_path, kind_in_words};
 pub use diff::{Change, Diff, DiffError, Difference, Gate, Side, Trend, diff};
 pub use findings::{Cause, Finding, Persistence};
 pub use hang::{Hang, hang, hang_in};
 pub use marey_graph::Selection;
+pub use parallelism::{Parallelism, Split, splits, stages};
 pub use results::{CollectiveResult, Results, results};
 pub use stragglers::{Stragglers, Verdict, stragglers, stragglers_so_far};
 pub use summary::{Summary, summary};
 pub use tables::{
-    Column, Series, SummaryTable, TableError, TimeSplit, Unit, Value, series, summary_table, table_names,
+    Arithmetic, Column, Series, SummaryTable, TableError, TimeSplit, Unit, Value, series, summary_table, table_names,
 };
 pub use what_if::{Changes, WhatIf, what_if};
 

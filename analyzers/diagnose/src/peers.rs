@@ -58,6 +58,10 @@ impl<'a> Peers<'a> {
         Self { classes, stages, has_device_work: job.has_device_work(), lacks_hosts, ranks, mean_step, median_step }
     }
 
+    pub(crate) fn stage_numbers(&self) -> Vec<Vec<i32>> {
+        self.stages.iter().map(|stage| stage.iter().map(|&rank| self.ranks[rank].number).collect()).collect()
+    }
+
     /// The cost that the model's computation is.
     pub(crate) fn work(&self) -> Cost {
         if self.has_device_work { Cost::Device } else { Cost::Work }

@@ -20,11 +20,11 @@ pub fn time(length: Nanos) -> String {
     format!("{value:.0$} {unit}", usize::from(value.abs() < 9.95))
 }
 
-pub(crate) fn bytes(count: i64) -> String {
+pub fn bytes(count: i64) -> String {
     with_prefix(count as f64) + "B"
 }
 
-pub(crate) fn rate(bytes_per_second: f64) -> String {
+pub fn rate(bytes_per_second: f64) -> String {
     with_prefix(bytes_per_second) + "B/s"
 }
 
@@ -44,13 +44,13 @@ fn with_prefix(number: f64) -> String {
 }
 
 /// Such as `from 104 to 54 ms`.
-pub(crate) fn from_to(before: Nanos, after: Nanos) -> String {
+pub fn from_to(before: Nanos, after: Nanos) -> String {
     let (before, after) = (time(before), time(after));
     let unit = after.find(' ').map_or("", |space| &after[space..]);
     format!("from {} to {after}", before.strip_suffix(unit).unwrap_or(&before))
 }
 
-pub(crate) fn percent(fraction: f64) -> String {
+pub fn percent(fraction: f64) -> String {
     format!("{:.0}%", fraction * 100.0)
 }
 
@@ -80,7 +80,7 @@ pub fn count(count: usize, noun: &str) -> String {
 }
 
 /// Wraps the text, with `lead` before its first line and as much space before the others.
-pub(crate) fn paragraph(out: &mut Formatter, lead: &str, text: &str) -> fmt::Result {
+pub fn paragraph(out: &mut Formatter, lead: &str, text: &str) -> fmt::Result {
     let mut column = lead.len();
     out.write_str(lead)?;
     for word in printable(text).split_whitespace() {
@@ -97,21 +97,27 @@ pub(crate) fn paragraph(out: &mut Formatter, lead: &str, text: &str) -> fmt::Res
 }
 
 /// A title that starts with `<` aligns its column left. The others align right.
-pub(crate) fn table<const N: usize>(
+pub fn table<const N: usize>(
     out: &mut Formatter,
     titles: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> fmt::Result {
-    let heading = titles.map(|title| title.trim_start_matches('<').to_owned());
-    let rows: Vec<_> = [heading].into_iter().chain(rows).map(|row| row.map(|cell| shorten(printable(&cell)))).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    table_of(out, &titles, rows.into_iter().map(Vec::from))
+}
+
+/// The same, for columns that are chosen while running.
+pub fn table_of(out: &mut Formatter, titles: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> fmt::Result {
+    let heading = titles.iter().map(|title| title.trim_start_matches('<').to_owned()).collect();
+    let clean = |row: Vec<String>| row.iter().map(|cell| shorten(printable(cell))).collect::<Vec<_>>();
+    let rows: Vec<_> = [heading].into_iter().chain(rows).map(clean).collect();
+    let widths: Vec<_> =
+        (0..titles.len()).map(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0)).collect();
     for row in rows {
         let pad = |at: usize| match titles[at].starts_with('<') {
             true => format!("  {:<1$}", row[at], widths[at]),
             false => format!("  {:>1$}", row[at], widths[at]),
         };
-        writeln!(out, "{}", (0..N).map(pad).collect::<String>().trim_end())?;
+        writeln!(out, "{}", (0..titles.len()).map(pad).collect::<String>().trim_end())?;
     }
     Ok(())
 }

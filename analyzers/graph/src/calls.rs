@@ -11,7 +11,7 @@ use crate::device::{DeviceWork, WorkKind};
 use crate::marks::{Marks, extent};
 
 /// Who must have arrived before a member can finish.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Pattern {
     /// Everyone.
     Barrier,

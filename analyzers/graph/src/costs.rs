@@ -1,13 +1,15 @@
 //! What a rank's time goes to, and edits of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{AddAssign, Index, IndexMut};
 use std::sync::Arc;
 
-use marey_format::internal::Nanos;
+use marey_format::internal::{Nanos, RankTime};
 use serde::{Deserialize, Serialize};
 
+use crate::hooks::Hook;
 use crate::pattern::matches;
+use crate::transfer_edits::{AddedTransfer, Price};
 
 /// A use of the host's time, or of the device's. Waiting is not one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,11 +73,22 @@ pub struct Edit {
     pub phase_factors: BTreeMap<i64, Vec<f64>>,
     /// By step number and device.
     pub device_factors: BTreeMap<(i64, i32), f64>,
+    /// For each of [`crate::Part::tasks`], or empty.
+    pub task_factors: Vec<f64>,
+    /// In order, each a factor on the host's work from that moment until the next.
+    pub host_factors: Vec<(RankTime, f64)>,
+    /// Where [`Edits::added`] joins this recording.
+    pub hooks: Vec<Hook>,
 }
 
 impl Edit {
     pub fn scale(&mut self, step: i64, cost: Cost, factor: f64) {
         self.factors.entry(step).or_insert(UNCHANGED)[cost] *= factor.max(0.0);
+    }
+
+    pub(crate) fn host_factor_at(&self, time: RankTime) -> f64 {
+        let begun = &self.host_factors[..self.host_factors.partition_point(|&(from, _)| from <= time)];
+        begun.last().map_or(1.0, |&(_, factor)| factor)
     }
 }
 
@@ -96,6 +109,12 @@ pub struct Edits {
     pub transfer_factor: Option<f64>,
     /// The longest that some transfers may take, by index into [`crate::Job::communications`].
     pub transfer_limits: BTreeMap<usize, Nanos>,
+    /// By that index, what communications cost on another link or among other ranks.
+    pub prices: BTreeMap<usize, Price>,
+    /// By that index, those that take no time and wait for nobody.
+    pub dropped: BTreeSet<usize>,
+    /// In the order in which they take their links.
+    pub added: Vec<AddedTransfer>,
 }
 
 impl Edits {

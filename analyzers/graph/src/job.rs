@@ -1,16 +1,18 @@
 //! A job: the skeletons of its recordings, joined.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, Process, RankTime, printable};
+use marey_format::internal::{Nanos, Process, RankTime, Recording, printable};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
+use crate::bars::BarKind;
 use crate::calls::Call;
 use crate::clocks::{ClockFit, Clocks};
-use crate::costs::Edits;
+use crate::costs::{Cost, Edits};
+use crate::device::WorkKind;
 use crate::job_steps::{self, JobStep};
 use crate::matching::{self, Meeting};
 use crate::observed::Observed;
@@ -82,7 +84,48 @@ pub struct Part {
     pub(crate) graph: RankGraph,
 }
 
+/// A piece of work on a device.
+pub struct Task<'a> {
+    pub name: &'a str,
+    pub operator: Option<&'a str>,
+    /// Compute, memory or transfer.
+    pub kind: BarKind,
+    /// It stands for a run of a `light` step's kernels.
+    pub is_merged: bool,
+    /// Index into [`Part::profile`]; `None` if no step waits for it.
+    pub step: Option<usize>,
+    pub asked_at: RankTime,
+    pub busy: Nanos,
+}
+
 impl Part {
+    pub fn tasks(&self) -> impl Iterator<Item = Task<'_>> {
+        self.observed.device.works.iter().map(|work| Task {
+            name: &self.observed.names[work.name],
+            operator: self.text(work.outermost_operator.or(work.operator)),
+            kind: match work.kind {
+                WorkKind::Compute | WorkKind::Merged => BarKind::Compute,
+                WorkKind::Memory => BarKind::Memory,
+                WorkKind::Communication => BarKind::Transfer,
+            },
+            is_merged: work.kind == WorkKind::Merged,
+            step: work.step.filter(|_| !work.is_background),
+            asked_at: work.asked_at(),
+            busy: work.busy,
+        })
+    }
+
+    /// The index of the step that holds this moment.
+    pub fn step_at(&self, time: RankTime) -> Option<usize> {
+        self.observed.marks.step_at(time)
+    }
+
+    /// The host's work in this time, with what it spent in the run queue meanwhile.
+    pub fn host_work(&self, time: Range<RankTime>) -> Nanos {
+        let costs = self.observed.costs(time, |_, _| 1.0);
+        costs[Cost::Work] + costs[Cost::RunQueue]
+    }
+
     pub fn has_device_work(&self) -> bool {
         !self.observed.device.works.is_empty()
     }
@@ -145,8 +188,29 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     /// Holds the rows of only as many recordings at once as there are threads.
     pub fn new(trace: &'a Trace, selection: &Selection) -> Result<Self, Error> {
-        let read = selection.processes(trace)?.into_par_iter().map(|process| read_part(trace, process));
-        let (parts, damage): (Vec<_>, Vec<_>) = read.collect::<Result<Vec<_>, _>>()?.into_iter().unzip();
+        let read = |process| Ok::<_, Error>(make_part(process, trace.read_times(process)?));
+        Self::join(trace, selection, selection.processes(trace)?.into_par_iter().map(read).collect::<Result<_, _>>()?)
+    }
+
+    /// Also gives what `extract` finds in each part's recording, which for that is read with all its columns.
+    pub fn with_extracts<T: Send>(
+        trace: &'a Trace,
+        selection: &Selection,
+        extract: impl Sync + Fn(&Recording) -> T,
+    ) -> Result<(Self, Vec<T>), Error> {
+        let read = |process| {
+            let recording = trace.read(process)?;
+            Ok::<_, Error>(((process, extract(&recording)), make_part(process, recording)))
+        };
+        let (mut extracts, parts): (BTreeMap<_, _>, Vec<_>) =
+            selection.processes(trace)?.into_par_iter().map(read).collect::<Result<_, _>>()?;
+        let job = Self::join(trace, selection, parts)?;
+        let extracts = job.parts.iter().filter_map(|part| extracts.remove(&part.process)).collect();
+        Ok((job, extracts))
+    }
+
+    fn join(trace: &'a Trace, selection: &Selection, read: Vec<(Option<Part>, Vec<String>)>) -> Result<Self, Error> {
+        let (parts, damage): (Vec<_>, Vec<_>) = read.into_iter().unzip();
         let mut parts: Vec<Part> = parts.into_iter().flatten().collect();
         if parts.iter().any(|part| part.observed.marks.marked) {
             parts.retain(|part| part.observed.marks.marked);
@@ -249,9 +313,14 @@ impl<'a> Job<'a> {
         self.steps.iter().zip(replay.durations()).filter(|(step, _)| step.steady).map(|(_, length)| length).collect()
     }
 
-    pub(crate) fn is_steady(&self, part: usize, step: usize) -> bool {
+    pub fn is_steady(&self, part: usize, step: usize) -> bool {
         let number = self.parts[part].profile[step].number;
         self.steps.binary_search_by_key(&number, |step| step.number).is_ok_and(|index| self.steps[index].steady)
+    }
+
+    /// The number of the window of one of a part's steps.
+    pub(crate) fn window_of(&self, part: usize, step: usize) -> usize {
+        self.parts[part].observed.marks.steps[step].window
     }
 
     /// The calls of the steady steps that had other members to meet, and how many of them met none.
@@ -310,8 +379,7 @@ impl<'a> Job<'a> {
     }
 }
 
-fn read_part(trace: &Trace, process: usize) -> Result<(Option<Part>, Vec<String>), Error> {
-    let recording = trace.read_times(process)?;
+fn make_part(process: usize, recording: Recording) -> (Option<Part>, Vec<String>) {
     let (rank, mut damage) = (recording.process.rank, recording.damage);
     let throttling = Throttling::of(&recording.tables);
     let (observed, calls, mut profile) = Observed::of(recording.tables);
@@ -326,5 +394,5 @@ fn read_part(trace: &Trace, process: usize) -> Result<(Option<Part>, Vec<String>
         let skeleton = graph.reduce(&observed, &Edits::default(), 0, false);
         Part { process, rank, profile, skeleton, calls, throttling, observed, graph }
     });
-    Ok((part, damage))
+    (part, damage)
 }

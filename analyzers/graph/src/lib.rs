@@ -15,6 +15,7 @@ pub mod communication;
 mod communications;
 mod costs;
 mod device;
+mod hooks;
 mod job;
 mod job_steps;
 mod marks;
@@ -31,6 +32,8 @@ mod skeleton;
 pub mod sketch;
 mod slack;
 mod timeline;
+mod timetable;
+mod transfer_edits;
 mod waiting;
 
 pub use bars::{Bar, BarKind, Scope};
@@ -38,12 +41,15 @@ pub use calls::{Call, Pattern};
 pub use clocks::{ClockFit, JobTime};
 pub use communications::{Attendance, Communication};
 pub use costs::{Cost, Costs, Edit, Edits};
-pub use job::{Error, Job, Part, Selection};
+pub use hooks::Hook;
+pub use job::{Error, Job, Part, Selection, Task};
 pub use job_steps::JobStep;
 pub use path::{Segment, SegmentKind};
 pub use profile::{DeviceProfile, OperatorTotal, StepProfile, Throttling};
 pub use replay::{Replay, Rerun};
 pub use skeleton::Skeleton;
+pub use timetable::{Moment, Timetable};
+pub use transfer_edits::{AddedTransfer, Price};
 pub use waiting::Waiting;
 
 /// `partition_point`, for a walk that finds its next place near the end of what is left.

@@ -14,6 +14,8 @@ pub(crate) struct MarkedStep {
     pub time: Range<RankTime>,
     pub has_operators: bool,
     pub opens_window: bool,
+    /// Counts the windows before its own.
+    pub window: usize,
 }
 
 #[derive(Debug)]
@@ -57,7 +59,9 @@ impl Marks {
                 }
             }
             if !time.is_empty() {
-                steps.push(MarkedStep { number, time, has_operators: row.detail != Some(words::LIGHT), opens_window });
+                let window = steps.last().map_or(0, |previous| previous.window + usize::from(opens_window));
+                let has_operators = row.detail != Some(words::LIGHT);
+                steps.push(MarkedStep { number, time, has_operators, opens_window, window });
             }
         }
         Self { left_out: rows.len() - steps.len(), steps, thread, marked: true }
@@ -86,7 +90,7 @@ fn whole_recording(tables: &Tables) -> Option<MarkedStep> {
     let all = spans.chain(kernels).chain(collectives).chain(launches).flatten();
     let time = all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).filter(|time| !time.is_empty())?;
     let has_operators = tables.spans.kind.iter().any(|kind| kind == words::OPERATOR);
-    Some(MarkedStep { number: 0, time, has_operators, opens_window: true })
+    Some(MarkedStep { number: 0, time, has_operators, opens_window: true, window: 0 })
 }
 
 fn commonest(threads: impl Iterator<Item = Option<i64>>) -> Option<i64> {

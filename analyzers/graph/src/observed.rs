@@ -84,8 +84,14 @@ impl Observed {
         self.launches[step].partition_point(|&launch| launch <= time)
     }
 
-    /// The host's costs in a time that lies between two neighbouring readings, with its work scaled by name.
-    pub(crate) fn costs(&self, time: Range<RankTime>, mut scale_of: impl FnMut(NameId) -> f64) -> Costs {
+    pub(crate) fn optimizer_starts(&self) -> Vec<RankTime> {
+        let is_update = |name: NameId| self.names[name].starts_with("Optimizer.step#");
+        let updates = self.timeline.scopes.iter().filter(|scope| scope.name.is_some_and(is_update));
+        updates.map(|scope| scope.time.start).collect()
+    }
+
+    /// The host's costs in a time that lies between two neighbouring readings, with each piece of its work scaled.
+    pub(crate) fn costs(&self, time: Range<RankTime>, mut scale_of: impl FnMut(NameId, RankTime) -> f64) -> Costs {
         let interval = self.scheduling.interval_at(time.start);
         let queue_share = interval.map_or(0.0, |index| self.scheduling.intervals[index].queue_share);
         let mut costs: Costs = Costs::default();
@@ -96,7 +102,7 @@ impl Observed {
                 Activity::Loading => costs[Cost::Loading] += length,
                 Activity::Gc => costs[Cost::Gc] += length,
                 Activity::Stall | Activity::Pause => costs[Cost::Stall] += length,
-                _ => costs[Cost::Work] += scaled(length, scale_of(piece.name)),
+                _ => costs[Cost::Work] += scaled(length, scale_of(piece.name, time.start)),
             }
         }
         for cost in [Cost::Work, Cost::Loading, Cost::Gc] {

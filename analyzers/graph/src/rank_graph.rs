@@ -16,6 +16,8 @@ use crate::profile::StepProfile;
 
 /// Gloo gives each group this many worker threads, unless the recording shows more.
 const GLOO_WORKERS: usize = 2;
+/// The counters are read at most this long before an annotation begins.
+const READING: Nanos = Nanos(20_000);
 
 /// Where an edge's time is spent. A step or a work is given by its index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -238,7 +240,7 @@ impl Builder<'_> {
                 continue;
             }
             let since = graph.times[from]..time;
-            let costs = observed.costs(since.clone(), |_| 1.0);
+            let costs = observed.costs(since.clone(), |_, _| 1.0);
             let mut blocked = since.end - since.start - costs.total();
             profile[step].costs += costs;
             if device.works.is_empty() {
@@ -363,12 +365,19 @@ impl Builder<'_> {
                 from.into_iter().for_each(|from| graph.delay(from, end, Lane::Order));
             }
         }
+        let on_host = graph.edges.iter().filter(|edge| matches!(edge.lane, Lane::Host { .. }));
+        let host_nodes: Vec<_> = on_host.map(|edge| edge.to as usize).collect();
+        let updates = observed.optimizer_starts();
         for (index, call) in calls.iter().enumerate().filter(|(_, call)| extends_step(call)) {
             let end = graph.call_nodes[index].end;
             graph.order(end, graph.step_nodes[call.step].end);
-            // No wait was seen because it finished early, but the step cannot do without its result.
+            // No wait was seen because it finished early, but the optimizer, or else the mark, needs its result.
             if call.wait.is_none() && end < marks[call.step] {
-                graph.order(end, marks[call.step]);
+                let update = updates.get(updates.partition_point(|&start| start <= call.end()));
+                let is_earlier =
+                    |&node: &usize| node <= end || update.is_none_or(|&at| graph.times[node] + READING < at);
+                let needing = host_nodes.get(host_nodes.partition_point(is_earlier)).unwrap_or(&usize::MAX);
+                graph.order(end, marks[call.step].min(*needing));
             }
         }
     }

@@ -3,15 +3,14 @@
 use std::ops::Range;
 
 use marey_format::internal::Nanos;
-use rustc_hash::FxHashMap;
 
 use crate::calls::Pattern;
 use crate::clocks::JobTime;
-use crate::costs::{Edits, scaled};
+use crate::costs::Edits;
 use crate::job::Job;
 use crate::matching::Member;
-use crate::median;
 use crate::skeleton::Skeleton;
+use crate::transfer_edits::change_lengths;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Edge {
@@ -54,13 +53,13 @@ pub(crate) struct ReplayedStep {
 }
 
 /// One member's end of a communication.
-struct Transfer {
-    meeting: usize,
-    member: Member,
+pub(crate) struct Transfer {
+    pub meeting: usize,
+    pub member: Member,
     /// The member's own readiness, and the arrival of all whom it needs.
-    after: [usize; 2],
-    end: usize,
-    length: Nanos,
+    pub after: [usize; 2],
+    pub end: usize,
+    pub length: Nanos,
 }
 
 impl Replay {
@@ -90,7 +89,9 @@ impl Replay {
         let mut transfers = Vec::new();
         (0..job.meetings.len()).for_each(|meeting| replay.gather(job, meeting, skeletons, &mut transfers));
         replay.measure(&mut transfers);
-        edit_transfers(job, edits, &mut transfers);
+        change_lengths(job, edits, &mut transfers);
+        replay.take_turns(job, edits, &mut transfers);
+        replay.add_transfers(skeletons, edits);
         for Transfer { member: Member { part, call }, after, end: to, length, .. } in transfers {
             replay.edges.extend(after.map(|from| Edge { from, to, length, part, call: Some(call) }));
         }
@@ -142,7 +143,7 @@ impl Replay {
     }
 
     /// A depth-first walk against the edges, with its own stack because a lane is as deep as the run is long.
-    fn propagate(&mut self) {
+    pub(crate) fn propagate(&mut self) {
         #[derive(Clone, Copy, PartialEq)]
         enum State {
             Unseen,
@@ -183,26 +184,5 @@ impl Replay {
                 next_edge[node] += 1;
             }
         }
-    }
-}
-
-fn edit_transfers(job: &Job, edits: &Edits, transfers: &mut [Transfer]) {
-    if edits.median_transfers {
-        let mut alike = FxHashMap::<_, Vec<&mut Nanos>>::default();
-        for Transfer { meeting, member, length, .. } in &mut *transfers {
-            let (call, is_alone) = (member.of(&job.parts), job.meetings[*meeting].len() == 1);
-            alike.entry((&call.op, &call.kernel, call.bytes, is_alone)).or_default().push(length);
-        }
-        for lengths in alike.into_values() {
-            let usual = median(lengths.iter().map(|length| **length)).unwrap_or_default();
-            lengths.into_iter().for_each(|length| *length = usual);
-        }
-    }
-    // What is left of a clock's error can make one negative, and that is no time to save.
-    for Transfer { meeting, member, length, .. } in transfers.iter_mut().filter(|transfer| transfer.length > Nanos(0)) {
-        let call = member.of(&job.parts);
-        let scale = edits.scale_of([Some(&*call.op), call.kernel.as_deref()].into_iter().flatten());
-        let limited = edits.transfer_limits.get(meeting).map_or(*length, |&limit| limit.min(*length));
-        *length = scaled(limited, scale * edits.transfer_factor.unwrap_or(1.0));
     }
 }

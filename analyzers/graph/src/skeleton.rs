@@ -1,10 +1,13 @@
 //! A rank's graph under one edit, reduced to the moments that other ranks can see.
 
+use std::ops::Range;
+
 use marey_format::internal::{NameId, Nanos, RankTime};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::costs::{Cost, Edits, scaled};
+use crate::costs::{Cost, Costs, Edits, scaled};
+use crate::hooks::Anchor;
 use crate::observed::Observed;
 use crate::rank_graph::{CallNodes, Edge, Lane, RankGraph, StepNodes};
 
@@ -21,6 +24,8 @@ pub struct Skeleton {
     pub(crate) delays: Vec<Delay>,
     pub(crate) call_nodes: Vec<CallNodes>,
     pub(crate) step_nodes: Vec<StepNodes>,
+    /// For each of the edit's hooks, a node and the time between that and the hook.
+    pub(crate) hooks: Vec<Option<(usize, Nanos)>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,7 +55,8 @@ impl RankGraph {
         let mut is_kept = vec![keeps_all; self.times.len()];
         let calls = self.call_nodes.iter().flat_map(|call| [call.start, call.ready, call.end]);
         let steps = self.step_nodes.iter().flat_map(|step| step.opening.into_iter().chain([step.end]));
-        calls.chain(steps).for_each(|node| is_kept[node] = true);
+        let hooks = self.anchor(observed, edits.parts.get(&part).map_or(&[], |edit| &edit.hooks));
+        calls.chain(steps).chain(hooks.iter().flatten().map(|hook| hook.node)).for_each(|node| is_kept[node] = true);
 
         let mut editor = Editor { graph: self, observed, edits, part, scales: FxHashMap::default() };
         let (mut origins, mut delays, mut reached) = (Vec::new(), Vec::new(), Vec::<(u32, Nanos)>::new());
@@ -83,7 +89,11 @@ impl RankGraph {
             end: renumber(nodes.end),
         };
         let step = |nodes: &StepNodes| StepNodes { opening: nodes.opening.map(renumber), end: renumber(nodes.end) };
+        let mut hook = |Anchor { node, rest }| {
+            (renumber(node), rest.map_or(Nanos(0), |(step, time)| editor.host(step, time, None)))
+        };
         Skeleton {
+            hooks: hooks.into_iter().map(|anchor| anchor.map(&mut hook)).collect(),
             times: origins.iter().map(|&node| self.times[node as usize]).collect(),
             origins,
             delays,
@@ -109,39 +119,54 @@ impl Editor<'_> {
         if !edits.changes(part) {
             return Some(edge.length);
         }
-        let factors = |step: Option<usize>| edits.factors(part, step.map(|step| observed.marks.steps[step].number));
-        let edit = edits.parts.get(&part);
-        let in_phase = |step: Option<usize>, time| {
-            let factors = edit?.phase_factors.get(&observed.marks.steps[step?].number)?;
-            factors.get(observed.phase_at(step?, time)).copied()
-        };
         Some(match edge.lane {
             Lane::Synchronisation if edits.without_synchronisation => return None,
             Lane::Host { step } => {
-                let (mut factors, start) = (factors(Some(step as usize)), graph.times[edge.from as usize]);
-                if observed.device.works.is_empty() {
-                    factors[Cost::Work] *= in_phase(Some(step as usize), start).unwrap_or(1.0);
-                }
-                if !factors.changes_host() && edits.scales.is_empty() {
-                    return Some(edge.length);
-                }
-                let time = start..graph.times[edge.to as usize];
-                let costs = observed.costs(time, |name| self.scale_of([Some(name), None, None]));
-                Cost::ON_HOST.into_iter().map(|cost| scaled(costs[cost], factors[cost])).sum()
+                let time = graph.times[edge.from as usize]..graph.times[edge.to as usize];
+                self.host(step as usize, time, Some(edge.length))
             }
-            Lane::Run { work } => {
-                let work = &observed.device.works[work as usize];
+            Lane::Run { work: index } => {
+                let (work, edit) = (&observed.device.works[index as usize], edits.parts.get(&part));
                 let device = observed.device.streams[work.stream].device;
                 let given = edit.and_then(|edit| edit.kernel_lengths.get(&observed.names[work.name]));
                 let on_device =
                     edit.and_then(|edit| edit.device_factors.get(&(observed.marks.steps[work.step?].number, device)));
                 let scale = self.scale_of([Some(work.name), work.operator, work.outermost_operator])
                     * on_device.unwrap_or(&1.0)
-                    * in_phase(work.step, work.asked_at()).unwrap_or(1.0);
-                scaled(given.copied().unwrap_or(edge.length), factors(work.step)[Cost::Device] * scale)
+                    * edit.and_then(|edit| edit.task_factors.get(index as usize)).unwrap_or(&1.0)
+                    * self.in_phase(work.step, work.asked_at()).unwrap_or(1.0);
+                scaled(given.copied().unwrap_or(edge.length), self.factors(work.step)[Cost::Device] * scale)
             }
             _ => edge.length,
         })
+    }
+
+    /// The edited costs of some time on the host, which are `recorded` if that is known and nothing changes them.
+    fn host(&mut self, step: usize, time: Range<RankTime>, recorded: Option<Nanos>) -> Nanos {
+        let Self { observed, edits, part, .. } = *self;
+        let mut factors = self.factors(Some(step));
+        if observed.device.works.is_empty() {
+            factors[Cost::Work] *= self.in_phase(Some(step), time.start).unwrap_or(1.0);
+        }
+        let by_time = edits.parts.get(&part).filter(|edit| !edit.host_factors.is_empty());
+        if let Some(recorded) =
+            recorded.filter(|_| !factors.changes_host() && edits.scales.is_empty() && by_time.is_none())
+        {
+            return recorded;
+        }
+        let costs = observed.costs(time, |name, start| {
+            self.scale_of([Some(name), None, None]) * by_time.map_or(1.0, |edit| edit.host_factor_at(start))
+        });
+        Cost::ON_HOST.into_iter().map(|cost| scaled(costs[cost], factors[cost])).sum()
+    }
+
+    fn factors(&self, step: Option<usize>) -> Costs<f64> {
+        self.edits.factors(self.part, step.map(|step| self.observed.marks.steps[step].number))
+    }
+
+    fn in_phase(&self, step: Option<usize>, time: RankTime) -> Option<f64> {
+        let factors = self.edits.parts.get(&self.part)?.phase_factors.get(&self.observed.marks.steps[step?].number)?;
+        factors.get(self.observed.phase_at(step?, time)).copied()
     }
 
     fn scale_of(&mut self, names: [Option<NameId>; 3]) -> f64 {

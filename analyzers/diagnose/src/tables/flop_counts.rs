@@ -2,6 +2,36 @@
 
 use serde_json::Value;
 
+/// What the inputs of a matrix product, a convolution or an attention say of its work.
+#[derive(Clone, Debug)]
+pub struct Arithmetic {
+    pub flops: Option<f64>,
+    /// Those that it reads and writes at least.
+    pub elements: Option<f64>,
+    pub dtype: Option<String>,
+}
+
+impl Arithmetic {
+    pub fn is_done_by(operator: &str) -> bool {
+        Formula::of(operator).is_some()
+    }
+
+    /// From a span's columns. `None` for any other operator.
+    pub fn of(operator: &str, shapes: Option<&str>, args: Option<&str>) -> Option<Self> {
+        let (formula, inputs) = (Formula::of(operator)?, Inputs::parse(shapes, args));
+        let flops = formula.count(&inputs, std::iter::empty());
+        let read: f64 = (0..inputs.shapes.len()).filter_map(|at| inputs.shape(at)).map(elements).sum();
+        let written = match formula {
+            Formula::Product(left) => {
+                flops.zip(inputs.shape(left).and_then(<[_]>::last)).map(|(all, inner)| all / 2.0 / inner)
+            }
+            _ => inputs.shape(0).map(elements),
+        };
+        let elements = written.map(|written| read + written).filter(|count| count.is_finite());
+        Some(Self { flops, elements, dtype: formula.dtype(&inputs).map(str::to_owned) })
+    }
+}
+
 /// Positions count an operator's arguments. Tensors come first in all of these, so a recording, which lists only
 /// tensors, has them in the same places as an import.
 #[derive(Clone, Copy)]

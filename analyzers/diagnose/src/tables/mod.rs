@@ -29,6 +29,7 @@ use std::collections::BTreeMap;
 use marey_format::Trace;
 use marey_graph::Selection;
 
+pub use flop_counts::Arithmetic;
 use groups::{Key, Label, Measure, Rows};
 pub use output::{Column, SummaryTable, Unit, Value};
 pub use series::{Series, series};
