@@ -48,8 +48,8 @@ class Job:
             process.join()
         self._scratch.cleanup()
 
-    def outcomes(self):
-        deadline = time.monotonic() + 120
+    def outcomes(self, seconds=120):
+        deadline = time.monotonic() + seconds
         for process in self.processes:
             process.join(max(0, deadline - time.monotonic()))
         return [self._outcome(rank) for rank in range(len(self.processes))]

@@ -16,7 +16,7 @@ use crate::to_python;
 pub(crate) type Ranks = Option<Vec<i32>>;
 pub(crate) type Steps = Option<(i64, i64)>;
 type Changes = (Vec<i32>, Vec<(String, f64)>, [bool; 3], Option<f64>);
-type JsonAndText = (String, String);
+pub(crate) type JsonAndText = (String, String);
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Trace>()?;
@@ -126,7 +126,7 @@ fn stragglers_of_excerpts(py: Python, excerpts: Vec<Vec<u8>>, missing_ranks: Vec
                 Err(error) => warnings.push(printable(&error.to_string())),
             }
         }
-        Ok(marey_diagnose::stragglers_so_far(recordings, &missing_ranks, warnings))
+        Ok::<_, marey_diagnose::Error>(marey_diagnose::stragglers_so_far(recordings, &missing_ranks, warnings))
     })
 }
 
@@ -154,9 +154,9 @@ pub(crate) fn selection(ranks: Ranks, steps: Steps) -> Selection {
     Selection { ranks: ranks.map(FromIterator::from_iter), steps: steps.map(|(first, end)| first..end) }
 }
 
-fn present<R: Serialize + Display>(
+pub(crate) fn present<R: Serialize + Display, E: Display>(
     py: Python,
-    analysis: impl Send + FnOnce() -> Result<R, marey_diagnose::Error>,
+    analysis: impl Send + FnOnce() -> Result<R, E>,
 ) -> PyResult<JsonAndText> {
     py.detach(|| {
         let result = analysis().map_err(to_python)?;

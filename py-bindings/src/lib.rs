@@ -3,6 +3,7 @@
 mod analysis;
 mod convert;
 mod diff;
+mod plan;
 #[cfg(target_os = "linux")]
 mod recording;
 mod report;
@@ -40,6 +41,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     analysis::register(module)?;
     convert::register(module)?;
     diff::register(module)?;
+    plan::register(module)?;
     results::register(module)?;
     tables::register(module)?;
     #[cfg(target_os = "linux")]

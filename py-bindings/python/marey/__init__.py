@@ -5,7 +5,25 @@ from marey._diff import diff
 from marey._doctor import doctor
 from marey._native import VERSION as __version__
 from marey._native import Error
+from marey._planning.elastic import elastic
+from marey._planning.predict import predict
+from marey._planning.sampler import ElasticSampler
 from marey._recording import Recording, record, span, step
 from marey._trace import Trace, open
 
-__all__ = ["Error", "Recording", "Trace", "__version__", "check", "diff", "doctor", "open", "record", "span", "step"]
+__all__ = [
+    "ElasticSampler",
+    "Error",
+    "Recording",
+    "Trace",
+    "__version__",
+    "check",
+    "diff",
+    "doctor",
+    "elastic",
+    "open",
+    "predict",
+    "record",
+    "span",
+    "step",
+]

@@ -13,11 +13,13 @@ __all__ = [
     "SummaryTable",
     "Trace",
     "begin_span",
+    "built_in_gpus",
     "check",
     "check_export_name",
     "collective_returned",
     "copy_trace",
     "diff",
+    "elastic",
     "end_span",
     "export_trace",
     "graph_event",
@@ -25,13 +27,18 @@ __all__ = [
     "import_trace",
     "launch_collective",
     "observe_collection",
+    "on_another_gpu",
     "plugin_communicators",
+    "predict",
+    "predict_from_table",
     "probe_cupti",
+    "read_sheet",
     "report",
     "result_table",
     "self_test",
     "set_operator_detail",
     "stragglers_of_excerpts",
+    "transfer_times",
 ]
 
 TABLES: list[str]
@@ -104,6 +111,17 @@ def diff(
     after_steps: _Steps,
     fail_over: float | None,
 ) -> _JsonAndText: ...
+def read_sheet(path: str, fields: str) -> str: ...
+def predict(traces: Sequence[Trace], steps: _Steps, request: str) -> _JsonAndText: ...
+def predict_from_table(request: str) -> _JsonAndText: ...
+def elastic(traces: Sequence[Trace], steps: _Steps, request: str) -> _JsonAndText: ...
+def built_in_gpus() -> str: ...
+def on_another_gpu(request: str) -> list[float]: ...
+def transfer_times(
+    measured: Sequence[tuple[tuple[str, int, float], float]],
+    asked: Sequence[tuple[str, int, float]],
+    is_within_node: bool,
+) -> list[int]: ...
 def stragglers_of_excerpts(excerpts: Sequence[bytes], missing_ranks: Sequence[int]) -> _JsonAndText: ...
 
 @final

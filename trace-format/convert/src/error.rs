@@ -18,6 +18,8 @@ pub enum Error {
     Exists(PathBuf),
     #[error("{} was not written: {reason}", path.display())]
     NotExported { path: PathBuf, reason: String },
+    #[error("{place}: {reason}")]
+    BadSheet { place: String, reason: String },
     #[error("interrupted")]
     Cancelled,
 }

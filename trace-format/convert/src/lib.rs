@@ -17,9 +17,11 @@ mod json;
 mod kineto;
 mod nsys;
 mod pipeline;
+mod sheet;
 mod stage;
 
 pub use error::Error;
 pub use export::{ClockMap, CollectiveId, ExtraFlow, ExtraSlice, ExtraTrack, Overlay};
 pub use export::{Excerpt, Exported, check_export_name, export, is_for_perfetto};
 pub use import::{Progress, copy, import};
+pub use sheet::{Field, Sheet, read_sheet};

@@ -2,7 +2,7 @@
 
 mod discover;
 mod draft;
-mod input;
+pub(crate) mod input;
 mod plan;
 mod progress;
 

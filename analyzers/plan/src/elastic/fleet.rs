@@ -1,0 +1,244 @@
+//! The devices at hand, and the plan for any set of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use marey_diagnose::Parallelism;
+use marey_diagnose::text::{bytes, numbered};
+use marey_format::internal::Nanos;
+use marey_graph::{Cost, Edit, Edits};
+
+use super::split::{Device, Tariff, split};
+use super::{ElasticRequest, Plan, RankPlan};
+use crate::batch::{Curves, Factors, History, Load};
+use crate::config::{Config, Strategy};
+use crate::exchanges::{MeasuredLink, Network, Reach, measure_links};
+use crate::layout::Cluster;
+use crate::links::Traffic;
+use crate::memory::{USABLE_SHARE, activations};
+use crate::run::{Run, Worker};
+use crate::{Error, Notes, middle, nanos, refuse};
+
+#[derive(Clone, Copy)]
+struct Member {
+    /// The recorded rank that it is, or is like.
+    model: i32,
+    curves: Curves,
+    /// `None` if it cannot hold one sample.
+    device: Option<Device>,
+}
+
+pub(super) struct Fleet<'a> {
+    pub run: &'a Run<'a>,
+    batch: i64,
+    members: BTreeMap<i32, Member>,
+    links: Vec<MeasuredLink>,
+    /// As recorded.
+    exposed: Nanos,
+}
+
+impl<'a> Fleet<'a> {
+    pub(super) fn of(runs: &'a [Run<'a>], request: &ElasticRequest, notes: &mut Notes) -> Result<Self, Error> {
+        let run = choose_run(runs, request.global_batch)?;
+        let (history, mut members) = (History::of(runs), BTreeMap::new());
+        let even = request.global_batch as f64 / run.layout.cluster.ranks as f64;
+        for worker in run.steady_workers() {
+            let limit = pass_limit(worker, &history, request, even, notes)?;
+            let Curves { variable, loading } = history.curves(worker, even.min(limit.max(1) as f64));
+            let curves =
+                Curves { variable: variable.without_negative_base(), loading: loading.without_negative_base() };
+            let device =
+                (limit > 0).then(|| Device { tariffs: tariffs(&worker.load, curves, run.layout.is_on_gpus), limit });
+            members.insert(worker.rank, Member { model: worker.rank, curves, device });
+        }
+        if members.values().any(|member| member.curves.variable.second.is_none()) {
+            notes.warn("with one recorded batch size, all work but that on parameters is taken to grow with the batch; a trace at another size would show how much does");
+        }
+        let unfit: Vec<_> =
+            members.iter().filter(|(_, member)| member.device.is_none()).map(|(&rank, _)| rank).collect();
+        if unfit.len() == members.len() {
+            refuse!("no device has the memory for the model and one sample; `marey place` splits a model over devices");
+        } else if !unfit.is_empty() {
+            notes.warn(format!("{} cannot hold the model and one sample", numbered("rank", &unfit)));
+        }
+        let exposed = run.measured_step() - run.step(&Edits { transfer_factor: Some(0.0), ..Edits::default() });
+        let mut fleet = Self { run, batch: request.global_batch, members, links: measure_links(&[run]), exposed };
+        fleet.add_newcomers(request, notes)?;
+        Ok(fleet)
+    }
+
+    fn add_newcomers(&mut self, request: &ElasticRequest, notes: &mut Notes) -> Result<(), Error> {
+        let mut recorded: Vec<_> = self.members.values().copied().collect();
+        recorded.sort_by_key(|member| member.device.map_or(Nanos(i64::MAX), |device| device.time(self.batch)));
+        for event in request.schedule.iter().filter(|event| event.event.to_lowercase().starts_with("join")) {
+            let Some(rank) = i32::try_from(event.rank).ok().filter(|rank| !self.members.contains_key(rank)) else {
+                continue;
+            };
+            let member = match event.like.map(|like| (like, self.members.get(&like))) {
+                Some((_, Some(&member))) => member,
+                Some((like, None)) => {
+                    refuse!("{}: rank {rank} is to be like rank {like}, which the traces lack", event.origin)
+                }
+                None => {
+                    notes.assume("a new rank with no `like` is as fast as the middle one of those recorded");
+                    recorded[recorded.len() / 2]
+                }
+            };
+            self.members.insert(rank, member);
+        }
+        Ok(())
+    }
+
+    /// The recorded share of communication, following a ring's cost. It only guides the search.
+    fn communication(&self) -> impl Fn(usize) -> Nanos {
+        let steady = || self.run.exchanges.iter().filter(|it| it.is_steady && &*it.op == "all_reduce");
+        let (size, link) = (middle(steady().filter_map(|it| it.size)), self.links.last().map(MeasuredLink::link));
+        let cost = move |ranks: i64| {
+            let traffic = Traffic::of("all_reduce", ranks, size.max(1.0), Strategy::Ring);
+            link.map_or(traffic.bytes, |link| link.price(traffic).total().0 as f64)
+        };
+        let per_cost = self.exposed.0.max(0) as f64 / cost(self.run.layout.cluster.ranks).max(1e-9);
+        move |ranks| nanos(per_cost * cost(ranks as i64))
+    }
+
+    /// `None` if none of these ranks can work.
+    pub(super) fn plan(&self, ranks: &BTreeSet<i32>, notes: &mut Notes) -> Result<Option<Plan>, Error> {
+        let (able, devices): (Vec<_>, Vec<_>) = self.able(ranks).unzip();
+        if able.is_empty() {
+            return Ok(None);
+        }
+        let shares = able.into_iter().zip(split(&devices, self.batch, self.communication())).collect();
+        self.replay(ranks, &shares, notes).map(Some)
+    }
+
+    pub(super) fn even_step(&self, ranks: &BTreeSet<i32>, notes: &mut Notes) -> Result<Nanos, Error> {
+        let count = self.able(ranks).count() as i64;
+        let shares = self
+            .able(ranks)
+            .zip(0..)
+            .map(|((rank, _), at)| (rank, self.batch / count + i64::from(at < self.batch % count)));
+        Ok(self.replay(ranks, &shares.collect(), notes)?.predicted_step_ns)
+    }
+
+    fn able(&self, ranks: &BTreeSet<i32>) -> impl Iterator<Item = (i32, Device)> {
+        ranks.iter().filter_map(|&rank| Some((rank, self.members.get(&rank)?.device?)))
+    }
+
+    /// Each recorded rank stands for the busiest of those that are like it, and does nothing if there is none.
+    fn replay(&self, ranks: &BTreeSet<i32>, shares: &BTreeMap<i32, i64>, notes: &mut Notes) -> Result<Plan, Error> {
+        let (mut plans, mut busiest) = (Vec::new(), BTreeMap::<i32, (i64, i64)>::new());
+        for &rank in ranks {
+            let (member, batch_size) = (self.members[&rank], shares.get(&rank).copied().unwrap_or(0));
+            let device = member.device.filter(|_| batch_size > 0);
+            let (accumulation, busy_ns) =
+                device.map_or((0, Nanos(0)), |it| (it.passes(batch_size), it.time(batch_size)));
+            let most = busiest.entry(member.model).or_default();
+            *most = (batch_size, accumulation).max(*most);
+            plans.push(RankPlan { rank, batch_size, accumulation, busy_ns });
+        }
+        let (Run { job, layout, workers, .. }, mut edits) = (self.run, Edits::default());
+        for (index, (worker, part)) in
+            workers.iter().zip(&job.parts).enumerate().filter(|(_, it)| !it.0.steps.is_empty())
+        {
+            let mut edit = Edit::default();
+            match busiest.get(&worker.rank) {
+                Some(&(samples @ 1.., passes)) => {
+                    let curves = self.members[&worker.rank].curves;
+                    edit = worker.edit(part, Factors::of(&worker.load, curves, samples as f64 / passes as f64, passes));
+                }
+                _ => part
+                    .profile
+                    .iter()
+                    .for_each(|step| Cost::ALL.into_iter().for_each(|cost| edit.scale(step.number, cost, 0.0))),
+            }
+            edits.parts.insert(index, edit);
+        }
+        let working = plans.iter().filter(|plan| plan.batch_size > 0).count() as i64;
+        let cluster = Cluster { ranks: working, nodes: layout.cluster.nodes.min(working) };
+        Network {
+            layout,
+            measured: &self.links,
+            asked: &Config::default(),
+            cluster,
+            batch_ratio: 1.0,
+            rated: Reach::WithinNode,
+        }
+        .reprice(self.run, &mut edits, notes)?;
+        Ok(Plan::new(plans, self.run.step(&edits)))
+    }
+}
+
+/// Of those with the most ranks, the one whose batch is nearest.
+fn choose_run<'a>(runs: &'a [Run<'a>], batch: i64) -> Result<&'a Run<'a>, Error> {
+    for run in runs {
+        if run.layout.model_ranks > 1 || run.layout.has(Parallelism::Expert) || run.layout.has(Parallelism::ShardedData)
+        {
+            refuse!("the job splits its model over ranks, and only plain data parallelism can take unequal batches");
+        }
+        if let Some(worker) = run.steady_workers().find(|worker| worker.batch_size.is_none()) {
+            refuse!(
+                "the trace does not say what the batch size of rank {} was; give --recorded-batch-size, or record with --batch-size",
+                worker.rank
+            );
+        }
+        if let Some((present, all)) =
+            Some((run.job.ranks().len() as i64, run.layout.cluster.ranks)).filter(|it| it.0 < it.1)
+        {
+            refuse!("the trace has only {present} of {all} ranks, and a plan needs the speed of each");
+        }
+    }
+    let apart = |run: &Run| {
+        ((run.batch_size().unwrap_or(1) as f64 * run.layout.cluster.ranks as f64) / batch as f64).ln().abs()
+    };
+    let nearest = runs
+        .iter()
+        .min_by(|a, b| b.layout.cluster.ranks.cmp(&a.layout.cluster.ranks).then(apart(a).total_cmp(&apart(b))));
+    Ok(nearest.unwrap_or(&runs[0]))
+}
+
+fn tariffs(load: &Load, Curves { variable, loading }: Curves, is_on_gpus: bool) -> [Tariff; 2] {
+    let work = Tariff { per_step: load.fixed, per_pass: variable.base, per_sample: variable.slope };
+    let host = Tariff {
+        per_step: load.pauses,
+        per_pass: loading.base + load.feeding / load.passes as f64,
+        per_sample: loading.slope,
+    };
+    let both = Tariff {
+        per_step: work.per_step + host.per_step,
+        per_pass: work.per_pass + host.per_pass,
+        per_sample: work.per_sample + host.per_sample,
+    };
+    if is_on_gpus { [work, host] } else { [both; 2] }
+}
+
+/// The most samples that a worker can take in one pass.
+fn pass_limit(
+    worker: &Worker,
+    history: &History,
+    request: &ElasticRequest,
+    near: f64,
+    notes: &mut Notes,
+) -> Result<i64, Error> {
+    let of_rank = |values: &[i64]| values.get(if values.len() == 1 { 0 } else { worker.rank as usize }).copied();
+    let (given, counted) = (of_rank(&request.memory_bytes), of_rank(&request.max_batch_sizes));
+    let capacity = given.or(worker.device.as_ref().and_then(|device| device.memory_bytes));
+    let by_memory = match (capacity, worker.memory) {
+        (Some(capacity), Some(memory)) => {
+            let line = activations(history, worker, near).without_negative_base();
+            let room = capacity as f64 * USABLE_SHARE - memory.resting - line.base;
+            // What it was seen to hold, it can hold.
+            let seen = if memory.peak <= capacity as f64 { worker.pass_size() } else { 0.0 };
+            (room / line.slope.max(1e-9)).max(seen) as i64
+        }
+        (Some(capacity), None) if given.is_some() => refuse!(
+            "the trace has no memory readings to hold against {}; give --max-batch-size instead",
+            bytes(capacity)
+        ),
+        _ => {
+            if counted.is_none() {
+                notes.assume("any batch fits in memory, since the trace has no readings; --max-batch-size sets limits");
+            }
+            i64::MAX
+        }
+    };
+    Ok(by_memory.min(counted.unwrap_or(i64::MAX)))
+}

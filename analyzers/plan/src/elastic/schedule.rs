@@ -1,0 +1,169 @@
+//! When to restart a job whose devices come and go.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use marey_format::internal::Nanos;
+use serde::Deserialize;
+
+use crate::config::MOST_RANKS;
+use crate::{Error, nanos, refuse};
+
+/// Every run of periods is planned, so the work grows with the square of this.
+const MOST_MOMENTS: usize = 64;
+const NEVER: Nanos = Nanos(i64::MAX);
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Event {
+    pub time_s: f64,
+    pub event: String,
+    pub rank: i64,
+    /// For a rank that the traces lack, one that is as fast.
+    pub like: Option<i32>,
+    pub origin: String,
+}
+
+/// The ranks at hand from each moment on. The first is at zero.
+pub(crate) struct Calendar(pub Vec<(Nanos, BTreeSet<i32>)>);
+
+impl Calendar {
+    /// A recorded rank is there from the start, unless the first thing that it does is to join.
+    pub(crate) fn of(recorded: impl Iterator<Item = i32>, events: &[Event]) -> Result<Self, Error> {
+        let mut changes = Vec::new();
+        for Event { time_s, event, rank, origin, .. } in events {
+            let joins = match event.to_lowercase().as_str() {
+                "join" | "joins" => true,
+                "leave" | "leaves" => false,
+                _ => refuse!("{origin}: the event is {event:?}; it must be join or leave"),
+            };
+            if !(0.0..=1e9).contains(time_s) || !(0..MOST_RANKS).contains(rank) {
+                refuse!(
+                    "{origin}: the time must be from 0 to a billion seconds from now, and the rank from 0 to {MOST_RANKS}"
+                );
+            }
+            changes.push((nanos(time_s * 1e9), joins, *rank as i32, origin));
+        }
+        changes.sort_by_key(|change| change.0);
+        let first_joins: BTreeMap<_, _> = changes.iter().rev().map(|&(_, joins, rank, _)| (rank, joins)).collect();
+        let mut moments =
+            vec![(Nanos(0), recorded.filter(|rank| first_joins.get(rank) != Some(&true)).collect::<BTreeSet<_>>())];
+        for (time, joins, rank, origin) in changes {
+            if time > moments[moments.len() - 1].0 {
+                moments.push((time, moments[moments.len() - 1].1.clone()));
+            }
+            let (last, count) = (moments.len() - 1, moments.len());
+            if count > MOST_MOMENTS + 1 {
+                refuse!("{origin}: a schedule may have {MOST_MOMENTS} different times; merge those that are close");
+            }
+            if !(if joins { moments[last].1.insert(rank) } else { moments[last].1.remove(&rank) }) {
+                refuse!(
+                    "{origin}: rank {rank} {}",
+                    if joins { "joins, and is there already" } else { "leaves, and is not there" }
+                );
+            }
+        }
+        Ok(Self(moments))
+    }
+
+    /// For each moment and each later one, the ranks that stay from the first until the second.
+    pub(crate) fn stays(&self) -> Vec<Vec<BTreeSet<i32>>> {
+        let from = |first: usize| {
+            let narrow = |staying: &mut BTreeSet<i32>, (_, present): &(Nanos, BTreeSet<i32>)| {
+                staying.retain(|rank| present.contains(rank));
+                Some(staying.clone())
+            };
+            self.0[first..].iter().scan(self.0[first].1.clone(), narrow).collect()
+        };
+        (0..self.0.len()).map(from).collect()
+    }
+}
+
+/// From a moment through some more, with no restart between.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Leg {
+    pub from: usize,
+    pub through: usize,
+    pub steps: i64,
+    pub end: Nanos,
+}
+
+pub(crate) struct Course {
+    pub times: Vec<Nanos>,
+    /// As in [`Calendar::stays`], the step time. `None` where no device stays.
+    pub steps: Vec<Vec<Option<Nanos>>>,
+    pub steps_left: i64,
+    pub restart: Nanos,
+}
+
+impl Course {
+    /// The legs that finish soonest. `rule` makes one moment a restart, or forbids that.
+    pub(crate) fn best(&self, rule: Option<(usize, bool)>) -> Option<Vec<Leg>> {
+        // For each moment, the legs that do the most steps before a restart there.
+        let mut reached: Vec<Option<Vec<Leg>>> = vec![None; self.times.len() + 1];
+        reached[0] = Some(Vec::new());
+        let (mut best, done) = (None::<Vec<Leg>>, |legs: &[Leg]| legs.iter().map(|leg| leg.steps).sum::<i64>());
+        for from in (0..self.times.len()).filter(|&from| rule != Some((from, false))) {
+            let Some(before) = reached[from].take() else { continue };
+            let (start, left) =
+                (self.times[from] + if from > 0 { self.restart } else { Nanos(0) }, self.steps_left - done(&before));
+            for (through, step) in
+                (from..).zip(&self.steps[from]).take_while(|&(at, _)| at == from || rule != Some((at, true)))
+            {
+                let until = self.times.get(through + 1).copied().unwrap_or(NEVER);
+                let steps = step.map_or(0, |step| ((until - start).0 / step.0.max(1)).clamp(0, left));
+                let end =
+                    if steps == left { start + Nanos(step.unwrap_or_default().0.saturating_mul(steps)) } else { until };
+                let legs = [&before[..], &[Leg { from, through, steps, end }]].concat();
+                let finish = |legs: &[Leg]| (legs[legs.len() - 1].end, legs.len());
+                if steps == left {
+                    best = Some(best.filter(|best| finish(best) <= finish(&legs)).unwrap_or(legs));
+                } else if reached[through + 1].as_ref().is_none_or(|other| done(other) < done(&legs)) {
+                    reached[through + 1] = Some(legs);
+                }
+            }
+        }
+        best
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use marey_graph::sketch::Random;
+
+    use super::*;
+
+    #[test]
+    fn the_course_equals_the_best_of_all_choices_of_restarts() {
+        for seed in 0..1000 {
+            let mut random = Random(seed);
+            let times: Vec<_> = (0..5).map(|at| Nanos(at * 100 + at.min(1) * random.below(90) as i64)).collect();
+            // A longer leg has fewer devices, so it is no faster.
+            let mut slowing = |from: usize| {
+                (from..5)
+                    .scan(1, |step, _| Some(*step + random.below(6) as i64).inspect(|&it| *step = it))
+                    .map(|it| Some(Nanos(it)))
+                    .collect()
+            };
+            let steps = (0..5).map(&mut slowing).collect();
+            let course = Course {
+                times,
+                steps,
+                steps_left: 1 + random.below(200) as i64,
+                restart: Nanos(random.below(60) as i64),
+            };
+            let finish = |restarts: usize| {
+                let starts: Vec<_> = (0..5).filter(|at| (restarts * 2 + 1) >> at & 1 == 1).chain([5]).collect();
+                let mut left = course.steps_left;
+                starts.windows(2).find_map(|leg| {
+                    let step = course.steps[leg[0]][leg[1] - leg[0] - 1].unwrap().0;
+                    let start = course.times[leg[0]].0 + if leg[0] > 0 { course.restart.0 } else { 0 };
+                    let (end, until) = (start + step * left, course.times.get(leg[1]).map_or(i64::MAX, |it| it.0));
+                    left -= ((until - start) / step).max(0).min(left);
+                    (end <= until).then_some(end)
+                })
+            };
+            let legs = course.best(None).unwrap();
+            assert_eq!(legs.iter().map(|leg| leg.steps).sum::<i64>(), course.steps_left);
+            assert_eq!(Some(legs[legs.len() - 1].end.0), (0..16).filter_map(finish).min(), "seed {seed}");
+        }
+    }
+}

@@ -1,0 +1,1 @@
+"""The planners' arguments and results. The planning itself is done in Rust."""

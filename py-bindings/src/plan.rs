@@ -1,0 +1,88 @@
+//! The planners. A request crosses as JSON, and a result as its JSON and its text.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use marey_plan::{Config, Gpu, GpuWork, Link, Measurement, Scaling, Strategy, Traffic};
+use pyo3::prelude::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::analysis::{JsonAndText, Steps, Trace, present, selection};
+use crate::to_python;
+
+pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(read_sheet, module)?)?;
+    module.add_function(wrap_pyfunction!(predict, module)?)?;
+    module.add_function(wrap_pyfunction!(predict_from_table, module)?)?;
+    module.add_function(wrap_pyfunction!(elastic, module)?)?;
+    module.add_function(wrap_pyfunction!(built_in_gpus, module)?)?;
+    module.add_function(wrap_pyfunction!(on_another_gpu, module)?)?;
+    module.add_function(wrap_pyfunction!(transfer_times, module)?)
+}
+
+fn parse<T: DeserializeOwned>(request: &str) -> PyResult<T> {
+    serde_json::from_str(request).map_err(|error| to_python(format!("the arguments cannot be used: {error}")))
+}
+
+fn as_json(value: Result<impl Serialize, impl Display>) -> PyResult<String> {
+    serde_json::to_string(&value.map_err(to_python)?).map_err(to_python)
+}
+
+fn opened(traces: &[Py<Trace>]) -> Vec<&marey_format::Trace> {
+    traces.iter().map(|trace| &trace.get().0).collect()
+}
+
+#[pyfunction]
+fn read_sheet(py: Python, path: PathBuf, fields: &str) -> PyResult<String> {
+    let fields: Vec<_> = parse(fields)?;
+    py.detach(|| as_json(marey_convert::read_sheet(&path, &fields)))
+}
+
+#[pyfunction]
+fn predict(py: Python, traces: Vec<Py<Trace>>, steps: Steps, request: &str) -> PyResult<JsonAndText> {
+    let (traces, request) = (opened(&traces), parse(request)?);
+    present(py, || marey_plan::predict(&traces, &selection(None, steps), &request))
+}
+
+#[pyfunction]
+fn predict_from_table(py: Python, request: &str) -> PyResult<JsonAndText> {
+    let (rows, configs, warnings): (Vec<Measurement>, Vec<Config>, _) = parse(request)?;
+    present(py, || marey_plan::predict_from_table(&rows, &configs, warnings))
+}
+
+#[pyfunction]
+fn elastic(py: Python, traces: Vec<Py<Trace>>, steps: Steps, request: &str) -> PyResult<JsonAndText> {
+    let (traces, request) = (opened(&traces), parse(request)?);
+    present(py, || marey_plan::elastic(&traces, &selection(None, steps), &request))
+}
+
+#[pyfunction]
+fn built_in_gpus() -> PyResult<String> {
+    serde_json::to_string(&marey_plan::built_in_gpus()).map_err(to_python)
+}
+
+/// What `--gpu` does to each piece of work, for checking it against measurements.
+#[pyfunction]
+fn on_another_gpu(request: &str) -> PyResult<Vec<f64>> {
+    let (works, from, to, scaling): (Vec<(GpuWork, f64)>, Gpu, Gpu, Option<Scaling>) = parse(request)?;
+    Ok(works
+        .into_iter()
+        .map(|(work, length)| scaling.unwrap_or_default().length_ns(work, length, &from, &to))
+        .collect())
+}
+
+/// The same for links: it fits one to some calls and their nanoseconds, and prices others. A call is an operation, its
+/// ranks and its bytes.
+#[pyfunction]
+fn transfer_times(
+    measured: Vec<((String, i64, f64), f64)>,
+    asked: Vec<(String, i64, f64)>,
+    is_within_node: bool,
+) -> PyResult<Vec<i64>> {
+    let traffic = |(op, ranks, size): (String, i64, f64)| Traffic::of(&op, ranks, size, Strategy::Ring);
+    let samples: Vec<_> = measured.into_iter().map(|(call, length)| (traffic(call), length)).collect();
+    let link =
+        Link::fit(&samples, Link::usual(true, is_within_node)).ok_or_else(|| to_python("no call moved any bytes"))?;
+    Ok(asked.into_iter().map(|call| link.price(traffic(call)).total().0).collect())
+}
