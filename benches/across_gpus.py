@@ -2,9 +2,9 @@
 
     python benches/across_gpus.py [DATA_FOLDER]
 
-The measurements are NeuSight's (sitar-lab/NeuSight, MIT): FP32 transformers from end to end, and single kernels. They come
-with no traces, so each workload is written out as its kernels here, and its time on the source GPU is shared among them
-as that GPU's own kernel measurements suggest. The one fitted constant is fitted again for each target, without it.
+The measurements are NeuSight's (sitar-lab/NeuSight, MIT): FP32 transformers from end to end, and single kernels. They
+come with no traces, so each workload is written out as its kernels here, and its time on the source GPU is shared among
+them as that GPU's own kernel measurements suggest. The exponent is fitted again for each target, without it.
 """
 
 import csv
@@ -160,10 +160,8 @@ def main():
         print(f"{target:24} {exponents[target]:6.2f} {len(found):6} {numpy.mean(abs(numpy.array(found) - 1)):11.1%}")
     found = numpy.concatenate(list(ratios.values()))
     error, held = numpy.mean(abs(found - 1)), numpy.mean(abs(numpy.log(found)) <= math.log(INTERVAL))
-    print(
-        f"all {len(found)} pairs: {error:.1%}, against {statistics.mean(by_sheet):.1%} by the data sheet; the target is {TARGET:.0%}"
-    )
-    print(f"within the interval: {held:.0%}\n")
+    print(f"all {len(found)} pairs: {error:.1%}, against {statistics.mean(by_sheet):.1%} by the data sheet")
+    print(f"the target is {TARGET:.0%}; within the interval: {held:.0%}\n")
     real_traces()
     sys.exit(bool(error > TARGET))
 

@@ -164,7 +164,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder, linked_namespaces() as namespaces:
             with contextlib.ExitStack() as stack:
                 jobs = [stack.enter_context(forked.Job(run_round, rank, namespaces, Path(folder))) for rank in (0, 1)]
-                outcome = [job.outcomes(seconds=900)[0] for job in jobs][0]
+                outcome, _ = (job.outcomes(seconds=900)[0] for job in jobs)
             if outcome.value is None:
                 sys.exit(outcome.stderr)
             for kind, name, traces, asked, measured in outcome.value:

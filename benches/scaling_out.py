@@ -93,9 +93,7 @@ def elastic_speed():
                 ask()
                 seconds[name].append(time.perf_counter() - began)
     plan, summary = (statistics.median(seconds[name]) for name in ("plan", "summary"))
-    print(
-        f"\n1,024 ranks are read and planned in {plan:.2f} s, {plan / summary:.1f} times a summary's time; the target is 1 s"
-    )
+    print(f"\n1,024 ranks are read and planned in {plan:.2f} s (target 1), {plan / summary:.1f} times a summary's time")
     return plan < 1
 
 

@@ -118,9 +118,11 @@ def test_the_example_plans_again_after_torchrun_restarts_it_with_another_node(tm
     node = '"$0" -m torch.distributed.run --nnodes=1:2 --max-restarts=3 --local-addr=127.0.0.1 --rdzv-backend=c10d'
     node += " --rdzv-endpoint=127.0.0.1:29400 --rdzv-id=test --rdzv-conf=last_call_timeout=1,is_host="
     # The second node has imported torch by the time that it is wanted.
-    late = f"import os, time, torch.distributed.run as run\nwhile not os.path.exists('{tmp_path}/checkpoint.pt'): time.sleep(0.05)\nrun.main()"
+    late = "import os, time, torch.distributed.run as run\n"
+    late += f"while not os.path.exists('{tmp_path}/checkpoint.pt'): time.sleep(0.05)\nrun.main()"
     joining = node.replace("-m torch.distributed.run", '-c "$3"')
-    script = f'ip link set lo up; {node}1 --nproc-per-node=2 "$1" "$2" 8 & {joining}0 --nproc-per-node=1 "$1" "$2" 8 && wait $!'
+    script = f'ip link set lo up; {node}1 --nproc-per-node=2 "$1" "$2" 8 &'
+    script += f' {joining}0 --nproc-per-node=1 "$1" "$2" 8 && wait $!'
     environment = {
         **os.environ,
         "OMP_NUM_THREADS": "1",

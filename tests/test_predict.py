@@ -55,7 +55,9 @@ def test_a_sweep_is_a_table_a_plot_and_json(two_nodes, tmp_path):
 def test_a_gpu_of_one_s_own_comes_from_a_file(two_nodes, tmp_path):
     table = tmp_path / "gpus.csv"
     table.write_text(command("predict", "--list-gpus").stdout + "Twice,80,6700,133.8,989.4,1978.8,\n")
-    found = marey.predict(two_nodes, gpu=["H100", "twice"], gpus=table, recorded_gpu="H100").to_dict()["predictions"]
+    found = marey.predict(two_nodes, gpu=["H100", "twice"], gpu_table=table, recorded_gpu="H100").to_dict()[
+        "predictions"
+    ]
     assert [row["gpu"] for row in found] == ["H100 SXM", "Twice"]
     assert found[1]["compute_ns"] == pytest.approx(found[0]["compute_ns"] / 2, rel=0.01)
 

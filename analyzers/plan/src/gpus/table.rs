@@ -87,7 +87,7 @@ impl Gpu {
         {
             refuse!(
                 "{}: the figures of {} must be from 0.001 to 10,000,000; leave a precision that it lacks empty",
-                self.origin.as_deref().unwrap_or("gpus"),
+                self.origin.as_deref().unwrap_or("the table of GPUs"),
                 self.name
             );
         }
@@ -127,7 +127,7 @@ pub(crate) fn find_gpu(name: &str, memory_bytes: Option<i64>, own: &[Gpu]) -> Re
     match all.iter().rev().filter_map(|gpu| Some((fit(gpu)?, gpu))).max_by_key(|(fit, _)| *fit) {
         Some((_, gpu)) => Ok(gpu.clone()),
         None => refuse!(
-            "the GPU {name:?} is not in the table; describe it in a file for --gpus. The table has {}",
+            "the GPU {name:?} is not in the table; describe it in a file for --gpu-table. The table has {}",
             all.iter().map(|gpu| gpu.name.as_str()).collect::<Vec<_>>().join(", ")
         ),
     }

@@ -53,7 +53,7 @@ def predict(
     bucket_size: Annotated[str | None, _option("SIZE", "DDP's buckets, such as 25MiB.")] = None,
     strategy: Annotated[str | None, _option("NAME", "ring, tree or parameter_server.")] = None,
     configs: Annotated[str | None, _option("FILE", "A CSV file with a configuration in each row.")] = None,
-    gpus: Annotated[str | None, _option("FILE", "More GPUs, in the form of --list-gpus.")] = None,
+    gpu_table: Annotated[str | None, _option("FILE", "More GPUs, in the form of --list-gpus.")] = None,
     list_gpus: Annotated[
         bool, typer.Option("--list-gpus", help="Print the table of GPUs.", callback=_list_gpus, is_eager=True)
     ] = False,
@@ -78,7 +78,7 @@ def predict(
         bucket_size=bucket_size,
         strategy=strategy,
         configs=configs,
-        gpus=gpus,
+        gpu_table=gpu_table,
         recorded_batch_size=recorded_batch_size,
         recorded_gpu=recorded_gpu,
         steps=steps,

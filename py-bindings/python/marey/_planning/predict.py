@@ -84,7 +84,7 @@ def predict(
     bucket_size: Quantities = None,
     strategy: Names = None,
     configs: Table | None = None,
-    gpus: Table | None = None,
+    gpu_table: Table | None = None,
     recorded_batch_size: Counts = None,
     recorded_gpu: str | None = None,
     steps: _trace.Steps = None,
@@ -93,7 +93,7 @@ def predict(
 
     What is not given stays as it was recorded, and lists give every combination. Quantities are text such as
     `"100Gbit"`, `"5us"` and `"25MiB"`, or numbers of bytes a second, seconds and bytes. `configs` has a configuration
-    in each row, and `gpus` adds to the table of GPUs. The `recorded_` arguments are for traces that do not say.
+    in each row, and `gpu_table` adds to the table of GPUs. The `recorded_` arguments are for traces that do not say.
     """
     given = world_size, nodes, batch_size, microbatches, gpu, bandwidth, latency, bucket_size, strategy
     warnings: list[str] = []
@@ -103,13 +103,13 @@ def predict(
     if any(map(is_table, listed)):
         if not all(map(is_table, listed)):
             raise _native.Error("give traces or tables of measured step times, not both")
-        if any(value is not None for value in (gpus, recorded_batch_size, recorded_gpu, steps)):
+        if any(value is not None for value in (gpu_table, recorded_batch_size, recorded_gpu, steps)):
             raise _native.Error("GPUs, steps and what was recorded apply to traces, not to a table of step times")
         measured = [row for table in listed for row in read_table("measured", table, _MEASURED, warnings)]
         return Prediction(*_native.predict_from_table(json.dumps([measured, asked, warnings])))
     request = {
         "configs": asked,
-        "gpus": [] if gpus is None else read_table("gpus", gpus, GPU_FIELDS, warnings),
+        "gpus": [] if gpu_table is None else read_table("gpu_table", gpu_table, GPU_FIELDS, warnings),
         "recorded_batch_sizes": units.several("the recorded batch size", recorded_batch_size, units.whole),
         "recorded_gpu": None if recorded_gpu is None else _trace._word(recorded_gpu),
         "warnings": warnings,

@@ -104,6 +104,10 @@ fn parse(file: &str, text: &str, fields: &[Field]) -> Result<Sheet, Error> {
             let value = read_cell(cell, column, &notation).map_err(|reason| bad(&origin, reason))?;
             row.extend(value.map(|value| (column.field.name.clone(), value)));
         }
+        if row.is_empty() {
+            sheet.warnings.push(format!("{origin} has no values, and is left out"));
+            continue;
+        }
         row.insert("origin".to_owned(), origin.into());
         sheet.rows.push(row);
     }
@@ -134,6 +138,7 @@ fn is_remark(cells: &[String], columns: &[Column]) -> bool {
     let is_alone = filled.next().is_none() && columns.len() > 1;
     (is_alone && first.chars().any(char::is_alphabetic))
         || first.starts_with("# ")
+        || first.starts_with("```")
         || ["total", "totals", "sum", "average", "mean"].contains(&key(first).as_str())
 }
 
