@@ -27,7 +27,7 @@ lint: build node_modules/.installed
 # A missed target fails it, but only after all have run.
 bench: build
 	@status=0; for bench in cupti_throughput.py recording.py faults.py "diff_gate.py --ranks 2" report.py \
-		predicting.py across_gpus.py scaling_out.py \
+		predicting.py across_gpus.py scaling_out.py placing.py sharing.py \
 		"against_hta.py $(TRACE)"; do $(BIN)/python benches/$$bench || status=1; done; exit $$status
 
 wheel: .venv/.installed

@@ -1,21 +1,16 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import forked
 import generated
 import pyarrow
 import pytest
+from commands import command
 
 import marey
 
 DATA = Path(__file__).parents[2] / "shared/data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public measurements are not beside this checkout")
-
-
-def command(*words):
-    return subprocess.run([sys.executable, "-m", "marey", *map(str, words)], capture_output=True, text=True)
 
 
 @pytest.fixture(scope="module")

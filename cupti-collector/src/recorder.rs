@@ -120,6 +120,11 @@ impl Recorder {
         if aloud { self.session.warn(warning) } else { _ = self.session.note(warning) }
     }
 
+    /// Where this process's model graph belongs.
+    pub fn graph_path(&self) -> std::path::PathBuf {
+        self.layout.graph(&self.session.process().name)
+    }
+
     /// The size of the parts and, roughly, of the journals.
     pub fn bytes_on_disk(&self) -> u64 {
         self.session.bytes_on_disk.load(Relaxed)

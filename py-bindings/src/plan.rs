@@ -16,6 +16,8 @@ pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(predict, module)?)?;
     module.add_function(wrap_pyfunction!(predict_from_table, module)?)?;
     module.add_function(wrap_pyfunction!(elastic, module)?)?;
+    module.add_class::<Placer>()?;
+    module.add_function(wrap_pyfunction!(colocate, module)?)?;
     module.add_function(wrap_pyfunction!(built_in_gpus, module)?)?;
     module.add_function(wrap_pyfunction!(on_another_gpu, module)?)?;
     module.add_function(wrap_pyfunction!(transfer_times, module)?)
@@ -55,6 +57,54 @@ fn predict_from_table(py: Python, request: &str) -> PyResult<JsonAndText> {
 fn elastic(py: Python, traces: Vec<Py<Trace>>, steps: Steps, request: &str) -> PyResult<JsonAndText> {
     let (traces, request) = (opened(&traces), parse(request)?);
     present(py, || marey_plan::elastic(&traces, &selection(None, steps), &request))
+}
+
+#[pyfunction]
+fn colocate(py: Python, traces: Vec<Py<Trace>>, steps: Steps, request: &str) -> PyResult<JsonAndText> {
+    let (traces, request) = (opened(&traces), parse(request)?);
+    present(py, || marey_plan::colocate(&traces, &selection(None, steps), &request))
+}
+
+#[pyclass(frozen, module = "marey._native")]
+struct Placer(marey_plan::Placer);
+
+#[pymethods]
+impl Placer {
+    #[staticmethod]
+    fn of_trace(py: Python, trace: &Trace, steps: Steps, request: &str) -> PyResult<Self> {
+        let request = parse(request)?;
+        py.detach(|| marey_plan::Placer::of_trace(&trace.0, &selection(None, steps), &request))
+            .map(Self)
+            .map_err(to_python)
+    }
+
+    #[staticmethod]
+    fn of_file(py: Python, path: PathBuf, request: &str) -> PyResult<Self> {
+        let request = parse(request)?;
+        py.detach(|| {
+            let graph =
+                serde_json::from_value(marey_convert::read_cost_graph(&path).map_err(to_python)?).map_err(to_python)?;
+            marey_plan::Placer::of_costs(&graph, &request)
+                .map(Self)
+                .map_err(|error| to_python(format!("{}: {error}", path.display())))
+        })
+    }
+
+    fn search(&self, py: Python, seed: u64) -> Vec<usize> {
+        py.detach(|| self.0.search(seed))
+    }
+
+    fn features(&self) -> PyResult<String> {
+        serde_json::to_string(&self.0.features()).map_err(to_python)
+    }
+
+    fn rate(&self, py: Python, assignments: Vec<Vec<usize>>) -> PyResult<Vec<(f64, bool)>> {
+        py.detach(|| self.0.rate(&assignments)).map_err(to_python)
+    }
+
+    fn finish(&self, py: Python, assignment: Vec<usize>, method: &str) -> PyResult<JsonAndText> {
+        present(py, || self.0.finish(assignment, method))
+    }
 }
 
 #[pyfunction]

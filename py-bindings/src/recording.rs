@@ -120,6 +120,10 @@ impl Recorder {
         Ok(PyBytes::new(py, &py.detach(read).map_err(to_python)?))
     }
 
+    fn graph_path(&self) -> PyResult<PathBuf> {
+        Ok(self.open()?.graph_path())
+    }
+
     fn has_failed(&self) -> PyResult<bool> {
         Ok(self.open()?.has_failed())
     }

@@ -48,6 +48,10 @@ impl Layout {
         self.root.join("processes")
     }
 
+    pub fn graph(&self, process: &str) -> PathBuf {
+        self.root.join("graphs").join(format!("{process}.json"))
+    }
+
     pub(crate) fn part(&self, table: &str, process: &str, part: u32) -> PathBuf {
         self.root.join(table).join(format!("{process}-{part:05}.parquet"))
     }

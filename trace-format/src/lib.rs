@@ -19,6 +19,7 @@ mod excerpt;
 mod files;
 mod journal;
 mod layout;
+mod model_graph;
 mod names;
 mod packed;
 mod process;
@@ -45,6 +46,7 @@ pub mod internal {
     pub use crate::excerpt::{decode_excerpt, encode_excerpt};
     pub use crate::journal::{FullJournal, Journals};
     pub use crate::layout::Layout;
+    pub use crate::model_graph::{GraphOperator, GraphParameter, GraphTensor, ModelGraph, ModuleCall};
     pub use crate::names::{NameId, Names, words};
     pub use crate::packed::Packed;
     pub use crate::process::{Device, Group, HEARTBEAT, OsProcess, Process, Source};

@@ -121,15 +121,11 @@ impl Process {
     }
 
     pub(crate) fn load(name: &str, path: &Path) -> Result<Self, Error> {
-        if fs::metadata(path).map_err(Error::io(path))?.len() > MAX_FILE_BYTES {
-            return Err(Error::damaged(path, "it is over the limit of 64 MiB for a process file"));
-        }
-        Self::parse(name, &fs::read(path).map_err(Error::io(path))?, path)
+        Self::parse(name, &read_small(path)?, path)
     }
 
     pub(crate) fn parse(name: &str, bytes: &[u8], path: &Path) -> Result<Self, Error> {
-        let mut json: Value = serde_json::from_str(&decode_text(bytes)).map_err(|e| Error::damaged(path, e))?;
-        tidy(&mut json);
+        let json = parse_json(bytes, path)?;
         match json["format_version"].as_u64() {
             None => return Err(Error::damaged(path, "it has no whole number `format_version`")),
             Some(version) if version > FORMAT_VERSION.into() => {
@@ -169,6 +165,19 @@ impl Process {
         let silent_since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(SILENCE);
         self.updated_ns.is_some_and(|updated| i128::from(updated.0) > silent_since.as_nanos() as i128)
     }
+}
+
+pub(crate) fn read_small(path: &Path) -> Result<Vec<u8>, Error> {
+    if fs::metadata(path).map_err(Error::io(path))?.len() > MAX_FILE_BYTES {
+        return Err(Error::damaged(path, "it is over the limit of 64 MiB for a process file or a graph"));
+    }
+    fs::read(path).map_err(Error::io(path))
+}
+
+pub(crate) fn parse_json(bytes: &[u8], path: &Path) -> Result<Value, Error> {
+    let mut json = serde_json::from_str(&decode_text(bytes)).map_err(|error| Error::damaged(path, error))?;
+    tidy(&mut json);
+    Ok(json)
 }
 
 /// Null is the same as absent, and other tools write a whole number as `1.0`.

@@ -7,8 +7,9 @@ use arrow_array::RecordBatch;
 
 use crate::error::printable;
 use crate::layout::{Layout, ProcessFiles, files_ending};
+use crate::model_graph::ModelGraph;
 use crate::names::Names;
-use crate::process::Process;
+use crate::process::{Process, parse_json, read_small};
 use crate::read::{Reader, Recording};
 use crate::schema::{Steps, TABLES};
 use crate::table::Table;
@@ -146,6 +147,18 @@ impl Trace {
     /// Ordered by rank, and a rank's recordings by time.
     pub fn processes(&self) -> &[Process] {
         &self.processes
+    }
+
+    /// `None` unless the process at this index captured one.
+    pub fn model_graph(&self, process: usize) -> Result<Option<ModelGraph>, Error> {
+        let Source::Folder(folder) = &self.source else { return Ok(None) };
+        let path = folder.layout.graph(&self.processes[process].name);
+        let json = match read_small(&path) {
+            Err(error) if error.is_not_found() => return Ok(None),
+            bytes => parse_json(&bytes?, &path)?,
+        };
+        let graph: ModelGraph = serde_json::from_value(json).map_err(|error| Error::damaged(&path, error))?;
+        graph.fault().map_or(Ok(Some(graph)), |fault| Err(Error::damaged(&path, fault)))
     }
 
     /// Reads the process at this index of [`Self::processes`].

@@ -4,8 +4,10 @@
 //! This crate serves marey's command line and Python API, and changes without notice.
 #![forbid(unsafe_code)]
 
+mod anneal;
 mod batch;
 mod buckets;
+mod colocate;
 mod config;
 mod elastic;
 mod exchanges;
@@ -16,16 +18,19 @@ mod measured;
 mod memory;
 mod operators;
 mod pipeline;
+mod place;
 mod predict;
 mod run;
 
 use marey_format::internal::Nanos;
 
+pub use colocate::{ColocateRequest, Colocation, colocate};
 pub use config::{Config, Strategy};
 pub use elastic::{Elastic, ElasticRequest, elastic};
 pub use gpus::{Gpu, GpuWork, Precision, Scaling, built_in_gpus};
 pub use links::{Link, Traffic};
 pub use measured::{Measurement, predict_from_table};
+pub use place::{CostGraph, Features, PlaceRequest, Placement, Placer};
 pub use predict::{PredictRequest, Predictions, predict};
 
 #[derive(Debug, thiserror::Error)]

@@ -5,7 +5,9 @@ from marey._diff import diff
 from marey._doctor import doctor
 from marey._native import VERSION as __version__
 from marey._native import Error
+from marey._planning.colocate import colocate
 from marey._planning.elastic import elastic
+from marey._planning.place import place
 from marey._planning.predict import predict
 from marey._planning.sampler import ElasticSampler
 from marey._recording import Recording, record, span, step
@@ -18,10 +20,12 @@ __all__ = [
     "Trace",
     "__version__",
     "check",
+    "colocate",
     "diff",
     "doctor",
     "elastic",
     "open",
+    "place",
     "predict",
     "record",
     "span",

@@ -30,18 +30,20 @@ def record(
     batch_size: int | None = None,
     full_every: int = DEFAULT_FULL_EVERY,
     full_budget_bytes: int = DEFAULT_FULL_BUDGET_BYTES,
+    graph: bool = False,
 ) -> Recording:
     """Record this process into `folder`, which all ranks share, for the length of a `with` block.
 
     `full` has every operator. `light` has steps, collectives, loading, garbage collection and annotations, and a
     full step once in `full_every`. `steps="10:20"` records only steps 10 to 19; without it, `full` drops to `light`
-    once this rank has written `full_budget_bytes`. `batch_size` is samples per rank and step.
+    once this rank has written `full_budget_bytes`. `batch_size` is samples per rank and step. `graph` also
+    captures the model's graph in the first step, for `marey.place`.
 
     Bad arguments raise `marey.Error` here. Nothing is raised later: a folder that cannot be written gives a warning.
     """
     if is_disabled():
         return Recording(None)
-    return Recording(Settings.checked(folder, detail, steps, batch_size, full_every, full_budget_bytes))
+    return Recording(Settings.checked(folder, detail, steps, batch_size, full_every, full_budget_bytes, graph))
 
 
 class Recording:

@@ -30,6 +30,7 @@ class Settings:
     batch_size: int | None = None
     full_every: int = DEFAULT_FULL_EVERY
     full_budget_bytes: int | None = DEFAULT_FULL_BUDGET_BYTES
+    graph: bool = False
 
     @classmethod
     def checked(
@@ -40,11 +41,14 @@ class Settings:
         batch_size: int | None,
         full_every: int,
         full_budget_bytes: int,
+        graph: bool,
     ) -> Settings:
         if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
             raise Error(f"the folder is {folder!r}; it must be a path, such as 'runs/a'")
         if detail not in ("full", "light"):
             raise Error(f"detail is {detail!r}; it must be 'full' or 'light'")
+        if graph and detail != "full":
+            raise Error("a graph takes its times from full steps; leave the detail at 'full'")
         for name, value, least in (
             ("the batch size", 1 if batch_size is None else batch_size, 1),
             ("the interval between full steps", full_every, 0),
@@ -56,7 +60,7 @@ class Settings:
         # Steps that were asked for by number are recorded as asked, whatever their size.
         budget = full_budget_bytes if end is None else None
         level: Literal["light", "full"] = "full" if detail == "full" else "light"
-        return cls(os.path.abspath(folder), level, first, end, batch_size, full_every, budget)
+        return cls(os.path.abspath(folder), level, first, end, batch_size, full_every, budget, bool(graph))
 
     def detail_of(self, step: int, is_over_budget: bool) -> Detail:
         """It follows from the step's number, so that all ranks sample the same steps without a word between them."""

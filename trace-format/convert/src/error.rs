@@ -19,7 +19,7 @@ pub enum Error {
     #[error("{} was not written: {reason}", path.display())]
     NotExported { path: PathBuf, reason: String },
     #[error("{place}: {reason}")]
-    BadSheet { place: String, reason: String },
+    BadFile { place: String, reason: String },
     #[error("interrupted")]
     Cancelled,
 }

@@ -9,6 +9,7 @@
 
 mod assemble;
 mod communication;
+mod cost_graph;
 mod error;
 mod export;
 mod flight_recorder;
@@ -20,6 +21,7 @@ mod pipeline;
 mod sheet;
 mod stage;
 
+pub use cost_graph::read_cost_graph;
 pub use error::Error;
 pub use export::{ClockMap, CollectiveId, ExtraFlow, ExtraSlice, ExtraTrack, Overlay};
 pub use export::{Excerpt, Exported, check_export_name, export, is_for_perfetto};

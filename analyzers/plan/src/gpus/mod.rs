@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 pub(crate) use table::find_gpu;
 pub use table::{Gpu, built_in_gpus};
-pub(crate) use tasks::task_factors;
+pub(crate) use tasks::{crosses_the_bus, task_factors};
 
 /// The share of its rated bandwidth that a GPU reaches.
 const REACHED_BANDWIDTH: f64 = 0.81;

@@ -48,7 +48,7 @@ pub(crate) fn task_factors(part: &Part, operators: &Operators, from: &Gpu, to: &
             )),
             (BarKind::Transfer, None) => None,
             // The bus decides how long a copy to or from the host takes.
-            (BarKind::Memory, None) if ["HtoD", "DtoH", "PtoP", "Host"].iter().any(|it| task.name.contains(it)) => None,
+            (BarKind::Memory, None) if crosses_the_bus(task.name) => None,
             _ => Some((GpuWork::Streaming, own)),
         }
     };
@@ -84,6 +84,10 @@ pub(crate) fn task_factors(part: &Part, operators: &Operators, from: &Gpu, to: &
             merged / time_of(&|task, _| (task.kind == BarKind::Compute).then_some(1.0)).max(1.0)
         },
     )
+}
+
+pub(crate) fn crosses_the_bus(copy: &str) -> bool {
+    ["HtoD", "DtoH", "PtoP", "Host"].iter().any(|it| copy.contains(it))
 }
 
 fn by_its_name(name: &str) -> (bool, Option<Precision>) {

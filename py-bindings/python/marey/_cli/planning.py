@@ -1,19 +1,22 @@
-"""`predict` and `elastic`."""
+"""`predict`, `elastic`, `place` and `colocate`."""
 
 from __future__ import annotations
 
 import csv
 import json
+import os
 import sys
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
-from marey import _files, _native
+from marey import _files, _native, _trace
 from marey._cli.analysis import Attempt, Steps, _show
 from marey._cli.recording import Json
+from marey._planning import colocate as _colocate
 from marey._planning import elastic as _elastic
 from marey._planning import inputs
+from marey._planning import place as _place
 from marey._planning import predict as _predict
 from marey._results import Result
 
@@ -23,11 +26,12 @@ def _option(metavar: str, text: str) -> Any:
 
 
 Plot = Annotated[str | None, _option("FILE.html", "Also draw the result into this page.")]
+GpuTable = Annotated[str | None, _option("FILE", "More GPUs, in the form of `predict --list-gpus`.")]
 RecordedBatch = Annotated[str | None, _option("LIST", "The batch size of each trace, if they do not say.")]
 
 
 def add_commands(app: typer.Typer) -> None:
-    for command in predict, elastic:
+    for command in predict, elastic, place, colocate:
         app.command()(command)
 
 
@@ -53,7 +57,7 @@ def predict(
     bucket_size: Annotated[str | None, _option("SIZE", "DDP's buckets, such as 25MiB.")] = None,
     strategy: Annotated[str | None, _option("NAME", "ring, tree or parameter_server.")] = None,
     configs: Annotated[str | None, _option("FILE", "A CSV file with a configuration in each row.")] = None,
-    gpu_table: Annotated[str | None, _option("FILE", "More GPUs, in the form of --list-gpus.")] = None,
+    gpu_table: GpuTable = None,
     list_gpus: Annotated[
         bool, typer.Option("--list-gpus", help="Print the table of GPUs.", callback=_list_gpus, is_eager=True)
     ] = False,
@@ -111,6 +115,89 @@ def elastic(
         steps_left=steps_left,
         restart_cost=restart_cost,
         recorded_batch_size=recorded_batch_size,
+        steps=steps,
+    )
+    _present(result, plot, as_json)
+
+
+def place(
+    source: Annotated[
+        str, typer.Argument(metavar="TRACE", help="A trace recorded with --graph, or a benchmark's graph in JSON.")
+    ],
+    devices: Annotated[str | None, _option("LIST", "A count, names such as 2xH100,cpu, or a CSV file.")] = None,
+    speed: Annotated[str | None, _option("LIST", "Of all devices, or of each; the recorded one is 1.")] = None,
+    memory: Annotated[str | None, _option("SIZES", "Of all devices, or of each: 80GiB,24GiB.")] = None,
+    bandwidth: Annotated[str | None, _option("RATES", "Of their links, likewise: 25GB/s.")] = None,
+    latency: Annotated[str | None, _option("TIMES", "Of their links, likewise: 20us.")] = None,
+    objective: Annotated[
+        str, typer.Option(metavar="NAME", help="A pipeline's throughput, or the latency of one step.")
+    ] = "throughput",
+    microbatches: Annotated[int | None, _option("N", "In a pipeline's step. Default: 8.")] = None,
+    method: Annotated[str, typer.Option(metavar="NAME", help="search or learned.")] = "search",
+    seed: Annotated[int, typer.Option(metavar="N", help="For either method.")] = 0,
+    time_budget: Annotated[str | None, _option("TIME", "For the learned method. Default: 10s.")] = None,
+    gpu_table: GpuTable = None,
+    attempt: Attempt = None,
+    steps: Steps = None,
+    plot: Plot = None,
+    as_json: Json = False,
+) -> None:
+    """Split a model over devices, for a pipeline or for one process."""
+    _check_page(plot)
+    result = _place.place(
+        source if attempt is None else _trace.open(source, attempt=attempt),
+        devices=devices,
+        speed=speed,
+        memory=memory,
+        bandwidth=bandwidth,
+        latency=latency,
+        objective=cast(Any, objective),
+        microbatches=microbatches,
+        method=cast(Any, method),
+        seed=seed,
+        time_budget=time_budget,
+        gpu_table=gpu_table,
+        steps=steps,
+    )
+    _present(result, plot, as_json)
+
+
+def colocate(
+    sources: Annotated[
+        list[str],
+        typer.Argument(metavar="SOURCE...", help="CSV files of job, partner, speed; and [NAME=]TRACE of jobs alone."),
+    ],
+    shared: Annotated[
+        list[str] | None, _option("JOB:PARTNER=TRACE", "A job's trace beside a partner. May be repeated.")
+    ] = None,
+    jobs: Annotated[str | None, _option("FILE", "A CSV file of the jobs to assign. Default: all.")] = None,
+    nodes: Annotated[int | None, _option("N", "Machines at hand. Default: 1.")] = None,
+    gpus_per_node: Annotated[int | None, _option("N", "With this, the jobs are assigned.")] = None,
+    memory: Annotated[str | None, _option("SIZE", "Of a GPU. Default: as recorded.")] = None,
+    bandwidth: Annotated[str | None, _option("RATE", "Between nodes. Default: 100Gbit.")] = None,
+    max_slowdown: Annotated[float | None, _option("FACTOR", "How many times as long a step may take.")] = None,
+    steps: Steps = None,
+    plot: Plot = None,
+    as_json: Json = False,
+) -> None:
+    """Say how jobs slow each other on one GPU, and which should share."""
+    _check_page(plot)
+    beside = {}
+    for text in shared or []:
+        names, _, trace = text.partition("=")
+        job, _, partner = names.partition(":")
+        if not (job and partner and trace):
+            raise _native.Error(f"{text!r} is no shared run; write it like bert:resnet=runs/bert-beside-resnet")
+        beside[job, partner] = trace
+    result = _colocate.colocate(
+        [text if os.path.exists(text) or "=" not in text else dict([text.split("=", 1)]) for text in sources],
+        shared=beside,
+        jobs=jobs,
+        nodes=nodes,
+        gpus_per_node=gpus_per_node,
+        memory=memory,
+        bandwidth=bandwidth,
+        max_slowdown=max_slowdown,
         steps=steps,
     )
     _present(result, plot, as_json)

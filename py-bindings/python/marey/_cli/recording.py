@@ -43,9 +43,10 @@ def record(
     full_budget: Annotated[
         str, typer.Option(metavar="SIZE", help="Size per rank at which full drops to light.")
     ] = "1GiB",
+    graph: Annotated[bool, typer.Option("--graph", help="Also capture the model's graph, for `place`.")] = False,
 ) -> None:
     """Run a command and record its ranks, with no change to the script."""
-    settings = Settings.checked(output, detail, steps, batch_size, full_every, _parse_size(full_budget))
+    settings = Settings.checked(output, detail, steps, batch_size, full_every, _parse_size(full_budget), graph)
     environment = dict(os.environ)
     if not is_disabled():
         _require_writable(output)

@@ -25,6 +25,10 @@ def whole(name: str, value: object) -> int:
     return int(float(value))
 
 
+def number(name: str, value: object) -> float:
+    return _quantity(name, value, {"": 1.0, "x": 1.0}.get, "1.5", 1e-9)
+
+
 def size_bytes(name: str, value: object) -> int:
     return round(_quantity(name, value, _bytes_in_size, "25MiB or 80GB", 1))
 
@@ -53,17 +57,17 @@ def several(name: str, values: object, read: Callable[[str, object], T]) -> list
 def _quantity(
     name: str, value: object, unit_of: Callable[[str], float | None], example: str, least: float, most: float = 1e18
 ) -> float:
-    number = None
+    found = None
     if isinstance(value, Real) and not isinstance(value, bool):
-        number = float(value)
+        found = float(value)
     elif isinstance(value, str) and (match := _NUMBER_AND_UNIT.fullmatch(value)):
         unit = unit_of(match[2]) if float(match[1]) else 1
-        number = None if unit is None else float(match[1]) * unit
-    if number is None:
-        raise Error(f"{name} is {value!r}; give a number with a unit, such as {example}")
-    if not least <= number <= most:
+        found = None if unit is None else float(match[1]) * unit
+    if found is None:
+        raise Error(f"{name} is {value!r}; give a number{' with a unit' * (unit_of('') is None)}, such as {example}")
+    if not least <= found <= most:
         raise Error(f"{name} is {value!r}, which is out of range; give something like {example}")
-    return number
+    return found
 
 
 def _prefix(match: re.Match[str]) -> float:

@@ -10,15 +10,20 @@ from marey._torch import collectives, cuda, modules, operators, optimizers
 
 def attach(session: Session) -> None:
     session.native.add_version("torch", str(torch.__version__))
-    gpu = None
+    gpu = names = steps = None
     with session.sparing_the_job("operators"):
         operators.attach(session)
     with session.sparing_the_job("module names"):
-        modules.ModuleNames(session)
+        names = modules.ModuleNames(session)
     with session.sparing_the_job("GPU work"):
         gpu = cuda.attach(session)
     with session.sparing_the_job("collectives"):
         collectives.attach(session, gpu)
     with session.sparing_the_job("optimizer steps"):
-        optimizers.OptimizerSteps(session, gpu)
+        steps = optimizers.OptimizerSteps(session, gpu)
+    if session.settings.graph and names is not None:
+        with session.sparing_the_job("the model's graph"):
+            from marey._torch.graph import GraphCapture
+
+            GraphCapture(session, names, () if steps is None else steps.seen)
     session.announce(session.detail)

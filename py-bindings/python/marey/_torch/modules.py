@@ -29,7 +29,8 @@ class ModuleNames:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._handles: list[RemovableHandle] = []
-        self._is_compiled = False
+        self.is_compiled = False
+        self.on_stand_down: list[Callable[[], None]] = []
         # By id, since a module may define equality; the weak reference tells when an id has been reused.
         self._paths: dict[int, tuple[weakref.ref[torch.nn.Module], str]] = {}
         self._running = _Running()
@@ -43,16 +44,22 @@ class ModuleNames:
             original(*args, **kwargs)
 
         eval_frame = sys.modules["torch._dynamo.eval_frame"]
-        self._is_compiled = True  # and so it stays, if this torch lacks what follows
+        self.is_compiled = True  # and so it stays, if this torch lacks what follows
         self._session.wrap(eval_frame.OptimizeContext, "__init__", note_compile)
-        self._is_compiled = any(eval_frame.cached_backends.values())
+        self.is_compiled = any(eval_frame.cached_backends.values())
 
     def _stand_down(self) -> None:
-        self._is_compiled = True
+        self.is_compiled = True
         self._set_detail("off")
+        for action in self.on_stand_down:
+            action()
+
+    def path_of(self, module: torch.nn.Module) -> str:
+        """Of a module that is running."""
+        return self._paths[id(module)][1]
 
     def _set_detail(self, detail: Detail) -> None:
-        if detail != "full" or self._is_compiled:
+        if detail != "full" or self.is_compiled:
             while self._handles:
                 self._handles.pop().remove()
             while self._running.stack:

@@ -22,6 +22,7 @@ class OptimizerSteps:
 
     def __init__(self, session: Session, gpu: GpuSource | None) -> None:
         self._session, self._gpu = session, gpu
+        self.seen: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._known: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._last_of_iteration: Callable[[], Optimizer | None] = lambda: None
         self._stepped: set[int] = set()
@@ -34,6 +35,9 @@ class OptimizerSteps:
         session.undo_at_end(lambda: setattr(OptimizerSteps, "current", None))
 
     def after_step(self, optimizer: Optimizer, wrapper: FrameType) -> None:
+        if self._session.settings.graph:
+            with self._session.sparing_the_job("the optimizer's memory"):
+                self.seen.add(optimizer)
         if not self._session.is_stepped_by_hand:
             with self._session.sparing_the_job("optimizer steps"):
                 if not _is_nested(wrapper) and self._ends_iteration(optimizer):

@@ -16,6 +16,17 @@ pub(crate) fn open<'a>(path: &Path, progress: &'a Progress) -> io::Result<Bytes<
     decode(path, progress).map(|(bytes, _)| bytes)
 }
 
+/// For the small files that planners take.
+pub(crate) fn read_whole(path: &Path, most_mib: u64) -> Result<Vec<u8>, Error> {
+    let (mut bytes, progress, limit) = (Vec::new(), Progress::default(), most_mib << 20);
+    open(path, &progress).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)).map_err(Error::io(path))?;
+    let too_large = || Error::BadFile {
+        place: path.display().to_string(),
+        reason: format!("it is over the limit of {most_mib} MiB"),
+    };
+    if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(bytes) }
+}
+
 /// Also says whether the file is compressed.
 fn decode<'a>(path: &Path, progress: &'a Progress) -> io::Result<(Bytes<'a>, bool)> {
     let mut file = BufReader::with_capacity(1 << 16, Counted { file: File::open(path)?, progress });

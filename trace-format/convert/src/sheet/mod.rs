@@ -3,17 +3,16 @@
 mod numbers;
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Error;
-use crate::import::{Progress, input};
+use crate::import::input::read_whole;
 use numbers::Notation;
 
-const MOST_BYTES: u64 = 64 << 20;
+const MOST_MIB: u64 = 64;
 const MOST_TITLE_ROWS: usize = 100;
 const SEPARATORS: [u8; 4] = *b",;\t|";
 const NO_VALUE: [&str; 9] = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\u{2014}"];
@@ -52,17 +51,9 @@ struct Column<'a> {
 type Line = (usize, Vec<String>);
 
 pub fn read_sheet(path: &Path, fields: &[Field]) -> Result<Sheet, Error> {
-    let mut bytes = Vec::new();
-    let progress = Progress::default();
-    input::open(path, &progress)
-        .and_then(|it| it.take(MOST_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(Error::io(path))?;
-    let refuse = |reason: &str| Err(bad(path.display(), reason));
-    if bytes.len() as u64 > MOST_BYTES {
-        return refuse("it is over the limit of 64 MiB for a table");
-    }
+    let bytes = read_whole(path, MOST_MIB)?;
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xD0\xCF\x11\xE0") {
-        return refuse("it is a workbook or an archive; save the sheet as CSV");
+        return Err(bad(path.display(), "it is a workbook or an archive; save the sheet as CSV"));
     }
     let text = String::from_utf8(bytes)
         .unwrap_or_else(|error| encoding_rs::WINDOWS_1252.decode(error.as_bytes()).0.into_owned());
@@ -70,7 +61,7 @@ pub fn read_sheet(path: &Path, fields: &[Field]) -> Result<Sheet, Error> {
 }
 
 fn bad(place: impl ToString, reason: impl ToString) -> Error {
-    Error::BadSheet { place: place.to_string(), reason: reason.to_string() }
+    Error::BadFile { place: place.to_string(), reason: reason.to_string() }
 }
 
 fn parse(file: &str, text: &str, fields: &[Field]) -> Result<Sheet, Error> {

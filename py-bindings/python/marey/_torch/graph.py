@@ -1,0 +1,136 @@
+"""Captures the graph of the largest model that the first recorded step, which is warm-up, calls."""
+
+from __future__ import annotations
+
+import collections
+import json
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.nn.modules import module as hooks
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.hooks import RemovableHandle
+
+from marey import _files
+from marey._session import Session
+from marey._settings import Detail
+from marey._torch.dataflow import Dataflow, Watch
+from marey._torch.modules import ModuleNames
+
+# How long the end of a recording waits for a folder that blocks.
+_PATIENCE_SECONDS = 5
+
+
+class GraphCapture:
+    """The watch begins and ends with a call of an outermost module, so that it nests with the job's own modes."""
+
+    def __init__(self, session: Session, names: ModuleNames, optimizers: Iterable[torch.optim.Optimizer]) -> None:
+        self._session, self._names, self._optimizers = session, names, optimizers
+        self._handles: list[RemovableHandle] = []
+        self._is_over = False
+        self._lock = threading.Lock()
+        self._thread: int | None = None
+        self._stack: list[int] = []
+        self._watch: Watch | None = None
+        self._flow: Dataflow | None = None
+        self._largest: Dataflow | None = None
+        self._writer: threading.Thread | None = None
+        self._passes: collections.Counter[str] = collections.Counter()
+        session.on_detail.append(self._set_detail)
+        session.after_mark.append(self._save)
+        names.on_stand_down.append(lambda: self._give_up("the job compiles"))
+        session.undo_at_end(self._close)
+
+    def _set_detail(self, detail: Detail) -> None:
+        if detail == "full" and self._names.is_compiled:
+            self._give_up("the job compiles")
+        elif detail == "full" and not self._handles and not self._is_over:
+            self._handles = [
+                hooks.register_module_forward_pre_hook(self._enter),
+                hooks.register_module_forward_hook(self._leave, always_call=True),
+            ]
+
+    def _enter(self, module: torch.nn.Module, inputs: object) -> None:
+        if torch.compiler.is_compiling() or self._is_over or isinstance(module, DistributedDataParallel):
+            return
+        # One thread at a time. Autograd's may come next, to compute a checkpoint again.
+        if self._thread != threading.get_ident() and not self._lock.acquire(blocking=False):
+            return
+        self._thread = threading.get_ident()
+        self._stack.append(id(module))
+        try:
+            if len(self._stack) == 1:
+                # A checkpoint is watched too, since it must save the same tensors as it did the first time.
+                is_forward = torch._C._current_graph_task_id() == -1
+                self._flow = Dataflow(module, self._names.path_of(module)) if is_forward else None
+                self._watch = Watch(self._note).__enter__()  # type: ignore[no-untyped-call]
+            if self._flow is not None:
+                self._flow.enter(module)
+        except Exception as error:
+            self._fail(error)
+
+    def _note(self, func: Any, inputs: object, outputs: object) -> None:
+        try:
+            if self._flow is not None and self._thread == threading.get_ident():
+                self._flow.note(func, inputs, outputs)
+        except Exception as error:
+            self._fail(error)
+
+    def _leave(self, module: torch.nn.Module, inputs: object, output: object) -> None:
+        if torch.compiler.is_compiling() or self._thread != threading.get_ident() or self._stack[-1:] != [id(module)]:
+            return
+        self._stack.pop()
+        if (flow := self._flow) is not None:
+            flow.leave()
+        if self._stack:
+            return
+        if flow is not None and flow.size > 0:
+            self._passes[flow.root] += torch.is_grad_enabled()
+            # A pass that keeps what the backward pass needs is the one to take.
+            is_better = torch.is_grad_enabled() or not self._passes[flow.root]
+            if self._largest is None or (flow.size, is_better) > (self._largest.size, False):
+                self._largest = flow
+        self._flow = self._thread = None
+        self._lock.release()
+        self._stop_watching()
+
+    def _save(self) -> None:
+        if self._is_over or self._largest is None:
+            return
+        with self._session.sparing_the_job("the model's graph"):
+            graph = self._largest.describe(max(1, self._passes[self._largest.root]), self._optimizers)
+            path = str(self._session.native.graph_path())
+            writer = threading.Thread(target=self._write, args=(path, graph), name="marey-graph", daemon=True)
+            writer.start()
+            self._writer = writer
+        self._end()
+
+    def _write(self, path: str, graph: dict[str, Any]) -> None:
+        with self._session.sparing_the_job("the model's graph"), _files.replacing(path) as out:
+            out.write(json.dumps(graph, separators=(",", ":")).encode())
+
+    def _fail(self, error: Exception) -> None:
+        self._is_over, self._flow = True, None
+        self._session.warn_of(error, "the model's graph cannot be captured")
+
+    def _give_up(self, reason: str) -> None:
+        if not self._is_over:
+            self._session.warn(f"the model's graph is not captured, because {reason}")
+        self._end()
+
+    def _end(self) -> None:
+        self._is_over, self._flow, self._largest = True, None, None
+        self._stop_watching()
+
+    def _stop_watching(self) -> None:
+        if self._watch is not None and self._watch.stop():
+            self._watch = None
+        while self._is_over and self._watch is None and self._handles:
+            self._handles.pop().remove()
+
+    def _close(self) -> None:
+        self._give_up("no finished step called a module that has parameters")
+        if self._writer is not None and self._session.is_recording:
+            self._writer.join(_PATIENCE_SECONDS)
