@@ -23,7 +23,7 @@ from marey import _native
 
 DATA = Path(sys.argv[1] if len(sys.argv) > 1 else Path(__file__).parents[2] / "shared/data")
 # The time that each slower method gets: about what the search takes on the largest graph, and the default.
-BUDGETS, ROUNDS = (1, 10), 5
+BUDGETS, ROUNDS = (1, 10), 10
 
 
 def random_splits(placer, seconds):
@@ -98,7 +98,7 @@ def run_pipelines(folder):
         found = placement.to_dict()
         second = next(layer["id"] for layer in found["layers"] if layer["even_device"] == "cpu1")
         steps = [place.pipelined(spec) for spec in (placement.split_spec, {second: SplitPoint.BEGINNING})]
-        times = [[timed(step) for step in steps] for _ in range(7)][2:]
+        times = [[timed(step) for step in steps] for _ in range(4)][1:]
         measured = [statistics.median(column) for column in zip(*times, strict=True)]
         rounds.append([*zip((found["predicted_step_ns"], found["even_step_ns"]), measured, strict=True)])
     return rounds

@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
+use fastrand::Rng;
 use serde::Deserialize;
 
 use super::devices::{Defaults, DeviceSpec, MOST_DEVICES};
+use super::intervals::random_order;
 use super::problem::{Device, Goal, Node, Phase, Problem, Tensor};
 use super::{Label, MOST_NODES, Objective, PlaceRequest, Placer};
 use crate::{Error, Notes, refuse};
@@ -100,6 +102,13 @@ impl Placer {
             );
         }
         let problem = Problem::new(nodes, tensors.into_values().collect(), Vec::new(), devices, goal);
+        // A file may list all its weights first, which is no order to split evenly or to learn from.
+        let mut numbers = vec![0; problem.groups.len()];
+        random_order(&problem, &mut Rng::with_seed(0)).into_iter().zip(0..).for_each(|(group, at)| numbers[group] = at);
+        let nodes = problem.nodes.into_iter().map(|node| Node { group: numbers[node.group], ..node }).collect();
+        let problem = Problem::new(nodes, problem.tensors, problem.shared, problem.devices, problem.goal);
+        labels.iter_mut().for_each(|label| label.group = numbers[label.group]);
+        labels.sort_by_key(|label| label.group);
         Ok(Self { problem, labels, model: None, objective: request.objective, notes })
     }
 }

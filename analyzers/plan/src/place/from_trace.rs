@@ -15,7 +15,7 @@ use crate::gpus::{Gpu, find_gpu, task_factors};
 use crate::links::Link;
 use crate::memory::USABLE_SHARE;
 use crate::run::Run;
-use crate::{Error, Notes, middle, refuse};
+use crate::{Error, Notes, mean, middle, refuse};
 
 const MICROBATCHES: i64 = 8;
 const MOST_MICROBATCHES: i64 = 1024;
@@ -85,7 +85,7 @@ impl Placer {
     }
 }
 
-/// Medians over the steps that have operators, but for the first, in which the graph was captured.
+/// From the steps that have operators, but for the first, in which the graph was captured.
 fn measure(run: &Run, index: usize, root: &str) -> Result<Times, Error> {
     let (job, part, operators) = (&run.job, &run.job.parts[index], &run.workers[index].operators);
     let members = job.steps.iter().filter(|step| step.selected && !step.warm_up).flat_map(|step| &step.members);
@@ -125,14 +125,16 @@ fn measure(run: &Run, index: usize, root: &str) -> Result<Times, Error> {
                 (bar.time.end - bar.time.start).0 as f64;
         }
     }
-    let mut times = Times::default();
+    // Medians of the parts would add up to less than the median step, so means are scaled to that.
+    let totals = || (0..steps.len()).map(|column| by_step.values().map(|lengths| lengths[column]).sum::<f64>());
+    let (mut times, factor) = (Times::default(), middle(totals()) / mean(totals()).max(1.0));
     for ((path, slot), lengths) in by_step {
         *match (path, slot) {
             (Some(path), _) => &mut times.modules.entry(path.to_owned()).or_default()[slot],
             (None, 2) => &mut times.gradients,
             (None, 3) => &mut times.update,
             (None, _) => &mut times.outside[slot],
-        } = middle(lengths);
+        } = mean(lengths) * factor;
     }
     if times.modules.is_empty() {
         refuse!("no step after the first has the times of {root}'s modules; record three or more steps at full detail");

@@ -221,11 +221,13 @@ impl Problem {
                 copies.into_iter().for_each(|at| times[at][Phase::Update as usize] += summing);
             }
         }
+        let message = |at: usize| devices.get(at + 1).map_or(0.0, |next| devices[at].transfer_ns(next, crossing[at]));
+        // PyTorch's schedules wait for each message, so it takes the sender's time and delays the receiver.
         let stage = |at: usize| {
-            let [forward, backward, update] = times[at].map(nanos);
-            let message =
-                devices.get(at + 1).map_or(Nanos(0), |next| nanos(devices[at].transfer_ns(next, crossing[at])));
-            Stage { forward, backward, message, update }
+            let (before, after) = (at.checked_sub(1).map_or(0.0, message), message(at));
+            let [forward, backward, update] = times[at];
+            let [forward, backward, update] = [forward + after, backward + before, update].map(nanos);
+            Stage { forward, backward, update, message: Nanos(0) }
         };
         (0..devices.len()).map(stage).collect()
     }
