@@ -209,7 +209,7 @@ def _check_page(plot: str | None) -> None:
 
 
 def _present(result: Result, plot: str | None, as_json: bool) -> None:
-    _show(result, as_json)
     if plot is not None:
         with _files.replacing(plot) as out:
             out.write(result.plot().to_html(config={"displaylogo": False}).encode())
+    _show(result, as_json)
