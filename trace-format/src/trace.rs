@@ -144,6 +144,19 @@ impl Trace {
         }
     }
 
+    /// Its number among those of its folder.
+    pub fn attempt(&self) -> usize {
+        let Source::Folder(folder) = &self.source else { return 0 };
+        let name = |processes: &[Process]| processes.first().map(|process| process.name.clone());
+        folder.attempts.iter().position(|attempt| name(attempt) == name(&self.processes)).unwrap_or(0)
+    }
+
+    /// Another attempt of its folder.
+    pub fn sibling(&self, attempt: usize) -> Option<Self> {
+        let Source::Folder(folder) = &self.source else { return None };
+        Self::open_attempt(&folder.layout.root, attempt).ok()
+    }
+
     /// Ordered by rank, and a rank's recordings by time.
     pub fn processes(&self) -> &[Process] {
         &self.processes

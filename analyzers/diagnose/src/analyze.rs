@@ -1,4 +1,4 @@
-//! The whole diagnosis on one screen: the verdict, then where a step's time goes.
+//! The whole diagnosis on one screen: what changed, the verdict, then where a step's time goes.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::bottlenecks::{Bottleneck, bottlenecks};
 use crate::critical_path::{KindShare, Totals, kind_in_words, paths};
+use crate::onsets::{Onset, onsets};
 use crate::peers::Peers;
 use crate::stragglers::Stragglers;
 use crate::text::{count, numbered, paragraph, percent, table, time};
@@ -16,11 +17,14 @@ use crate::{Error, ratio};
 
 /// The path of a long run is taken from this many steps, to bound its memory.
 const MOST_PATHS: usize = 500;
+const SHOWN_CHANGES: usize = 3;
 
 #[derive(Debug, Serialize)]
 pub struct Analysis {
     #[serde(flatten)]
     pub stragglers: Stragglers,
+    /// Lasting changes in the step time, in order.
+    pub changes: Vec<Onset>,
     pub measured_step_ns: Nanos,
     pub warm_up_steps: Vec<i64>,
     /// The critical path of an average steady step, largest kind first.
@@ -53,6 +57,7 @@ impl Analysis {
         Self {
             bottlenecks: if stragglers.findings.is_empty() { bottlenecks(job, &peers) } else { Vec::new() },
             stragglers,
+            changes: onsets(job),
             measured_step_ns: median(job.steady_durations(&job.recorded)).unwrap_or_default(),
             warm_up_steps: job
                 .steps
@@ -70,6 +75,14 @@ impl Analysis {
 
 impl Display for Analysis {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        let hidden = self.changes.len().saturating_sub(SHOWN_CHANGES);
+        if hidden > 0 {
+            writeln!(out, "--json lists {}.", count(hidden, "earlier change"))?;
+        }
+        for change in &self.changes[hidden..] {
+            paragraph(out, "", &format!("Changed: {}.", change.text))?;
+            writeln!(out)?;
+        }
         self.stragglers.write_verdict(out)?;
         for (bottleneck, lead) in self.bottlenecks.iter().zip(["Bottleneck", "Also"]) {
             writeln!(out)?;

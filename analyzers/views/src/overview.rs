@@ -27,6 +27,8 @@ pub(crate) struct Overview<'a> {
     lateness: Vec<String>,
     /// For each finding, the step that shows it best.
     finding_steps: Vec<Option<i64>>,
+    /// The first steps of the lasting changes that lie in this attempt.
+    change_steps: Vec<i64>,
     first_step: i64,
     /// In order.
     drawn_steps: Vec<i64>,
@@ -98,6 +100,12 @@ impl<'a> Overview<'a> {
             size: format!("{}{on_hosts}, {}", count(ranks, "rank"), count(all, "step")),
             lateness: lateness(scene, &splits),
             finding_steps: findings.map(|finding| scene.worst_step_of(finding, drawn).map(number)).collect(),
+            change_steps: analysis
+                .changes
+                .iter()
+                .filter(|it| it.attempt == job.trace.attempt())
+                .map(|it| it.step)
+                .collect(),
             first_step: number(drawn[0]),
             drawn_steps: drawn.iter().map(|&step| number(step)).collect::<BTreeSet<_>>().into_iter().collect(),
             steps,

@@ -113,6 +113,10 @@ export class Charts {
     };
     const split = 1 - LINE / (this.#height - TOP - BOTTOM);
     const marker = { type: "line", yref: "paper", y0: 0, y1: 1, line: { color: quiet, width: 1.5, dash: "dot" } };
+    const changes = this.overview.change_steps.map((step) => {
+      const x = place(step) - 0.5;
+      return { ...marker, x0: x, x1: x, line: { color: colour("blame"), width: 2 } };
+    });
     await this.#plotly?.react(
       this.#chart,
       [line, map],
@@ -120,7 +124,7 @@ export class Charts {
         xaxis: { ...axis("step"), range: [edges[0], edges[edges.length - 1]], ...ticks },
         yaxis: { ...rankAxis(heat, this.#height), domain: [0, split - 0.04] },
         yaxis2: { ...axis(""), domain: [split, 1], range: [0, ceiling * 1.08], nticks: 3, ticksuffix: " ms" },
-        shapes: [{ ...marker, x0: place(this.#step), x1: place(this.#step) }],
+        shapes: [{ ...marker, x0: place(this.#step), x1: place(this.#step) }, ...changes],
         showlegend: false,
       }),
       CONFIG,

@@ -6,6 +6,7 @@
  * @property {string} size
  * @property {string[]} lateness
  * @property {(number | null)[]} finding_steps
+ * @property {number[]} change_steps
  * @property {number} first_step
  * @property {number[]} drawn_steps
  * @property {{step: number, duration_ns: number, steady: boolean}[]} steps
@@ -19,6 +20,7 @@
  * @property {"stragglers" | "healthy" | "inconclusive"} verdict
  * @property {string} reason
  * @property {number} measured_step_ns
+ * @property {{text: string}[]} changes
  * @property {Finding[]} findings
  * @property {{text: string, advice: string}[]} bottlenecks
  * @property {{clock_error_ns: number | null}[]} ranks

@@ -12,9 +12,10 @@ const VERDICTS = { stragglers: "Straggler", healthy: "Healthy", inconclusive: "I
  * @param {(finding: number) => void} showFinding
  */
 export function writeWords(overview, showFinding) {
-  const { verdict, reason, findings, bottlenecks, warnings } = overview.analysis;
+  const { verdict, reason, changes, findings, bottlenecks, warnings } = overview.analysis;
   const [isSure, cards] = [verdict === "stragglers", find("verdict", HTMLElement)];
   find("size", HTMLElement).textContent = overview.size;
+  for (const { text } of changes.slice(-3)) cards.append(card("Changed", text, []));
   if (!isSure) cards.append(card(VERDICTS[verdict], reason, overview.lateness));
   for (const [index, finding] of findings.entries()) {
     const lead = isSure ? (index === 0 ? VERDICTS[verdict] : "Also") : "Possibly";

@@ -1,0 +1,126 @@
+//! What took longer, or less long, on one side of a change than on the other.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use marey_format::internal::Nanos;
+use marey_graph::{Cost, Job, median};
+use serde::Serialize;
+
+use crate::text::{from_to, numbered};
+
+/// A cost must account for this share of the change to be named.
+const LEAST_SHARE: f64 = 0.5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnsetCause {
+    DataLoading,
+    Gc,
+    HostStall,
+    CpuContention,
+    /// Kernels, or operators where there is no GPU.
+    Compute,
+    /// The work of a GPU's host.
+    Host,
+    Transfer,
+    /// marey's own level of detail.
+    Recording,
+    Unknown,
+}
+
+/// Some steps on one side of a change.
+pub(super) struct Side {
+    /// By cause and rank, the median.
+    costs: BTreeMap<(OnsetCause, i32), Nanos>,
+    ranks: usize,
+    batch_size: Option<i64>,
+    is_full: bool,
+}
+
+impl Side {
+    pub(super) fn of(job: &Job, numbers: &BTreeSet<i64>) -> Self {
+        let mut transfers = BTreeMap::<_, Vec<_>>::new();
+        for communication in job.communications() {
+            for member in communication.members.iter().filter(|member| numbers.contains(&member.step)) {
+                transfers.entry((member.part, member.step)).or_default().push(member.transfer_start..member.end);
+            }
+        }
+        let (mut costs, mut levels, mut sizes) = (BTreeMap::<_, Vec<Nanos>>::new(), Vec::new(), Vec::new());
+        for &(index, at) in
+            job.steps.iter().filter(|step| numbers.contains(&step.number)).flat_map(|step| &step.members)
+        {
+            let (part, profile) = (&job.parts[index], &job.parts[index].profile[at]);
+            let mut note = |cause, length| costs.entry((cause, part.rank)).or_default().push(length);
+            for cost in Cost::ALL.into_iter().filter(|&cost| cost != Cost::Device || part.has_device_work()) {
+                let cause = match cost {
+                    Cost::Work if part.has_device_work() => OnsetCause::Host,
+                    Cost::Work | Cost::Device => OnsetCause::Compute,
+                    Cost::Loading => OnsetCause::DataLoading,
+                    Cost::Gc => OnsetCause::Gc,
+                    Cost::Stall => OnsetCause::HostStall,
+                    Cost::RunQueue => OnsetCause::CpuContention,
+                };
+                note(cause, profile.costs[cost]);
+            }
+            // Transfers that overlap count once.
+            let mut times = transfers.remove(&(index, profile.number)).unwrap_or_default();
+            times.sort_by_key(|time| time.start);
+            let mut covered = times.first().map(|time| time.start).unwrap_or_default();
+            let fresh = times.into_iter().map(|time| {
+                let start = time.start.max(covered);
+                covered = time.end.max(covered);
+                covered - start.min(covered)
+            });
+            note(OnsetCause::Transfer, fresh.sum());
+            levels.push(profile.has_operators);
+            sizes.extend(job.trace.processes()[part.process].batch_size);
+        }
+        Self {
+            costs: costs.into_iter().map(|(key, lengths)| (key, median(lengths).unwrap_or_default())).collect(),
+            ranks: job.ranks().len(),
+            batch_size: median(sizes),
+            is_full: median(levels).unwrap_or_default(),
+        }
+    }
+}
+
+/// The cause, the ranks that it is on, and the rest of a sentence.
+pub(super) fn explain(before: &Side, after: &Side, change: Nanos) -> (OnsetCause, Vec<i32>, String) {
+    let both = || after.costs.iter().filter_map(|(key, &later)| Some((*key, *before.costs.get(key)?, later)));
+    let growth = |earlier: Nanos, later: Nanos| (later - earlier).0.saturating_mul(change.0.signum()) as f64;
+    let largest = both().max_by(|a, b| growth(a.1, a.2).total_cmp(&growth(b.1, b.2)));
+    let largest = largest.filter(|it| growth(it.1, it.2) >= LEAST_SHARE * change.0.abs() as f64);
+    let mut setup = Vec::new();
+    setup.extend(
+        (before.ranks != after.ranks).then(|| format!("the job went from {} to {} ranks", before.ranks, after.ranks)),
+    );
+    let sizes = before.batch_size.zip(after.batch_size).filter(|(earlier, later)| earlier != later);
+    setup.extend(sizes.map(|(earlier, later)| format!("the batch size went from {earlier} to {later}")));
+    let setup = if setup.is_empty() { String::new() } else { format!("; {}", setup.join(" and ")) };
+
+    let is_own_cost = largest.is_none_or(|((cause, _), ..)| matches!(cause, OnsetCause::Compute | OnsetCause::Host));
+    if is_own_cost && before.is_full != after.is_full && after.is_full == (change.0 > 0) {
+        let (level, ranks) = (if after.is_full { "full" } else { "light" }, Vec::new());
+        return (OnsetCause::Recording, ranks, format!(", when the recording's detail became `{level}`{setup}"));
+    }
+    let Some(((cause, _), earlier, later)) = largest else {
+        return (OnsetCause::Unknown, Vec::new(), format!("; no one cost accounts for half of that{setup}"));
+    };
+    let alike = both().filter(|it| it.0.0 == cause && growth(it.1, it.2) >= growth(earlier, later) / 2.0);
+    let ranks: Vec<_> = alike.map(|it| it.0.1).collect();
+    let place = match ranks.len() {
+        1 if after.ranks == 1 => String::new(),
+        count if count == after.ranks.min(before.ranks) => " on all ranks".to_owned(),
+        _ => format!(" on {}", numbered("rank", &ranks)),
+    };
+    let what = match cause {
+        OnsetCause::DataLoading => "data loading",
+        OnsetCause::Gc => "garbage collection",
+        OnsetCause::HostStall => "the host's stalls",
+        OnsetCause::CpuContention => "waiting for a CPU",
+        OnsetCause::Host => "the host's work",
+        OnsetCause::Transfer => "transfers",
+        _ => "computing",
+    };
+    (cause, ranks, format!(", because {what} went {}{place}{setup}", from_to(earlier, later)))
+}
