@@ -69,6 +69,12 @@ def test_an_unequal_split_has_the_even_one_s_gradient_and_uses_each_sample_once(
     assert sorted(number for outcome in outcomes for number in outcome.value[1]) == list(range(49))
 
 
+def test_a_finished_epoch_is_followed_by_the_next():
+    sampler = marey.ElasticSampler(10, [4], shuffle=False)
+    assert [len(list(sampler.over(sampler))) for _ in range(3)] == [3, 3, 3]
+    assert sampler.state_dict() == {"epoch": 2, "samples_done": 10}
+
+
 def test_a_saved_sampler_goes_on_with_another_world_size():
     first = marey.ElasticSampler(25, [6, 4], [2, 1], rank=0, shuffle=False)
     assert len(first) == len(list(first)) == 6

@@ -106,6 +106,37 @@ def test_capturing_changes_nothing_and_leaves_nothing_behind(tmp_path, wrapping)
         assert "blocks.3" in marey.place(tmp_path / "True", devices=2).to_dict()["placement"]
 
 
+def distil(folder):
+    """Returns the modes that were active after an interrupt in the first step."""
+    import contextlib
+
+    import torch
+    from torch import nn
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    (student, tokens), teacher = language_model(), nn.Embedding(100_000, 100)
+    student = nn.Sequential(student, nn.Identity())
+    optimizer = torch.optim.SGD(student.parameters(), lr=0.1)
+    with marey.record(folder, graph=True):
+        for step in range(4):
+            with torch.no_grad():
+                wanted = teacher(tokens)
+            (student(tokens) - wanted).square().mean().backward()
+            if step == 0:
+                with teacher.register_forward_pre_hook(interrupt), contextlib.suppress(KeyboardInterrupt):
+                    teacher(tokens)
+            optimizer.step()
+        return torch._C._len_torch_dispatch_stack()
+
+
+def test_the_model_that_trains_is_taken_and_opened_to_its_blocks(tmp_path):
+    assert forked.run(distil, tmp_path).value == 0
+    assert graph_in(tmp_path)["root"] == "Sequential"
+    assert "0.blocks.2" in marey.place(tmp_path, devices=2).to_dict()["placement"]
+
+
 def test_a_pipeline_is_cut_between_blocks_and_told_of_its_tied_weights(recorded):
     found = marey.place(recorded, devices="2xgpu", speed="1,1", bandwidth="100GB/s", latency="0")
     content = found.to_dict()
@@ -135,6 +166,8 @@ def test_one_process_keeps_tied_weights_together_and_within_memory(recorded, tmp
         ([], "as in --devices 4"),
         (["--devices=2", "--memory=1MB"], "nothing fits: the nearest placement is"),
         (["--devices=2xZ9"], 'the GPU "Z9" is not in the table'),
+        (["--devices=cuda:2,cuda:3", "--speed=1"], "CUDA_VISIBLE_DEVICES"),
+        (["--devices=2,3"], "stands alone"),
         (["--devices=H100"], "give its --speed"),
         (["--devices=2", "--speed=0"], "out of range"),
         (["--devices=2", "--speed=1,2,3"], "3 values for 2 devices"),

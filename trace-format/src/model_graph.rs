@@ -7,8 +7,6 @@ use serde::{Deserialize, Serialize};
 pub struct ModelGraph {
     /// What the `module` column calls the model. All paths here are relative to it.
     pub root: String,
-    /// How often the step called it.
-    pub passes: i64,
     /// One for each call, outer ones first.
     pub modules: Vec<ModuleCall>,
     /// In the order in which they ran.

@@ -122,6 +122,15 @@ impl Line {
         (self.base + self.slope * size).max(0.0)
     }
 
+    /// Work that hardly grew was noise, or too small to fill its device, and will not stay flat.
+    pub(crate) fn unless_flat(self) -> Self {
+        /// Of the cost at the larger size, the share that must depend on the batch.
+        const LEAST_GROWTH: f64 = 0.15;
+        let larger = self.second.unwrap_or(0.0).max(self.anchor);
+        let is_flat = self.slope * larger < LEAST_GROWTH * self.at(larger);
+        if is_flat { Self { base: 0.0, slope: self.at(self.anchor) / self.anchor, second: None, ..self } } else { self }
+    }
+
     pub(crate) fn without_negative_base(self) -> Self {
         if self.base < 0.0 { Self { base: 0.0, slope: self.at(self.anchor) / self.anchor, ..self } } else { self }
     }
@@ -134,7 +143,8 @@ impl Line {
         const BEND: f64 = 0.1;
         let (ratio, bend) = (size / self.anchor, 1.0 + BEND * (size / self.anchor).log2().abs());
         let with_base = if self.second.is_some() { 1.0 } else { (UNSEEN_BASE + (1.0 - UNSEEN_BASE) * ratio) / ratio };
-        [with_base.min(bend.recip()), with_base.max(bend)]
+        let halfway_to_proportional = (self.at(self.anchor) * ratio / self.at(size).max(1e-9)).sqrt();
+        [with_base.min(bend.recip()), with_base.max(bend).max(halfway_to_proportional)]
     }
 }
 
@@ -166,7 +176,7 @@ impl<'a> History<'a> {
 
     pub(crate) fn curves(&self, own: &Worker, size: f64) -> Curves {
         let line = |cost: fn(&Load) -> f64| self.line(own, size, |it| Some(cost(&it.load) / it.load.passes as f64));
-        Curves { variable: line(|load| load.variable), loading: line(|load| load.loading) }
+        Curves { variable: line(|load| load.variable).unless_flat(), loading: line(|load| load.loading) }
     }
 }
 

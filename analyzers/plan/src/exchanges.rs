@@ -228,7 +228,7 @@ impl Network<'_> {
                         Some(&link) => link,
                         None => *links.entry(reach).or_insert(self.link(reach, notes)?),
                     };
-                    self.price(link, &exchange.op, ranks, size * ratio, exchange.role)
+                    self.adjusted(exchange, size, self.price(link, &exchange.op, ranks, size * ratio, exchange.role))
                 }
                 None if !exchange.is_steady => continue,
                 None => refuse!(
@@ -240,6 +240,16 @@ impl Network<'_> {
             edits.prices.insert(index, price);
         }
         Ok(())
+    }
+
+    /// What the fitted link misses of an exchange's own time stays with it, so that no change is no gain.
+    fn adjusted(&self, exchange: &Exchange, size: f64, price: Price) -> Price {
+        let Some(measured) = self.measured_at(exchange.reach) else { return price };
+        let fitted = self.price(measured.link, &exchange.op, exchange.ranks, size, Role::Other).total();
+        let shrinking = (price.total().0 as f64 / fitted.0.max(1) as f64).min(1.0);
+        let total = (price.total() + nanos((exchange.length() - fitted).0 as f64 * shrinking)).max(Nanos(0));
+        let wire = price.wire.min(total);
+        Price { latency: total - wire, wire }
     }
 
     pub(crate) fn price(&self, link: Link, op: &str, ranks: i64, size: f64, role: Role) -> Price {

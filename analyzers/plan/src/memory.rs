@@ -31,5 +31,11 @@ impl Memory {
 
 /// What a worker holds beyond its resting memory, by the samples in a pass.
 pub(crate) fn activations(history: &History, worker: &Worker, size: f64) -> Line {
-    history.line(worker, size, |other| other.memory.map(|memory| memory.peak - memory.resting))
+    let line = history.line(worker, size, |other| other.memory.map(|memory| memory.peak - memory.resting));
+    if line.second.is_some() || size >= line.anchor {
+        return line;
+    }
+    // Gradients and the optimizer's scratch do not shrink with the batch, and may be as large as all that rests.
+    let base = worker.memory.map_or(0.0, |memory| memory.resting).min(line.at(line.anchor));
+    Line { base, slope: (line.at(line.anchor) - base) / line.anchor, ..line }
 }

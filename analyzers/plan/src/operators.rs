@@ -46,6 +46,8 @@ pub(crate) struct Operators {
     pub gradients: Vec<Gradient>,
     /// When `torch.distributed.pipelining` began each microbatch.
     pub forwards: Vec<RankTime>,
+    /// When each model, or wrapper's model, was called.
+    pub model_calls: FxHashMap<String, Vec<RankTime>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,7 +88,7 @@ impl Use {
 
 /// From shapes such as `[[8,64],[8,64]]`.
 fn elements_of_first(shapes: &str) -> Option<i64> {
-    let sizes = shapes.strip_prefix("[[")?.split(']').next()?.split(',').filter(|size| !size.is_empty());
+    let sizes = shapes.strip_prefix("[[")?.split(']').next()?.split(',');
     sizes.map(|size| size.trim().parse::<i64>().ok()).try_fold(1_i64, |count, size| count.checked_mul(size?))
 }
 
@@ -99,7 +101,7 @@ impl Operators {
         let text = |name: Option<NameId>| name.map(|name| &tables.names[name]);
         let (mut found, mut uses, mut counts) = (Self::default(), FxHashMap::default(), FxHashMap::default());
         for (index, (time, row)) in rows.iter().enumerate() {
-            let mut inside =
+            let inside =
                 rows[index..].iter().take_while(|it| it.0.start < time.end).filter(|it| it.1.thread == row.thread);
             match *uses.entry(row.name).or_insert_with(|| Use::of(&tables.names[row.name])) {
                 Use::Update => {
@@ -107,8 +109,9 @@ impl Operators {
                     found.fixed.add(time.clone());
                 }
                 Use::Gradient => {
-                    // A recording has no shapes for an autograd node, but has for the operator that it calls.
-                    let elements = inside.find_map(|it| elements_of_first(text(it.1.shapes)?));
+                    // A recording has no shapes for an autograd node, but has for the operators that it calls. Those of
+                    // a DTensor are the whole tensor's, with this rank's smaller ones inside.
+                    let elements = inside.filter_map(|it| elements_of_first(text(it.1.shapes)?)).min();
                     found.gradients.extend(elements.map(|elements| Gradient { ready: time.end, elements }));
                     found.fixed.add(time.clone());
                 }
@@ -125,6 +128,13 @@ impl Operators {
                 }
                 Use::Forward => found.forwards.push(time.start),
                 Use::Product | Use::Other => {}
+            }
+        }
+        let mut is_model = FxHashMap::default();
+        for row in tables.spans.rows().filter(|row| row.kind == words::MODULE) {
+            let name = &tables.names[row.name];
+            if *is_model.entry(row.name).or_insert_with(|| !name.trim_end_matches(".module").contains('.')) {
+                found.model_calls.entry(name.to_owned()).or_default().push(row.start_ns);
             }
         }
         found.gradients.sort_by_key(|gradient| gradient.ready);

@@ -55,6 +55,10 @@ impl<'a> Run<'a> {
         if runs.iter().any(|run| run.layout.is_on_gpus != runs[0].layout.is_on_gpus) {
             refuse!("some of the traces ran on GPUs and some did not; give runs of one job");
         }
+        let sizes: Vec<_> = runs.iter().filter_map(Run::gradient_elements).collect();
+        if sizes.iter().any(|&size| size != sizes[0]) {
+            notes.warn("the traces have different numbers of gradients; if they are not of one model, give only one's");
+        }
         runs.iter().flat_map(|run| &run.job.warnings).for_each(|warning| notes.warn(warning));
         Ok(runs)
     }
@@ -87,6 +91,15 @@ impl<'a> Run<'a> {
 
     pub(crate) fn batch_size(&self) -> Option<i64> {
         median(self.steady_workers().filter_map(|worker| worker.batch_size))
+    }
+
+    /// In one pass of the lowest rank, if it has the whole model.
+    fn gradient_elements(&self) -> Option<i64> {
+        let (worker, part) = (self.workers.first().filter(|_| self.layout.model_ranks == 1)?, &self.job.parts[0]);
+        let step = worker.steps.iter().copied().find(|&step| part.profile[step].has_operators)?;
+        let gradients = worker.operators.gradients.iter().filter(|it| part.step_at(it.ready) == Some(step));
+        Some(gradients.map(|it| it.elements).fold(0, i64::saturating_add) / worker.load.passes)
+            .filter(|&count| count > 0)
     }
 
     pub(crate) fn gpu_name(&self) -> Option<&str> {

@@ -92,6 +92,22 @@ fn two_batch_sizes_tell_what_grows_from_what_does_not() {
 }
 
 #[test]
+fn work_that_did_not_grow_is_not_taken_to_stay_flat() {
+    let [small, large] = [8, 16].map(|size| on_cpus(&vec!["work 20, all_reduce 1".to_owned(); 2], &[size]));
+    let found = predict(&[&small, &large], json!({"batch_size": 160}));
+    takes(&found, 201.0);
+    says(&found, "warnings", "none at which the work differs");
+    assert_eq!(elastic(&[&small, &large], json!({"global_batch": 320}))["batch_sizes"], json!([160, 160]));
+}
+
+#[test]
+fn restating_the_measured_link_changes_nothing() {
+    let trace = on_cpus(&vec!["work 9, all_reduce 2, work 9, all_reduce 2, work 9, all_reduce 11".to_owned(); 2], &[8]);
+    let measured = &predict(&[&trace], json!({}))["links"][0];
+    takes_as_long_as(&predict(&[&trace], json!({"latency_ns": measured["latency_ns"]})), &trace);
+}
+
+#[test]
 fn overlapped_transfers_take_turns_on_a_slower_link() {
     let trace = on_cpus(&vec!["work 30, launch 10, work 30, launch 10, wait, work 5".to_owned(); 2], &[8]);
     let found = predict(&[&trace], json!({"bandwidth_bytes_per_second": 1e8 / 0.94, "latency_ns": 0}));
@@ -148,6 +164,11 @@ fn memory_grows_with_the_batch_until_it_does_not_fit() {
     let (fits, too_large) =
         (predict(&[&trace], json!({"batch_size": 32})), predict(&[&trace], json!({"batch_size": 64})));
     assert_eq!((&fits["peak_memory_bytes"], &fits["fits"]), (&json!(34_i64 << 30), &json!(true)));
+    assert_eq!(
+        predict(&[&trace], json!({"batch_size": 4}))["peak_memory_bytes"],
+        7_i64 << 30,
+        "gradients do not shrink"
+    );
     says(&too_large, "warnings", "will probably not fit");
     assert_eq!(predict(&[&trace], json!({"batch_size": 64, "gpu": "H100"}))["fits"], true);
 }
@@ -230,6 +251,8 @@ fn a_resize_pays_only_if_enough_steps_are_left() {
         assert!((millis(&found, "finish_ns") / 1e3 - finish_s).abs() < 1.0, "{found}");
         assert!((millis(&found["resizes"][0], "gain_ns") / 1e3 - gain_s).abs() < 1.0, "{found}");
     }
+    let replaced = follow(1000, json!([event(100.0, "leave", 0), event(100.0, "join", 0)]));
+    assert_eq!((&replaced["resizes"][0]["pays"], &replaced["resizes"][0]["leaving"]), (&json!(true), &json!([0])));
     // One that leaves soon is not worth the restart that it would force.
     assert_eq!(follow(100, json!([event(20.0, "leave", 1)]))["periods"][0]["batch_sizes"], json!([200]));
     says(&follow(100, json!([event(20.0, "leave", 1), event(30.0, "leave", 0)])), "refused", "cannot finish");

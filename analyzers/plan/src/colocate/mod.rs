@@ -198,6 +198,9 @@ fn furnish(
     }
     let mut tenants = Vec::new();
     for job in wanted.iter().map(|&job| &roster.jobs[job]) {
+        if job.workers > nodes * gpus_per_node {
+            refuse!("{} needs {} GPUs, and there are only {}", job.name, job.workers, nodes * gpus_per_node);
+        }
         match job.memory_bytes.zip(capacity) {
             Some((needed, capacity)) if needed > capacity => {
                 refuse!("{} needs {}, and a GPU has only {}", job.name, bytes(needed as i64), bytes(capacity as i64))

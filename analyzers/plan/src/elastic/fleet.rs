@@ -34,6 +34,7 @@ pub(super) struct Fleet<'a> {
     links: Vec<MeasuredLink>,
     /// As recorded.
     exposed: Nanos,
+    asked: Config,
 }
 
 impl<'a> Fleet<'a> {
@@ -51,7 +52,7 @@ impl<'a> Fleet<'a> {
             members.insert(worker.rank, Member { model: worker.rank, curves, device });
         }
         if members.values().any(|member| member.curves.variable.second.is_none()) {
-            notes.warn("with one recorded batch size, all work but that on parameters is taken to grow with the batch; a trace at another size would show how much does");
+            notes.warn("with one recorded batch size, or none at which the work differs, all work but that on parameters is taken to grow with the batch; a trace at another size would show how much does");
         }
         let unfit: Vec<_> =
             members.iter().filter(|(_, member)| member.device.is_none()).map(|(&rank, _)| rank).collect();
@@ -61,7 +62,9 @@ impl<'a> Fleet<'a> {
             notes.warn(format!("{} cannot hold the model and one sample", numbered("rank", &unfit)));
         }
         let exposed = run.measured_step() - run.step(&Edits { transfer_factor: Some(0.0), ..Edits::default() });
-        let mut fleet = Self { run, batch: request.global_batch, members, links: measure_links(&[run]), exposed };
+        let asked = Config { bandwidth_bytes_per_second: request.bandwidth_bytes_per_second, ..Config::default() };
+        let mut fleet =
+            Self { run, asked, batch: request.global_batch, members, links: measure_links(&[run]), exposed };
         fleet.add_newcomers(request, notes)?;
         Ok(fleet)
     }
@@ -70,9 +73,13 @@ impl<'a> Fleet<'a> {
         let mut recorded: Vec<_> = self.members.values().copied().collect();
         recorded.sort_by_key(|member| member.device.map_or(Nanos(i64::MAX), |device| device.time(self.batch)));
         for event in request.schedule.iter().filter(|event| event.event.to_lowercase().starts_with("join")) {
-            let Some(rank) = i32::try_from(event.rank).ok().filter(|rank| !self.members.contains_key(rank)) else {
+            let Ok(rank) = i32::try_from(event.rank) else { continue };
+            if let Some(known) = self.members.get(&rank) {
+                if event.like.is_some_and(|like| self.members.get(&like).is_none_or(|it| it.model != known.model)) {
+                    refuse!("{}: rank {rank} has a speed already; give another device a rank of its own", event.origin);
+                }
                 continue;
-            };
+            }
             let member = match event.like.map(|like| (like, self.members.get(&like))) {
                 Some((_, Some(&member))) => member,
                 Some((like, None)) => {
@@ -153,14 +160,17 @@ impl<'a> Fleet<'a> {
             edits.parts.insert(index, edit);
         }
         let working = plans.iter().filter(|plan| plan.batch_size > 0).count() as i64;
-        let cluster = Cluster { ranks: working, nodes: layout.cluster.nodes.min(working) };
+        let cluster = match working > layout.cluster.ranks {
+            true => layout.resized(Some(working), None),
+            false => Cluster { ranks: working, nodes: layout.cluster.nodes.min(working) },
+        };
         Network {
             layout,
             measured: &self.links,
-            asked: &Config::default(),
+            asked: &self.asked,
             cluster,
             batch_ratio: 1.0,
-            rated: Reach::WithinNode,
+            rated: Reach::BetweenNodes,
         }
         .reprice(self.run, &mut edits, notes)?;
         Ok(Plan::new(plans, self.run.step(&edits)))
@@ -223,10 +233,12 @@ fn pass_limit(
     let capacity = given.or(worker.device.as_ref().and_then(|device| device.memory_bytes));
     let by_memory = match (capacity, worker.memory) {
         (Some(capacity), Some(memory)) => {
+            let must_shrink = memory.peak > capacity as f64;
+            let near = if must_shrink { worker.pass_size() / 2.0 } else { near.max(worker.pass_size()) };
             let line = activations(history, worker, near).without_negative_base();
             let room = capacity as f64 * USABLE_SHARE - memory.resting - line.base;
             // What it was seen to hold, it can hold.
-            let seen = if memory.peak <= capacity as f64 { worker.pass_size() } else { 0.0 };
+            let seen = if must_shrink { 0.0 } else { worker.pass_size() };
             (room / line.slope.max(1e-9)).max(seen) as i64
         }
         (Some(capacity), None) if given.is_some() => refuse!(

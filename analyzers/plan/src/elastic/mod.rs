@@ -29,6 +29,7 @@ pub struct ElasticRequest {
     pub recorded_batch_sizes: Vec<i64>,
     pub schedule: Vec<Event>,
     pub steps_left: Option<i64>,
+    pub bandwidth_bytes_per_second: Option<f64>,
     pub restart_ns: Option<Nanos>,
     pub warnings: Vec<String>,
 }
@@ -156,7 +157,7 @@ fn follow(
     notes: &mut Notes,
 ) -> Result<(Vec<Period>, Vec<Resize>), Error> {
     let (stays, moments) = (calendar.stays(), &calendar.0);
-    if fleet.run.layout.cluster.ranks == 1 && moments.iter().any(|(_, ranks)| ranks.len() > 1) {
+    if fleet.run.layout.cluster.ranks == 1 && moments.iter().any(|moment| moment.present.len() > 1) {
         refuse!("the trace has one rank, so nothing shows what communication costs; record two or more");
     }
     let mut plans = BTreeMap::new();
@@ -165,7 +166,7 @@ fn follow(
     }
     let step_of = |ranks: &BTreeSet<i32>| plans[ranks].as_ref().map(|plan| plan.predicted_step_ns);
     let steps = stays.iter().map(|later| later.iter().map(step_of).collect()).collect();
-    let course = Course { times: moments.iter().map(|moment| moment.0).collect(), steps, steps_left, restart };
+    let course = Course { times: moments.iter().map(|moment| moment.time).collect(), steps, steps_left, restart };
     let Some(legs) = course.best(None) else {
         refuse!("the job cannot finish: the schedule leaves it no device before its last step")
     };
@@ -176,8 +177,13 @@ fn follow(
     let finish = |at: usize, restarts: bool| course.best(Some((at, restarts))).and_then(|legs| Some(legs.last()?.end));
     let resize = |at: usize| Resize {
         time_ns: course.times[at],
-        joining: moments[at].1.difference(&moments[at - 1].1).copied().collect(),
-        leaving: moments[at - 1].1.difference(&moments[at].1).copied().collect(),
+        joining: moments[at]
+            .present
+            .iter()
+            .copied()
+            .filter(|rank| !moments[at - 1].present.contains(rank) || moments[at].left.contains(rank))
+            .collect(),
+        leaving: moments[at].left.iter().copied().collect(),
         pays: legs.iter().any(|leg| leg.from == at),
         gain_ns: finish(at, false).zip(finish(at, true)).map(|(without, with)| without - with),
     };

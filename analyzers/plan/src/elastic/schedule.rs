@@ -22,8 +22,16 @@ pub struct Event {
     pub origin: String,
 }
 
-/// The ranks at hand from each moment on. The first is at zero.
-pub(crate) struct Calendar(pub Vec<(Nanos, BTreeSet<i32>)>);
+pub(crate) struct Moment {
+    pub time: Nanos,
+    /// From then on.
+    pub present: BTreeSet<i32>,
+    /// Even if they joined again at once.
+    pub left: BTreeSet<i32>,
+}
+
+/// The first is at zero.
+pub(crate) struct Calendar(pub Vec<Moment>);
 
 impl Calendar {
     /// A recorded rank is there from the start, unless the first thing that it does is to join.
@@ -44,22 +52,24 @@ impl Calendar {
         }
         changes.sort_by_key(|change| change.0);
         let first_joins: BTreeMap<_, _> = changes.iter().rev().map(|&(_, joins, rank, _)| (rank, joins)).collect();
-        let mut moments =
-            vec![(Nanos(0), recorded.filter(|rank| first_joins.get(rank) != Some(&true)).collect::<BTreeSet<_>>())];
+        let present = recorded.filter(|rank| first_joins.get(rank) != Some(&true)).collect();
+        let mut moments = vec![Moment { time: Nanos(0), present, left: BTreeSet::new() }];
         for (time, joins, rank, origin) in changes {
-            if time > moments[moments.len() - 1].0 {
-                moments.push((time, moments[moments.len() - 1].1.clone()));
+            if let Some(last) = moments.last().filter(|last| time > last.time) {
+                moments.push(Moment { time, present: last.present.clone(), left: BTreeSet::new() });
             }
-            let (last, count) = (moments.len() - 1, moments.len());
-            if count > MOST_MOMENTS + 1 {
+            let last = moments.len() - 1;
+            if last > MOST_MOMENTS {
                 refuse!("{origin}: a schedule may have {MOST_MOMENTS} different times; merge those that are close");
             }
-            if !(if joins { moments[last].1.insert(rank) } else { moments[last].1.remove(&rank) }) {
+            let Moment { present, left, .. } = &mut moments[last];
+            if !(if joins { present.insert(rank) } else { present.remove(&rank) }) {
                 refuse!(
                     "{origin}: rank {rank} {}",
                     if joins { "joins, and is there already" } else { "leaves, and is not there" }
                 );
             }
+            left.extend((!joins).then_some(rank));
         }
         Ok(Self(moments))
     }
@@ -67,11 +77,12 @@ impl Calendar {
     /// For each moment and each later one, the ranks that stay from the first until the second.
     pub(crate) fn stays(&self) -> Vec<Vec<BTreeSet<i32>>> {
         let from = |first: usize| {
-            let narrow = |staying: &mut BTreeSet<i32>, (_, present): &(Nanos, BTreeSet<i32>)| {
-                staying.retain(|rank| present.contains(rank));
+            let next = |staying: &mut BTreeSet<i32>, moment: &Moment| {
+                staying.retain(|rank| !moment.left.contains(rank));
                 Some(staying.clone())
             };
-            self.0[first..].iter().scan(self.0[first].1.clone(), narrow).collect()
+            let present = self.0[first].present.clone();
+            [present.clone()].into_iter().chain(self.0[first + 1..].iter().scan(present, next)).collect()
         };
         (0..self.0.len()).map(from).collect()
     }

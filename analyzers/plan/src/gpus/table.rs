@@ -97,7 +97,7 @@ impl Gpu {
 
 /// `NVIDIA A100-SXM4-40GB` is `a100`, `sxm` and `40gb`.
 fn words(name: &str) -> Vec<String> {
-    let lower = name.to_lowercase();
+    let lower = (name.to_lowercase().replace(" gb", "gb") + " ").replace("40g ", "40gb ").replace("16g ", "16gb ");
     let words = lower
         .split(|c: char| !c.is_alphanumeric())
         .filter(|word| !["", "nvidia", "tesla", "geforce", "amd", "instinct"].contains(word));
@@ -144,6 +144,7 @@ mod tests {
             ("NVIDIA A100-PG509-200", Some(39), "A100 SXM 40GB"),
             ("NVIDIA A100 80GB PCIe", None, "A100 PCIe 80GB"),
             ("Tesla V100-SXM2-16GB", None, "V100 SXM 16GB"),
+            ("A100-40G", None, "A100 SXM 40GB"),
             ("rtx4090", None, "RTX 4090"),
             ("NVIDIA L40S", None, "L40S"),
         ] {

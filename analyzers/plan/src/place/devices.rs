@@ -44,7 +44,18 @@ impl Defaults<'_> {
             (Err(error), Some(origin)) => refuse!("{origin}: {error}"),
             (device, _) => device,
         };
-        specs.iter().map(device).collect()
+        let devices = specs.iter().map(device).collect::<Result<Vec<_>, _>>()?;
+        for (given, own) in
+            specs.iter().zip(names(&devices)).filter_map(|(spec, own)| Some((spec.device.as_ref()?, own)))
+        {
+            let plain = given.to_lowercase().replace("cuda", "gpu").replace(':', "");
+            if plain.starts_with("gpu") && plain != "gpu" && plain != own {
+                refuse!(
+                    "{given} would be {own}, since GPUs count from 0 in the order given; choose them with CUDA_VISIBLE_DEVICES"
+                );
+            }
+        }
+        Ok(devices)
     }
 
     fn device(&self, spec: &DeviceSpec, table: &[Gpu], notes: &mut Notes) -> Result<Device, Error> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use marey_diagnose::text::{percent, rate};
+use marey_diagnose::text::{bytes, percent, rate};
 use marey_format::Trace;
 use marey_graph::{BarKind, Selection};
 
@@ -22,7 +22,7 @@ const MOST_MICROBATCHES: i64 = 1024;
 /// PCIe 4 between GPUs, and Gloo within a machine.
 const USUAL_RATES: [f64; 2] = [25e9, 1e9];
 
-/// Nanoseconds in a step.
+/// Nanoseconds in one pass, but for the update.
 #[derive(Default)]
 struct Times {
     /// By path, a module's own forward and backward time.
@@ -54,16 +54,18 @@ impl Placer {
                 "the job splits its model already, so no rank has all of it; record it on one device, with a small batch"
             );
         }
-        let (times, model) = (measure(&run, part, &graph.root)?, Model::of(graph));
+        let (times, model) = (measure(&run, part, &graph.root, &mut notes)?, Model::of(graph));
         if model.layers.len() * 3 > MOST_NODES {
             refuse!("the model has {} layers, and the limit is {}", model.layers.len(), MOST_NODES / 3);
         }
+        let size = model.graph.parameters.iter().map(|it| it.bytes as f64).sum::<f64>();
+        notes.assume(format!("the model is {}, with {} of parameters", model.graph.root, bytes(size as i64)));
         let devices = choose_devices(&run, part, request, &mut notes)?;
         let goal = match (request.objective, request.microbatches) {
             (Objective::Latency, Some(_)) => refuse!("the latency of one step has no microbatches"),
             (Objective::Latency, None) => Goal::Latency,
             (Objective::Throughput, count) => {
-                let count = count.unwrap_or(MICROBATCHES);
+                let count = count.unwrap_or(MICROBATCHES.max(devices.len() as i64));
                 check_count("microbatch count", count, MOST_MICROBATCHES)?;
                 notes.assume(format!("a step is {count} microbatches under 1F1B, each as large as one recorded pass"));
                 Goal::Pipeline {
@@ -86,7 +88,7 @@ impl Placer {
 }
 
 /// From the steps that have operators, but for the first, in which the graph was captured.
-fn measure(run: &Run, index: usize, root: &str) -> Result<Times, Error> {
+fn measure(run: &Run, index: usize, root: &str, notes: &mut Notes) -> Result<Times, Error> {
     let (job, part, operators) = (&run.job, &run.job.parts[index], &run.workers[index].operators);
     let members = job.steps.iter().filter(|step| step.selected && !step.warm_up).flat_map(|step| &step.members);
     let steps: Vec<_> =
@@ -128,13 +130,22 @@ fn measure(run: &Run, index: usize, root: &str) -> Result<Times, Error> {
     // Medians of the parts would add up to less than the median step, so means are scaled to that.
     let totals = || (0..steps.len()).map(|column| by_step.values().map(|lengths| lengths[column]).sum::<f64>());
     let (mut times, factor) = (Times::default(), middle(totals()) / mean(totals()).max(1.0));
+    let calls = operators.model_calls.get(root).map_or(&[][..], Vec::as_slice);
+    let count = |&step: &usize| calls.iter().filter(|&&time| part.step_at(time) == Some(step)).count() as f64;
+    let forward = middle(steps.iter().map(count)).max(1.0);
+    let backward = forward.min(run.workers[index].load.passes as f64);
+    if backward < forward && by_step.keys().any(|key| key.1 == 1) {
+        notes.warn(format!(
+            "a step calls {root} {forward} times and has {backward} backward pass(es); a microbatch is taken as one of each"
+        ));
+    }
     for ((path, slot), lengths) in by_step {
         *match (path, slot) {
             (Some(path), _) => &mut times.modules.entry(path.to_owned()).or_default()[slot],
             (None, 2) => &mut times.gradients,
             (None, 3) => &mut times.update,
             (None, _) => &mut times.outside[slot],
-        } = mean(lengths) * factor;
+        } = mean(lengths) * factor / [forward, backward, backward, 1.0][slot];
     }
     if times.modules.is_empty() {
         refuse!("no step after the first has the times of {root}'s modules; record three or more steps at full detail");
@@ -200,7 +211,7 @@ fn nodes_of(layer: usize, layers: usize) -> [usize; 3] {
 
 fn build(model: &Model, times: &Times, groups: &[usize], devices: Vec<Device>, goal: Goal) -> Problem {
     let Model { graph, layers, layer_of, readers, .. } = model;
-    let (count, passes) = (layers.len(), graph.passes.max(1) as f64);
+    let count = layers.len();
     // A module that runs in several places shares its time by the bytes that each writes.
     let mut weights = vec![1.0; graph.operators.len()];
     graph.tensors.iter().for_each(|tensor| weights[tensor.producer] += tensor.bytes as f64);
@@ -210,14 +221,14 @@ fn build(model: &Model, times: &Times, groups: &[usize], devices: Vec<Device>, g
     let mut lengths = vec![[0.0; 3]; count];
     for (at, weight) in weights.iter().enumerate() {
         let own = times.modules.get(path_of(at)).copied().unwrap_or_default();
-        (0..2).for_each(|phase| lengths[layer_of[at]][phase] += own[phase] * weight / totals[path_of(at)] / passes);
+        (0..2).for_each(|phase| lengths[layer_of[at]][phase] += own[phase] * weight / totals[path_of(at)]);
     }
     for phase in 0..2 {
         // Containers have time of their own and no operators.
-        let all = times.modules.values().map(|own| own[phase]).sum::<f64>() / passes;
+        let all = times.modules.values().map(|own| own[phase]).sum::<f64>();
         let factor = all / lengths.iter().map(|it| it[phase]).sum::<f64>().max(1.0);
         lengths.iter_mut().for_each(|it| it[phase] *= factor);
-        lengths[count - 1][phase] += times.outside[phase] / passes;
+        lengths[count - 1][phase] += times.outside[phase];
     }
 
     let is_training = times.modules.values().any(|own| own[1] > 0.0);
@@ -232,7 +243,7 @@ fn build(model: &Model, times: &Times, groups: &[usize], devices: Vec<Device>, g
         holders.sort_unstable();
         holders.dedup();
         let Some(&first) = readers.first() else { continue };
-        lengths[first][1] += times.gradients / passes * gradient_bytes / all_trained;
+        lengths[first][1] += times.gradients * gradient_bytes / all_trained;
         lengths[first][2] += times.update * gradient_bytes / all_trained;
         match holders.len() {
             1 => resting[first] += bytes,

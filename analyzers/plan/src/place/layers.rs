@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use marey_format::internal::ModelGraph;
+use marey_format::internal::{ModelGraph, ModuleCall};
 
 use super::problem::is_contiguous;
 
@@ -46,7 +46,13 @@ impl Model {
                 (call.first..call.end).filter(|&at| call_of[at] == Some(index)).map(|at| &graph.operators[at]);
             let mut inner = graph.modules[index + 1..].iter().take_while(|other| other.first < call.end);
             let is_leaf = own.clone().count() == call.end - call.first;
-            let is_a_block = is_in_a_list(&call.path) || !inner.any(|other| is_in_a_list(&other.path));
+            let is_listed_block = |(at, other): (usize, &ModuleCall)| {
+                let has_children = graph.modules.get(index + at + 2).is_some_and(|next| next.first < other.end);
+                has_children && other.path.rsplit('.').next().is_some_and(is_in_a_list)
+            };
+            let holds_blocks = inner.clone().enumerate().filter(|&it| is_listed_block(it)).count() > 1;
+            let is_a_block =
+                !holds_blocks && (is_in_a_list(&call.path) || !inner.any(|other| is_in_a_list(&other.path)));
             !call.path.is_empty()
                 && (is_leaf
                     || (is_a_block
@@ -69,7 +75,7 @@ impl Model {
         }
         let (mut layers, mut layer_of) = (Vec::<Layer>::new(), Vec::new());
         let owner = |at: usize| whole_of[at].or(call_of[at]);
-        for at in 0..call_of.len() {
+        for (at, whole) in whole_of.iter().enumerate() {
             match layers.last_mut().filter(|_| owner(at) == owner(at - 1)) {
                 Some(layer) => layer.operators.end = at + 1,
                 None => {
@@ -80,7 +86,7 @@ impl Model {
                     let split_point =
                         beginning.remove(&at).or_else(|| ending.remove(&at).filter(is_free)).filter(|_| at > 0);
                     let path = owner(at).map(|call| graph.modules[call].path.clone()).unwrap_or_default();
-                    layers.push(Layer { path, operators: at..at + 1, is_glue: whole_of[at].is_none(), split_point });
+                    layers.push(Layer { path, operators: at..at + 1, is_glue: whole.is_none(), split_point });
                 }
             }
             layer_of.push(layers.len() - 1);

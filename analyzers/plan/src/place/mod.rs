@@ -272,6 +272,12 @@ impl Placer {
                     .to_owned(),
             );
         }
+        let stages = chosen.chunk_by(PartialEq::eq).count();
+        if matches!(self.problem.goal, Goal::Pipeline { microbatches, .. } if microbatches < stages) {
+            warnings.push(format!(
+                "Schedule1F1B refuses {stages} stages with fewer microbatches; use ScheduleGPipe, or more"
+            ));
+        }
         let is_used = |is_cpu: bool| chosen.iter().any(|&device| self.problem.devices[device].is_cpu == is_cpu);
         if self.model.is_some() && is_used(true) && is_used(false) {
             warnings.push(

@@ -89,6 +89,9 @@ impl<'a> Scenario<'a> {
         {
             refuse!("a batch of {size} cannot be cut into {count} microbatches");
         }
+        if asked.strategy.is_some() && layout.shards_over_replicas() {
+            refuse!("the job shards its parameters, and a strategy is for the all-reduces of whole gradients");
+        }
         if asked.gpu.is_some() && !layout.is_on_gpus {
             refuse!("the trace has no kernels, and a CPU's times say nothing of a GPU's; record the job on any GPU");
         }
@@ -144,7 +147,7 @@ impl<'a> Scenario<'a> {
                 Some(_) => notes.assume("work follows the line through the two nearest recorded sizes"),
                 None if size == worker.pass_size() => {}
                 None => notes.warn(
-                    "with one recorded size, all work but that on parameters is taken to grow with the batch; a trace at \
+                    "with one recorded size, or none at which the work differs, all work but that on parameters is taken to grow with the batch; a trace at \
                      another size would show how much does",
                 ),
             }

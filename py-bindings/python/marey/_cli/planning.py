@@ -98,6 +98,7 @@ def elastic(
     schedule: Annotated[str | None, _option("FILE", "A CSV file of time_s, event (join or leave), rank.")] = None,
     steps_left: Annotated[int | None, _option("N", "Steps until the job is done.")] = None,
     restart_cost: Annotated[str | None, _option("TIME", "What a resize takes, such as 90s.")] = None,
+    bandwidth: Annotated[str | None, _option("RATE", "Between nodes, if those that join need more.")] = None,
     recorded_batch_size: RecordedBatch = None,
     attempt: Attempt = None,
     steps: Steps = None,
@@ -114,6 +115,7 @@ def elastic(
         schedule=schedule,
         steps_left=steps_left,
         restart_cost=restart_cost,
+        bandwidth=bandwidth,
         recorded_batch_size=recorded_batch_size,
         steps=steps,
     )
@@ -132,7 +134,7 @@ def place(
     objective: Annotated[
         str, typer.Option(metavar="NAME", help="A pipeline's throughput, or the latency of one step.")
     ] = "throughput",
-    microbatches: Annotated[int | None, _option("N", "In a pipeline's step. Default: 8.")] = None,
+    microbatches: Annotated[int | None, _option("N", "In a pipeline's step. Default: 8, or the devices.")] = None,
     method: Annotated[str, typer.Option(metavar="NAME", help="search or learned.")] = "search",
     seed: Annotated[int, typer.Option(metavar="N", help="For either method.")] = 0,
     time_budget: Annotated[str | None, _option("TIME", "For the learned method. Default: 10s.")] = None,

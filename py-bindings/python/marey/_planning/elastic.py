@@ -33,6 +33,7 @@ def elastic(
     schedule: Table | None = None,
     steps_left: int | None = None,
     restart_cost: Quantity | None = None,
+    bandwidth: Quantity | None = None,
     recorded_batch_size: Counts = None,
     steps: _trace.Steps = None,
 ) -> ElasticPlan:
@@ -40,6 +41,7 @@ def elastic(
 
     `memory` and `max_batch_size` limit one pass, with a value for all ranks or one for each. A `schedule` has the
     columns `time_s`, `event` (join or leave), `rank` and perhaps `like`, and needs `steps_left` and `restart_cost`.
+    `bandwidth` is that between nodes, for ranks that join on a second one.
     """
     warnings: list[str] = []
     request = {
@@ -50,6 +52,7 @@ def elastic(
         "schedule": [] if schedule is None else read_table("schedule", schedule, _EVENT, warnings),
         "steps_left": None if steps_left is None else units.whole("the number of steps left", steps_left),
         "restart_ns": None if restart_cost is None else units.nanoseconds("the restart cost", restart_cost),
+        "bandwidth_bytes_per_second": None if bandwidth is None else units.bytes_per_second("the bandwidth", bandwidth),
         "warnings": warnings,
     }
     chosen, runs = _trace._steps(steps), open_traces(traces)

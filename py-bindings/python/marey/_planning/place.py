@@ -98,6 +98,8 @@ def _describe(devices: Any, arguments: dict[str, object], warnings: list[str]) -
         if is_table(devices)
         else units.several("devices", devices, _item)
     )
+    if len(rows) > 1 and any("device" not in row for row in rows):
+        raise _native.Error("a number in --devices is a count, and stands alone; list devices like 2xgpu,cpu")
     described: list[Row] = []
     for row in rows:
         place = row.get("origin", "devices")

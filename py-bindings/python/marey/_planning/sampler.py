@@ -57,6 +57,7 @@ class ElasticSampler:
             raise Error(f"there is no batch size for rank {self._rank}; give one for each rank")
         self._count, self._shuffle, self._seed = sample_count, shuffle, seed
         self._epoch = self._done = 0
+        self._has_finished = False
         self._shuffled: tuple[int, Any] | None = None
         self.rebalance(batch_sizes, accumulation)
 
@@ -72,7 +73,7 @@ class ElasticSampler:
     def set_epoch(self, epoch: int) -> None:
         """Begin this epoch. One that was restored, or left early, goes on where it was."""
         if epoch != self._epoch:
-            self._epoch, self._done = epoch, 0
+            self._epoch, self._done, self._has_finished = epoch, 0, False
 
     def state_dict(self) -> dict[str, int]:
         """The epoch, and the samples in its finished steps. It is the same on all ranks, and fits any world size."""
@@ -81,17 +82,19 @@ class ElasticSampler:
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         if not 0 <= state.get("samples_done", -1) <= self._count or "epoch" not in state:
             raise Error(f"{state!r} is not the state of a sampler over {self._count} samples")
-        self._epoch, self._done = state["epoch"], state["samples_done"]
+        self._epoch, self._done, self._has_finished = state["epoch"], state["samples_done"], False
 
     def over(self, loader: Iterable[Batch]) -> Iterator[tuple[Batch, Share]]:
-        """The rest of the epoch from a loader that has this as its `batch_sampler`, each batch with its `Share`."""
+        """The rest of the epoch, or the next one, from a loader with this `batch_sampler`: each batch and `Share`."""
         if getattr(loader, "batch_sampler", self) is not self or not getattr(loader, "in_order", True):
             raise Error("the loader must keep its order and be made with this sampler as its `batch_sampler`")
+        if self._has_finished:
+            self.set_epoch(self._epoch + 1)
         while self._done < self._count:
             split = self._split
             for (_, share, end), batch in zip(self._passes(), loader, strict=True):
                 if share.ends_step:
-                    self._done = end
+                    self._done, self._has_finished = end, end == self._count
                 yield batch, share
                 # The loader has fetched ahead by the old split, so it starts again.
                 if share.ends_step and self._split != split:

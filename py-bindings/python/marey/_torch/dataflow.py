@@ -55,6 +55,7 @@ class Dataflow:
             self._parameters.setdefault(_storage(tensor), described)["names"].append(name)
         self._numbers = {storage: number for number, storage in enumerate(self._parameters)}
         self.size = sum(parameter["bytes"] for parameter in self._parameters.values())
+        self.trains = torch.is_grad_enabled() and any(it["is_trained"] for it in self._parameters.values())
 
     def enter(self, module: torch.nn.Module) -> None:
         path = self._paths.get(id(module))
@@ -87,13 +88,13 @@ class Dataflow:
         sources = {"tensors": tensors, "parameters": parameters, "other_inputs": len(read) - len(tensors + parameters)}
         self._operators.append({"name": str(func), **sources})
 
-    def describe(self, passes: int, optimizers: Iterable[torch.optim.Optimizer]) -> dict[str, Any]:
+    def describe(self, optimizers: Iterable[torch.optim.Optimizer]) -> dict[str, Any]:
         for optimizer in optimizers:
             for tensor, state in optimizer.state.items():
                 if isinstance(tensor, torch.Tensor) and (parameter := self._parameters.get(_storage(tensor))):
                     parameter["optimizer_bytes"] += sum(held.nbytes for held in _tensors_in(state))
         lists = {"modules": self._modules, "operators": self._operators, "tensors": self._tensors}
-        return {"root": self.root, "passes": passes, **lists, "parameters": list(self._parameters.values())}
+        return {"root": self.root, **lists, "parameters": list(self._parameters.values())}
 
 
 def _tensors_in(tree: object) -> Iterator[torch.Tensor]:

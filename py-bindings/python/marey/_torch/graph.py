@@ -1,8 +1,7 @@
-"""Captures the graph of the largest model that the first recorded step, which is warm-up, calls."""
+"""Captures the graph of the main model in the first recorded step, which is warm-up."""
 
 from __future__ import annotations
 
-import collections
 import json
 import threading
 from collections.abc import Iterable
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 from torch.nn.modules import module as hooks
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parameter import is_lazy
 from torch.utils.hooks import RemovableHandle
 
 from marey import _files
@@ -37,7 +37,6 @@ class GraphCapture:
         self._flow: Dataflow | None = None
         self._largest: Dataflow | None = None
         self._writer: threading.Thread | None = None
-        self._passes: collections.Counter[str] = collections.Counter()
         session.on_detail.append(self._set_detail)
         session.after_mark.append(self._save)
         names.on_stand_down.append(lambda: self._give_up("the job compiles"))
@@ -64,6 +63,7 @@ class GraphCapture:
             if len(self._stack) == 1:
                 # A checkpoint is watched too, since it must save the same tensors as it did the first time.
                 is_forward = torch._C._current_graph_task_id() == -1
+                is_forward &= not any(map(is_lazy, module.parameters()))  # its next pass will have weights
                 self._flow = Dataflow(module, self._names.path_of(module)) if is_forward else None
                 self._watch = Watch(self._note).__enter__()  # type: ignore[no-untyped-call]
             if self._flow is not None:
@@ -86,21 +86,29 @@ class GraphCapture:
             flow.leave()
         if self._stack:
             return
-        if flow is not None and flow.size > 0:
-            self._passes[flow.root] += torch.is_grad_enabled()
-            # A pass that keeps what the backward pass needs is the one to take.
-            is_better = torch.is_grad_enabled() or not self._passes[flow.root]
-            if self._largest is None or (flow.size, is_better) > (self._largest.size, False):
-                self._largest = flow
+        best = self._largest
+        if (
+            flow is not None
+            and flow.size > 0
+            and (best is None or (flow.trains, flow.size) >= (best.trains, best.size))
+        ):
+            self._largest = flow
+        self._end_pass()
+
+    def _end_pass(self) -> None:
+        self._stack.clear()
         self._flow = self._thread = None
         self._lock.release()
         self._stop_watching()
 
     def _save(self) -> None:
+        # PyTorch calls no hook after a KeyboardInterrupt, which a job may catch.
+        if self._thread == threading.get_ident():
+            self._end_pass()
         if self._is_over or self._largest is None:
             return
         with self._session.sparing_the_job("the model's graph"):
-            graph = self._largest.describe(max(1, self._passes[self._largest.root]), self._optimizers)
+            graph = self._largest.describe(self._optimizers)
             path = str(self._session.native.graph_path())
             writer = threading.Thread(target=self._write, args=(path, graph), name="marey-graph", daemon=True)
             writer.start()

@@ -147,7 +147,7 @@ fn lines(text: &str, separator: u8) -> impl Iterator<Item = Line> {
 fn clean(cell: &str) -> String {
     let cell = cell.trim_matches(|c: char| c.is_whitespace() || ['\u{feff}', '\u{200b}', '\u{1a}'].contains(&c));
     // A space after the separator hides the quotes from the reader.
-    cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell).to_owned()
+    cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell).replace('\u{a0}', " ")
 }
 
 /// `Step (ms)` is `stepms`.
