@@ -1,8 +1,23 @@
 """Runs the command line."""
 
+import os
+import shutil
 import subprocess
 import sys
 
+import pytest
 
-def command(*words):
-    return subprocess.run([sys.executable, "-m", "marey", *map(str, words)], capture_output=True, text=True)
+ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
+
+def command(*words, before=(), **env):
+    words = [*before, sys.executable, "-m", "marey", *map(str, words)]
+    return subprocess.run(words, capture_output=True, text=True, env={**os.environ, **ON_LOOPBACK, **env}, timeout=280)
+
+
+def own_network():
+    """What goes before a command whose servers listen on every interface, so that it has only loopback."""
+    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c"]
+    if not shutil.which("ip") or subprocess.run([*isolated, "true"], capture_output=True).returncode:
+        pytest.skip("a network namespace cannot be made here")
+    return [*isolated, 'ip link set lo up && exec "$@"', "sh"]

@@ -2,7 +2,6 @@ import importlib.util
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import forked
 import generated
 import pytest
+from commands import own_network
 
 import marey
 
@@ -118,16 +118,13 @@ def distance_from_one_process(folder, epochs):
 
 def test_the_example_plans_again_after_torchrun_restarts_it_with_another_node(tmp_path):
     """torchrun's store listens on every interface, so it gets a network of its own."""
-    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c"]
-    if not shutil.which("ip") or subprocess.run([*isolated, "true"], capture_output=True).returncode:
-        pytest.skip("a network namespace cannot be made here")
     node = '"$0" -m torch.distributed.run --nnodes=1:2 --max-restarts=3 --local-addr=127.0.0.1 --rdzv-backend=c10d'
     node += " --rdzv-endpoint=127.0.0.1:29400 --rdzv-id=test --rdzv-conf=last_call_timeout=1,is_host="
     # The second node has imported torch by the time that it is wanted.
     late = "import os, time, torch.distributed.run as run\n"
     late += f"while not os.path.exists('{tmp_path}/checkpoint.pt'): time.sleep(0.05)\nrun.main()"
     joining = node.replace("-m torch.distributed.run", '-c "$3"')
-    script = f'ip link set lo up; {node}1 --nproc-per-node=2 "$1" "$2" 8 &'
+    script = f'{node}1 --nproc-per-node=2 "$1" "$2" 8 &'
     script += f' {joining}0 --nproc-per-node=1 "$1" "$2" 8 && wait $!'
     environment = {
         **os.environ,
@@ -136,7 +133,7 @@ def test_the_example_plans_again_after_torchrun_restarts_it_with_another_node(tm
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     }
     done = subprocess.run(
-        [*isolated, script, sys.executable, EXAMPLE, tmp_path, late],
+        [*own_network(), "sh", "-c", script, sys.executable, EXAMPLE, tmp_path, late],
         capture_output=True,
         text=True,
         env=environment,

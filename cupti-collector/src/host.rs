@@ -3,8 +3,11 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use marey_format::internal::RankTime;
+
 use crate::record::{Call, Carrier, Event, GraphPhase, Scope};
 use crate::ring::{Opening, with_ring};
+use crate::session::Session;
 use crate::torch;
 
 /// Host work that lasts until this is dropped.
@@ -36,6 +39,18 @@ pub fn end(key: u64, scope: Scope) {
     with_ring(|ring| match scope {
         Scope::Module => ring.push(Event::End { key }),
         _ => ring.push_with_counters(Event::End { key }),
+    });
+}
+
+/// On the recording's clock.
+pub fn now() -> Option<RankTime> {
+    Session::current().map(|session| session.clock.now())
+}
+
+pub fn span_since(start: RankTime, name: &str, scope: Scope) {
+    with_ring(|ring| {
+        let label = ring.label(name.as_bytes());
+        ring.push_with_counters(Event::Past { start, label, scope });
     });
 }
 

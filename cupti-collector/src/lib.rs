@@ -19,16 +19,19 @@
 mod assemble;
 mod clock;
 mod cupti;
+mod disk;
 mod host;
 mod identity;
 mod labels;
 mod nccl;
 mod record;
 mod recorder;
+mod retention;
 mod ring;
 #[cfg(test)]
 mod ring_tests;
 mod session;
+mod stalls;
 mod storage;
 mod tape;
 mod torch;
@@ -43,10 +46,13 @@ pub use recorder::Recorder;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cupti::{Gpu, probe_cupti};
-    pub use crate::host::{CollectiveCall, begin, collective_returned, end, graph_event, launch_collective};
+    pub use crate::host::{
+        CollectiveCall, begin, collective_returned, end, graph_event, launch_collective, now, span_since,
+    };
     pub use crate::nccl::plugin_communicators;
     pub use crate::record::{Carrier, Detail, GraphPhase, Mark, Scope};
     pub use crate::recorder::Options;
+    pub use crate::stalls::StackSource;
     pub use crate::tape::replay_tape;
     pub use crate::torch::{Capabilities, Probe, SelfTest, set_operator_detail};
 }

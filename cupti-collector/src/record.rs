@@ -72,6 +72,12 @@ pub(crate) enum Event {
     /// NCCL lists the operations of one kernel next.
     NcclPlan,
     NcclOperation(NcclOperation),
+    /// A span that ends now, and was not known to be one when it began.
+    Past {
+        start: RankTime,
+        label: Label,
+        scope: Scope,
+    },
 }
 
 pub(crate) const NO_SHAPES: u8 = u8::MAX;
@@ -88,6 +94,8 @@ pub enum Scope {
     Gc,
     Compilation,
     Checkpoint,
+    Recompilation,
+    Evaluation,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

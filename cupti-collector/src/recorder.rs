@@ -1,6 +1,7 @@
 //! Starting, stepping and finishing a recording.
 
-use std::path::Path;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,13 +9,14 @@ use std::thread::JoinHandle;
 
 use arc_swap::ArcSwapOption;
 use crossbeam_channel::{Sender, bounded, unbounded};
-use marey_format::internal::{Layout, Process, encode_excerpt, read_last_steps};
+use marey_format::internal::{Layout, Process, Retired, Spool, encode_excerpt, read_last_steps};
 
 use crate::assemble::Sequences;
 use crate::clock::Clock;
 use crate::record::{Detail, Event, Mark};
 use crate::ring::{release_ring, with_ring};
 use crate::session::Session;
+use crate::stalls::StackSource;
 use crate::storage::Storage;
 use crate::writer::{Command, Writer};
 use crate::{Error, identity, spawn, torch};
@@ -39,13 +41,23 @@ pub struct Options {
     pub first_step: i64,
     pub first_detail: Detail,
     pub ring_records: usize,
-    /// The size at which a journal is sealed. It bounds the stall at the end of a recording.
+    /// The size at which the journals are sealed. It bounds the stall at the end of a recording.
     pub part_bytes: u64,
+    /// For this process's files together.
+    pub max_bytes: Option<u64>,
+    pub spool: Option<PathBuf>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { first_step: 0, first_detail: Detail::Full, ring_records: 1 << 17, part_bytes: 32 << 20 }
+        Self {
+            first_step: 0,
+            first_detail: Detail::Full,
+            ring_records: 1 << 17,
+            part_bytes: 32 << 20,
+            max_bytes: None,
+            spool: None,
+        }
     }
 }
 
@@ -89,11 +101,16 @@ impl Recorder {
 impl Recorder {
     pub fn start_with(folder: &Path, options: &Options) -> Result<Self, Error> {
         let clock = Clock::start();
-        let process = identity::describe_process(clock);
-        let session = Session::begin(process, clock, options.ring_records).ok_or(Error::AlreadyRecording)?;
         // The job may change its working directory.
-        let layout = Layout::new(std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned()));
-        let started = Storage::start(session.clone(), layout.clone(), options.part_bytes).and_then(|storage| {
+        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let layout = Layout { root: absolute(folder), spool: options.spool.as_deref().map(absolute) };
+        let process = Process {
+            retired: options.max_bytes.map(|_| Retired::default()),
+            spool: layout.spool.clone().map(|folder| Spool { folder, is_copied: false }),
+            ..identity::describe_process(clock)
+        };
+        let session = Session::begin(process, clock, options.ring_records).ok_or(Error::AlreadyRecording)?;
+        let started = Storage::start(session.clone(), layout.clone(), options).and_then(|storage| {
             let earlier = SEQUENCES.load_full().filter(|earlier| earlier.0 == std::process::id());
             let writer =
                 Writer::new(session.clone(), storage.clone(), earlier.map(|e| e.1.clone()).unwrap_or_default());
@@ -128,6 +145,15 @@ impl Recorder {
     /// The size of the parts and, roughly, of the journals.
     pub fn bytes_on_disk(&self) -> u64 {
         self.session.bytes_on_disk.load(Relaxed)
+    }
+
+    /// The steps that were last asked for in full, from outside the job.
+    pub fn requested_steps(&self) -> Option<Range<i64>> {
+        self.session.request.load().as_ref().map(|request| request.first_step..request.end_step)
+    }
+
+    pub fn take_stacks_from(&self, source: StackSource) {
+        drop(self.commands.send(Command::TakeStacksFrom(source)));
     }
 
     /// Whether the folder has failed, so that nothing more is written.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Once};
 
 use arc_swap::ArcSwapOption;
 use crossbeam_queue::SegQueue;
-use marey_format::internal::Process;
+use marey_format::internal::{CaptureRequest, Process, Progress};
 
 use crate::clock::Clock;
 use crate::labels::Labels;
@@ -29,6 +29,8 @@ pub(crate) struct Session {
     /// Rings that the writer has yet to pick up.
     pub new_rings: SegQueue<RingReader>,
     pub bytes_on_disk: AtomicU64,
+    /// The latest one that was made while this recording ran.
+    pub request: ArcSwapOption<CaptureRequest>,
     process: Mutex<Process>,
     process_changed: AtomicBool,
 }
@@ -53,6 +55,7 @@ impl Session {
             ring_records,
             new_rings: SegQueue::new(),
             bytes_on_disk: AtomicU64::new(0),
+            request: ArcSwapOption::empty(),
             process: Mutex::new(process),
             process_changed: AtomicBool::new(true),
         });
@@ -96,6 +99,14 @@ impl Session {
         let result = change(&mut lock(&self.process));
         self.process_changed.store(true, Relaxed);
         result
+    }
+
+    /// It can wait for the next heartbeat, once the pace is known.
+    pub(crate) fn note_progress(&self, progress: Progress) {
+        let before = lock(&self.process).progress.replace(progress);
+        if before.and_then(|it| it.step_ns).is_none() && progress.step_ns.is_some() {
+            self.process_changed.store(true, Relaxed);
+        }
     }
 
     pub(crate) fn take_changed(&self) -> bool {

@@ -11,6 +11,7 @@ use crate::assemble::{Assembler, Patience, Sequences};
 use crate::cupti::Feed;
 use crate::ring::RingReader;
 use crate::session::Session;
+use crate::stalls::{News, StackSource, StallWatch};
 use crate::storage::{Order, Storage};
 use crate::tape::Tape;
 
@@ -20,6 +21,7 @@ const BATCH_ROWS: usize = 16_384;
 
 pub(crate) enum Command {
     Attach(Box<Feed>),
+    TakeStacksFrom(StackSource),
     /// Answered, by dropping the sender, once all that has happened is in the journals.
     Flush(Sender<()>),
     Close(Sender<()>),
@@ -32,13 +34,15 @@ pub(crate) struct Writer {
     assembler: Assembler,
     feed: Option<Box<Feed>>,
     tape: Option<Tape>,
+    stalls: StallWatch,
     journalled: Instant,
 }
 
 impl Writer {
     pub(crate) fn new(session: Arc<Session>, storage: Storage, sequences: Sequences) -> Self {
         let (assembler, tape) = (Assembler::new(sequences), Tape::from_environment(&session));
-        Self { session, storage, rings: Vec::new(), assembler, feed: None, tape, journalled: Instant::now() }
+        let (rings, stalls, journalled) = (Vec::new(), StallWatch::default(), Instant::now());
+        Self { session, storage, rings, assembler, feed: None, tape, stalls, journalled }
     }
 
     /// Returns the counts that the process's next recording goes on from.
@@ -50,6 +54,7 @@ impl Writer {
                     self.assembler.expect_device_work();
                     self.feed = Some(feed);
                 }
+                Ok(Command::TakeStacksFrom(source)) => self.stalls.source = Some(source),
                 Ok(Command::Flush(done)) => {
                     self.round(Patience::Hurried);
                     self.journal();
@@ -58,6 +63,10 @@ impl Writer {
                 Ok(Command::Close(done)) => {
                     self.round(Patience::Closing);
                     self.journal();
+                    self.session.describe(|process| {
+                        process.progress = Some(self.assembler.progress());
+                        process.stall.take_if(|stall| stall.since_ns != self.assembler.moved);
+                    });
                     self.storage.send(Order::Close { unfinished_step: self.assembler.current_step(), done });
                     return self.assembler.into_sequences();
                 }
@@ -67,11 +76,22 @@ impl Writer {
                     if self.journalled.elapsed() >= JOURNAL_INTERVAL {
                         self.journal();
                         self.storage.is_blocked();
+                        self.watch_progress();
                     }
                     pause = DRAIN_INTERVAL.saturating_sub(began.elapsed());
                 }
                 Err(RecvTimeoutError::Disconnected) => return self.assembler.into_sequences(),
             }
+        }
+    }
+
+    fn watch_progress(&mut self) {
+        let (progress, now) = (self.assembler.progress(), self.session.clock.now());
+        self.session.note_progress(progress);
+        match self.stalls.check(now, self.assembler.moved, progress) {
+            Some(News::Stalled(stall)) => self.storage.send(Order::Stall(Some(stall))),
+            Some(News::Resumed) => self.storage.send(Order::Stall(None)),
+            None => {}
         }
     }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_array::{RecordBatch, RecordBatchIterator};
 use marey_diagnose::Selection;
-use marey_format::internal::{decode_excerpt, printable};
+use marey_format::internal::{CaptureRequest, RankTime, decode_excerpt, printable};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use serde::Serialize;
@@ -22,6 +22,9 @@ pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Trace>()?;
     module.add_class::<Batches>()?;
     module.add_function(wrap_pyfunction!(hang, module)?)?;
+    module.add_function(wrap_pyfunction!(glance, module)?)?;
+    module.add_function(wrap_pyfunction!(capture, module)?)?;
+    module.add_function(wrap_pyfunction!(time_in_words, module)?)?;
     module.add_class::<CriticalPath>()?;
     module.add_function(wrap_pyfunction!(stragglers_of_excerpts, module)?)
 }
@@ -113,6 +116,33 @@ fn hang(py: Python, folder: PathBuf, attempt: Option<usize>) -> PyResult<JsonAnd
         let found = marey_diagnose::hang_in(&folder, attempt).map_err(to_python)?;
         Ok((serde_json::to_string(&found).map_err(to_python)?, found.to_string()))
     })
+}
+
+/// Of the attempt asked for, else the latest that is recording, else the latest; as JSON.
+#[pyfunction]
+fn glance(py: Python, folder: PathBuf, attempt: Option<usize>) -> PyResult<String> {
+    py.detach(|| {
+        let trace = marey_format::Trace::open_attempt(folder, attempt.unwrap_or(0)).map_err(to_python)?;
+        let others =
+            || (0..trace.attempt_count()).rev().filter_map(|at| trace.sibling(at)).filter(|_| attempt.is_none());
+        let live = others().find(|it| it.processes().iter().any(|process| process.is_recording()));
+        let latest = live.or_else(|| others().next());
+        let found = marey_diagnose::glance(latest.as_ref().unwrap_or(&trace), RankTime::wall_clock());
+        serde_json::to_string(&found.map_err(to_python)?).map_err(to_python)
+    })
+}
+
+/// The first step, the end, and the nanoseconds until then.
+#[pyfunction]
+fn capture(py: Python, folder: PathBuf, count: i64) -> PyResult<(i64, i64, i64)> {
+    let (request, wait) =
+        py.detach(|| CaptureRequest::issue(&folder, count, RankTime::wall_clock())).map_err(to_python)?;
+    Ok((request.first_step, request.end_step, wait.0))
+}
+
+#[pyfunction]
+fn time_in_words(nanoseconds: i64) -> String {
+    marey_diagnose::text::time(marey_format::internal::Nanos(nanoseconds))
 }
 
 /// The verdict on a running job, from the histories that its ranks sent.

@@ -47,13 +47,18 @@ fn export_trace(
     as_recorded: bool,
     report: Py<PyAny>,
 ) -> PyResult<(Vec<i32>, Vec<String>)> {
-    let Selection { ranks, steps } = selection(chosen.0, chosen.1);
+    let chosen = selection(chosen.0, chosen.1);
+    // The export has its own words for a selection that holds nothing.
+    let narrowed = py.detach(|| chosen.narrow(&trace.0).ok());
+    let Selection { ranks, steps } = chosen;
     // The JSON stays as recorded, so that it reads back exactly. A trace with nothing to analyse can still be drawn.
     let is_analysed = !as_recorded && marey_convert::is_for_perfetto(&path);
     let results = py.detach(|| is_analysed.then(|| marey_diagnose::results(&trace.0, steps.clone()).ok()).flatten());
     let (overlay, warnings) = results.map(|results| (overlay(&results), results.warnings)).unwrap_or_default();
     let excerpt = Excerpt { ranks, steps };
-    let export = |progress: &Progress| marey_convert::export(&trace.0, &path, &excerpt, &overlay, progress);
+    let export = |progress: &Progress| {
+        marey_convert::export(narrowed.as_ref().unwrap_or(&trace.0), &path, &excerpt, &overlay, progress)
+    };
     watch(py, report, export).map(|exported| (exported.ranks, [exported.warnings, warnings].concat()))
 }
 

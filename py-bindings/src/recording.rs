@@ -1,14 +1,15 @@
 //! The collector, for the PyTorch glue.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use marey_collector::internal::{
-    self as collector, Carrier, CollectiveCall, Detail, GraphPhase, Mark, Options, Probe, Scope,
+    self as collector, Carrier, CollectiveCall, Detail, GraphPhase, Mark, Options, Probe, Scope, StackSource,
 };
-use marey_format::internal::Group;
+use marey_format::internal::{Group, RankTime};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -20,6 +21,8 @@ pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(set_operator_detail, module)?)?;
     module.add_function(wrap_pyfunction!(begin_span, module)?)?;
     module.add_function(wrap_pyfunction!(end_span, module)?)?;
+    module.add_function(wrap_pyfunction!(now, module)?)?;
+    module.add_function(wrap_pyfunction!(span_since, module)?)?;
     module.add_function(wrap_pyfunction!(observe_collection, module)?)?;
     module.add_function(wrap_pyfunction!(launch_collective, module)?)?;
     module.add_function(wrap_pyfunction!(collective_returned, module)?)?;
@@ -46,7 +49,9 @@ fn scope(kind: &str) -> PyResult<Scope> {
         ("annotation", Annotation),
         ("data_loading", DataLoading),
         ("compilation", Compilation),
+        ("recompilation", Recompilation),
         ("checkpoint", Checkpoint),
+        ("evaluation", Evaluation),
     ];
     choose(kind, &kinds)
 }
@@ -74,10 +79,13 @@ impl Recorder {
         first_step: i64,
         first_detail: &str,
         ring_records: Option<usize>,
+        max_bytes: Option<u64>,
+        spool: Option<PathBuf>,
     ) -> PyResult<Self> {
         let defaults = Options::default();
         let ring_records = ring_records.map_or(defaults.ring_records, |records| records.clamp(1 << 8, 1 << 24));
-        let options = Options { first_step, first_detail: detail(first_detail)?, ring_records, ..defaults };
+        let options =
+            Options { first_step, first_detail: detail(first_detail)?, ring_records, max_bytes, spool, ..defaults };
         let recorder = py.detach(|| marey_collector::Recorder::start_with(&folder, &options)).map_err(to_python)?;
         Ok(Self(Mutex::new(Some(Arc::new(recorder)))))
     }
@@ -89,8 +97,8 @@ impl Recorder {
         Ok(recorder.bytes_on_disk())
     }
 
-    fn set_rank(&self, rank: i32, world_size: i32) -> PyResult<()> {
-        self.open()?.describe(|process| (process.rank, process.world_size) = (rank, Some(world_size)));
+    fn set_rank(&self, rank: i32, world_size: i32, rendezvous: Option<String>) -> PyResult<()> {
+        self.open()?.describe(|it| (it.rank, it.world_size, it.rendezvous) = (rank, Some(world_size), rendezvous));
         Ok(())
     }
 
@@ -122,6 +130,18 @@ impl Recorder {
 
     fn graph_path(&self) -> PyResult<PathBuf> {
         Ok(self.open()?.graph_path())
+    }
+
+    fn is_requested(&self, step: i64) -> PyResult<bool> {
+        Ok(self.open()?.requested_steps().is_some_and(|steps| steps.contains(&step)))
+    }
+
+    /// It takes over the two descriptors.
+    fn take_stacks_from(&self, bell: i32, dump: i32, signal: Option<i32>, threads: [u64; 2]) -> PyResult<()> {
+        // SAFETY: the caller has just opened both, and does not use them again.
+        let [bell, dump] = [bell, dump].map(|number| unsafe { <File as std::os::fd::FromRawFd>::from_raw_fd(number) });
+        self.open()?.take_stacks_from(StackSource::new(bell, dump, signal, threads));
+        Ok(())
     }
 
     fn has_failed(&self) -> PyResult<bool> {
@@ -160,6 +180,16 @@ fn begin_span(name: &Bound<pyo3::types::PyString>, kind: &str) -> PyResult<u64> 
 #[pyfunction]
 fn end_span(key: u64, kind: &str) -> PyResult<()> {
     scope(kind).map(|scope| collector::end(key, scope))
+}
+
+#[pyfunction]
+fn now() -> Option<i64> {
+    collector::now().map(|time| time.0)
+}
+
+#[pyfunction]
+fn span_since(start: i64, name: &str, kind: &str) -> PyResult<()> {
+    scope(kind).map(|scope| collector::span_since(RankTime(start), name, scope))
 }
 
 /// For `gc.callbacks`. Collections never overlap.

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::Error;
 use crate::error::printable;
 use crate::journal::FullJournal;
-use crate::layout::STARTS;
+use crate::layout::{Layout, STARTS};
 use crate::names::Names;
 use crate::process::Process;
 use crate::read::Recording;
@@ -83,10 +83,19 @@ fn breaches(Recording { process, tables, .. }: &Recording) -> Vec<String> {
 /// Seals the journals of every process that died, and then checks. Touches nothing if any process still records.
 pub fn repair(path: &Path) -> Result<CheckReport, Error> {
     let folder = Folder::open(path)?;
-    let processes = || folder.attempts.iter().flatten();
-    if let Some(live) = processes().find(|process| process.is_recording()) {
+    if let Some(live) = folder.attempts.iter().flatten().find(|process| process.is_recording()) {
         return Err(Error::StillRecording { path: path.to_owned(), process: printable(&live.name) });
     }
+    // Copied and not moved, since this folder may itself be a copy.
+    for process in folder.attempts.iter().flatten().filter(|it| !it.closed && !folder.is_out_of_reach(it)) {
+        let Some(spool) = &process.spool else { continue };
+        folder.layout.create_folders()?;
+        Layout { spool: Some(spool.folder.clone()), ..folder.layout.clone() }.copy_from_spool(&process.name)?;
+        Process { spool: None, ..process.clone() }.save(&folder.layout)?;
+    }
+    let folder = Folder::open(path)?;
+    // The others are left for a repair on their own machines.
+    let processes = || folder.attempts.iter().flatten().filter(|process| !folder.is_out_of_reach(process));
     let has_journal = |process: &Process| {
         folder.files[&process.name].values().flat_map(|parts| parts.values()).any(|files| files.journal.is_some())
     };
@@ -113,7 +122,8 @@ fn close(folder: &Folder, process: &Process) -> Result<(), Error> {
     let mut torn_batches = 0;
     for &table in TABLES {
         let no_parts = [(0, Default::default())].into();
-        for (&part, found) in files.get(table.name).unwrap_or(&no_parts) {
+        let retired = process.retired.as_ref().and_then(|it| it.parts.get(table.name).copied()).unwrap_or(0);
+        for (&part, found) in files.get(table.name).unwrap_or(&no_parts).range(retired..) {
             if found.sealed.is_some() {
                 found.journal.iter().try_for_each(remove)?;
             } else {
@@ -128,8 +138,14 @@ fn close(folder: &Folder, process: &Process) -> Result<(), Error> {
             unfinished.step.set(row, unfinished.step.get(row).filter(|&step| Some(step) <= last_step));
         }
         let last = files.get(Collectives::SPEC.name).and_then(|parts| parts.keys().next_back()).unwrap_or(&0);
+        let retired = process.retired.as_ref().and_then(|it| it.parts.get(Collectives::SPEC.name).copied());
         let batch = unfinished.to_batch(process.rank, &process.name, &names);
-        write_part(layout, &part_of(Collectives::SPEC, last.saturating_add(1)), &mut |_| {}, |sink| sink(batch))?;
+        write_part(
+            layout,
+            &part_of(Collectives::SPEC, last.saturating_add(1).max(retired.unwrap_or(0))),
+            &mut |_| {},
+            |sink| sink(batch),
+        )?;
     }
     let starts = files.get(STARTS).into_iter().flat_map(|parts| parts.values());
     starts.filter_map(|files| files.journal.as_ref()).try_for_each(remove)?;

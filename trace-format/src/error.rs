@@ -24,6 +24,8 @@ pub enum Error {
     NoSuchTable { name: String, known: String },
     #[error("{}: process {process} is still recording; repair the trace once the job has ended", path.display())]
     StillRecording { path: PathBuf, process: String },
+    #[error("cannot ask for full steps in {}: {reason}", path.display())]
+    CannotCapture { path: PathBuf, reason: &'static str },
 }
 
 impl Error {

@@ -7,7 +7,7 @@ use std::path::Path;
 use bytes::{Buf, Bytes};
 
 use crate::Error;
-use crate::files::read_parquet;
+use crate::files::{Wanted, read_parquet};
 use crate::names::Names;
 use crate::process::Process;
 use crate::read::Recording;
@@ -61,7 +61,8 @@ impl TableVisitor for Decoder {
     fn visit<T: Table>(&mut self, table: &mut T, names: &mut Names) {
         if self.outcome.is_ok() {
             let sink = &mut |batch| table.append(&batch, names).map(drop).map_err(|why| Error::damaged(origin(), why));
-            self.outcome = self.frame().and_then(|frame| read_parquet(frame, origin(), &[], sink));
+            self.outcome =
+                self.frame().and_then(|frame| read_parquet(frame, origin(), &Wanted::default(), sink).map(drop));
         }
     }
 }

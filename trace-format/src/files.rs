@@ -2,18 +2,22 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use arrow_array::{BooleanArray, RecordBatch};
 use arrow_buffer::Buffer;
 use arrow_ipc::reader::StreamDecoder;
 use arrow_schema::Schema;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::arrow::arrow_reader::{ArrowPredicateFn, ParquetRecordBatchReaderBuilder, RowFilter};
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::reader::ChunkReader;
+use parquet::file::statistics::Statistics;
 
 use crate::table::VERSION_KEY;
 use crate::{Error, FORMAT_VERSION};
@@ -32,30 +36,76 @@ pub(crate) enum Tail {
     Torn,
 }
 
-pub(crate) fn read_part(path: &Path, skipped: &[&str], sink: &mut Sink) -> Result<(), Error> {
-    read_parquet(File::open(path).map_err(Error::io(path))?, path, skipped, sink)
+/// What is wanted of a part. More may come.
+#[derive(Clone, Default)]
+pub(crate) struct Wanted {
+    pub skipped_columns: Vec<&'static str>,
+    /// Rows outside any step are wanted too.
+    pub steps: Option<Range<i64>>,
+}
+
+/// Returns the part's last step, where its statistics give that.
+pub(crate) fn read_part(path: &Path, wanted: &Wanted, sink: &mut Sink) -> Result<Option<i64>, Error> {
+    read_parquet(File::open(path).map_err(Error::io(path))?, path, wanted, sink)
 }
 
 pub(crate) fn read_parquet(
     source: impl ChunkReader + 'static,
     path: &Path,
-    skipped: &[&str],
+    Wanted { skipped_columns: skipped, steps }: &Wanted,
     sink: &mut Sink,
-) -> Result<(), Error> {
+) -> Result<Option<i64>, Error> {
     contain_panic(path, || {
-        let builder = ParquetRecordBatchReaderBuilder::try_new(source).map_err(|e| Error::damaged(path, e))?;
+        let mut builder = ParquetRecordBatchReaderBuilder::try_new(source).map_err(|e| Error::damaged(path, e))?;
         refuse_newer(builder.schema(), path)?;
         let fields = builder.schema().fields().iter().enumerate();
         let wanted = fields.filter(|(_, field)| field.name() != "process" && !skipped.contains(&field.name().as_str()));
         let wanted = wanted.filter(|(_, field)| skipped.is_empty() || !is_all_null(builder.metadata(), field.name()));
         let columns = ProjectionMask::roots(builder.parquet_schema(), wanted.map(|(index, _)| index));
+        let groups: Vec<_> = builder.metadata().row_groups().iter().map(steps_in).collect();
+        if let Some(steps) = steps.clone() {
+            let is_needed = |(held, has_loose): &(Range<i64>, bool)| {
+                *has_loose || (held.start < steps.end && steps.start < held.end)
+            };
+            let needed: Vec<_> = (0..groups.len()).filter(|&at| groups[at].as_ref().is_none_or(is_needed)).collect();
+            let is_inside =
+                |&at: &usize| groups[at].as_ref().is_some_and(|it| steps.start <= it.0.start && it.0.end <= steps.end);
+            if let Some(column) = builder.schema().index_of("step").ok().filter(|_| !needed.iter().all(is_inside)) {
+                let mask = ProjectionMask::roots(builder.parquet_schema(), [column]);
+                let predicate = ArrowPredicateFn::new(mask, move |batch| Ok(rows_in(&batch, &steps)));
+                builder = builder.with_row_filter(RowFilter::new(vec![Box::new(predicate)]));
+            }
+            builder = builder.with_row_groups(needed);
+        }
         let reader = builder
             .with_projection(columns)
             .with_batch_size(BATCH_ROWS)
             .build()
             .map_err(|e| Error::damaged(path, e))?;
-        reader.into_iter().try_for_each(|batch| sink(batch.map_err(|e| Error::damaged(path, e))?))
+        reader.into_iter().try_for_each(|batch| sink(batch.map_err(|e| Error::damaged(path, e))?))?;
+        let ends: Option<Vec<_>> = groups.into_iter().map(|group| Some(group?.0.end - 1)).collect();
+        Ok(ends.into_iter().flatten().max())
     })
+}
+
+/// From its footer; 0 if that cannot be read.
+pub(crate) fn rows_of_part(path: &Path) -> u64 {
+    let count = || Ok(File::open(path).ok().and_then(|file| ParquetMetaDataReader::new().parse_and_finish(&file).ok()));
+    contain_panic(path, count).ok().flatten().map_or(0, |footer| footer.file_metadata().num_rows().max(0) as u64)
+}
+
+/// With whether it may have rows outside any step.
+fn steps_in(group: &RowGroupMetaData) -> Option<(Range<i64>, bool)> {
+    let chunk = group.columns().iter().find(|chunk| chunk.column_path().parts() == ["step"])?;
+    let Statistics::Int64(steps) = chunk.statistics()? else { return None };
+    Some((*steps.min_opt()?..steps.max_opt()?.checked_add(1)?, steps.null_count_opt() != Some(0)))
+}
+
+fn rows_in(batch: &RecordBatch, steps: &Range<i64>) -> BooleanArray {
+    match batch.column(0).as_primitive_opt::<Int64Type>() {
+        Some(column) => column.iter().map(|step| step.is_none_or(|it| steps.contains(&it))).collect::<Vec<_>>().into(),
+        None => vec![true; batch.num_rows()].into(),
+    }
 }
 
 /// Decoding such a column of names costs as much as a full one.

@@ -39,15 +39,27 @@ struct Journal {
 }
 
 impl Journals {
-    /// A journal is full once it holds `part_bytes`.
+    /// The journal of starts keeps to an eighth of `part_bytes`.
     pub fn new(layout: Layout, process: &str, part_bytes: u64) -> Self {
         Self { layout, process: process.to_owned(), part_bytes, open: HashMap::new(), next_part: HashMap::new() }
     }
 
-    pub fn append(&mut self, table: &'static TableSpec, batch: &RecordBatch) -> Result<Option<FullJournal>, Error> {
-        let is_full = self.write(table.name, batch)? >= self.part_bytes;
-        let full = is_full.then(|| self.open.remove(table.name)).flatten();
-        Ok(full.map(|journal| FullJournal { table, process: self.process.clone(), part: journal.part }))
+    pub fn append(&mut self, table: &'static TableSpec, batch: &RecordBatch) -> Result<(), Error> {
+        self.write(table.name, batch)
+    }
+
+    /// The size of those that are open.
+    pub fn bytes(&self) -> u64 {
+        self.open.values().map(|journal| journal.bytes).sum()
+    }
+
+    /// Ends each table's journal, and returns them with their sizes. That of `steps` is last.
+    pub fn rotate(&mut self) -> Vec<(FullJournal, u64)> {
+        let end = |&table: &&'static TableSpec| {
+            let Journal { part, bytes, .. } = self.open.remove(table.name)?;
+            Some((FullJournal { table, process: self.process.clone(), part }, bytes))
+        };
+        TABLES.iter().rev().filter_map(end).collect()
     }
 
     /// Records all collectives that are unfinished now. Those that finished must have been appended already, since
@@ -76,8 +88,7 @@ impl Journals {
         Ok(TABLES.iter().filter_map(last).collect())
     }
 
-    /// Returns the journal's size.
-    fn write(&mut self, table: &'static str, batch: &RecordBatch) -> Result<u64, Error> {
+    fn write(&mut self, table: &'static str, batch: &RecordBatch) -> Result<(), Error> {
         let fields = batch.schema_ref().fields();
         let recorded: Vec<_> = (0..fields.len()).filter(|&at| !SOURCE_IDS.contains(&&**fields[at].name())).collect();
         let batch = &batch.project(&recorded).map_err(|error| Error::damaged(&self.layout.root, error))?;
@@ -91,7 +102,8 @@ impl Journals {
         journal.file.write_all(encoded).map_err(Error::io(&journal.path))?;
         journal.bytes += encoded.len() as u64;
         encoded.clear();
-        Ok(self.open.entry(table).or_insert(journal).bytes)
+        self.open.insert(table, journal);
+        Ok(())
     }
 
     fn create(&mut self, table: &'static str, batch: &RecordBatch) -> Result<Journal, Error> {

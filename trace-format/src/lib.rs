@@ -24,8 +24,10 @@ mod names;
 mod packed;
 mod process;
 mod read;
+mod request;
 mod schema;
 mod seal;
+mod step_summary;
 mod table;
 mod time;
 mod trace;
@@ -40,6 +42,7 @@ pub const FORMAT_VERSION: u32 = 1;
 /// What marey's own crates share. It changes without notice.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::attempt::ran_before;
     pub use crate::check::{CheckReport, check, repair};
     pub use crate::column::Column;
     pub use crate::error::printable;
@@ -49,10 +52,14 @@ pub mod internal {
     pub use crate::model_graph::{GraphOperator, GraphParameter, GraphTensor, ModelGraph, ModuleCall};
     pub use crate::names::{NameId, Names, words};
     pub use crate::packed::Packed;
-    pub use crate::process::{Device, Group, HEARTBEAT, OsProcess, Process, Source};
+    pub use crate::process::{
+        Device, Group, HEARTBEAT, OsProcess, Process, Progress, Retired, Source, Spool, Stack, Stall,
+    };
     pub use crate::read::{Recording, read_last_steps};
+    pub use crate::request::CaptureRequest;
     pub use crate::schema::*;
     pub use crate::seal::{SealStage, seal, seal_observed, write_whole_part};
+    pub use crate::step_summary::{StepSummary, interrupts_training};
     pub use crate::table::{ColumnSpec, Table, TableSpec};
     pub use crate::time::{Nanos, RankTime};
 }

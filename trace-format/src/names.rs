@@ -40,6 +40,7 @@ words! {
     EVENT_RECORD = "event_record", STREAM_WAIT = "stream_wait", EVENT_SYNC = "event_sync",
     STREAM_SYNC = "stream_sync", DEVICE_SYNC = "device_sync",
     TORCH = "torch", NCCL = "nccl",
+    RECOMPILATION = "recompilation", EVALUATION = "evaluation",
 }
 
 /// A pool of strings that only grows.

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::layout::Layout;
-use crate::time::RankTime;
+use crate::time::{Nanos, RankTime};
 use crate::{Error, FORMAT_VERSION};
 
 /// A recording process rewrites its file at least this often.
@@ -38,6 +38,8 @@ pub struct Process {
     pub os_process: Option<OsProcess>,
     pub job_id: Option<String>,
     pub restart_count: Option<i64>,
+    /// Tells apart jobs that run at once and have no id.
+    pub rendezvous: Option<String>,
     /// What was added to the host's monotonic clock to give this process's times.
     pub clock_origin_ns: Option<i64>,
     /// Processes that name the same clock have times on it, and need no aligning.
@@ -45,6 +47,12 @@ pub struct Process {
     pub started_ns: Option<RankTime>,
     pub updated_ns: Option<RankTime>,
     pub closed: bool,
+    pub progress: Option<Progress>,
+    /// Set while the process makes no progress.
+    pub stall: Option<Stall>,
+    /// Set from the start if its size is limited.
+    pub retired: Option<Retired>,
+    pub spool: Option<Spool>,
     pub batch_size: Option<i64>,
     pub devices: Vec<Device>,
     pub groups: BTreeMap<String, Group>,
@@ -54,6 +62,50 @@ pub struct Process {
     pub environment: BTreeMap<String, String>,
     pub losses: BTreeMap<String, u64>,
     pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// The one that is running.
+    pub step: i64,
+    /// The median of the last few.
+    pub step_ns: Option<Nanos>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stall {
+    pub since_ns: RankTime,
+    /// A thread held the GIL and did not let go.
+    pub is_gil_held: bool,
+    /// The training thread's is first.
+    pub stacks: Vec<Stack>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stack {
+    pub is_training: bool,
+    /// Innermost first, such as `load (train.py:12)`.
+    pub frames: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Retired {
+    /// By table, how many of its first parts are gone.
+    pub parts: BTreeMap<String, u32>,
+    /// The first step of which no row is gone.
+    pub first_whole_step: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Spool {
+    pub folder: PathBuf,
+    /// The trace's own folder has copies of the journals that lack no step or communication.
+    pub is_copied: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -145,6 +197,10 @@ impl Process {
         let [draft, path] = ["tmp", "json"].map(|ending| layout.processes().join(format!("{}.{ending}", self.name)));
         let text = serde_json::to_vec_pretty(self).map_err(|error| Error::damaged(&path, error))?;
         crate::seal::write_synced(&draft, &text).and_then(|()| fs::rename(&draft, &path)).map_err(Error::io(&path))
+    }
+
+    pub fn first_whole_step(&self) -> Option<i64> {
+        self.retired.as_ref()?.first_whole_step
     }
 
     /// It ended without closing its recording, whether or not that has been repaired since.

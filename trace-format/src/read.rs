@@ -1,12 +1,13 @@
 //! Reading one process's rows from its parts and journals. Damage is counted, not fatal.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 
 use rustc_hash::FxHashSet;
 
 use crate::Error;
-use crate::files::{Tail, read_journal, read_part};
+use crate::files::{Tail, Wanted, read_journal, read_part};
 use crate::layout::{Layout, PartFiles, ProcessFiles, STARTS};
 use crate::names::Names;
 use crate::process::Process;
@@ -27,10 +28,8 @@ pub(crate) struct Reader<'a> {
     process: &'a Process,
     files: &'a ProcessFiles,
     only: Option<&'a str>,
-    /// Tables and columns that are not read.
-    skipped: Vec<&'static str>,
-    /// Parts are read newest first, until one lies wholly before this step.
-    from_step: Option<i64>,
+    /// Its columns may name tables too.
+    wanted: Wanted,
     pub damage: Vec<String>,
     pub torn_batches: u64,
     refusal: Option<Error>,
@@ -42,8 +41,11 @@ pub fn read_last_steps(layout: &Layout, process: &Process, count: usize) -> Resu
     let mut reader = Reader::new(layout, process, &files);
     let mut steps: Vec<_> = reader.table::<Steps>(&mut Names::default()).step.iter().flatten().collect();
     steps.sort_unstable();
-    reader.from_step = Some(steps.get(steps.len().saturating_sub(count)).copied().unwrap_or(i64::MAX));
-    reader.read(None)
+    let first = steps.get(steps.len().saturating_sub(count)).copied().unwrap_or(i64::MAX);
+    let mut recording =
+        reader.within(Some(first.max(process.first_whole_step().unwrap_or(first))..i64::MAX)).read(None)?;
+    recording.tables.visit(&mut Retain(|step: Option<i64>| step.is_some()));
+    Ok(recording)
 }
 
 impl<'a> Reader<'a> {
@@ -53,17 +55,22 @@ impl<'a> Reader<'a> {
             process,
             files,
             only: None,
-            skipped: Vec::new(),
-            from_step: None,
+            wanted: Wanted::default(),
             damage: Vec::new(),
             torn_batches: 0,
             refusal: None,
         }
     }
 
-    pub(crate) fn without_details(self) -> Self {
+    pub(crate) fn within(mut self, steps: Option<Range<i64>>) -> Self {
+        self.wanted.steps = steps;
+        self
+    }
+
+    pub(crate) fn without_details(mut self) -> Self {
         let details = ["allocations", "args", "shapes", "block", "registers", "shared_bytes", "graph_node"];
-        Self { skipped: [SOURCE_IDS, &details].concat(), ..self }
+        self.wanted.skipped_columns = [SOURCE_IDS, &details].concat();
+        self
     }
 
     /// Reads every table, or `steps` and one other.
@@ -75,8 +82,11 @@ impl<'a> Reader<'a> {
             let unfinished = self.unfinished(&tables.collectives, &mut tables.names);
             unfinished.rows().for_each(|row| tables.collectives.push(row));
         }
-        let finished = tables.steps.step.iter().flatten().filter(|&step| Some(step) >= self.from_step).collect();
-        tables.visit(&mut KeepSteps { finished, drop_others: self.from_step.is_some() });
+        if let Some(steps) = &self.wanted.steps {
+            keep_steps(&mut tables, steps);
+        }
+        let finished = tables.steps.step.iter().flatten().collect();
+        tables.visit(&mut KeepSteps { finished });
         // A live writer is always caught in mid-batch now and then.
         if self.torn_batches > 0 && !self.process.is_recording() {
             let (rank, torn) = (self.process.rank, self.torn_batches);
@@ -99,33 +109,58 @@ impl<'a> Reader<'a> {
         for id in finished.launch_id.iter() {
             latest.remove(&id);
         }
+        // The row of its end may have been retired.
+        latest.retain(|_, row| row.step.is_none() || row.step >= self.process.first_whole_step());
         let mut unfinished = Collectives::default();
         latest.into_values().for_each(|row| unfinished.push(row));
         unfinished
     }
 
+    fn retired_parts(&self, name: &str) -> u32 {
+        self.process.retired.as_ref().and_then(|retired| retired.parts.get(name).copied()).unwrap_or(0)
+    }
+
     fn fill<T: Table>(&mut self, name: &str, table: &mut T, names: &mut Names) {
         let Some(parts) = self.files.get(name) else { return };
-        let Some(from_step) = self.from_step.filter(|_| name != STARTS) else {
-            return parts.iter().for_each(|(&part, files)| self.append(name, part, files, table, names));
+        let parts = parts.range(self.retired_parts(name)..);
+        // The recorder's own parts are in the order of time, and its oldest may be about to be retired.
+        let is_in_order = self.process.os_process.is_some() && name != STARTS;
+        let Some(first) = self.wanted.steps.as_ref().filter(|_| is_in_order).map(|steps| steps.start) else {
+            return parts.for_each(|(&part, files)| _ = self.append(name, part, files, table, names));
         };
-        for (&part, files) in parts.iter().rev() {
-            let first = table.len();
-            self.append(name, part, files, table, names);
-            if table.step_column().iter().skip(first).flatten().max().is_some_and(|last| last < from_step) {
+        let mut pieces = Vec::new();
+        for (&part, files) in parts.rev() {
+            let (before, last_step) = (table.len(), self.append(name, part, files, table, names));
+            pieces.push(before..table.len());
+            if last_step.is_some_and(|last| last < first) {
                 break;
             }
         }
+        if pieces.iter().filter(|rows| !rows.is_empty()).count() > 1 {
+            table.reorder(&pieces.into_iter().rev().flatten().collect::<Vec<_>>());
+        }
     }
 
-    fn append<T: Table>(&mut self, name: &str, part: u32, files: &PartFiles, table: &mut T, names: &mut Names) {
-        let mut incomplete_rows = 0;
+    /// Returns the part's last step, if it is known.
+    fn append<T: Table>(
+        &mut self,
+        name: &str,
+        part: u32,
+        files: &PartFiles,
+        table: &mut T,
+        names: &mut Names,
+    ) -> Option<i64> {
+        let (mut incomplete_rows, mut last_step) = (0, None);
         let mut read = |path: &Path, sealed: bool| {
             let sink = &mut |batch| {
                 incomplete_rows += table.append(&batch, names).map_err(|reason| Error::damaged(path, reason))?;
                 Ok(())
             };
-            if sealed { read_part(path, &self.skipped, sink).map(|()| Tail::Whole) } else { read_journal(path, sink) }
+            if !sealed {
+                return read_journal(path, sink);
+            }
+            last_step = read_part(path, &self.wanted, sink)?;
+            Ok(Tail::Whole)
         };
         let outcome = match (&files.sealed, &files.journal) {
             (Some(sealed), _) => read(sealed, true),
@@ -146,15 +181,16 @@ impl<'a> Reader<'a> {
         if incomplete_rows > 0 {
             self.damage.push(format!("rank {rank}: {incomplete_rows} rows of `{name}` lack a required value"));
         }
+        last_step
     }
 
     fn report_missing_parts(&mut self, name: &str) {
-        let parts = self.files.get(name);
-        let present = parts.map_or(0, |parts| parts.len() as u64);
+        let (parts, retired) = (self.files.get(name), self.retired_parts(name));
+        let present = u64::from(retired) + parts.map_or(0, |parts| parts.range(retired..).count() as u64);
         let expected = parts.and_then(|parts| parts.keys().next_back()).map_or(0, |&last| u64::from(last) + 1);
         // Tables beyond the first four are optional, so that other tools need not write them.
         let needs_part = self.process.closed && ["steps", "spans", "kernels", "collectives"].contains(&name);
-        let missing = expected.max(needs_part.into()) - present;
+        let missing = expected.max(needs_part.into()).saturating_sub(present);
         if missing > 0 {
             self.damage.push(format!("rank {}: {missing} part(s) of `{name}` are missing", self.process.rank));
         }
@@ -164,7 +200,9 @@ impl<'a> Reader<'a> {
 impl TableVisitor for Reader<'_> {
     fn visit<T: Table>(&mut self, table: &mut T, names: &mut Names) {
         let name = T::SPEC.name;
-        if self.only.is_none_or(|only| name == only || name == Steps::SPEC.name) && !self.skipped.contains(&name) {
+        if self.only.is_none_or(|only| name == only || name == Steps::SPEC.name)
+            && !self.wanted.skipped_columns.contains(&name)
+        {
             self.report_missing_parts(name);
             self.fill(name, table, names);
         }
@@ -174,7 +212,6 @@ impl TableVisitor for Reader<'_> {
 /// A row is written before its step ends, so it may name a step that never did.
 struct KeepSteps {
     finished: FxHashSet<i64>,
-    drop_others: bool,
 }
 
 impl TableVisitor for KeepSteps {
@@ -191,9 +228,23 @@ impl TableVisitor for KeepSteps {
                 None => {}
             }
         }
-        if self.drop_others {
-            let mut in_step = steps.iter().map(|step| step.is_some()).collect::<Vec<_>>().into_iter();
-            table.retain(|_| in_step.next() == Some(true));
+    }
+}
+
+/// Rows outside any step stay too.
+pub(crate) fn keep_steps(tables: &mut Tables, steps: &Range<i64>) {
+    tables.visit(&mut Retain(|step: Option<i64>| step.is_none_or(|step| steps.contains(&step))));
+}
+
+/// Keeps rows by their step.
+struct Retain<F>(F);
+
+impl<F: Fn(Option<i64>) -> bool> TableVisitor for Retain<F> {
+    fn visit<T: Table>(&mut self, table: &mut T, _: &mut Names) {
+        if !table.step_column().iter().all(&self.0) {
+            let kept = table.step_column().iter().enumerate().filter(|&(_, step)| self.0(step));
+            let kept: Vec<_> = kept.map(|(row, _)| row).collect();
+            table.reorder(&kept);
         }
     }
 }

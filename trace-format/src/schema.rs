@@ -33,6 +33,18 @@ tables! {
         memory_allocated_bytes: Option<i64>,
         /// The allocator's peak at the mark, since the job began or last reset it
         memory_peak_bytes: Option<i64>,
+        /// Time that thread spent in spans of this kind. Where kinds overlap, the one listed first here has the time
+        recompilation_ns: Option<Nanos>,
+        /// The same
+        compilation_ns: Option<Nanos>,
+        /// The same
+        checkpoint_ns: Option<Nanos>,
+        /// The same
+        evaluation_ns: Option<Nanos>,
+        /// The same
+        gc_ns: Option<Nanos>,
+        /// The same
+        data_loading_ns: Option<Nanos>,
     }
 
     /// Work on a host thread.
@@ -45,7 +57,7 @@ tables! {
         duration_ns: Option<Nanos>,
         /// The operating system's thread id
         thread: Option<i64>,
-        /// `operator`, `annotation`, `module`, `api`, `data_loading`, `gc`, `compilation`, `checkpoint`, `python`, `overhead` or `other`
+        /// `operator`, `annotation`, `module`, `api`, `data_loading`, `gc`, `compilation`, `recompilation`, `checkpoint`, `evaluation`, `python`, `overhead` or `other`
         kind: NameId,
         /// Such as `aten::mm`
         name: NameId,

@@ -36,6 +36,8 @@ const DELTA_ENCODED: &[&str] = &[
     "run_queue_ns",
     "busy_ns",
     "allocated_bytes",
+    "gc_ns",
+    "data_loading_ns",
 ];
 
 /// The points between which a crash leaves different files behind.
@@ -99,7 +101,7 @@ pub(crate) fn write_part(
     observe: &mut dyn FnMut(SealStage),
     fill: impl FnOnce(&mut Sink) -> Result<(), Error>,
 ) -> Result<u64, Error> {
-    let draft = layout.journal(part.table.name, &part.process, part.part).with_extension("tmp");
+    let draft = layout.without_spool().journal(part.table.name, &part.process, part.part).with_extension("tmp");
     let target = layout.part(part.table.name, &part.process, part.part);
     let mut has_rows = false;
     let written = (|| {

@@ -47,3 +47,10 @@ impl Sum for Nanos {
         parts.fold(Self(0), Add::add)
     }
 }
+
+impl RankTime {
+    /// This machine's, to compare with a running job's heartbeats.
+    pub fn wall_clock() -> Self {
+        Self(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64)
+    }
+}

@@ -1,16 +1,19 @@
 //! A trace: the processes of one attempt, whose rows are read on demand.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 
 use crate::error::printable;
-use crate::layout::{Layout, ProcessFiles, files_ending};
+use crate::files::rows_of_part;
+use crate::layout::{Layout, PartFiles, ProcessFiles, files_ending};
 use crate::model_graph::ModelGraph;
 use crate::names::Names;
 use crate::process::{Process, parse_json, read_small};
-use crate::read::{Reader, Recording};
+use crate::read::{Reader, Recording, keep_steps};
 use crate::schema::{Steps, TABLES};
 use crate::table::Table;
 use crate::{Error, attempt};
@@ -18,16 +21,18 @@ use crate::{Error, attempt};
 /// One attempt of a recorded job. Opening it reads the list of processes; rows are read when asked for.
 #[derive(Debug)]
 pub struct Trace {
-    processes: Vec<Process>,
-    source: Source,
+    source: Arc<Source>,
+    attempt: usize,
+    /// Rows of other steps are not read.
+    steps: Option<Range<i64>>,
     warnings: Vec<String>,
 }
 
 #[derive(Debug)]
 enum Source {
     Folder(Folder),
-    /// In the order of `processes`.
-    Memory(Vec<Recording>),
+    /// Both in one order.
+    Memory(Vec<Process>, Vec<Recording>),
 }
 
 /// What a trace's folder holds, of all attempts.
@@ -59,8 +64,16 @@ impl Folder {
         if processes.is_empty() {
             return Err(not_a_trace(damage.first().map_or("it has no processes/*.json", String::as_str)));
         }
-        let mut files = layout.list()?;
+        let spools = processes.iter().filter(|it| !it.closed).filter_map(|it| Some(&it.spool.as_ref()?.folder));
+        let mut files = layout.list_with(spools.collect::<BTreeSet<_>>().into_iter())?;
+        // A part is retired in the description first, so this accounts for all that the listing lacks.
+        for process in processes.iter_mut().filter(|process| !process.closed && process.retired.is_some()) {
+            let again = Process::load(&process.name, &layout.processes().join(format!("{}.json", process.name)));
+            process.retired = again.map_or(process.retired.take(), |again| again.retired);
+        }
         let names: BTreeSet<_> = described.iter().map(|(name, _)| name).collect();
+        // A spool may serve other traces too.
+        files.retain(|name, own| names.contains(name) || all_files(own).any(|file| file.starts_with(path)));
         for orphan in files.keys().filter(|name| !names.contains(name)).collect::<BTreeSet<_>>() {
             damage.push(format!("the rows of process {orphan} were left out, because it has no file in processes/"));
         }
@@ -74,9 +87,21 @@ impl Folder {
         Reader::new(&self.layout, process, &self.files[&process.name])
     }
 
+    /// Whether its latest rows are in a spool that cannot be read from here.
+    pub(crate) fn is_out_of_reach(&self, process: &Process) -> bool {
+        let Some(spool) = process.spool.as_ref().filter(|spool| !process.closed && !spool.is_copied) else {
+            return false;
+        };
+        !all_files(&self.files[&process.name]).any(|file| file.parent() == Some(&spool.folder))
+    }
+
     fn has_finished_step(&self, attempt: &[Process]) -> bool {
         attempt.iter().any(|process| !self.reader(process).table::<Steps>(&mut Names::default()).is_empty())
     }
+}
+
+fn all_files(files: &ProcessFiles) -> impl Iterator<Item = &Path> {
+    files.values().flat_map(BTreeMap::values).flat_map(|part| [&part.sealed, &part.journal]).flatten().map(|it| &**it)
 }
 
 impl Trace {
@@ -92,7 +117,7 @@ impl Trace {
 
     /// The ranks that were recorded, in order.
     pub fn ranks(&self) -> Vec<i32> {
-        self.processes.iter().map(|process| process.rank).collect::<BTreeSet<_>>().into_iter().collect()
+        self.processes().iter().map(|process| process.rank).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// What a reader should know before trusting the rows: missing ranks, dropped events, a recording cut short.
@@ -119,12 +144,22 @@ impl Trace {
                 attempt
             }
         };
-        Ok(Self::new(folder.attempts[attempt].clone(), Source::Folder(folder), warnings))
+        Ok(Self::new(Arc::new(Source::Folder(folder)), attempt, warnings))
     }
 
-    fn new(processes: Vec<Process>, source: Source, mut warnings: Vec<String>) -> Self {
-        warnings.extend(describe_gaps(&processes));
-        Self { processes, source, warnings: warnings.iter().map(|warning| printable(warning)).collect() }
+    fn new(source: Arc<Source>, attempt: usize, mut warnings: Vec<String>) -> Self {
+        let trace = Self { source, attempt, steps: None, warnings: Vec::new() };
+        warnings.extend(describe_gaps(trace.processes()));
+        if let ranks @ [_, ..] = &trace.ranks_out_of_reach()[..] {
+            let ranks = name_ranks(ranks.iter().copied(), ranks.len());
+            warnings.push(format!("{ranks}: the last minutes are in a spool that cannot be read from this machine"));
+        }
+        let first_whole = trace.processes().iter().filter_map(Process::first_whole_step).max();
+        warnings.extend(
+            first_whole.map(|step| format!("the detail before step {step} was retired, to keep within --max-size")),
+        );
+        let warnings = warnings.iter().map(|warning| printable(warning)).collect();
+        Self { steps: first_whole.map(|first| first..i64::MAX), warnings, ..trace }
     }
 }
 
@@ -133,39 +168,73 @@ impl Trace {
     pub fn from_recordings(mut recordings: Vec<Recording>) -> Self {
         recordings.sort_by_key(|recording| (recording.process.rank, recording.process.started_ns));
         let processes = recordings.iter().map(|recording| recording.process.clone()).collect();
-        Self::new(processes, Source::Memory(recordings), Vec::new())
+        Self::new(Arc::new(Source::Memory(processes, recordings)), 0, Vec::new())
+    }
+
+    /// The same trace, of which only these steps are read, and the rows outside any.
+    pub fn within(&self, steps: Range<i64>) -> Self {
+        let own = self.steps();
+        let steps = Some(steps.start.max(own.start)..steps.end.min(own.end));
+        Self { source: self.source.clone(), attempt: self.attempt, steps, warnings: self.warnings.clone() }
+    }
+
+    /// Those whose rows are read. It leaves out what was retired.
+    pub fn steps(&self) -> Range<i64> {
+        self.steps.clone().unwrap_or(i64::MIN..i64::MAX)
     }
 
     /// Of its folder.
     pub fn attempt_count(&self) -> usize {
-        match &self.source {
+        match &*self.source {
             Source::Folder(folder) => folder.attempts.len(),
-            Source::Memory(_) => 1,
+            Source::Memory(..) => 1,
         }
     }
 
     /// Its number among those of its folder.
     pub fn attempt(&self) -> usize {
-        let Source::Folder(folder) = &self.source else { return 0 };
-        let name = |processes: &[Process]| processes.first().map(|process| process.name.clone());
-        folder.attempts.iter().position(|attempt| name(attempt) == name(&self.processes)).unwrap_or(0)
+        self.attempt
     }
 
     /// Another attempt of its folder.
     pub fn sibling(&self, attempt: usize) -> Option<Self> {
-        let Source::Folder(folder) = &self.source else { return None };
-        Self::open_attempt(&folder.layout.root, attempt).ok()
+        (attempt < self.attempt_count()).then(|| Self::new(self.source.clone(), attempt, Vec::new()))
     }
 
     /// Ordered by rank, and a rank's recordings by time.
     pub fn processes(&self) -> &[Process] {
-        &self.processes
+        match &*self.source {
+            Source::Folder(folder) => &folder.attempts[self.attempt],
+            Source::Memory(processes, _) => processes,
+        }
+    }
+
+    /// Those whose latest rows are in a spool on another machine.
+    pub fn ranks_out_of_reach(&self) -> Vec<i32> {
+        let Source::Folder(folder) = &*self.source else { return Vec::new() };
+        self.processes().iter().filter(|it| folder.is_out_of_reach(it)).map(|it| it.rank).collect()
+    }
+
+    /// Roughly how many rows the process at this index has, without reading them.
+    pub fn row_count(&self, process: usize) -> u64 {
+        const JOURNAL_ROW_BYTES: u64 = 100;
+        match &*self.source {
+            Source::Folder(folder) => {
+                let parts = folder.files[&self.processes()[process].name].values().flat_map(BTreeMap::values);
+                let in_journal = |path: &Path| path.metadata().map_or(0, |file| file.len() / JOURNAL_ROW_BYTES);
+                let rows = |part: &PartFiles| {
+                    part.sealed.as_deref().map(rows_of_part).or(part.journal.as_deref().map(in_journal))
+                };
+                parts.filter_map(rows).fold(0, u64::saturating_add)
+            }
+            Source::Memory(_, recordings) => recordings[process].tables.row_count() as u64,
+        }
     }
 
     /// `None` unless the process at this index captured one.
     pub fn model_graph(&self, process: usize) -> Result<Option<ModelGraph>, Error> {
-        let Source::Folder(folder) = &self.source else { return Ok(None) };
-        let path = folder.layout.graph(&self.processes[process].name);
+        let Source::Folder(folder) = &*self.source else { return Ok(None) };
+        let path = folder.layout.graph(&self.processes()[process].name);
         let json = match read_small(&path) {
             Err(error) if error.is_not_found() => return Ok(None),
             bytes => parse_json(&bytes?, &path)?,
@@ -176,22 +245,25 @@ impl Trace {
 
     /// Reads the process at this index of [`Self::processes`].
     pub fn read(&self, process: usize) -> Result<Recording, Error> {
-        self.read_only(process, None)
+        self.read_only(process, None, self.steps.clone())
     }
 
     /// The same, without what says nothing of when work ran or what it was: arguments, shapes, ids and allocations.
     pub fn read_times(&self, process: usize) -> Result<Recording, Error> {
-        match &self.source {
-            Source::Folder(folder) => folder.reader(&self.processes[process]).without_details().read(None),
-            Source::Memory(_) => self.read(process),
-        }
+        let Source::Folder(folder) = &*self.source else { return self.read(process) };
+        folder.reader(&self.processes()[process]).within(self.steps.clone()).without_details().read(None)
+    }
+
+    /// Its `steps` and at least this table, also where the rest has been retired.
+    pub fn read_table(&self, process: usize, table: &str) -> Result<Recording, Error> {
+        self.read_only(process, Some(table), None)
     }
 
     /// A whole table, a batch for each process, and the damage met on the way.
     pub fn batches(&self, table: &str) -> Result<(Vec<RecordBatch>, Vec<String>), Error> {
         let (mut batches, mut damage) = (Vec::new(), Vec::new());
-        for index in 0..self.processes.len() {
-            let Recording { process, tables, damage: found } = self.read_only(index, Some(table))?;
+        for index in 0..self.processes().len() {
+            let Recording { process, tables, damage: found } = self.read_table(index, table)?;
             batches.push(tables.batch(table, process.rank, &process.name).ok_or_else(|| Error::NoSuchTable {
                 name: table.to_owned(),
                 known: TABLES.iter().map(|table| table.name).collect::<Vec<_>>().join(", "),
@@ -201,10 +273,14 @@ impl Trace {
         Ok((batches, damage))
     }
 
-    fn read_only(&self, process: usize, table: Option<&str>) -> Result<Recording, Error> {
-        match &self.source {
-            Source::Folder(folder) => folder.reader(&self.processes[process]).read(table),
-            Source::Memory(recordings) => Ok(recordings[process].clone()),
+    fn read_only(&self, process: usize, table: Option<&str>, steps: Option<Range<i64>>) -> Result<Recording, Error> {
+        match &*self.source {
+            Source::Folder(folder) => folder.reader(&self.processes()[process]).within(steps).read(table),
+            Source::Memory(_, recordings) => {
+                let mut recording = recordings[process].clone();
+                steps.inspect(|steps| keep_steps(&mut recording.tables, steps));
+                Ok(recording)
+            }
         }
     }
 }

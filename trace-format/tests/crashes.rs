@@ -17,8 +17,10 @@ fn seal_until_told_to_stop() {
     let (Ok(folder), Ok(last_stage)) = (std::env::var("FOLDER"), std::env::var("STAGE")) else { return };
     let process = Process { os_process: OsProcess::current(), ..process("p", 0, (0, 1)) };
     let (layout, mut journals) = begin(folder.as_ref(), &process, 1);
-    let [first, _] =
-        [0..3, 3..5].map(|numbers| journals.append(Steps::SPEC, &steps(&process, numbers)).unwrap().unwrap());
+    let [first, _] = [0..3, 3..5].map(|numbers| {
+        journals.append(Steps::SPEC, &steps(&process, numbers)).unwrap();
+        journals.rotate().remove(0).0
+    });
     let pause = |stage: &str| {
         if stage == last_stage {
             println!("\nreached");

@@ -159,9 +159,9 @@ fn an_excerpt_holds_the_last_steps_across_parts_and_journals() {
     let (folder, process) = (tempfile::tempdir().unwrap(), process("p", 3, (0, 1)));
     let (layout, mut journals) = begin(folder.path(), &process, 1);
     for first in [0, 4, 8] {
-        let full = journals.append(Steps::SPEC, &steps(&process, first..first + 4)).unwrap().unwrap();
+        journals.append(Steps::SPEC, &steps(&process, first..first + 4)).unwrap();
         if first < 8 {
-            seal(&layout, &full, 3, None).unwrap();
+            seal(&layout, &journals.rotate()[0].0, 3, None).unwrap();
         }
     }
     let message = encode_excerpt(&read_last_steps(&layout, &process, 5).unwrap()).unwrap();

@@ -12,7 +12,9 @@ mod diff;
 mod evidence;
 mod faults;
 mod findings;
+mod glance;
 mod hang;
+mod history;
 mod imbalance;
 mod links;
 mod machines;
@@ -25,6 +27,7 @@ mod summary;
 mod suspects;
 mod tables;
 pub mod text;
+mod wall_time;
 mod what_if;
 mod work;
 
@@ -35,6 +38,7 @@ pub use bandwidth::group_size;
 pub use critical_path::{CriticalPath, Segment, StepPath, critical_path, kind_in_words};
 pub use diff::{Change, Diff, DiffError, Difference, Gate, Side, Trend, diff};
 pub use findings::{Cause, Finding, Persistence};
+pub use glance::{Glance, glance};
 pub use hang::{Hang, hang, hang_in};
 pub use marey_graph::Selection;
 pub use onsets::{Onset, OnsetCause};
@@ -45,6 +49,7 @@ pub use summary::{Summary, summary};
 pub use tables::{
     Arithmetic, Column, Series, SummaryTable, TableError, TimeSplit, Unit, Value, series, summary_table, table_names,
 };
+pub use wall_time::{Restart, WallTime};
 pub use what_if::{Changes, WhatIf, what_if};
 
 #[derive(Debug, thiserror::Error)]

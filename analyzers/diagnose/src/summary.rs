@@ -53,6 +53,7 @@ pub fn summary(trace: &Trace, selection: &Selection) -> Result<Summary, Error> {
     for process in selection.processes(trace)? {
         processes_of.entry(trace.processes()[process].rank).or_default().push(process);
     }
+    let trace = &selection.narrow(trace)?;
     let tally_rank = |(rank, processes): (i32, Vec<usize>)| {
         let mut tally = Tally::default();
         for process in processes {

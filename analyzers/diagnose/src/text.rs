@@ -15,7 +15,9 @@ pub fn time(length: Nanos) -> String {
         ..999.5 => return format!("{nanos} ns"),
         ..999.5e3 => (nanos / 1e3, "us"),
         ..9999.5e6 => (nanos / 1e6, "ms"),
-        _ => (nanos / 1e9, "s"),
+        ..600e9 => (nanos / 1e9, "s"),
+        ..7200e9 => (nanos / 60e9, "min"),
+        _ => (nanos / 3600e9, "h"),
     };
     format!("{value:.0$} {unit}", usize::from(value.abs() < 9.95))
 }

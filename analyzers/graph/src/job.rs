@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, Process, RankTime, Recording, printable};
+use marey_format::internal::{Nanos, RankTime, Recording, printable};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
@@ -20,6 +20,7 @@ use crate::pattern::matches;
 use crate::profile::{StepProfile, Throttling};
 use crate::rank_graph::RankGraph;
 use crate::replay::{Replay, Rerun};
+use crate::selection::Selection;
 use crate::skeleton::Skeleton;
 
 /// With more of the steady steps' communications unmatched than this, the graph does not describe the job.
@@ -35,36 +36,6 @@ pub enum Error {
     NoSuchStep { first: i64, last: i64 },
     #[error("the trace holds no finished work to analyse; `marey check` says whether it is damaged")]
     Empty,
-}
-
-/// The ranks and steps to look at. `None` is all of them.
-#[derive(Clone, Debug, Default)]
-pub struct Selection {
-    pub ranks: Option<BTreeSet<i32>>,
-    pub steps: Option<Range<i64>>,
-}
-
-impl Selection {
-    pub fn has_step(&self, number: i64) -> bool {
-        self.steps.as_ref().is_none_or(|steps| steps.contains(&number))
-    }
-
-    /// Indices into [`Trace::processes`].
-    pub fn processes(&self, trace: &Trace) -> Result<Vec<usize>, Error> {
-        let ranks = trace.ranks();
-        let (&lowest, &highest) = ranks.first().zip(ranks.last()).ok_or(Error::Empty)?;
-        if let Some(&asked) = self.ranks.iter().flatten().find(|rank| ranks.binary_search(rank).is_err()) {
-            return Err(Error::NoSuchRank { asked, lowest, highest });
-        }
-        let chosen = |process: &Process| self.ranks.as_ref().is_none_or(|ranks| ranks.contains(&process.rank));
-        Ok(trace
-            .processes()
-            .iter()
-            .enumerate()
-            .filter(|(_, process)| chosen(process))
-            .map(|(index, _)| index)
-            .collect())
-    }
 }
 
 /// What is kept of one recording. A rank that recorded several times has several.
@@ -188,7 +159,8 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     /// Holds the rows of only as many recordings at once as there are threads.
     pub fn new(trace: &'a Trace, selection: &Selection) -> Result<Self, Error> {
-        let read = |process| Ok::<_, Error>(make_part(process, trace.read_times(process)?));
+        let narrowed = selection.narrow(trace)?;
+        let read = |process| Ok::<_, Error>(make_part(process, narrowed.read_times(process)?));
         Self::join(trace, selection, selection.processes(trace)?.into_par_iter().map(read).collect::<Result<_, _>>()?)
     }
 
@@ -198,8 +170,9 @@ impl<'a> Job<'a> {
         selection: &Selection,
         extract: impl Sync + Fn(&Recording) -> T,
     ) -> Result<(Self, Vec<T>), Error> {
+        let narrowed = selection.narrow(trace)?;
         let read = |process| {
-            let recording = trace.read(process)?;
+            let recording = narrowed.read(process)?;
             Ok::<_, Error>(((process, extract(&recording)), make_part(process, recording)))
         };
         let (mut extracts, parts): (BTreeMap<_, _>, Vec<_>) =

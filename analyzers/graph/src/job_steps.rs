@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use marey_format::internal::Nanos;
 
-use crate::job::{Part, Selection};
+use crate::job::Part;
 use crate::median;
+use crate::selection::Selection;
 
 /// The steps that follow the very first one are warm-up while they take this many times the median.
 const SLOW_START: f64 = 1.5;
@@ -19,7 +20,7 @@ pub struct JobStep {
     pub opens_window: bool,
     pub selected: bool,
     pub warm_up: bool,
-    /// Selected, whole, not warm-up, and recorded by all ranks at one level of detail.
+    /// Selected, whole, not warm-up or interrupted, and recorded by all ranks at one level of detail.
     pub steady: bool,
 }
 
@@ -71,6 +72,12 @@ pub(crate) fn classify(steps: &mut [JobStep], parts: &[Part], durations: &[Nanos
         (step.members.len(), levels.all(|level| Some(level) == first))
     };
     candidates.retain(|step| !step.warm_up);
+    // A checkpoint or an evaluation is no fault of the rank that does it. Where most steps have one, it is the job.
+    let is_interrupted =
+        |step: &JobStep| step.members.iter().any(|&(part, step)| parts[part].profile[step].is_interrupted);
+    if candidates.iter().filter(|step| is_interrupted(step)).count() * 2 < candidates.len() {
+        candidates.retain(|step| !is_interrupted(step));
+    }
     let best = candidates.iter().map(|step| standing(step)).max();
     candidates.iter_mut().for_each(|step| step.steady = Some(standing(step)) == best);
     candidates.iter().filter(|step| !step.steady).count()

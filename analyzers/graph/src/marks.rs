@@ -29,7 +29,7 @@ pub(crate) struct Marks {
 }
 
 /// The time that a row covers, unless it is unfinished or no clock could have given it.
-pub(crate) fn extent(start: RankTime, duration: Option<Nanos>) -> Option<Range<RankTime>> {
+pub fn extent(start: RankTime, duration: Option<Nanos>) -> Option<Range<RankTime>> {
     const YEAR_2116: u64 = 1 << 62;
     const HUNDRED_DAYS: i64 = 1 << 53;
     let duration = duration.filter(|duration| (0..HUNDRED_DAYS).contains(&duration.0))?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use marey_format::internal::{NameId, Names, Nanos, RankTime, Table, Tables};
+use marey_format::internal::{NameId, Names, Nanos, RankTime, Table, Tables, interrupts_training};
 use rustc_hash::FxHashMap;
 
 use crate::blocking::Scheduling;
@@ -73,9 +73,14 @@ impl Observed {
 
         let mut launches = vec![Vec::new(); marks.steps.len()];
         calls.iter().filter(|call| !call.background).for_each(|call| launches[call.step].push(call.launch));
+        let spans = &tables.spans;
+        let breaks = (0..spans.len()).filter(|&row| interrupts_training(spans.kind.get(row)));
+        let breaks = breaks.filter(|&row| spans.thread.get(row) == marks.thread);
+        let interrupted: Vec<_> = breaks.filter_map(|row| marks.step_at(spans.start_ns.get(row))).collect();
         let observed = Self { names: tables.names, marks, timeline, scheduling, device, lacks_host, launches };
         let mut profile = observed.profile(&operators);
         profile.iter_mut().zip(by_device).for_each(|(step, devices)| step.devices = devices);
+        interrupted.into_iter().for_each(|step| profile[step].is_interrupted = true);
         (observed, calls, profile)
     }
 

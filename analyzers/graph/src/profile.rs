@@ -13,6 +13,8 @@ use crate::device::{DeviceWork, WorkKind};
 pub struct StepProfile {
     pub number: i64,
     pub has_operators: bool,
+    /// By a compilation, a checkpoint or an evaluation.
+    pub is_interrupted: bool,
     pub costs: Costs,
     /// The model's work, on the device if there is one, divided at each launch of a communication.
     pub phases: Vec<Nanos>,

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use marey_format::internal::{NameId, Names, Nanos, RankTime, Table, Tables, words};
+use marey_format::internal::{NameId, Nanos, RankTime, Table, Tables, words};
 use rustc_hash::FxHashSet;
 
 use crate::marks::{Marks, extent};
@@ -96,7 +96,7 @@ impl Timeline {
             let name = spans.name.get(row);
             let activity = match spans.kind.get(row) {
                 words::OPERATOR => {
-                    *operator_activities[name.index()].get_or_insert_with(|| operator_activity(&tables.names, name))
+                    *operator_activities[name.index()].get_or_insert_with(|| operator_activity(tables, name))
                 }
                 words::API => Activity::Launch,
                 words::DATA_LOADING => Activity::Loading,
@@ -225,8 +225,13 @@ impl Backwards<'_> {
 
 /// Dispatcher operators are named `namespace::name`. Autograd's nodes are recorded as operators too, but hooks run
 /// inside them, and those may wait.
-fn operator_activity(names: &Names, name: NameId) -> Activity {
-    match names[name].split_once("::") {
+fn operator_activity(tables: &Tables, name: NameId) -> Activity {
+    let text = &tables.names[name];
+    match text.split_once("::") {
+        // The code that Inductor generates for a CPU is in no other operator.
+        None if tables.kernels.is_empty() && matches!(text, "CompiledFunction" | "CompiledFunctionBackward") => {
+            Activity::Compute
+        }
         Some((namespace, _)) if namespace.contains("c10d") => Activity::Launch,
         Some(("autograd" | "torch" | "profiler" | "fsdp", _)) | None => Activity::Host,
         Some((namespace, _)) if namespace.starts_with("torch.") => Activity::Host,

@@ -21,9 +21,9 @@ use std::io::{BufWriter, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use marey_diagnose::Error;
+use marey_diagnose::{Analysis, Error};
 use marey_format::Trace;
-use marey_graph::{Job, Selection};
+use marey_graph::Selection;
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -44,8 +44,8 @@ pub struct Report {
 }
 
 pub fn report(trace: &Trace, selection: &Selection) -> Result<Report, Error> {
-    let job = Job::new(trace, selection)?;
-    let scene = Scene::of(&job);
+    let (analysis, job, selection) = Analysis::with_job(trace, selection)?;
+    let scene = Scene::of(&job, analysis);
     let wanted = steps_by_interest(&scene);
     let extras = Extras::of(&scene, &wanted)?;
     let (mut steps, mut bytes, mut notes) = (Vec::new(), 0, BTreeSet::new());
@@ -67,7 +67,7 @@ pub fn report(trace: &Trace, selection: &Selection) -> Result<Report, Error> {
         }
     }
     let drawn: Vec<_> = steps.iter().map(|&(step, _)| step).collect();
-    let overview = Overview::of(&scene, selection, &drawn, notes)?;
+    let overview = Overview::of(&scene, &selection, &drawn, notes)?;
     Ok(Report {
         steps: steps.into_iter().map(|(step, packed)| (job.steps[step].number, packed)).collect(),
         overview: pack(&overview),

@@ -103,7 +103,7 @@ impl<'a> Overview<'a> {
             change_steps: analysis
                 .changes
                 .iter()
-                .filter(|it| it.attempt == job.trace.attempt())
+                .filter(|it| it.attempt == job.trace.attempt() && selection.has_step(it.step))
                 .map(|it| it.step)
                 .collect(),
             first_step: number(drawn[0]),

@@ -30,8 +30,8 @@ pub(crate) struct Member {
 }
 
 impl<'a> Scene<'a> {
-    pub(crate) fn of(job: &'a Job<'a>) -> Self {
-        let (analysis, communications) = (Analysis::of(job), job.communications().collect::<Vec<_>>());
+    pub(crate) fn of(job: &'a Job<'a>, analysis: Analysis) -> Self {
+        let communications: Vec<_> = job.communications().collect();
         let mut attended: Vec<_> = job.parts.iter().map(|part| vec![Vec::new(); part.profile.len()]).collect();
         for (index, communication) in communications.iter().enumerate() {
             for (place, member) in communication.members.iter().enumerate() {

@@ -13,7 +13,7 @@ mod spans;
 mod steps;
 mod syncs;
 
-use marey_format::internal::{Collectives, RankTime, Table, ThreadTime};
+use marey_format::internal::{Collectives, Progress, RankTime, Table, ThreadTime};
 use serde::{Deserialize, Serialize};
 
 use collectives::InFlight;
@@ -39,6 +39,8 @@ pub(crate) enum Patience {
 #[derive(Default)]
 pub(crate) struct Assembler {
     pub output: Output,
+    /// The latest mark, or launch of a communication.
+    pub moved: RankTime,
     steps: StepLog,
     spans: OpenSpans,
     collectives: InFlight,
@@ -66,7 +68,7 @@ impl Assembler {
     /// Records must come in the order of their times.
     #[inline]
     pub(crate) fn host(&mut self, thread: i64, &Record { time, ref event }: &Record) {
-        let Self { output, steps, spans, collectives, device } = self;
+        let Self { output, moved, steps, spans, collectives, device } = self;
         let step = steps.current();
         match *event {
             Event::Begin { key, label, number, torch_thread, .. } if output.label(label).is_gloo => {
@@ -93,8 +95,13 @@ impl Assembler {
                     output.tables.thread_times.push(row);
                 }
             }
-            Event::Mark(mark) => steps.mark(thread, time, mark, output),
+            Event::Past { .. } => spans.add_past(thread, time, event, step, output),
+            Event::Mark(mark) => {
+                *moved = time;
+                steps.mark(thread, time, mark, spans.end_step(thread, time), output);
+            }
             Event::Launch { call, handle, torch_thread } => {
+                *moved = time;
                 collectives.launch(thread, time, &call, (handle, torch_thread), step, output);
             }
             Event::Returned { handle, failed } => collectives.returned(thread, time, handle, failed),
@@ -141,6 +148,10 @@ impl Assembler {
 
     pub(crate) fn current_step(&self) -> i64 {
         self.steps.number()
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        self.steps.progress()
     }
 
     pub(crate) fn into_sequences(self) -> Sequences {

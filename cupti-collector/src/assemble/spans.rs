@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
-use marey_format::internal::{NameId, RankTime, Span, Table, words};
+use marey_format::internal::{NameId, RankTime, Span, Step, StepSummary, Table, words};
 use rustc_hash::FxHashMap;
 
 use super::Output;
+use super::output::ModuleScope;
 use super::shapes::Shapes;
 use crate::record::{Event, Label, NO_SHAPES, Scope};
 
@@ -36,6 +37,7 @@ pub(super) struct OpenSpans {
     /// By sequence number, which the entry repeats, with the thread, to tell it from one that it overwrote.
     forward_modules: Vec<(i64, u8, Option<NameId>)>,
     keeps_history: bool,
+    step_start: RankTime,
 }
 
 #[derive(Default)]
@@ -44,12 +46,17 @@ struct Thread {
     /// The dims of all open spans, innermost last.
     dims: Vec<i32>,
     history: VecDeque<(RankTime, Context)>,
+    summary: StepSummary,
+    /// The modules whose forward pass FSDP has begun and not ended.
+    sharded: Vec<NameId>,
 }
 
 struct Open {
     key: u64,
     row: Span,
     context: Context,
+    /// A hook or autograd gave its module, which PyTorch's labels then do not override.
+    is_module_known: bool,
     first_dim: usize,
     dim_count: u8,
 }
@@ -76,24 +83,19 @@ impl OpenSpans {
             output.lose("spans_lack_their_name_because_there_were_too_many_different_ones", 1);
         }
         let label = output.label(label);
-        let kind = match scope {
-            Scope::Operator | Scope::Backward => words::OPERATOR,
-            Scope::User => label.user_kind,
-            Scope::Annotation => words::ANNOTATION,
-            Scope::Module => words::MODULE,
-            Scope::DataLoading => words::DATA_LOADING,
-            Scope::Gc => words::GC,
-            Scope::Compilation => words::COMPILATION,
-            Scope::Checkpoint => words::CHECKPOINT,
-        };
+        let kind = kind_of(scope, label.user_kind);
         let state = self.threads.entry(thread).or_default();
         if state.open.len() == MAX_OPEN {
             state.abandon(output);
         }
         let mut context = state.open.last().map(|outer| outer.context).unwrap_or_default();
+        let mut is_module_known = scope == Scope::Module || state.open.last().is_some_and(|it| it.is_module_known);
         match scope {
             Scope::Module => context.module = Some(label.name),
             _ => context.operator = Some(label.name),
+        }
+        if !is_module_known {
+            (context.module, is_module_known) = state.labelled_module(label.scope, label.name, context.module);
         }
         let sequence = (kind == words::OPERATOR && number >= 0).then_some(number);
         if let Some(sequence) = sequence {
@@ -102,12 +104,12 @@ impl OpenSpans {
             if scope == Scope::Operator {
                 *slot = (sequence, torch_thread, context.module);
             } else if (slot.0, slot.1) == (sequence, torch_thread) {
-                context.module = slot.2;
+                (context.module, is_module_known) = (slot.2, slot.2.is_some());
             }
         }
         let (name, module) = (label.name, context.module);
         let row = Span { step, start_ns: time, thread: Some(thread), kind, name, module, sequence, ..Span::default() };
-        state.open.push(Open { key, row, context, first_dim: state.dims.len(), dim_count });
+        state.open.push(Open { key, row, context, is_module_known, first_dim: state.dims.len(), dim_count });
         state.add_dims(dims);
         if self.keeps_history {
             state.remember(time);
@@ -131,11 +133,51 @@ impl OpenSpans {
             }
             output.tables.spans.push(Span { duration_ns: Some(time - row.start_ns), ..row });
         }
+        if StepSummary::counts(row.kind) {
+            state.summary.add(row.kind, row.start_ns.max(self.step_start)..time);
+        }
         state.dims.truncate(state.open.last().map_or(0, Open::end_of_dims));
         if self.keeps_history {
             state.remember(time);
         }
         Ended::Here
+    }
+
+    pub(super) fn add_past(
+        &mut self,
+        thread: i64,
+        time: RankTime,
+        event: &Event,
+        step: Option<i64>,
+        output: &mut Output,
+    ) {
+        let (&Event::Past { start, label, scope }, Some(_)) = (event, step) else { return };
+        let (label, start_ns) = (output.label(label), start.clamp(self.step_start.min(time), time));
+        let (name, kind, duration_ns) = (label.name, kind_of(scope, label.user_kind), Some(time - start_ns));
+        self.threads.entry(thread).or_default().summary.add(kind, start_ns..time);
+        output.tables.spans.push(Span {
+            step,
+            start_ns,
+            duration_ns,
+            thread: Some(thread),
+            kind,
+            name,
+            ..Span::default()
+        });
+    }
+
+    /// Returns the summary of the step that `thread` ends here.
+    pub(super) fn end_step(&mut self, thread: i64, time: RankTime) -> Step {
+        let (state, start) = (self.threads.entry(thread).or_default(), std::mem::replace(&mut self.step_start, time));
+        for open in state.open.iter().rev() {
+            state.summary.add(open.row.kind, open.row.start_ns.max(start)..time);
+        }
+        let summary = state.summary.finish(Step::default());
+        for state in self.threads.values_mut() {
+            state.summary.finish(summary);
+            state.sharded.clear();
+        }
+        summary
     }
 
     /// For an asynchronous span, which one thread begins and another ends.
@@ -157,6 +199,21 @@ impl OpenSpans {
     }
 }
 
+fn kind_of(scope: Scope, user_kind: NameId) -> NameId {
+    match scope {
+        Scope::Operator | Scope::Backward => words::OPERATOR,
+        Scope::User => user_kind,
+        Scope::Annotation => words::ANNOTATION,
+        Scope::Module => words::MODULE,
+        Scope::DataLoading => words::DATA_LOADING,
+        Scope::Gc => words::GC,
+        Scope::Compilation => words::COMPILATION,
+        Scope::Recompilation => words::RECOMPILATION,
+        Scope::Checkpoint => words::CHECKPOINT,
+        Scope::Evaluation => words::EVALUATION,
+    }
+}
+
 impl Open {
     fn end_of_dims(&self) -> usize {
         self.first_dim + if self.dim_count == NO_SHAPES { 0 } else { self.dim_count.into() }
@@ -164,6 +221,29 @@ impl Open {
 }
 
 impl Thread {
+    /// FSDP's innermost module, or else the outermost compiled region; and whether that holds for all inside the span.
+    #[inline]
+    fn labelled_module(
+        &mut self,
+        scope: Option<ModuleScope>,
+        name: NameId,
+        outer: Option<NameId>,
+    ) -> (Option<NameId>, bool) {
+        match scope {
+            None => (self.sharded.last().copied().or(outer), false),
+            Some(ModuleScope::CompiledRegion) => (self.sharded.last().copied().or(outer).or(Some(name)), false),
+            Some(ModuleScope::Serves(module)) => (Some(module), true),
+            Some(ModuleScope::Enters(module)) => {
+                self.sharded.extend((!self.sharded.contains(&module)).then_some(module));
+                (Some(module), true)
+            }
+            Some(ModuleScope::Leaves(module)) => {
+                self.sharded.truncate(self.sharded.iter().position(|&it| it == module).unwrap_or(usize::MAX));
+                (Some(module), true)
+            }
+        }
+    }
+
     #[inline]
     fn add_dims(&mut self, dims: &[i32]) {
         let lacking = self.open.last().map_or(0, |open| open.end_of_dims().saturating_sub(self.dims.len()));

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use marey_format::internal::{Nanos, RankTime, Step, Table, words};
+use marey_format::internal::{Nanos, Progress, RankTime, Step, Table, words};
 use rustc_hash::FxHashMap;
 
 use super::Output;
@@ -44,6 +44,16 @@ impl StepLog {
         self.stretches.back().map_or(0, |stretch| stretch.number)
     }
 
+    pub(super) fn progress(&self) -> Progress {
+        const RECENT_STEPS: usize = 9;
+        // The first stretch holds the job's set-up.
+        let latest = self.stretches.iter().skip(1).rev();
+        let lengths = latest.clone().zip(latest.skip(1)).map(|(later, earlier)| later.start - earlier.start);
+        let mut lengths: Vec<_> = lengths.take(RECENT_STEPS).collect();
+        lengths.sort_unstable();
+        Progress { step: self.number(), step_ns: lengths.get(lengths.len().saturating_sub(1) / 2).copied() }
+    }
+
     /// The stretch that holds `time`, and when it ended, if it has.
     #[inline]
     pub(super) fn at(&self, time: RankTime) -> (Stretch, Option<RankTime>) {
@@ -60,7 +70,7 @@ impl StepLog {
         self.latest_counters.remove(&thread);
     }
 
-    pub(super) fn mark(&mut self, thread: i64, time: RankTime, mark: Mark, output: &mut Output) {
+    pub(super) fn mark(&mut self, thread: i64, time: RankTime, mark: Mark, summary: Step, output: &mut Output) {
         let now = self.latest_counters.get(&thread).copied();
         let before = self.counters_at_start.filter(|(marker, _)| *marker == thread).map(|(_, counters)| counters);
         if let Some(ended) = self.stretches.back().filter(|ended| mark.ends_step && ended.detail != Detail::Off) {
@@ -75,6 +85,7 @@ impl StepLog {
                 run_queue_ns: counters.and_then(|(before, now)| Some(now.1? - before.1?)),
                 memory_allocated_bytes: mark.memory.map(|(allocated, _)| allocated),
                 memory_peak_bytes: mark.memory.map(|(_, peak)| peak),
+                ..summary
             });
         }
         self.counters_at_start = now.map(|counters| (thread, counters));

@@ -10,7 +10,9 @@ from marey._planning.elastic import elastic
 from marey._planning.place import place
 from marey._planning.predict import predict
 from marey._planning.sampler import ElasticSampler
-from marey._recording import Recording, record, span, step
+from marey._recording import Recording, record, step
+from marey._running import capture, watch
+from marey._spans import span
 from marey._trace import Trace, open
 
 __all__ = [
@@ -19,6 +21,7 @@ __all__ = [
     "Recording",
     "Trace",
     "__version__",
+    "capture",
     "check",
     "colocate",
     "diff",
@@ -30,4 +33,5 @@ __all__ = [
     "record",
     "span",
     "step",
+    "watch",
 ]

@@ -1,4 +1,4 @@
-"""Under `marey record`, decides which processes are ranks, and starts recording in those.
+"""Under `marey record` or MAREY_RECORD, decides which processes are ranks, and starts recording in those.
 
 Launchers, loader workers and compile workers import torch too. A rank is a process that joins a process group, builds
 an optimizer, iterates a DataLoader or calls `marey.step`; its recording starts there.
@@ -16,12 +16,15 @@ from typing import Any
 
 from marey._failures import reraise_if_the_jobs, tell
 from marey._imports import when_imported
+from marey._native import Error
 from marey._session import Session
-from marey._settings import Settings, is_disabled
+from marey._settings import FOLDER_VARIABLE, Settings, is_disabled
+from marey._targets import Targets
 
 SETTINGS_VARIABLE = "MAREY_SETTINGS"
 
 _settings: Settings | None = None
+_targets: Targets | None = None
 _started_in: int | None = None
 
 
@@ -32,9 +35,19 @@ def environment_for(settings: Settings) -> dict[str, str]:
 
 
 def arm() -> None:
-    global _settings
-    if SETTINGS_VARIABLE in os.environ and not is_disabled():
+    global _settings, _targets
+    if _settings is not None or is_disabled():
+        return
+    if SETTINGS_VARIABLE in os.environ:
         _settings = Settings(**json.loads(os.environ[SETTINGS_VARIABLE]))
+    elif os.environ.get(FOLDER_VARIABLE):
+        try:
+            _settings = Settings.from_variables()
+        except Error as error:
+            tell(f"{FOLDER_VARIABLE} is ignored and the job runs unrecorded, because of a MAREY_ variable: {error}")
+            _disarm()
+    if _settings is not None:
+        _targets = Targets(_settings, start)
         when_imported("torch", _watch_torch)
 
 
@@ -45,7 +58,9 @@ def start() -> None:
         return
     _started_in = os.getpid()
     try:
-        Session(_settings, is_automatic=True)
+        session = Session(_settings, is_automatic=True)
+        if _targets is not None:
+            _targets.report_to(session)
     except Exception as error:
         reraise_if_the_jobs(error)
         tell(f"the job runs unrecorded: {error}")
@@ -59,6 +74,8 @@ def give_way_to(folder: str) -> None:
     settings = _settings if session is None else session.settings
     if settings is not None:
         _disarm()
+        if _targets is not None:
+            _targets.remove()
         tell(f"the script calls marey.record() itself, so its options apply from here, and its trace is in {folder}")
     if session is not None:
         session.close(discard=not session.has_finished_step)
@@ -69,6 +86,7 @@ def _disarm() -> None:
     global _settings
     _settings = None
     os.environ.pop(SETTINGS_VARIABLE, None)
+    os.environ.pop(FOLDER_VARIABLE, None)
 
 
 def _is_helper() -> bool:

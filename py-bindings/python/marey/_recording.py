@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import operator
 import os
-import sys
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
 from types import TracebackType
-from typing import Any, Literal, TypeVar, cast
+from typing import Literal
 
 from marey import _autostart, _live, _native
 from marey._failures import reraise_if_the_jobs, tell
 from marey._results import Stragglers
 from marey._session import Session
-from marey._settings import DEFAULT_FULL_BUDGET_BYTES, DEFAULT_FULL_EVERY, Settings, is_disabled
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-SpanKind = Literal["annotation", "data_loading", "compilation", "checkpoint"]
-_SPAN_KINDS = ("annotation", "data_loading", "compilation", "checkpoint")
+from marey._settings import DEFAULT_FULL_BUDGET_BYTES, DEFAULT_FULL_EVERY, Settings, SpanKind, is_disabled
+from marey._spans import is_compiling, span
+from marey._targets import Targets
 
 
 def record(
@@ -31,6 +26,11 @@ def record(
     full_every: int = DEFAULT_FULL_EVERY,
     full_budget_bytes: int = DEFAULT_FULL_BUDGET_BYTES,
     graph: bool = False,
+    max_size: int | str | None = None,
+    spool: str | os.PathLike[str] | None = None,
+    step_on: str | None = None,
+    span: Mapping[SpanKind, str | Iterable[str]] | None = None,
+    first_step: int = 0,
 ) -> Recording:
     """Record this process into `folder`, which all ranks share, for the length of a `with` block.
 
@@ -39,11 +39,15 @@ def record(
     once this rank has written `full_budget_bytes`. `batch_size` is samples per rank and step. `graph` also
     captures the model's graph in the first step, for `marey.place`.
 
+    `max_size`, such as `"2GB"`, bounds this process's files, and `spool` is a local folder for its journals. `step_on`
+    and the values of `span` are annotations, or functions as `"module:function"`. Steps count from `first_step`.
+
     Bad arguments raise `marey.Error` here. Nothing is raised later: a folder that cannot be written gives a warning.
     """
     if is_disabled():
         return Recording(None)
-    return Recording(Settings.checked(folder, detail, steps, batch_size, full_every, full_budget_bytes, graph))
+    settings = Settings.checked(folder, detail, steps, batch_size, full_every, full_budget_bytes, graph)
+    return Recording(settings.with_storage(max_size, spool).with_steps_and_spans(step_on, span, first_step))
 
 
 class Recording:
@@ -64,6 +68,9 @@ class Recording:
             return self
         try:
             self._session, self._is_owner = Session(self._settings), True
+            targets = Targets(self._settings)
+            targets.report_to(self._session)
+            self._session.undo_at_end(targets.remove)
         except Exception as error:
             reraise_if_the_jobs(error)
             tell(f"the job runs unrecorded: {error}")
@@ -96,7 +103,7 @@ def step(number: int | None = None) -> None:
 
     Once this has been called, optimizers no longer end steps. It does nothing while nothing is recording.
     """
-    if _is_compiling():
+    if is_compiling():
         return
     is_start = Session.current is None
     if is_start:
@@ -112,48 +119,3 @@ def step(number: int | None = None) -> None:
         session.is_stepped_by_hand = True
     else:
         session.step_by_hand(number)
-
-
-def span(name: str, kind: SpanKind = "annotation") -> _Span:
-    """Name a stretch of host work, as a `with` block or a decorator. It does nothing while nothing is recording."""
-    if _is_compiling():
-        # Inside any context manager that it does not know, a graph break makes torch.compile give up the function.
-        return cast(_Span, contextlib.nullcontext())
-    return _Span(name, kind)
-
-
-class _Span:
-    def __init__(self, name: str, kind: SpanKind) -> None:
-        self._name, self._kind = name, kind
-        self._keys: list[int | None] = []
-
-    def __call__(self, function: Function) -> Function:
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            with span(self._name, self._kind):
-                return function(*args, **kwargs)
-
-        # torch.compile keeps its graphs by code object, and would take each decorated function for a recompilation.
-        wrapper.__code__ = wrapper.__code__.replace()
-        return cast(Function, functools.wraps(function)(wrapper))
-
-    def __enter__(self) -> None:
-        if _is_compiling():
-            return
-        session = Session.current
-        if session is not None and self._kind not in _SPAN_KINDS:
-            session.warn(f"a span's kind is {self._kind!r}, not one of {', '.join(_SPAN_KINDS)}; it is an annotation")
-            self._kind = "annotation"
-        self._keys.append(None if session is None else _native.begin_span(str(self._name), self._kind))
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if not _is_compiling() and self._keys and (key := self._keys.pop()) is not None:
-            _native.end_span(key, self._kind)
-
-
-def _is_compiling() -> bool:
-    """Inside compiled code marey's calls vanish, rather than break the graph."""
-    compiler: Any = sys.modules.get("torch.compiler")
-    # Another thread may be halfway through importing it.
-    return hasattr(compiler, "is_dynamo_compiling") and bool(compiler.is_dynamo_compiling())

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
-from marey import _native
+from marey import _native, _stacks
 from marey._failures import reraise_if_the_jobs, tell
 from marey._imports import when_imported
 from marey._settings import Detail, Settings
@@ -41,8 +41,9 @@ class Session:
         self.settings = settings
         self.is_automatic = is_automatic
         self.step = self._next_step_in.get(settings.folder, 0)
+        self.step = max(self.step, settings.counts_from)
         self.detail: Detail = settings.detail_of(self.step, is_over_budget=False)
-        self.is_stepped_by_hand = False
+        self.is_stepped_by_hand = settings.step_on is not None
         self.has_finished_step = False
         self.is_open = True
         # What the sources add: to be told the detail, before and after each mark, and to be undone at the end.
@@ -62,7 +63,8 @@ class Session:
         self._interrupting_marks: list[tuple[bool, int | None]] = []
 
         ring_records = number_from_environment("MAREY_RING_RECORDS")
-        self.native = _native.Recorder(settings.folder, self.step, self.detail, ring_records)
+        storage = settings.max_size_bytes, settings.spool
+        self.native = _native.Recorder(settings.folder, self.step, self.detail, ring_records, *storage)
         Session.current = self
         self.native.set_batch_size(settings.batch_size)
         self.native.add_version("python", platform.python_version())
@@ -70,6 +72,8 @@ class Session:
         gc.callbacks.append(_native.observe_collection)
         self.undo_at_end(lambda: gc.callbacks.remove(_native.observe_collection))
         self._close_at_exit()
+        with self.sparing_the_job("Python's stacks"):
+            self.undo_at_end(_stacks.offer_to(self.native))
         self.when_imported("torch", self._attach_to_torch)
 
     @property
@@ -139,8 +143,11 @@ class Session:
         for action in self.before_mark:
             action()
         next_step = self.step + 1 if number is None else max(number, self.step + ends_step)
+        detail = (
+            "full" if self.native.is_requested(next_step) else self.settings.detail_of(next_step, self._is_over_budget)
+        )
         # Once the folder has failed, the job should not go on paying for events that are thrown away.
-        detail = "off" if self.native.has_failed() else self.settings.detail_of(next_step, self._is_over_budget)
+        detail = "off" if self.native.has_failed() else detail
         memory = None if self.detail == "off" else self.read_memory()
         # Counted first: an exception from a signal handler may then cost a step, but cannot give two one number.
         self.step, self.has_finished_step = next_step, self.has_finished_step or ends_step
@@ -165,7 +172,14 @@ class Session:
         if self._is_closing and detail != "off":
             self.announce("off")
 
+    def resume_at(self, number: int) -> None:
+        """A framework's own number for the step that is beginning. What went before was set-up."""
+        if self.step < number < 2**62:
+            self.mark(ends_step=False, next_step=number)
+
     def step_by_hand(self, number: int | None) -> None:
+        if self.settings.step_on is not None:
+            return self.resume_at(number or 0)
         is_first, self.is_stepped_by_hand = not self.is_stepped_by_hand, True
         is_repeated, self._last_number_given = number == self._last_number_given, number
         if number is not None and is_repeated:
@@ -202,8 +216,8 @@ class Session:
     def _explain_lack_of_steps(self) -> None:
         if self.step <= self.settings.first_step > 0:
             self.warn(f"no step was recorded: the job ended in step {self.step}, before the steps that were asked for")
-        elif self.is_automatic and not self.has_finished_step:
-            self.warn("no optimizer ended a step, so the whole run counts as one; call marey.step() after each")
+        elif self.is_automatic and not self.has_finished_step and self.settings.step_on is None:
+            self.warn("no optimizer ended a step, so the whole run counts as one; give --step-on, or call marey.step()")
 
     def _attach_to_torch(self) -> None:
         from marey._torch import attach

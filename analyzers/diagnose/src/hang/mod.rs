@@ -11,9 +11,8 @@ mod timing;
 mod waits;
 
 use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use marey_format::internal::{Nanos, Process, RankTime};
+use marey_format::internal::{Nanos, Process, RankTime, Stack};
 use marey_format::{Error, Trace};
 use serde::Serialize;
 
@@ -27,6 +26,8 @@ use waits::Waits;
 const LAG: Nanos = Nanos::from_millis(2000);
 /// The recorder forces CUPTI to give up its records after 30 seconds with no progress.
 const FLUSH: Nanos = Nanos::from_millis(35_000);
+/// Earlier steps of a recording are not read.
+const RECENT_STEPS: i64 = 1000;
 
 #[derive(Debug, Serialize)]
 pub struct Hang {
@@ -71,6 +72,9 @@ pub struct RankState {
     pub text: String,
     /// What it was last seen to do.
     pub last: Option<String>,
+    /// Python's, taken while it stood still. Only a few ranks have theirs here, those at the root first.
+    pub stacks: Vec<Stack>,
+    pub is_gil_held: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -93,8 +97,7 @@ pub enum State {
 
 /// Of one attempt, or of the latest in the folder that went badly.
 pub fn hang_in(folder: &Path, attempt: Option<usize>) -> Result<Hang, Error> {
-    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    let now = RankTime(since_epoch.as_nanos() as i64);
+    let now = RankTime::wall_clock();
     let first = Trace::open_attempt(folder, attempt.unwrap_or(0))?;
     let count = first.attempt_count();
     if attempt.is_some() || count == 1 {
@@ -124,11 +127,26 @@ pub fn hang(trace: &Trace, now: RankTime) -> Result<Hang, Error> {
     let mut warnings = trace.warnings().to_vec();
     // Dumps come with the advice to run this.
     warnings.retain(|warning| !warning.ends_with("`marey hang`"));
-    let job = Job::read(trace, &mut warnings)?;
+    let steps = trace.processes().iter().map(|process| process.progress.map(|progress| progress.step));
+    let first = steps.min().flatten().map_or(i64::MIN, |step| step.saturating_sub(RECENT_STEPS));
+    let recent = trace.within(first..i64::MAX);
+    let job = Job::read(&recent, &mut warnings)?;
     let waits = Waits::of(&job);
     let timing = Timing::of(&job, &waits, now);
     let mut roots = Roots::find(&job, &waits, &timing);
-    let (verdict, text) = judge(&job, &waits, &timing, &mut roots);
+    let (verdict, text) = match &trace.ranks_out_of_reach()[..] {
+        [] => judge(&job, &waits, &timing, &mut roots),
+        ranks => {
+            roots.0.clear();
+            let who = numbered("rank", ranks);
+            (
+                Outcome::Inconclusive,
+                format!(
+                    "The latest rows of {who} are in a spool on another machine. A rank copies them here once it stands still."
+                ),
+            )
+        }
+    };
     let is_on_device = job.records.values().any(|record| record.has_kernels);
     if verdict != Outcome::NotHung && is_on_device && timing.still.is_some_and(|still| still < FLUSH) {
         warnings.push(

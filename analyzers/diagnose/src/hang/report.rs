@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 
-use marey_format::internal::Nanos;
+use marey_format::internal::{Nanos, printable};
 
 use super::records::Job;
 use super::roots::Roots;
@@ -12,6 +12,8 @@ use super::{Hang, Outcome, Pending, RankState, State};
 use crate::text::{count, numbered, paragraph, table};
 
 const SHOWN: usize = 8;
+const MOST_STACKS: usize = 64;
+const SHOWN_FRAMES: usize = 12;
 
 pub(super) fn gather(
     job: &Job,
@@ -35,6 +37,8 @@ pub(super) fn gather(
     let held: BTreeMap<_, _> = waits.queues.iter().filter_map(|(&rank, queue)| Some((rank, telling(queue)?))).collect();
 
     let everyone: BTreeSet<_> = job.records.keys().chain(roots.0.keys()).copied().collect();
+    let at_root = [&culprits[..], &suspects].concat();
+    let with_stacks: BTreeSet<_> = at_root.iter().chain(&everyone).copied().take(MOST_STACKS).collect();
     let describe = |rank: i32| {
         let record = job.records.get(&rank);
         let (state, text) = match (roots.0.remove(&rank), record.zip(held.get(&rank))) {
@@ -43,7 +47,9 @@ pub(super) fn gather(
             (None, None) => (State::NotWaiting, "waits for no other rank.".to_owned()),
         };
         let (host, last) = record.map(|it| (it.process.host.clone(), it.last_act.clone())).unwrap_or_default();
-        RankState { rank, host, state, text, last }
+        let is_wanted = verdict != Outcome::NotHung && with_stacks.contains(&rank);
+        let stall = record.filter(|_| is_wanted).and_then(|it| it.process.stall.clone()).unwrap_or_default();
+        RankState { rank, host, state, text, last, stacks: stall.stacks, is_gil_held: stall.is_gil_held }
     };
     let ranks = everyone.into_iter().map(describe).collect();
 
@@ -76,6 +82,7 @@ impl Display for Hang {
         paragraph(out, "", &format!("{verdict}. {}", self.text))?;
         self.list(out, "Culprits", &self.culprits)?;
         self.list(out, "Suspects", &self.suspects)?;
+        self.write_stacks(out)?;
         if self.collectives.is_empty() {
             return Ok(());
         }
@@ -97,6 +104,30 @@ impl Display for Hang {
 }
 
 impl Hang {
+    /// Of the ranks at the root, or of all if there are none. Those in the same place go together.
+    fn write_stacks(&self, out: &mut Formatter) -> fmt::Result {
+        let shown = if self.culprits.is_empty() { &self.suspects } else { &self.culprits };
+        let mut alike = BTreeMap::<_, Vec<_>>::new();
+        for state in self.ranks.iter().filter(|state| shown.is_empty() || shown.contains(&state.rank)) {
+            // Any thread may be the one that has the GIL.
+            for stack in state.stacks.iter().take(if state.is_gil_held { 4 } else { 1 }) {
+                alike.entry((!stack.is_training, state.is_gil_held, &stack.frames)).or_default().push(state.rank);
+            }
+        }
+        for ((is_other, is_gil_held, frames), ranks) in alike.into_iter().take(SHOWN) {
+            let (thread, gil) = (
+                if is_other { "Another thread" } else { "Python" },
+                if is_gil_held { ", with the GIL held" } else { "" },
+            );
+            writeln!(out, "\n{thread} on {}{gil}, innermost first", numbered("rank", &ranks))?;
+            frames.iter().take(SHOWN_FRAMES).try_for_each(|frame| writeln!(out, "  {}", printable(frame)))?;
+            if frames.len() > SHOWN_FRAMES {
+                writeln!(out, "  and {}, which --json lists", count(frames.len() - SHOWN_FRAMES, "more frame"))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Ranks of which the same is known go together.
     fn list(&self, out: &mut Formatter, title: &str, ranks: &[i32]) -> fmt::Result {
         let mut alike = BTreeMap::<_, Vec<_>>::new();

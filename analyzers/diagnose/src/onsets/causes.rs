@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use marey_format::internal::Nanos;
+use marey_format::internal::{Nanos, Step, words};
 use marey_graph::{Cost, Job, median};
+use rayon::prelude::*;
 use serde::Serialize;
 
+use crate::history::{Attempt, summarised_steps};
 use crate::text::{from_to, numbered};
 
 /// A cost must account for this share of the change to be named.
@@ -35,9 +37,49 @@ pub(super) struct Side {
     ranks: usize,
     batch_size: Option<i64>,
     is_full: bool,
+    /// It lacks stalls, transfers and the device's work.
+    is_summary: bool,
 }
 
 impl Side {
+    /// `None` if the rows are gone. Of more steps than one job can hold it takes those nearest to the change.
+    pub(super) fn read(attempt: &Attempt, numbers: &BTreeSet<i64>, is_before: bool) -> Option<Self> {
+        let (&first, &last) = numbers.first().zip(numbers.last())?;
+        attempt.trace.steps().contains(&first).then_some(())?;
+        let blocks = attempt.selection.with_steps(first..last.saturating_add(1)).blocks(&attempt.trace).ok()?;
+        let job = Job::new(&attempt.trace, if is_before { blocks.last()? } else { blocks.first()? }).ok()?;
+        Some(Self::of(&job, numbers))
+    }
+
+    pub(super) fn from_summary(Attempt { trace, selection, .. }: &Attempt, numbers: &BTreeSet<i64>) -> Self {
+        let of_process = |index: usize| {
+            let (process, mut rows) = (&trace.processes()[index], summarised_steps(trace, index, false).ok()?);
+            rows.retain(|row| row.step.is_some_and(|step| numbers.contains(&step)));
+            // The thread that feeds a GPU also spins while it waits.
+            let computing = |row: &Step| {
+                Some(row.cpu_ns.filter(|_| process.devices.is_empty())? - row.gc_ns? - row.data_loading_ns?)
+            };
+            let costs = [
+                (OnsetCause::DataLoading, median(rows.iter().filter_map(|row| row.data_loading_ns))),
+                (OnsetCause::Gc, median(rows.iter().filter_map(|row| row.gc_ns))),
+                (OnsetCause::CpuContention, median(rows.iter().filter_map(|row| row.run_queue_ns))),
+                (OnsetCause::Compute, median(rows.iter().filter_map(computing)).map(|it| it.max(Nanos(0)))),
+            ];
+            let costs: Vec<_> =
+                costs.into_iter().filter_map(|(cause, cost)| Some(((cause, process.rank), cost?))).collect();
+            Some((costs, process, median(rows.iter().map(|row| row.detail != Some(words::LIGHT)))?))
+        };
+        let found: Vec<_> =
+            selection.processes(trace).unwrap_or_default().into_par_iter().filter_map(of_process).collect();
+        Self {
+            ranks: found.iter().map(|it| it.1.rank).collect::<BTreeSet<_>>().len(),
+            batch_size: median(found.iter().filter_map(|it| it.1.batch_size)),
+            is_full: median(found.iter().map(|it| it.2)).unwrap_or_default(),
+            costs: found.into_iter().flat_map(|it| it.0).collect(),
+            is_summary: true,
+        }
+    }
+
     pub(super) fn of(job: &Job, numbers: &BTreeSet<i64>) -> Self {
         let mut transfers = BTreeMap::<_, Vec<_>>::new();
         for communication in job.communications() {
@@ -80,6 +122,7 @@ impl Side {
             ranks: job.ranks().len(),
             batch_size: median(sizes),
             is_full: median(levels).unwrap_or_default(),
+            is_summary: false,
         }
     }
 }
@@ -104,7 +147,8 @@ pub(super) fn explain(before: &Side, after: &Side, change: Nanos) -> (OnsetCause
         return (OnsetCause::Recording, ranks, format!(", when the recording's detail became `{level}`{setup}"));
     }
     let Some(((cause, _), earlier, later)) = largest else {
-        return (OnsetCause::Unknown, Vec::new(), format!("; no one cost accounts for half of that{setup}"));
+        let among = if after.is_summary { " in the steps' summary" } else { "" };
+        return (OnsetCause::Unknown, Vec::new(), format!("; no one cost{among} accounts for half of that{setup}"));
     };
     let alike = both().filter(|it| it.0.0 == cause && growth(it.1, it.2) >= growth(earlier, later) / 2.0);
     let ranks: Vec<_> = alike.map(|it| it.0.1).collect();

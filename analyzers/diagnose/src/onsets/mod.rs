@@ -4,20 +4,22 @@ mod causes;
 mod levels;
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use chrono::{DateTime, Timelike};
-use marey_format::Trace;
 use marey_format::internal::{Nanos, RankTime};
-use marey_graph::{Job, Selection};
+use marey_graph::Job;
 use serde::Serialize;
 
+use crate::history::{Attempt, Entry};
 use crate::ratio;
 use crate::text::{from_to, percent};
 pub use causes::OnsetCause;
 use causes::{Side, explain};
 use levels::{levels, usual};
 
-const MOST_EARLIER_ATTEMPTS: usize = 8;
+/// Only so many of the latest changes are worth reading the rows around them.
+const CHANGES_IN_DETAIL: usize = 3;
 /// The steps on each side of a change that its cause is taken from.
 const NEAREST_STEPS: usize = 200;
 /// Earlier times are from a clock that does not count from 1970.
@@ -36,55 +38,35 @@ pub struct Onset {
     pub text: String,
 }
 
-#[derive(Clone, Copy)]
-struct Point {
-    attempt: usize,
-    step: i64,
-    start: RankTime,
-    duration: Nanos,
-}
-
-fn points(job: &Job) -> Vec<Point> {
-    let (attempt, steady) = (job.trace.attempt(), job.steps.iter().enumerate().filter(|(_, step)| step.steady));
-    let point = |(index, step): (usize, &marey_graph::JobStep)| {
-        let time = job.recorded.step_time(index);
-        Point { attempt, step: step.number, start: job.origin() + Nanos(time.start.0), duration: time.end - time.start }
-    };
-    steady.map(point).collect()
-}
-
-/// In order. Earlier attempts count unless only some of this one's steps or ranks were asked for.
-pub(crate) fn onsets(job: &Job) -> Vec<Onset> {
-    let own = job.trace.attempt();
-    let is_whole = job.steps.iter().all(|step| step.selected) && job.ranks() == job.trace.ranks();
-    let first = if is_whole { own.saturating_sub(MOST_EARLIER_ATTEMPTS) } else { own };
-    let earlier: Vec<Trace> = (first..own).filter_map(|attempt| job.trace.sibling(attempt)).collect();
-    // Ranks keep step with each other, so one gives the series. The others are read only to explain a change.
-    let of_one_rank = |trace: &Trace| {
-        let ranks = Some(trace.ranks().into_iter().take(1).collect());
-        Job::new(trace, &Selection { ranks, steps: None }).map(|job| points(&job)).unwrap_or_default()
-    };
-    let series: Vec<_> = earlier.iter().flat_map(of_one_rank).chain(points(job)).collect();
-    let durations: Vec<_> = series.iter().map(|point| point.duration).collect();
-    let side = |nearest: &mut dyn Iterator<Item = &Point>| {
-        let mut nearest = nearest.take(NEAREST_STEPS).peekable();
-        let attempt = nearest.peek()?.attempt;
-        let numbers: BTreeSet<_> = nearest.filter(|point| point.attempt == attempt).map(|point| point.step).collect();
-        match earlier.iter().find(|trace| trace.attempt() == attempt) {
-            Some(trace) => Some(Side::of(&Job::new(trace, &Selection::default()).ok()?, &numbers)),
-            None => Some(Side::of(job, &numbers)),
-        }
-    };
+/// In order. `job` is of the last attempt, and spares reading again the steps that it has.
+pub(crate) fn onsets(history: &[Attempt], job: Option<&Job>) -> Vec<Onset> {
+    let own = history.last().map_or(0, |attempt| attempt.trace.attempt());
+    let series: Vec<_> =
+        history.iter().flat_map(|attempt| attempt.settled().iter().map(move |it| (attempt, it))).collect();
+    let durations: Vec<_> = series.iter().map(|(_, entry)| entry.training()).collect();
     let levels = levels(&durations);
-    let onset = |pair: &[std::ops::Range<usize>]| {
-        let ([before, after], at) = ([0, 1].map(|side| usual(&durations[pair[side].clone()])), series[pair[1].start]);
-        let sides = side(&mut series[pair[0].clone()].iter().rev()).zip(side(&mut series[pair[1].clone()].iter()));
-        let (cause, ranks, why) =
-            sides.map_or((OnsetCause::Unknown, Vec::new(), String::new()), |it| explain(&it.0, &it.1, after - before));
-        let place = match (series[pair[1].start - 1].attempt == at.attempt, at.attempt == own) {
-            (false, _) => format!("attempt {} began", at.attempt),
+    let onset = |(index, pair): (usize, &[Range<usize>])| {
+        let [before, after] = [0, 1].map(|side| usual(&durations[pair[side].clone()]));
+        let (attempt, at) = (series[pair[1].start].0.trace.attempt(), series[pair[1].start].1);
+        let sides = [nearest(series[pair[0].clone()].iter().rev()), nearest(series[pair[1].clone()].iter())];
+        let [earlier, later] = sides.each_ref().map(|(attempt, numbers)| (*attempt, numbers));
+        let is_recent = index + CHANGES_IN_DETAIL + 1 >= levels.len();
+        let in_detail = |(attempt, numbers): (&Attempt, &BTreeSet<i64>)| {
+            let has_all = |job: &&Job| {
+                let held = job.steps.iter().filter(|step| step.selected && numbers.contains(&step.number));
+                attempt.trace.attempt() == own && held.count() == numbers.len()
+            };
+            let known = job.filter(has_all).map(|job| Side::of(job, numbers));
+            known.or_else(|| is_recent.then(|| Side::read(attempt, numbers, std::ptr::eq(numbers, earlier.1)))?)
+        };
+        let sides = in_detail(earlier).and_then(|earlier| Some((earlier, in_detail(later)?)));
+        let sides =
+            sides.unwrap_or_else(|| (Side::from_summary(earlier.0, earlier.1), Side::from_summary(later.0, later.1)));
+        let (cause, ranks, why) = explain(&sides.0, &sides.1, after - before);
+        let place = match (earlier.0.trace.attempt() == attempt, attempt == own) {
+            (false, _) => format!("attempt {attempt} began"),
             (true, true) => format!("step {}", at.step),
-            (true, false) => format!("step {} of attempt {}", at.step, at.attempt),
+            (true, false) => format!("step {} of attempt {attempt}", at.step),
         };
         let size = match ratio(after, before) {
             times @ 2.0.. => format!("{times:.1} times as long"),
@@ -93,9 +75,16 @@ pub(crate) fn onsets(job: &Job) -> Vec<Onset> {
         };
         let text =
             format!("since {place}{}, steps take {size}, {}{why}", time_of_day(at.start), from_to(before, after));
-        Onset { step: at.step, attempt: at.attempt, before_step_ns: before, after_step_ns: after, cause, ranks, text }
+        Onset { step: at.step, attempt, before_step_ns: before, after_step_ns: after, cause, ranks, text }
     };
-    levels.windows(2).map(onset).collect()
+    levels.windows(2).enumerate().map(onset).collect()
+}
+
+/// The first steps of a level, which is never empty, that lie in one attempt.
+fn nearest<'a>(level: impl Iterator<Item = &'a (&'a Attempt, &'a Entry)>) -> (&'a Attempt, BTreeSet<i64>) {
+    let steps: Vec<_> = level.take(NEAREST_STEPS).collect();
+    let attempt = steps[0].0;
+    (attempt, steps.iter().filter(|it| std::ptr::eq(it.0, attempt)).map(|it| it.1.step).collect())
 }
 
 fn time_of_day(time: RankTime) -> String {

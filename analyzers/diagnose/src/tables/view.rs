@@ -57,6 +57,7 @@ pub(crate) fn each_view<T: Send>(
     selection: &Selection,
     look: impl Fn(&View) -> T + Sync,
 ) -> Result<(Vec<T>, Vec<String>), Error> {
+    let trace = &selection.narrow(trace)?;
     let one = |process: usize| {
         let recording = trace.read(process)?;
         let view = View::new(&recording, selection);

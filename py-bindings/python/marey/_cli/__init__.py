@@ -9,7 +9,7 @@ import sys
 import typer
 
 from marey import _native
-from marey._cli import analysis, comparing, converting, planning, recording
+from marey._cli import analysis, comparing, converting, planning, recording, running
 
 app = typer.Typer(
     help="Record a distributed PyTorch job, and find out why its steps are slow.",
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 recording.add_commands(app)
 analysis.add_commands(app)
+running.add_commands(app)
 comparing.add_commands(app)
 planning.add_commands(app)
 converting.add_commands(app)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import shutil
 import signal
 import sys
@@ -18,7 +17,7 @@ import typer
 from marey import _autostart, _check, _doctor
 from marey._cli.watcher import watch_this_process
 from marey._native import Error
-from marey._settings import DEFAULT_FULL_EVERY, Settings, is_disabled
+from marey._settings import DEFAULT_FULL_EVERY, Settings, is_disabled, parse_size, parse_spans
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -44,12 +43,27 @@ def record(
         str, typer.Option(metavar="SIZE", help="Size per rank at which full drops to light.")
     ] = "1GiB",
     graph: Annotated[bool, typer.Option("--graph", help="Also capture the model's graph, for `place`.")] = False,
+    max_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Size per rank past which its oldest detail is deleted.")
+    ] = None,
+    spool: Annotated[Path | None, typer.Option(metavar="DIR", help="A local folder for the journals.")] = None,
+    step_on: Annotated[
+        str | None, typer.Option(metavar="TARGET", help="End a step after this annotation or MODULE:FUNCTION.")
+    ] = None,
+    span: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND=TARGET", help="Count that as data_loading, checkpoint or evaluation."),
+    ] = None,
+    first_step: Annotated[int, typer.Option(metavar="N", help="Count steps from N, as after a resume.")] = 0,
 ) -> None:
     """Run a command and record its ranks, with no change to the script."""
-    settings = Settings.checked(output, detail, steps, batch_size, full_every, _parse_size(full_budget), graph)
+    settings = Settings.checked(output, detail, steps, batch_size, full_every, parse_size(full_budget), graph)
+    settings = settings.with_storage(max_size, spool).with_steps_and_spans(step_on, parse_spans(span or []), first_step)
     environment = dict(os.environ)
     if not is_disabled():
-        _require_writable(output)
+        _require_writable(output, "-o")
+        if spool is not None:
+            _require_writable(spool, "--spool")
         environment = _autostart.environment_for(settings)
         if shutil.which(command[0]):
             watch_this_process(output)
@@ -63,22 +77,14 @@ def record(
         raise Error(f"cannot run {command[0]!r}: {getattr(error, 'strerror', error)}") from None
 
 
-def _parse_size(text: str) -> int:
-    match = re.fullmatch(r"\s*([0-9]{1,18}(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", text.lower())
-    if match is None:
-        raise Error(f"{text!r} is not a size; write it like 500MB or 2GiB")
-    power = " kmgt".index(match[2] or " ")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
-
-
-def _require_writable(folder: Path) -> None:
+def _require_writable(folder: Path, option: str) -> None:
     if sys.platform != "linux":
         raise Error("recording needs Linux")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise Error(f"cannot record into {folder}: {error.strerror}; choose another folder with -o") from None
+        raise Error(f"cannot record into {folder}: {error.strerror}; choose another folder with {option}") from None
 
 
 def doctor(as_json: Json = False) -> None:

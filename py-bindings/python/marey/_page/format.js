@@ -13,6 +13,10 @@ function scaled(value, units) {
 
 /** @param {number} ns */
 export function time(ns) {
+  if (ns >= 600e9) {
+    const [shown, unit] = ns < 7200e9 ? [ns / 60e9, "min"] : [ns / 3600e9, "h"];
+    return `${shown.toFixed(shown < 9.95 ? 1 : 0)} ${unit}`;
+  }
   return ns === 0 ? "0" : scaled(ns, Math.abs(ns) < 9999.5e6 ? ["ns", "µs", "ms"] : ["ns", "µs", "ms", "s"]);
 }
 

@@ -21,11 +21,14 @@
  * @property {string} reason
  * @property {number} measured_step_ns
  * @property {{text: string}[]} changes
+ * @property {WallTime | null} wall_time
  * @property {Finding[]} findings
  * @property {{text: string, advice: string}[]} bottlenecks
  * @property {{clock_error_ns: number | null}[]} ranks
  * @property {string[]} warnings
  *
+ * @typedef {"compilation_ns" | "recompilation_ns" | "checkpoint_ns" | "evaluation_ns" | "restart_ns"} Loss
+ * @typedef {{total_ns: number} & Record<Loss, number | null>} WallTime
  * @typedef {{ranks: number[], cause: string, text: string, evidence: {text: string}[], advice: string}} Finding
  * @typedef {"blame" | "waiting" | "compute"} Measure
  * @typedef {([ns: number, rank: number, step: number] | null)[][]} Grid

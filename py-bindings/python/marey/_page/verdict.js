@@ -1,9 +1,9 @@
 // The words of the page: the verdict, the strategy, and what was left out.
 
 import { button, find, make } from "marey/dom.js";
-import { count, heading } from "marey/format.js";
+import { count, heading, time } from "marey/format.js";
 
-/** @import { Overview } from "marey/types.js" */
+/** @import { Loss, Overview, WallTime } from "marey/types.js" */
 
 const VERDICTS = { stragglers: "Straggler", healthy: "Healthy", inconclusive: "Inconclusive" };
 
@@ -12,7 +12,7 @@ const VERDICTS = { stragglers: "Straggler", healthy: "Healthy", inconclusive: "I
  * @param {(finding: number) => void} showFinding
  */
 export function writeWords(overview, showFinding) {
-  const { verdict, reason, changes, findings, bottlenecks, warnings } = overview.analysis;
+  const { verdict, reason, changes, findings, bottlenecks, warnings, wall_time: wallTime } = overview.analysis;
   const [isSure, cards] = [verdict === "stragglers", find("verdict", HTMLElement)];
   find("size", HTMLElement).textContent = overview.size;
   for (const { text } of changes.slice(-3)) cards.append(card("Changed", text, []));
@@ -26,6 +26,7 @@ export function writeWords(overview, showFinding) {
     cards.append(shown);
   }
   for (const { text, advice } of bottlenecks.slice(0, 2)) cards.append(card("Bottleneck", text, [], advice));
+  if (wallTime) cards.append(...lossCards(wallTime));
   if (warnings.length > 0) {
     const list = make("ul", "warnings", ...warnings.map((line) => make("li", "", `Warning: ${line}`)));
     list.tabIndex = 0;
@@ -41,6 +42,14 @@ export function writeWords(overview, showFinding) {
   const leftOut = find("left-out", HTMLElement);
   leftOut.hidden = overview.left_out.length === 0;
   leftOut.lastElementChild?.append(...overview.left_out.map((line) => make("li", "", line)));
+}
+
+/** @param {WallTime} wallTime */
+function lossCards(wallTime) {
+  /** @type {Loss[]} */
+  const kinds = ["compilation_ns", "recompilation_ns", "checkpoint_ns", "evaluation_ns", "restart_ns"];
+  const losses = kinds.filter((kind) => wallTime[kind]).map((kind) => `${kind.slice(0, -3)} ${time(wallTime[kind] ?? 0)}`);
+  return losses.length > 0 ? [card("Not training", `${losses.join(", ")}, of ${time(wallTime.total_ns)}`, [])] : [];
 }
 
 /**

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from marey._session import Session
-from marey._torch import collectives, cuda, modules, operators, optimizers
+from marey._torch import collectives, cuda, interruptions, modules, operators, optimizers
 
 
 def attach(session: Session) -> None:
@@ -21,6 +21,8 @@ def attach(session: Session) -> None:
         collectives.attach(session, gpu)
     with session.sparing_the_job("optimizer steps"):
         steps = optimizers.OptimizerSteps(session, gpu)
+    with session.sparing_the_job("compilation, checkpoints and evaluation"):
+        interruptions.Interruptions(session)
     if session.settings.graph and names is not None:
         with session.sparing_the_job("the model's graph"):
             from marey._torch.graph import GraphCapture

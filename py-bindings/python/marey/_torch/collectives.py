@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import weakref
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +12,8 @@ import torch
 import torch.distributed as dist
 
 from marey import _native
+from marey._compiler import hide_from_compiler
 from marey._session import Session
-from marey._torch.compiler import hide_from_compiler
 from marey._torch.cuda import GpuSource
 
 # The format's name for each c10d operator, and the position of the argument whose bytes count.
@@ -51,6 +53,15 @@ def attach(session: Session, gpu: GpuSource | None) -> None:
     session.undo_at_end(lambda: setattr(Interposer, "listener", None))
 
 
+def _rendezvous() -> str | None:
+    """A digest of where the job's store is, since traces get shared."""
+    store: Any = dist.distributed_c10d._get_default_store()
+    while hasattr(store, "underlying_store"):
+        store = store.underlying_store
+    place = os.path.realpath(store.path) if hasattr(store, "path") else getattr(store, "port", None)
+    return None if place is None else f"{zlib.crc32(os.fsencode(str(place))):08x}"
+
+
 @dataclass(frozen=True)
 class _Group:
     name: str
@@ -67,7 +78,7 @@ class _Groups:
 
     def learn_rank(self) -> None:
         if not self._has_rank and dist.is_initialized():
-            self._session.native.set_rank(dist.get_rank(), dist.get_world_size())
+            self._session.native.set_rank(dist.get_rank(), dist.get_world_size(), _rendezvous())
             self._has_rank = True
 
     def of(self, group: dist.ProcessGroup) -> _Group:

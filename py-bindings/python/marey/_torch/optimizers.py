@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
+from marey._compiler import hide_from_compiler
 from marey._session import Session
-from marey._torch.compiler import hide_from_compiler
 from marey._torch.cuda import GpuSource
 
 

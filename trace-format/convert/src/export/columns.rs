@@ -62,7 +62,10 @@ macro_rules! rows {
 }
 
 rows! {
-    steps: Step { step detail thread cpu_ns run_queue_ns memory_allocated_bytes memory_peak_bytes }
+    steps: Step {
+        step detail thread cpu_ns run_queue_ns memory_allocated_bytes memory_peak_bytes
+        recompilation_ns compilation_ns checkpoint_ns evaluation_ns gc_ns data_loading_ns
+    }
     spans: Span {
         step thread correlation module shapes input_elements sequence external_id event_index record_function_id
         python_id python_parent_id args

@@ -1,0 +1,67 @@
+"""`span`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, TypeVar, cast
+
+from marey import _native
+from marey._session import Session
+from marey._settings import SPAN_KINDS, SpanKind
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def span(name: str, kind: SpanKind = "annotation") -> Span:
+    """Name a stretch of host work, as a `with` block or a decorator. It does nothing while nothing is recording."""
+    if is_compiling():
+        # Inside any context manager that it does not know, a graph break makes torch.compile give up the function.
+        return cast(Span, contextlib.nullcontext())
+    return Span(name, kind)
+
+
+class Span:
+    def __init__(self, name: str, kind: SpanKind) -> None:
+        self._name, self._kind = name, kind
+        self._keys: list[int | None] = []
+
+    def __call__(self, function: Function) -> Function:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            with span(self._name, self._kind):
+                return function(*args, **kwargs)
+
+        # torch.compile keeps its graphs by code object, and would take each decorated function for a recompilation.
+        wrapper.__code__ = wrapper.__code__.replace()
+        return cast(Function, functools.wraps(function)(wrapper))
+
+    def __enter__(self) -> None:
+        if not is_compiling():
+            self._begin()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if not is_compiling():
+            self._end()
+
+    def _begin(self) -> None:
+        session = Session.current
+        if session is not None and self._kind not in SPAN_KINDS:
+            session.warn(f"a span's kind is {self._kind!r}, not one of {', '.join(SPAN_KINDS)}; it is an annotation")
+            self._kind = "annotation"
+        self._keys.append(None if session is None else _native.begin_span(str(self._name), self._kind))
+
+    def _end(self) -> None:
+        if self._keys and (key := self._keys.pop()) is not None:
+            _native.end_span(key, self._kind)
+
+
+def is_compiling() -> bool:
+    """Inside compiled code marey's calls vanish, rather than break the graph."""
+    compiler: Any = sys.modules.get("torch.compiler")
+    # Another thread may be halfway through importing it.
+    return hasattr(compiler, "is_dynamo_compiling") and bool(compiler.is_dynamo_compiling())

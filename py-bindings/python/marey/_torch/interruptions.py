@@ -1,0 +1,122 @@
+"""Compilation, checkpoints and evaluation, in PyTorch itself and in the frameworks above it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from marey import _native
+from marey._session import Session
+from marey._settings import SpanKind
+from marey._spans import Span, is_compiling
+
+_MOST_MODELS = 1000
+_LIGHTNING = "lightning.pytorch", "pytorch_lightning"
+# Inner functions where possible, since the job may have imported the public ones by name already.
+_FUNCTIONS: list[tuple[SpanKind, str, str]] = [
+    ("checkpoint", "torch.distributed.checkpoint.state_dict_saver", "_save_state_dict"),
+    ("checkpoint", "torch.distributed.checkpoint", "async_save"),
+    ("checkpoint", "torch.distributed.checkpoint.staging", "DefaultStager.stage"),
+    ("checkpoint", "safetensors.torch", "save_file"),
+    ("checkpoint", "accelerate.accelerator", "Accelerator.save_state"),
+    ("checkpoint", "transformers.trainer", "Trainer._save_checkpoint"),
+    ("evaluation", "transformers.trainer", "Trainer.evaluate"),
+]
+for _package in _LIGHTNING:
+    _FUNCTIONS.append(("checkpoint", f"{_package}.trainer.trainer", "Trainer.save_checkpoint"))
+    _FUNCTIONS.append(("evaluation", f"{_package}.loops.evaluation_loop", "_EvaluationLoop.run"))
+
+
+class Interruptions:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._compilation: Span | None = None
+        self._is_evaluation_named = any(kind == "evaluation" for kind, _ in session.settings.spans)
+        # By id, when each model was put into eval mode in this step; and when a loader last began.
+        self._evaluating: dict[int, int] = {}
+        self._loader_began = 0
+        session.after_mark.append(self._evaluating.clear)
+        for kind, module, path in _FUNCTIONS:
+            self._wrap(module, path, functools.partial(self._in_span, kind, path.replace("._", ".").lstrip("_")))
+        self._wrap("torch.serialization", "_open_zipfile_writer", self._around_writer)
+        self._wrap("torch._dynamo.callback", "callback_handler.run_start_callbacks", self._begin_compiling)
+        self._wrap("torch._dynamo.callback", "callback_handler.run_end_callbacks", self._end_compiling)
+        self._wrap("torch.nn", "Module.eval", self._around_eval)
+        self._wrap("torch.nn", "Module.train", self._around_train)
+        self._wrap("torch.utils.data", "DataLoader.__iter__", self._around_loader)
+        self._wrap("transformers.trainer_callback", "CallbackHandler.on_train_begin", self._resume_trainer)
+        for package in _LIGHTNING:
+            self._wrap(f"{package}.loops.training_epoch_loop", "_TrainingEpochLoop.run", self._resume_lightning)
+
+    def _wrap(self, module: str, path: str, around: Callable[..., Any]) -> None:
+        def wrap() -> None:
+            *owners, name = path.split(".")
+            # Each is in only some versions.
+            with contextlib.suppress(AttributeError):
+                self._session.wrap(functools.reduce(getattr, owners, sys.modules[module]), name, around)
+
+        self._session.when_imported(module, wrap)
+
+    def _in_span(self, kind: SpanKind, name: str, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self._is_evaluation_named |= kind == "evaluation"
+        with Span(name, kind):
+            return original(*args, **kwargs)
+
+    def _around_writer(self, original: Callable[..., Any], target: object, *args: Any, **kwargs: Any) -> Any:
+        @contextlib.contextmanager
+        def saving() -> Iterator[Any]:
+            with Span("torch.save", "checkpoint"), original(target, *args, **kwargs) as writer:
+                yield writer
+
+        # Saving into memory is how tensors get copied and sent.
+        return original(target, *args, **kwargs) if isinstance(target, io.BytesIO) else saving()
+
+    def _begin_compiling(self, original: Callable[..., Any], *args: Any) -> Any:
+        # Such as 3/1, for the second compilation of the fourth frame.
+        identity = str(getattr(args[0], "compile_id", "")) if args else ""
+        is_again = identity.partition("/")[2].partition("_")[0] not in ("", "0")
+        self._compilation = Span(f"torch.compile {identity}".strip(), "recompilation" if is_again else "compilation")
+        self._compilation._begin()
+        return original(*args)
+
+    def _end_compiling(self, original: Callable[..., Any], *args: Any) -> Any:
+        if self._compilation is not None:
+            self._compilation._end()
+        return original(*args)
+
+    def _around_eval(self, original: Callable[..., Any], model: torch.nn.Module) -> Any:
+        if not is_compiling() and not self._is_evaluation_named and len(self._evaluating) < _MOST_MODELS:
+            self._evaluating.setdefault(id(model), _native.now() or 0)
+        return original(model)
+
+    def _around_loader(self, original: Callable[..., Any], loader: object) -> Any:
+        if not is_compiling():
+            self._loader_began = _native.now() or 0
+        return original(loader)
+
+    def _around_train(self, original: Callable[..., Any], model: torch.nn.Module, mode: bool = True) -> Any:
+        """Evaluation is a pass over a loader between `eval()` and `train()`, with no step in it."""
+        if mode and not is_compiling() and 0 < (began := self._evaluating.pop(id(model), 0)) <= self._loader_began:
+            self._evaluating.clear()
+            _native.span_since(began, "eval mode", "evaluation")
+        return original(model, mode)
+
+    def _resume_trainer(
+        self, original: Callable[..., Any], handler: Any, args: Any, state: Any, *rest: Any, **kwargs: Any
+    ) -> Any:
+        with self._session.sparing_the_job("the Trainer's step numbers"):
+            self._session.resume_at(int(state.global_step))
+        return original(handler, args, state, *rest, **kwargs)
+
+    def _resume_lightning(self, original: Callable[..., Any], loop: Any, *args: Any, **kwargs: Any) -> Any:
+        with self._session.sparing_the_job("Lightning's step numbers"):
+            # global_step counts each of several optimizers.
+            if not self._session.has_finished_step:
+                self._session.resume_at(int(loop.global_step) // max(1, len(loop.trainer.optimizers)))
+        return original(loop, *args, **kwargs)
