@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use serde::Serialize;
 
-use crate::to_python;
+use crate::{analyse, to_python};
 
 pub(crate) type Ranks = Option<Vec<i32>>;
 pub(crate) type Steps = Option<(i64, i64)>;
@@ -35,12 +35,12 @@ pub(crate) struct Trace(pub marey_format::Trace);
 #[pymethods]
 impl Trace {
     #[new]
-    fn new(py: Python, folder: PathBuf, attempt: Option<usize>) -> PyResult<Self> {
+    fn new(py: Python, folder: PathBuf, attempt: Option<usize>, engine: Option<Py<PyAny>>) -> PyResult<Self> {
         let opened = py.detach(|| match attempt {
             Some(attempt) => marey_format::Trace::open_attempt(folder, attempt),
             None => marey_format::Trace::open(folder),
         });
-        opened.map(Self).map_err(to_python)
+        opened.map(|trace| Self(trace.on(crate::engine::of(engine)))).map_err(to_python)
     }
 
     fn ranks(&self) -> Vec<i32> {
@@ -67,9 +67,8 @@ impl Trace {
 
     /// Its JSON may take far longer to make than its text, so that waits until it is asked for.
     fn critical_path(&self, py: Python, ranks: Ranks, steps: Steps) -> PyResult<CriticalPath> {
-        py.detach(|| marey_diagnose::critical_path(&self.0, &selection(ranks, steps)))
+        analyse(py, || marey_diagnose::critical_path(&self.0, &selection(ranks, steps)).map_err(to_python))
             .map(CriticalPath)
-            .map_err(to_python)
     }
 
     fn stragglers(&self, py: Python, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
@@ -121,7 +120,7 @@ fn hang(py: Python, folder: PathBuf, attempt: Option<usize>) -> PyResult<JsonAnd
 /// Of the attempt asked for, else the latest that is recording, else the latest; as JSON.
 #[pyfunction]
 fn glance(py: Python, folder: PathBuf, attempt: Option<usize>) -> PyResult<String> {
-    py.detach(|| {
+    analyse(py, || {
         let trace = marey_format::Trace::open_attempt(folder, attempt.unwrap_or(0)).map_err(to_python)?;
         let others =
             || (0..trace.attempt_count()).rev().filter_map(|at| trace.sibling(at)).filter(|_| attempt.is_none());
@@ -188,7 +187,7 @@ pub(crate) fn present<R: Serialize + Display, E: Display>(
     py: Python,
     analysis: impl Send + FnOnce() -> Result<R, E>,
 ) -> PyResult<JsonAndText> {
-    py.detach(|| {
+    analyse(py, || {
         let result = analysis().map_err(to_python)?;
         Ok((serde_json::to_string(&result).map_err(to_python)?, result.to_string()))
     })

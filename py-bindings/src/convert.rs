@@ -28,8 +28,15 @@ fn copy_trace(py: Python, source: PathBuf, folder: PathBuf) -> PyResult<()> {
 
 /// `report` is called with the fraction that is done.
 #[pyfunction]
-fn import_trace(py: Python, sources: Vec<PathBuf>, folder: PathBuf, report: Py<PyAny>) -> PyResult<()> {
-    watch(py, report, |progress| marey_convert::import(&sources, &folder, progress))
+fn import_trace(
+    py: Python,
+    sources: Vec<PathBuf>,
+    folder: PathBuf,
+    report: Py<PyAny>,
+    engine: Option<Py<PyAny>>,
+) -> PyResult<()> {
+    let engine = crate::engine::of(engine);
+    watch(py, report, |progress| marey_convert::import_on(engine.as_deref(), &sources, &folder, progress))
 }
 
 #[pyfunction]
@@ -53,7 +60,9 @@ fn export_trace(
     let Selection { ranks, steps } = chosen;
     // The JSON stays as recorded, so that it reads back exactly. A trace with nothing to analyse can still be drawn.
     let is_analysed = !as_recorded && marey_convert::is_for_perfetto(&path);
-    let results = py.detach(|| is_analysed.then(|| marey_diagnose::results(&trace.0, steps.clone()).ok()).flatten());
+    let results = crate::analyse(py, || {
+        Ok(is_analysed.then(|| marey_diagnose::results(&trace.0, steps.clone()).ok()).flatten())
+    })?;
     let (overlay, warnings) = results.map(|results| (overlay(&results), results.warnings)).unwrap_or_default();
     let excerpt = Excerpt { ranks, steps };
     let export = |progress: &Progress| {

@@ -21,7 +21,7 @@ fn diff(
     fail_over: Option<f64>,
 ) -> PyResult<(String, String)> {
     let [before, after] = [&before, &after].map(|runs| runs.iter().map(|run| &run.get().0).collect::<Vec<_>>());
-    py.detach(|| {
+    crate::analyse(py, || {
         let (first, second) = (selection(ranks.clone(), before_steps), selection(ranks, after_steps));
         let result = marey_diagnose::diff((&before, &first), (&after, &second), fail_over).map_err(to_python)?;
         Ok((serde_json::to_string(&result).map_err(to_python)?, result.to_string()))

@@ -3,6 +3,7 @@
 mod analysis;
 mod convert;
 mod diff;
+mod engine;
 mod plan;
 #[cfg(target_os = "linux")]
 mod recording;
@@ -19,6 +20,11 @@ pyo3::create_exception!(marey, Error, PyException, "Input that marey cannot use.
 
 pub(crate) fn to_python(error: impl std::fmt::Display) -> PyErr {
     Error::new_err(marey_format::internal::printable(&error.to_string()))
+}
+
+/// Runs an analysis without the GIL.
+pub(crate) fn analyse<T: Send>(py: Python, analysis: impl Send + FnOnce() -> PyResult<T>) -> PyResult<T> {
+    py.detach(|| marey_diagnose::guarded(analysis).map_err(to_python)?)
 }
 
 /// The report, as JSON.
@@ -38,6 +44,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("Error", module.py().get_type::<Error>())?;
     module.add_function(wrap_pyfunction!(check, module)?)?;
     module.add_function(wrap_pyfunction!(report::report, module)?)?;
+    module.add_function(wrap_pyfunction!(engine::run_task, module)?)?;
     analysis::register(module)?;
     convert::register(module)?;
     diff::register(module)?;

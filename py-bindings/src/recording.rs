@@ -108,7 +108,7 @@ impl Recorder {
     }
 
     fn add_group(&self, name: String, ranks: Vec<i32>, backend: String, description: Option<String>) -> PyResult<()> {
-        let group = Group { ranks, backend: Some(backend), description };
+        let group = Group { ranks: ranks.into(), backend: Some(backend), description };
         self.open()?.describe(|process| process.groups.insert(name, group));
         Ok(())
     }

@@ -48,7 +48,7 @@ fn result_table(
     ranks: Ranks,
     steps: Steps,
 ) -> PyResult<(Batches, Vec<String>)> {
-    py.detach(|| {
+    crate::analyse(py, || {
         let chosen = selection(ranks, steps);
         chosen.processes(&trace.0).map_err(to_python)?;
         let results = marey_diagnose::results(&trace.0, chosen.steps).map_err(to_python)?;

@@ -30,7 +30,7 @@ impl SummaryTable {
         sort: Option<&str>,
         top: Option<usize>,
     ) -> PyResult<Self> {
-        py.detach(|| {
+        crate::analyse(py, || {
             let table = marey_diagnose::summary_table(&trace.0, &selection(chosen.0, chosen.1), name, by.as_deref());
             let mut table = table.map_err(to_python)?;
             sort.map(|column| table.sort_by(column)).transpose().map_err(to_python)?;

@@ -26,6 +26,8 @@ pub enum Error {
     StillRecording { path: PathBuf, process: String },
     #[error("cannot ask for full steps in {}: {reason}", path.display())]
     CannotCapture { path: PathBuf, reason: &'static str },
+    #[error("a worker cannot see {}; all nodes need the trace, and TMPDIR for an import, at one path", path.display())]
+    NotShared { path: PathBuf },
 }
 
 impl Error {

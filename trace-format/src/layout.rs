@@ -18,7 +18,7 @@ pub struct Layout {
 }
 
 /// The files that may hold one part. Where the sealed one exists, it supersedes the journal.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct PartFiles {
     pub sealed: Option<PathBuf>,
     pub journal: Option<PathBuf>,

@@ -13,6 +13,7 @@ mod attempt;
 mod cell;
 mod check;
 mod column;
+mod engine;
 mod error;
 mod events;
 mod excerpt;
@@ -45,6 +46,7 @@ pub mod internal {
     pub use crate::attempt::ran_before;
     pub use crate::check::{CheckReport, check, repair};
     pub use crate::column::Column;
+    pub use crate::engine::{Engine, TaskKind, Ticket};
     pub use crate::error::printable;
     pub use crate::excerpt::{decode_excerpt, encode_excerpt};
     pub use crate::journal::{FullJournal, Journals};

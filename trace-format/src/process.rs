@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,7 @@ const SILENCE: Duration = Duration::from_secs(60);
 /// The warning that a repair leaves in a process which it closes.
 pub(crate) const REPAIRED: &str = "the recording was cut short, and its last moments may be missing";
 
+const OWN_START: &[u8] = br#"{"format_version":1,"rank":"#;
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -132,7 +134,7 @@ pub struct Device {
 #[serde(default)]
 pub struct Group {
     /// Global ranks, in the group's order.
-    pub ranks: Vec<i32>,
+    pub ranks: Arc<[i32]>,
     pub backend: Option<String>,
     pub description: Option<String>,
 }
@@ -177,6 +179,12 @@ impl Process {
     }
 
     pub(crate) fn parse(name: &str, bytes: &[u8], path: &Path) -> Result<Self, Error> {
+        // What marey wrote itself needs none of the leniency below, which is ten times slower.
+        if bytes.strip_prefix(OWN_START).is_some_and(|rest| rest.first().is_some_and(u8::is_ascii_digit))
+            && let Ok(process) = serde_json::from_slice::<Self>(bytes)
+        {
+            return Ok(Self { name: name.to_owned(), ..process });
+        }
         let json = parse_json(bytes, path)?;
         match json["format_version"].as_u64() {
             None => return Err(Error::damaged(path, "it has no whole number `format_version`")),
@@ -195,7 +203,9 @@ impl Process {
     /// Replaces the file atomically.
     pub fn save(&self, layout: &Layout) -> Result<(), Error> {
         let [draft, path] = ["tmp", "json"].map(|ending| layout.processes().join(format!("{}.{ending}", self.name)));
-        let text = serde_json::to_vec_pretty(self).map_err(|error| Error::damaged(&path, error))?;
+        let is_large = self.groups.values().any(|group| group.ranks.len() > 64);
+        let text = if is_large { serde_json::to_vec(self) } else { serde_json::to_vec_pretty(self) };
+        let text = text.map_err(|error| Error::damaged(&path, error))?;
         crate::seal::write_synced(&draft, &text).and_then(|()| fs::rename(&draft, &path)).map_err(Error::io(&path))
     }
 

@@ -6,13 +6,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use rustc_hash::FxHashSet;
 
+use crate::engine::{Engine, Ticket};
 use crate::error::printable;
 use crate::files::rows_of_part;
 use crate::layout::{Layout, PartFiles, ProcessFiles, files_ending};
 use crate::model_graph::ModelGraph;
 use crate::names::Names;
-use crate::process::{Process, parse_json, read_small};
+use crate::process::{Group, Process, parse_json, read_small};
 use crate::read::{Reader, Recording, keep_steps};
 use crate::schema::{Steps, TABLES};
 use crate::table::Table;
@@ -26,6 +28,7 @@ pub struct Trace {
     /// Rows of other steps are not read.
     steps: Option<Range<i64>>,
     warnings: Vec<String>,
+    engine: Option<Arc<dyn Engine>>,
 }
 
 #[derive(Debug)]
@@ -54,9 +57,17 @@ impl Folder {
         let (mut processes, mut damage) = (Vec::new(), Vec::new());
         // Descriptions before rows: a process that is closed by then has all its parts in place.
         let described = files_ending(&layout.processes(), ".json")?;
+        let mut lists = FxHashSet::<Arc<[i32]>>::default();
         for (name, file) in &described {
             match Process::load(name, file) {
-                Ok(process) => processes.push(process),
+                Ok(mut process) => {
+                    // Each of ten thousand ranks may list all the others.
+                    for Group { ranks, .. } in process.groups.values_mut() {
+                        *ranks = lists.get(ranks).cloned().unwrap_or_else(|| ranks.clone());
+                        lists.insert(ranks.clone());
+                    }
+                    processes.push(process);
+                }
                 Err(error @ Error::NewerFormat { .. }) => return Err(error),
                 Err(error) => damage.push(format!("a process was left out, because {error}")),
             }
@@ -148,7 +159,7 @@ impl Trace {
     }
 
     fn new(source: Arc<Source>, attempt: usize, mut warnings: Vec<String>) -> Self {
-        let trace = Self { source, attempt, steps: None, warnings: Vec::new() };
+        let trace = Self { source, attempt, steps: None, warnings: Vec::new(), engine: None };
         warnings.extend(describe_gaps(trace.processes()));
         if let ranks @ [_, ..] = &trace.ranks_out_of_reach()[..] {
             let ranks = name_ranks(ranks.iter().copied(), ranks.len());
@@ -175,7 +186,13 @@ impl Trace {
     pub fn within(&self, steps: Range<i64>) -> Self {
         let own = self.steps();
         let steps = Some(steps.start.max(own.start)..steps.end.min(own.end));
-        Self { source: self.source.clone(), attempt: self.attempt, steps, warnings: self.warnings.clone() }
+        Self {
+            source: self.source.clone(),
+            attempt: self.attempt,
+            steps,
+            warnings: self.warnings.clone(),
+            engine: self.engine.clone(),
+        }
     }
 
     /// Those whose rows are read. It leaves out what was retired.
@@ -198,7 +215,24 @@ impl Trace {
 
     /// Another attempt of its folder.
     pub fn sibling(&self, attempt: usize) -> Option<Self> {
-        (attempt < self.attempt_count()).then(|| Self::new(self.source.clone(), attempt, Vec::new()))
+        let sibling = || Self::new(self.source.clone(), attempt, Vec::new()).on(self.engine.clone());
+        (attempt < self.attempt_count()).then(sibling)
+    }
+
+    /// Where its recordings are to be reduced; `None` is this machine's threads.
+    pub fn on(self, engine: Option<Arc<dyn Engine>>) -> Self {
+        Self { engine, ..self }
+    }
+
+    pub fn engine(&self) -> Option<&dyn Engine> {
+        self.engine.as_deref()
+    }
+
+    /// `None` unless the process at this index has files that no longer change.
+    pub fn ticket(&self, process: usize) -> Option<Ticket> {
+        let (Source::Folder(folder), process) = (&*self.source, &self.processes()[process]) else { return None };
+        (!process.is_recording())
+            .then(|| Ticket::new(&folder.layout, process, &folder.files[&process.name], self.steps.clone()))
     }
 
     /// Ordered by rank, and a rank's recordings by time.
@@ -215,19 +249,20 @@ impl Trace {
         self.processes().iter().filter(|it| folder.is_out_of_reach(it)).map(|it| it.rank).collect()
     }
 
-    /// Roughly how many rows the process at this index has, without reading them.
-    pub fn row_count(&self, process: usize) -> u64 {
+    /// Roughly how many rows the process at this index has, in one table or in all, without reading them. In memory it is 0.
+    pub fn row_count(&self, process: usize, table: Option<&str>) -> u64 {
         const JOURNAL_ROW_BYTES: u64 = 100;
         match &*self.source {
             Source::Folder(folder) => {
-                let parts = folder.files[&self.processes()[process].name].values().flat_map(BTreeMap::values);
+                let tables = folder.files[&self.processes()[process].name].iter();
+                let parts = tables.filter(|it| table.is_none_or(|table| table == *it.0)).flat_map(|it| it.1.values());
                 let in_journal = |path: &Path| path.metadata().map_or(0, |file| file.len() / JOURNAL_ROW_BYTES);
                 let rows = |part: &PartFiles| {
                     part.sealed.as_deref().map(rows_of_part).or(part.journal.as_deref().map(in_journal))
                 };
                 parts.filter_map(rows).fold(0, u64::saturating_add)
             }
-            Source::Memory(_, recordings) => recordings[process].tables.row_count() as u64,
+            Source::Memory(..) => 0,
         }
     }
 

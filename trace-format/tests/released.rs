@@ -12,7 +12,7 @@ fn version_1_opens_whole() {
     assert_eq!((report.valid, report.rows), (true, 634));
     let trace = Trace::open(VERSION_1).unwrap();
     assert_eq!(trace.ranks(), [0, 1]);
-    assert_eq!(trace.processes()[1].groups["0"].ranks, [0, 1]);
+    assert_eq!(*trace.processes()[1].groups["0"].ranks, [0, 1]);
     assert_eq!(["steps", "spans"].map(|table| trace.events(table).unwrap().rows.len()), [6, 556]);
 
     let collectives = trace.events("collectives").unwrap().rows;

@@ -140,7 +140,7 @@ impl Display for Analysis {
         let which = if self.steady_steps > MOST_PATHS {
             format!("the last {MOST_PATHS} steps")
         } else {
-            "those steps".to_owned()
+            "the steady steps".to_owned()
         };
         writeln!(out)?;
         paragraph(out, "", &format!("{steps}. The critical path, averaged over {which}:"))?;

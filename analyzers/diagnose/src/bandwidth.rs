@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::mean;
 
-const MOST_KINDS: usize = 64;
+pub(crate) const MOST_KINDS: usize = 64;
 
 /// The operation, the group with its size, and the bytes.
 type Kind<'a> = (&'a str, Option<&'a str>, usize, Option<i64>);

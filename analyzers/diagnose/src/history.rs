@@ -122,7 +122,7 @@ fn entry(row: &Step) -> Option<Entry> {
 /// Imports and older recordings have no summary; it is made here if `may_read_spans`.
 pub(crate) fn summarised_steps(trace: &Trace, process: usize, may_read_spans: bool) -> Result<Vec<Step>, Error> {
     let mut rows: Vec<_> = trace.read_table(process, "steps")?.tables.steps.rows().collect();
-    if !may_read_spans || rows.iter().all(|row| row.gc_ns.is_some()) || trace.row_count(process) > SUMMARISED.1 {
+    if !may_read_spans || rows.iter().all(|row| row.gc_ns.is_some()) || trace.row_count(process, None) > SUMMARISED.1 {
         return Ok(rows);
     }
     let spans = trace.read_times(process)?.tables.spans;

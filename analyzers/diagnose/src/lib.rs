@@ -5,6 +5,7 @@
 
 mod analyze;
 mod bandwidth;
+mod blocks;
 mod bottlenecks;
 mod critical_path;
 mod devices;
@@ -40,7 +41,7 @@ pub use diff::{Change, Diff, DiffError, Difference, Gate, Side, Trend, diff};
 pub use findings::{Cause, Finding, Persistence};
 pub use glance::{Glance, glance};
 pub use hang::{Hang, hang, hang_in};
-pub use marey_graph::Selection;
+pub use marey_graph::{Selection, guarded, run_task};
 pub use onsets::{Onset, OnsetCause};
 pub use parallelism::{Parallelism, Split, splits, stages};
 pub use results::{CollectiveResult, Results, results};

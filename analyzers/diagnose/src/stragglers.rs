@@ -10,6 +10,7 @@ use marey_graph::{Cost, Edits, Job, Selection, Waiting, median};
 use serde::Serialize;
 
 use crate::bandwidth::{CollectiveKind, collective_kinds};
+use crate::blocks::{Block, merge};
 use crate::evidence::spent_on;
 use crate::faults::faults;
 use crate::findings::{Finding, findings};
@@ -55,8 +56,15 @@ pub struct RankWaiting {
 }
 
 pub fn stragglers(trace: &Trace, selection: &Selection) -> Result<Stragglers, Error> {
-    let job = Job::new(trace, selection)?;
-    Ok(Stragglers::of(&job, &Peers::of(&job)))
+    let judge = |block: &Selection| {
+        let job = Job::new(trace, block)?;
+        let (peers, steady) = (Peers::of(&job), || job.steady_steps().map(|step| step.number));
+        let mut result = Stragglers::of(&job, &peers);
+        result.findings.iter_mut().for_each(|finding| finding.fix = Edits::default());
+        let steps = (steady().min().unwrap_or(0), steady().max().unwrap_or(0), steady().count());
+        Ok(Block { result, steps, mean_step: peers.mean_step, has_doubts: !job.doubts.is_empty() })
+    };
+    Ok(merge(selection.blocks(trace)?.iter().map(judge).collect::<Result<_, Error>>()?))
 }
 
 /// For a running job, from the latest steps of the ranks that answered. Whatever goes wrong is an `inconclusive`.

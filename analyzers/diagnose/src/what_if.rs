@@ -26,7 +26,7 @@ pub struct Changes {
     pub transfer_speed: Option<f64>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct WhatIf {
     pub fixed_ranks: Vec<i32>,
     /// Medians over the steady steps.
@@ -42,18 +42,43 @@ pub struct WhatIf {
 }
 
 pub fn what_if(trace: &Trace, selection: &Selection, asked: &Changes) -> Result<WhatIf, Error> {
-    let job = Job::new(trace, selection)?;
-    let peers = Peers::of(&job);
+    let (mut measured, mut predicted, mut last) = (Vec::new(), Vec::new(), None::<WhatIf>);
+    let mut unmatched: Vec<_> = asked.scales.iter().map(|(pattern, _)| pattern).collect();
+    for block in selection.blocks(trace)? {
+        let job = Job::new(trace, &block)?;
+        unmatched.retain(|pattern| !job.parts.iter().any(|part| part.has_name_like(pattern)));
+        let (mut result, edits) = edits_for(&job, asked)?;
+        measured.extend(job.steady_durations(&job.recorded));
+        predicted.extend(job.steady_durations(&job.replay(&edits)));
+        if let Some(earlier) = last {
+            for (own, theirs) in [(&mut result.changes, earlier.changes), (&mut result.warnings, earlier.warnings)] {
+                own.retain(|line| !theirs.contains(line));
+                own.splice(..0, theirs);
+            }
+        }
+        last = Some(result);
+    }
+    if let Some(&pattern) = unmatched.first() {
+        return Err(Error::NothingToScale(pattern.clone()));
+    }
+    Ok(WhatIf {
+        gain_ns: mean(measured.iter().copied()) - mean(predicted.iter().copied()),
+        measured_step_ns: median(measured).unwrap_or_default(),
+        predicted_step_ns: median(predicted).unwrap_or_default(),
+        ..last.unwrap_or_default()
+    })
+}
+
+/// The result lacks its figures.
+fn edits_for(job: &Job, asked: &Changes) -> Result<(WhatIf, Edits), Error> {
+    let peers = Peers::of(job);
     let (mut edits, mut changes, mut warnings) = (Edits::default(), Vec::new(), job.warnings.clone());
     let fixed_ranks = sorted(asked.fixed_ranks.iter().copied());
     let fixed = fixed_ranks.iter().map(|&number| peers.index_of(number).ok_or(Error::NothingToFix(number)));
-    fix_ranks(&job, &peers, &fixed.collect::<Result<Vec<_>, _>>()?, &mut edits, &mut changes, &mut warnings);
+    fix_ranks(job, &peers, &fixed.collect::<Result<Vec<_>, _>>()?, &mut edits, &mut changes, &mut warnings);
     let rank_changes = changes.len();
 
     for (pattern, factor) in &asked.scales {
-        if !job.parts.iter().any(|part| part.has_name_like(pattern)) {
-            return Err(Error::NothingToScale(pattern.clone()));
-        }
         changes.push(format!("whatever is named {pattern} takes {factor} times as long"));
     }
     let has_light_steps = peers.ranks.iter().flat_map(|rank| &rank.steps).any(|(_, step)| !step.has_operators);
@@ -74,16 +99,8 @@ pub fn what_if(trace: &Trace, selection: &Selection, asked: &Changes) -> Result<
     edits.transfer_factor = asked.transfer_speed.map(f64::recip);
     changes.extend(asked.transfer_speed.map(|speed| format!("transfers are {speed} times as fast")));
 
-    let predicted = job.steady_durations(&job.replay(&edits));
-    Ok(WhatIf {
-        fixed_ranks,
-        measured_step_ns: peers.median_step,
-        gain_ns: peers.mean_step - mean(predicted.iter().copied()),
-        predicted_step_ns: median(predicted).unwrap_or_default(),
-        warnings,
-        only_fixes_ranks: changes.len() == rank_changes,
-        changes,
-    })
+    let only_fixes_ranks = changes.len() == rank_changes;
+    Ok((WhatIf { fixed_ranks, warnings, only_fixes_ranks, changes, ..WhatIf::default() }, edits))
 }
 
 fn fix_ranks(

@@ -71,13 +71,13 @@ impl Job<'_> {
 
     /// From one of a part's marks to the next.
     pub fn marked_time(&self, part: usize, step: usize) -> Range<JobTime> {
-        self.aligned(part, &self.parts[part].observed.marks.steps[step].time)
+        self.aligned(part, &self.parts[part].marks.steps[step].time)
     }
 
     /// They tile this time.
     pub fn host_bars(&self, part: usize, time: Range<JobTime>) -> Vec<Bar<'_>> {
         let (own, mut bars) = (&self.parts[part], Vec::<Bar>::new());
-        let (observed, has_device_work) = (&own.observed, own.has_device_work());
+        let (observed, has_device_work) = (own.observed(), own.has_device_work());
         for (time, piece) in observed.timeline.within(self.unaligned(part, &time)) {
             let has_operators = || observed.marks.step_at(time.start).is_some_and(|at| own.profile[at].has_operators);
             let kind = match piece.activity {
@@ -109,13 +109,13 @@ impl Job<'_> {
         /// So many pieces of work may start on other streams while one is running.
         const LOOK_BACK: usize = 256;
         let (own, time) = (&self.parts[part], self.unaligned(part, &time));
-        let works = &own.observed.device.works;
+        let works = &own.observed().device.works;
         let [first, end] = [time.start, time.end].map(|edge| works.partition_point(|work| work.time.start < edge));
         let near = works[first.saturating_sub(LOOK_BACK)..end.max(first)].iter();
         near.filter(move |work| work.kind != WorkKind::Communication && work.time.end > time.start).map(move |work| {
             Bar {
                 kind: if work.kind == WorkKind::Memory { BarKind::Memory } else { BarKind::Compute },
-                name: &own.observed.names[work.name],
+                name: &own.observed().names[work.name],
                 is_named: work.kind != WorkKind::Merged,
                 operator: own.text(work.outermost_operator.or(work.operator)),
                 module: own.text(work.module),
@@ -128,7 +128,7 @@ impl Job<'_> {
 
     /// Those that began in one of a part's steps, in order.
     pub fn scopes(&self, part: usize, step: usize) -> Vec<Scope<'_>> {
-        let observed = &self.parts[part].observed;
+        let observed = self.parts[part].observed();
         let (scopes, time) = (&observed.timeline.scopes, &observed.marks.steps[step].time);
         let [first, end] = [time.start, time.end].map(|edge| scopes.partition_point(|scope| scope.time.start < edge));
         let scope = |scope: &crate::scopes::Scope| Scope {

@@ -11,9 +11,9 @@ use marey_format::internal::{Nanos, Process, RankTime};
 use serde::Serialize;
 
 use crate::calls::Pattern;
-use crate::job::Part;
 use crate::matching::{Meeting, Member};
 use crate::median;
+use crate::part::Part;
 
 const FEWEST_BARRIERS: usize = 3;
 const FEWEST_FOR_DRIFT: usize = 8;

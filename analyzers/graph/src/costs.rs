@@ -12,7 +12,7 @@ use crate::pattern::matches;
 use crate::transfer_edits::{AddedTransfer, Price};
 
 /// A use of the host's time, or of the device's. Waiting is not one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Cost {
     /// Operators and the code between them.
     Work,
@@ -93,7 +93,7 @@ impl Edit {
 }
 
 /// What to change before a replay.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Edits {
     /// By index into [`crate::Job::parts`].
     pub parts: BTreeMap<usize, Edit>,
@@ -110,10 +110,12 @@ pub struct Edits {
     /// The longest that some transfers may take, by index into [`crate::Job::communications`].
     pub transfer_limits: BTreeMap<usize, Nanos>,
     /// By that index, what communications cost on another link or among other ranks.
+    #[serde(skip)]
     pub prices: BTreeMap<usize, Price>,
     /// By that index, those that take no time and wait for nobody.
     pub dropped: BTreeSet<usize>,
     /// In the order in which they take their links.
+    #[serde(skip)]
     pub added: Vec<AddedTransfer>,
 }
 
@@ -123,6 +125,17 @@ impl Edits {
             || !self.removed.is_empty()
             || !self.scales.is_empty()
             || self.without_synchronisation
+    }
+
+    /// All that bears on one part's skeleton.
+    pub(crate) fn of_part(&self, part: usize) -> Self {
+        Self {
+            parts: self.parts.get(&part).map(|edit| (part, edit.clone())).into_iter().collect(),
+            removed: self.removed.clone(),
+            scales: self.scales.clone(),
+            without_synchronisation: self.without_synchronisation,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn factors(&self, part: usize, step: Option<i64>) -> Costs<f64> {
@@ -147,5 +160,7 @@ impl Costs<f64> {
 }
 
 pub(crate) fn scaled(length: Nanos, factor: f64) -> Nanos {
-    if factor == 1.0 { length } else { Nanos((length.0 as f64 * factor).round() as i64) }
+    // `round` is a call into libm.
+    let exact = length.0 as f64 * factor;
+    if factor == 1.0 { length } else { Nanos((exact + 0.5_f64.copysign(exact)) as i64) }
 }

@@ -42,10 +42,10 @@ impl RankGraph {
             let &(_, &Edge { from, to, lane: kind, .. }) = lane.get(next.checked_sub(1)?)?;
             let (from, to) = (from as usize, to as usize);
             Some(match (hook, kind) {
-                (Hook::After(_), Lane::Host { step }) => {
+                (Hook::After(_), Lane::Host { step, .. }) => {
                     Anchor { node: from, rest: Some((step as usize, self.times[from]..time.min(self.times[to]))) }
                 }
-                (Hook::Before(_), Lane::Host { step }) => {
+                (Hook::Before(_), Lane::Host { step, .. }) => {
                     Anchor { node: to, rest: Some((step as usize, time.min(self.times[to])..self.times[to])) }
                 }
                 (Hook::After(_), _) => Anchor { node: to, rest: None },

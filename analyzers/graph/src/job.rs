@@ -1,24 +1,17 @@
 //! A job: the skeletons of its recordings, joined.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::collections::BTreeMap;
 
 use marey_format::Trace;
 use marey_format::internal::{Nanos, RankTime, Recording, printable};
 use rayon::prelude::*;
-use rustc_hash::FxHashSet;
 
-use crate::bars::BarKind;
-use crate::calls::Call;
 use crate::clocks::{ClockFit, Clocks};
-use crate::costs::{Cost, Edits};
-use crate::device::WorkKind;
+use crate::costs::Edits;
 use crate::job_steps::{self, JobStep};
 use crate::matching::{self, Meeting};
-use crate::observed::Observed;
-use crate::pattern::matches;
-use crate::profile::{StepProfile, Throttling};
-use crate::rank_graph::RankGraph;
+use crate::part::Part;
+use crate::reduction::{self, Made};
 use crate::replay::{Replay, Rerun};
 use crate::selection::Selection;
 use crate::skeleton::Skeleton;
@@ -36,109 +29,10 @@ pub enum Error {
     NoSuchStep { first: i64, last: i64 },
     #[error("the trace holds no finished work to analyse; `marey check` says whether it is damaged")]
     Empty,
-}
-
-/// What is kept of one recording. A rank that recorded several times has several.
-#[derive(Debug)]
-pub struct Part {
-    /// Index into [`Trace::processes`].
-    pub process: usize,
-    pub rank: i32,
-    /// Never empty.
-    pub profile: Vec<StepProfile>,
-    /// With no edit.
-    pub skeleton: Skeleton,
-    /// In the order of their launches.
-    pub calls: Vec<Call>,
-    pub throttling: Throttling,
-    pub(crate) observed: Observed,
-    pub(crate) graph: RankGraph,
-}
-
-/// A piece of work on a device.
-pub struct Task<'a> {
-    pub name: &'a str,
-    pub operator: Option<&'a str>,
-    /// Compute, memory or transfer.
-    pub kind: BarKind,
-    /// It stands for a run of a `light` step's kernels.
-    pub is_merged: bool,
-    /// Index into [`Part::profile`]; `None` if no step waits for it.
-    pub step: Option<usize>,
-    pub asked_at: RankTime,
-    pub busy: Nanos,
-}
-
-impl Part {
-    pub fn tasks(&self) -> impl Iterator<Item = Task<'_>> {
-        self.observed.device.works.iter().map(|work| Task {
-            name: &self.observed.names[work.name],
-            operator: self.text(work.outermost_operator.or(work.operator)),
-            kind: match work.kind {
-                WorkKind::Compute | WorkKind::Merged => BarKind::Compute,
-                WorkKind::Memory => BarKind::Memory,
-                WorkKind::Communication => BarKind::Transfer,
-            },
-            is_merged: work.kind == WorkKind::Merged,
-            step: work.step.filter(|_| !work.is_background),
-            asked_at: work.asked_at(),
-            busy: work.busy,
-        })
-    }
-
-    /// The index of the step that holds this moment.
-    pub fn step_at(&self, time: RankTime) -> Option<usize> {
-        self.observed.marks.step_at(time)
-    }
-
-    /// The host's work in this time, with what it spent in the run queue meanwhile.
-    pub fn host_work(&self, time: Range<RankTime>) -> Nanos {
-        let costs = self.observed.costs(time, |_, _| 1.0);
-        costs[Cost::Work] + costs[Cost::RunQueue]
-    }
-
-    pub fn has_device_work(&self) -> bool {
-        !self.observed.device.works.is_empty()
-    }
-
-    /// Those that did any work.
-    pub fn devices(&self) -> BTreeSet<i32> {
-        self.observed.device.streams.iter().map(|stream| stream.device).collect()
-    }
-
-    /// Only its device was recorded.
-    pub fn lacks_host(&self) -> bool {
-        self.observed.lacks_host
-    }
-
-    /// Whether it has the scheduler's counters, which tell sleep from work.
-    pub fn has_readings(&self) -> bool {
-        !self.observed.scheduling.intervals.is_empty()
-    }
-
-    /// Without it, a stall cannot be told from time in the run queue.
-    pub fn has_run_queue(&self) -> bool {
-        self.observed.scheduling.has_run_queue
-    }
-
-    /// Whether a factor for this pattern would change anything.
-    pub fn has_name_like(&self, pattern: &str) -> bool {
-        let Observed { device, timeline, marks, names, .. } = &self.observed;
-        let on_device = device.works.iter().flat_map(|work| [Some(work.name), work.operator, work.outermost_operator]);
-        let pieces = marks.steps.iter().flat_map(|step| timeline.within(step.time.clone()));
-        let on_host = pieces.filter(|(_, piece)| piece.activity.is_work()).map(|(_, piece)| piece.name);
-        let used: FxHashSet<_> = on_device.flatten().chain(on_host).collect();
-        let mut texts = used.into_iter().map(|name| &names[name]).chain(self.calls.iter().map(|call| &*call.op));
-        texts.any(|name| matches(pattern, name))
-    }
-
-    pub(crate) fn start(&self) -> RankTime {
-        self.observed.marks.steps[0].time.start
-    }
-
-    fn reduce(&self, edits: &Edits, index: usize, keeps_all: bool) -> Skeleton {
-        self.graph.reduce(&self.observed, edits, index, keeps_all)
-    }
+    #[error("the files of rank {0} changed while they were analysed; try again")]
+    Changed(i32),
+    #[error("{0}")]
+    Engine(String),
 }
 
 pub struct Job<'a> {
@@ -157,11 +51,15 @@ pub struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    /// Holds the rows of only as many recordings at once as there are threads.
+    /// Holds the rows of only as many recordings at once as there are threads, and the graphs of only so many.
     pub fn new(trace: &'a Trace, selection: &Selection) -> Result<Self, Error> {
-        let narrowed = selection.narrow(trace)?;
-        let read = |process| Ok::<_, Error>(make_part(process, narrowed.read_times(process)?));
-        Self::join(trace, selection, selection.processes(trace)?.into_par_iter().map(read).collect::<Result<_, _>>()?)
+        Self::within_budget(trace, selection, reduction::KEPT_ROWS)
+    }
+
+    /// It keeps the graphs of about this many rows, and makes the others again when they are needed.
+    pub fn within_budget(trace: &'a Trace, selection: &Selection, rows: usize) -> Result<Self, Error> {
+        let made = reduction::make_parts(&selection.narrow(trace)?.into(), &selection.processes(trace)?, rows)?;
+        Self::join(trace, selection, made)
     }
 
     /// Also gives what `extract` finds in each part's recording, which for that is read with all its columns.
@@ -173,7 +71,7 @@ impl<'a> Job<'a> {
         let narrowed = selection.narrow(trace)?;
         let read = |process| {
             let recording = narrowed.read(process)?;
-            Ok::<_, Error>(((process, extract(&recording)), make_part(process, recording)))
+            Ok::<_, Error>(((process, extract(&recording)), Part::of(process, recording)))
         };
         let (mut extracts, parts): (BTreeMap<_, _>, Vec<_>) =
             selection.processes(trace)?.into_par_iter().map(read).collect::<Result<_, _>>()?;
@@ -182,11 +80,11 @@ impl<'a> Job<'a> {
         Ok((job, extracts))
     }
 
-    fn join(trace: &'a Trace, selection: &Selection, read: Vec<(Option<Part>, Vec<String>)>) -> Result<Self, Error> {
+    fn join(trace: &'a Trace, selection: &Selection, read: Vec<Made>) -> Result<Self, Error> {
         let (parts, damage): (Vec<_>, Vec<_>) = read.into_iter().unzip();
         let mut parts: Vec<Part> = parts.into_iter().flatten().collect();
-        if parts.iter().any(|part| part.observed.marks.marked) {
-            parts.retain(|part| part.observed.marks.marked);
+        if parts.iter().any(|part| part.marks.marked) {
+            parts.retain(|part| part.marks.marked);
         }
         let steps = job_steps::collect(&parts, selection);
         let (first, last) = steps.first().zip(steps.last()).ok_or(Error::Empty)?;
@@ -236,8 +134,7 @@ impl<'a> Job<'a> {
     }
 
     fn with_skeletons<T>(&self, edits: &Edits, run: impl FnOnce(&[&Skeleton]) -> T) -> T {
-        let reduce = |(index, part): (usize, &Part)| edits.changes(index).then(|| part.reduce(edits, index, false));
-        let edited: Vec<_> = self.parts.par_iter().enumerate().map(reduce).collect();
+        let edited = reduction::reduce_edited(self.trace, &self.parts, edits);
         let skeletons = edited.iter().zip(&self.parts).map(|(edited, part)| edited.as_ref().unwrap_or(&part.skeleton));
         run(&skeletons.collect::<Vec<_>>())
     }
@@ -245,7 +142,7 @@ impl<'a> Job<'a> {
     /// The same as [`Self::replay`], on the ranks' whole graphs.
     #[cfg(feature = "sketch")]
     pub fn replay_unreduced(&self, edits: &Edits) -> Replay {
-        let whole = |(index, part): (usize, &Part)| part.reduce(edits, index, true);
+        let whole = |(index, part): (usize, &Part)| part.detail().reduce(edits, index, true);
         let graphs: Vec<_> = self.parts.iter().enumerate().map(whole).collect();
         Replay::run(self, &graphs.iter().collect::<Vec<_>>(), edits)
     }
@@ -293,7 +190,7 @@ impl<'a> Job<'a> {
 
     /// The number of the window of one of a part's steps.
     pub(crate) fn window_of(&self, part: usize, step: usize) -> usize {
-        self.parts[part].observed.marks.steps[step].window
+        self.parts[part].marks.steps[step].window
     }
 
     /// The calls of the steady steps that had other members to meet, and how many of them met none.
@@ -350,22 +247,4 @@ impl<'a> Job<'a> {
         }
         doubts
     }
-}
-
-fn make_part(process: usize, recording: Recording) -> (Option<Part>, Vec<String>) {
-    let (rank, mut damage) = (recording.process.rank, recording.damage);
-    let throttling = Throttling::of(&recording.tables);
-    let (observed, calls, mut profile) = Observed::of(recording.tables);
-    if observed.marks.left_out > 0 {
-        let count = observed.marks.left_out;
-        damage.push(format!(
-            "rank {rank}: {count} step(s) are left out, because their times or numbers are out of order"
-        ));
-    }
-    let part = (!profile.is_empty()).then(|| {
-        let graph = RankGraph::of(&observed, &calls, &mut profile);
-        let skeleton = graph.reduce(&observed, &Edits::default(), 0, false);
-        Part { process, rank, profile, skeleton, calls, throttling, observed, graph }
-    });
-    (part, damage)
 }

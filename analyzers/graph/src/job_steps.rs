@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use marey_format::internal::Nanos;
 
-use crate::job::Part;
 use crate::median;
+use crate::part::Part;
 use crate::selection::Selection;
 
 /// The steps that follow the very first one are warm-up while they take this many times the median.
 const SLOW_START: f64 = 1.5;
-const LONGEST_WARM_UP: usize = 5;
+pub(crate) const LONGEST_WARM_UP: usize = 5;
 
 #[derive(Clone, Debug)]
 pub struct JobStep {

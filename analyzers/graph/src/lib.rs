@@ -21,10 +21,12 @@ mod job_steps;
 mod marks;
 mod matching;
 mod observed;
+mod part;
 mod path;
 pub mod pattern;
 mod profile;
 mod rank_graph;
+mod reduction;
 mod replay;
 mod scopes;
 mod selection;
@@ -43,11 +45,13 @@ pub use clocks::{ClockFit, JobTime};
 pub use communications::{Attendance, Communication};
 pub use costs::{Cost, Costs, Edit, Edits};
 pub use hooks::Hook;
-pub use job::{Error, Job, Part, Task};
+pub use job::{Error, Job};
 pub use job_steps::JobStep;
 pub use marks::extent;
+pub use part::{Part, Task};
 pub use path::{Segment, SegmentKind};
 pub use profile::{DeviceProfile, OperatorTotal, StepProfile, Throttling};
+pub use reduction::{guarded, run_task};
 pub use replay::{Replay, Rerun};
 pub use selection::Selection;
 pub use skeleton::Skeleton;
@@ -63,6 +67,20 @@ pub(crate) fn partition_near_end<T>(items: &[T], is_before: impl Fn(&T) -> bool)
     }
     let first = items.len().saturating_sub(reach);
     first + items[first..].partition_point(is_before)
+}
+
+/// `partition_point`, for a place that is likely to be near `guess`.
+#[inline]
+pub(crate) fn partition_near<T>(items: &[T], guess: usize, is_before: impl Fn(&T) -> bool) -> usize {
+    let guess = guess.min(items.len());
+    if items.get(guess).is_none_or(|item| !is_before(item)) {
+        return partition_near_end(&items[..guess], is_before);
+    }
+    let (later, mut reach) = (&items[guess..], 4);
+    while later.get(reach).is_some_and(&is_before) {
+        reach *= 4;
+    }
+    guess + later[..reach.min(later.len())].partition_point(is_before)
 }
 
 /// The middle value, or the lower of the two in the middle.

@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use marey_format::internal::{Nanos, RankTime, Table, Tables, words};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 /// A step that starts this close to the previous mark continues its window.
 const SEAM: Nanos = Nanos::from_millis(1);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct MarkedStep {
     pub number: i64,
     pub time: Range<RankTime>,
@@ -18,7 +19,7 @@ pub(crate) struct MarkedStep {
     pub window: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Marks {
     /// Disjoint, and rising in both time and number.
     pub steps: Vec<MarkedStep>,
@@ -70,14 +71,22 @@ impl Marks {
     /// The index of the step that a row names.
     pub(crate) fn index_of(&self, number: Option<i64>) -> Option<usize> {
         match self.marked {
-            true => self.steps.binary_search_by_key(&number, |step| Some(step.number)).ok(),
+            true => {
+                let (number, first) = (number?, self.steps.first()?.number);
+                let index = crate::partition_near(&self.steps, number.saturating_sub(first).max(0) as usize, |step| {
+                    step.number < number
+                });
+                self.steps.get(index).filter(|step| step.number == number).map(|_| index)
+            }
             false => (!self.steps.is_empty()).then_some(0),
         }
     }
 
     /// The index of the step that holds this moment.
     pub(crate) fn step_at(&self, time: RankTime) -> Option<usize> {
-        let index = self.steps.partition_point(|step| step.time.end <= time);
+        let (start, end) = (self.steps.first()?.time.start, self.steps.last()?.time.end);
+        let guess = (time - start).0 as f64 / (end - start).0 as f64 * self.steps.len() as f64;
+        let index = crate::partition_near(&self.steps, guess as usize, |step| step.time.end <= time);
         self.steps.get(index).filter(|step| step.time.start <= time).map(|_| index)
     }
 }

@@ -59,6 +59,7 @@ impl Observed {
         }
         calls.extend(calls::on_device(&tables, &device));
         calls.sort_by_key(|call| (call.launch, call.sequence));
+        calls.shrink_to_fit();
         device.forget_lookups();
         let by_device = DeviceProfile::of(&device, &tables.names, marks.steps.len());
         // Other sizes choose other kernels, so kernels are compared by the operator that they serve, and its inputs.

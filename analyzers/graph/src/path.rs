@@ -9,7 +9,8 @@ use serde::Serialize;
 use crate::calls::Call;
 use crate::clocks::JobTime;
 use crate::device::WorkKind;
-use crate::job::{Job, Part};
+use crate::job::Job;
+use crate::part::Part;
 use crate::rank_graph::{Edge, Lane};
 use crate::timeline::{Activity, Piece};
 
@@ -80,13 +81,14 @@ impl Job<'_> {
     /// Follows one part's own graph back from a node that the replay has at `time`, as far as `until`.
     fn expand<'a>(&'a self, part: usize, mut node: usize, time: JobTime, until: JobTime, path: &mut Path<'a>) {
         let own = &self.parts[part];
+        let graph = &own.detail().graph;
         // Nothing, unless the trace contradicts itself.
-        let shift = time - self.clocks.align(part, own.graph.times[node]);
+        let shift = time - self.clocks.align(part, graph.times[node]);
         let place = |time: RankTime| (self.clocks.align(part, time) + shift).max(until);
-        let (mut edges, mut pieces) = (&own.graph.edges[..], own.observed.timeline.backwards());
-        while let Some(edge) = own.graph.cause(node, &mut edges).filter(|_| path.cursor > until) {
-            let time = own.graph.times[edge.from as usize]..own.graph.times[node];
-            if let Lane::Host { step } = edge.lane {
+        let (mut edges, mut pieces) = (&graph.edges[..], own.observed().timeline.backwards());
+        while let Some(edge) = graph.cause(node, &mut edges).filter(|_| path.cursor > until) {
+            let time = graph.times[edge.from as usize]..graph.times[node];
+            if let Lane::Host { step, .. } = edge.lane {
                 for (start, piece) in pieces.within(time) {
                     path.reach_back(place(start), own.on_host(piece, step as usize));
                 }
@@ -128,15 +130,15 @@ impl Part {
     }
 
     pub(crate) fn text(&self, name: Option<NameId>) -> Option<&str> {
-        name.filter(|&name| name != words::EMPTY).map(|name| &self.observed.names[name])
+        name.filter(|&name| name != words::EMPTY).map(|name| &self.observed().names[name])
     }
 
     pub fn module_of(&self, call: &Call) -> Option<&str> {
-        self.text(self.observed.device.works[call.work?].module)
+        self.text(self.observed().device.works[call.work?].module)
     }
 
     fn on_host(&self, piece: Piece, step: usize) -> Segment<'_> {
-        let name = &self.observed.names[piece.name];
+        let name = &self.observed().names[piece.name];
         let (kind, name) = match piece.activity {
             // Where a device computes, an operator only prepares its launches.
             Activity::Compute if self.has_device_work() => (SegmentKind::Host, name),
@@ -146,7 +148,7 @@ impl Part {
             Activity::Gc => (SegmentKind::Gc, name),
             Activity::Stall | Activity::Wait => (SegmentKind::Host, "off CPU"),
             Activity::Pause if !name.is_empty() => (SegmentKind::Host, name),
-            Activity::Host if self.observed.marks.steps[step].has_operators => (SegmentKind::Host, name),
+            Activity::Host if self.marks.steps[step].has_operators => (SegmentKind::Host, name),
             Activity::Host | Activity::Pause | Activity::Untraced => (SegmentKind::Untraced, name),
         };
         Segment {
@@ -159,7 +161,7 @@ impl Part {
     fn off_host(&self, edge: &Edge, time: Range<RankTime>) -> Segment<'_> {
         /// No device takes longer to get from one queued kernel to the next.
         const LONGEST_GAP: Nanos = Nanos(100_000);
-        let device = &self.observed.device;
+        let device = &self.observed().device;
         let (work, kind, name) = match edge.lane {
             Lane::Resumption => return self.segment(SegmentKind::Launch, "in a call to the device"),
             Lane::Worker => return self.segment(SegmentKind::Launch, "hand-over to a communication thread"),
@@ -176,7 +178,7 @@ impl Part {
                     WorkKind::Memory => SegmentKind::Memory,
                     WorkKind::Communication => SegmentKind::Transfer,
                 };
-                (index, kind, &self.observed.names[work.name])
+                (index, kind, &self.observed().names[work.name])
             }
         };
         let work = &device.works[work as usize];

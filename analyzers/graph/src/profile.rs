@@ -72,7 +72,7 @@ impl std::ops::AddAssign for OperatorTotal {
 }
 
 /// What the readings of a recording's devices say.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Throttling {
     pub readings: usize,
     /// Those in which the clock was lowered for power, heat or a fault, and NVML's reasons in any of them.

@@ -24,6 +24,8 @@ const READING: Nanos = Nanos(20_000);
 pub(crate) enum Lane {
     Host {
         step: u32,
+        /// It has no other cost.
+        is_work: bool,
     },
     /// Another thread, picking up a call.
     Worker,
@@ -246,7 +248,12 @@ impl Builder<'_> {
             if device.works.is_empty() {
                 profile[step].phases[observed.phase_at(step, since.start)] += costs[Cost::Work];
             }
-            graph.add(from, node, Lane::Host { step: step as u32 }, costs.total());
+            graph.add(
+                from,
+                node,
+                Lane::Host { step: step as u32, is_work: costs[Cost::Work] == costs.total() },
+                costs.total(),
+            );
             host = Some((node, step));
             match moment {
                 Moment::Wake(call) => graph.order(graph.call_nodes[call as usize].end, node),

@@ -26,7 +26,7 @@ pub(crate) struct Edge {
 #[derive(Debug, Default)]
 pub struct Replay {
     pub(crate) times: Vec<JobTime>,
-    /// Ordered by `to`.
+    /// Ordered by `to`. This, `causes` and `order` are kept only in [`Job::recorded`].
     pub(crate) edges: Vec<Edge>,
     /// The number here of each part's first node.
     pub(crate) firsts: Vec<usize>,
@@ -74,7 +74,8 @@ impl Replay {
     }
 
     pub(crate) fn run(job: &Job, skeletons: &[&Skeleton], edits: &Edits) -> Self {
-        let mut replay = Self::default();
+        let (mut replay, members) = (Self::default(), job.meetings.iter().map(Vec::len).sum::<usize>());
+        replay.edges.reserve_exact(skeletons.iter().map(|it| it.delays.len()).sum::<usize>() + 4 * members);
         for (part, skeleton) in skeletons.iter().enumerate() {
             let (first, align) = (replay.times.len(), |time| job.clocks.align(part, time));
             replay.firsts.push(first);
@@ -86,7 +87,7 @@ impl Replay {
                 Edge { from: first + delay.from, to: first + delay.to, length, part, call: None }
             }));
         }
-        let mut transfers = Vec::new();
+        let mut transfers = Vec::with_capacity(members);
         (0..job.meetings.len()).for_each(|meeting| replay.gather(job, meeting, skeletons, &mut transfers));
         replay.measure(&mut transfers);
         change_lengths(job, edits, &mut transfers);
@@ -96,6 +97,9 @@ impl Replay {
             replay.edges.extend(after.map(|from| Edge { from, to, length, part, call: Some(call) }));
         }
         replay.propagate();
+        if !job.recorded.times.is_empty() {
+            (replay.edges, replay.causes, replay.order) = Default::default();
+        }
 
         for step in &job.steps {
             let firsts = &replay.firsts;

@@ -7,13 +7,17 @@ use marey_format::Trace;
 use marey_format::internal::Process;
 
 use crate::job::Error;
+use crate::job_steps::LONGEST_WARM_UP;
+use crate::reduction::KEPT_ROWS;
 
-/// Steps that are read before and after the selected ones: for warm-up, for clocks, and for work that spans steps.
-const MARGIN: (usize, usize) = (8, 4);
-/// A block of a long run has at most so many rows, and steps of single ranks; but never fewer steps than that.
-const BLOCK_ROWS: u64 = 12_000_000;
-const BLOCK_RANK_STEPS: usize = 100_000;
-const FEWEST_BLOCK_STEPS: usize = 48;
+/// So many steps are read at least, for the clocks' sake, and always one on either side of the selected ones.
+const FEWEST_READ_STEPS: usize = 12;
+/// A block of a long run has at most so many rows, communications and steps of single ranks, unless that would leave it
+/// fewer steps than the last.
+const BLOCK_ROWS: u64 = KEPT_ROWS as u64 * 9 / 10;
+const BLOCK_CALLS: u64 = 400_000;
+const BLOCK_RANK_STEPS: u64 = 100_000;
+const FEWEST_BLOCK_STEPS: usize = 8;
 
 /// The ranks and steps to look at. `None` is all of them.
 #[derive(Clone, Debug, Default)]
@@ -56,20 +60,27 @@ impl Selection {
                 _ => Ok(trace.within(trace.steps())),
             };
         }
-        let start = first.checked_sub(MARGIN.0).map_or(i64::MIN, |at| numbers[at]);
-        Ok(trace.within(start..numbers.get(end + MARGIN.1).copied().unwrap_or(i64::MAX)))
+        let margin = (FEWEST_READ_STEPS.saturating_sub(end - first) / 2).max(1);
+        // Warm-up is told from the run's start.
+        let start = first.checked_sub(margin).filter(|_| first > LONGEST_WARM_UP).map_or(i64::MIN, |at| numbers[at]);
+        Ok(trace.within(start..numbers.get(end + margin).copied().unwrap_or(i64::MAX)))
     }
 
     /// Selections of about equal length that make up this one, in order, each small enough to be one job.
     pub fn blocks(&self, trace: &Trace) -> Result<Vec<Self>, Error> {
         let (mut numbers, processes) = (self.step_numbers(trace)?, self.processes(trace)?);
         let ranks = self.ranks.as_ref().map_or_else(|| trace.ranks().len(), BTreeSet::len);
-        let rows = Self::of_lowest_rank(trace, &processes).map(|process| trace.row_count(process));
-        let rows_a_step = rows.fold(0, u64::saturating_add) / numbers.len().max(1) as u64;
-        let by_rows = BLOCK_ROWS / rows_a_step.saturating_mul(ranks as u64).max(1);
-        let most = (by_rows as usize).min(BLOCK_RANK_STEPS / ranks.max(1)).max(FEWEST_BLOCK_STEPS);
+        let steps_within = |limit: u64, of_rank: u64| {
+            (limit as f64 * numbers.len() as f64 / (of_rank.max(1) as f64 * ranks as f64)) as usize
+        };
+        let rows = |table| {
+            Self::of_lowest_rank(trace, &processes).map(|at| trace.row_count(at, table)).fold(0, u64::saturating_add)
+        };
+        let most = steps_within(BLOCK_ROWS, rows(None))
+            .min(steps_within(BLOCK_CALLS, rows(Some("collectives"))))
+            .min(steps_within(BLOCK_RANK_STEPS, numbers.len() as u64));
         numbers.retain(|&number| self.has_step(number));
-        let count = numbers.len().div_ceil(most);
+        let count = numbers.len().div_ceil(most.max(1)).min(numbers.len() / FEWEST_BLOCK_STEPS);
         if count <= 1 {
             return Ok(vec![self.clone()]);
         }

@@ -6,7 +6,7 @@ use marey_format::internal::{NameId, Nanos, RankTime};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::costs::{Cost, Costs, Edits, scaled};
+use crate::costs::{Cost, Costs, Edit, Edits, scaled};
 use crate::hooks::Anchor;
 use crate::observed::Observed;
 use crate::rank_graph::{CallNodes, Edge, Lane, RankGraph, StepNodes};
@@ -58,7 +58,7 @@ impl RankGraph {
         let hooks = self.anchor(observed, edits.parts.get(&part).map_or(&[], |edit| &edit.hooks));
         calls.chain(steps).chain(hooks.iter().flatten().map(|hook| hook.node)).for_each(|node| is_kept[node] = true);
 
-        let mut editor = Editor { graph: self, observed, edits, part, scales: FxHashMap::default() };
+        let mut editor = Editor::new(self, observed, edits, part);
         let (mut origins, mut delays, mut reached) = (Vec::new(), Vec::new(), Vec::<(u32, Nanos)>::new());
         let (mut anchors, mut edges) = (Vec::<Anchors>::with_capacity(self.times.len()), self.edges.iter().peekable());
         for (node, is_kept) in (0..).zip(is_kept) {
@@ -92,6 +92,8 @@ impl RankGraph {
         let mut hook = |Anchor { node, rest }| {
             (renumber(node), rest.map_or(Nanos(0), |(step, time)| editor.host(step, time, None)))
         };
+        origins.shrink_to_fit();
+        delays.shrink_to_fit();
         Skeleton {
             hooks: hooks.into_iter().map(|anchor| anchor.map(&mut hook)).collect(),
             times: origins.iter().map(|&node| self.times[node as usize]).collect(),
@@ -107,26 +109,39 @@ struct Editor<'a> {
     graph: &'a RankGraph,
     observed: &'a Observed,
     edits: &'a Edits,
-    part: usize,
+    edit: Option<&'a Edit>,
+    /// For each step its factors, and those of its phases; then the same for what is in no step. Empty with no change.
+    steps: Vec<(Costs<f64>, &'a [f64])>,
     scales: FxHashMap<[Option<NameId>; 3], f64>,
 }
 
-impl Editor<'_> {
+impl<'a> Editor<'a> {
+    fn new(graph: &'a RankGraph, observed: &'a Observed, edits: &'a Edits, part: usize) -> Self {
+        let edit = edits.parts.get(&part);
+        let of_step = |number: Option<i64>| {
+            let phases = edit.zip(number).and_then(|(edit, number)| edit.phase_factors.get(&number));
+            (edits.factors(part, number), phases.map_or(&[][..], Vec::as_slice))
+        };
+        let numbers = observed.marks.steps.iter().map(|step| Some(step.number)).chain([None]);
+        let steps = if edits.changes(part) { numbers.map(of_step).collect() } else { Vec::new() };
+        Self { graph, observed, edits, edit, steps, scales: FxHashMap::default() }
+    }
+
     /// `None` if the edit removes the edge.
     #[inline]
     fn length(&mut self, edge: &Edge) -> Option<Nanos> {
-        let Self { graph, observed, edits, part, .. } = *self;
-        if !edits.changes(part) {
+        let Self { graph, observed, edits, edit, .. } = *self;
+        if self.steps.is_empty() {
             return Some(edge.length);
         }
         Some(match edge.lane {
             Lane::Synchronisation if edits.without_synchronisation => return None,
-            Lane::Host { step } => {
+            Lane::Host { step, is_work } => {
                 let time = graph.times[edge.from as usize]..graph.times[edge.to as usize];
-                self.host(step as usize, time, Some(edge.length))
+                self.host(step as usize, time, Some((edge.length, is_work)))
             }
             Lane::Run { work: index } => {
-                let (work, edit) = (&observed.device.works[index as usize], edits.parts.get(&part));
+                let work = &observed.device.works[index as usize];
                 let device = observed.device.streams[work.stream].device;
                 let given = edit.and_then(|edit| edit.kernel_lengths.get(&observed.names[work.name]));
                 let on_device =
@@ -135,24 +150,24 @@ impl Editor<'_> {
                     * on_device.unwrap_or(&1.0)
                     * edit.and_then(|edit| edit.task_factors.get(index as usize)).unwrap_or(&1.0)
                     * self.in_phase(work.step, work.asked_at()).unwrap_or(1.0);
-                scaled(given.copied().unwrap_or(edge.length), self.factors(work.step)[Cost::Device] * scale)
+                let factors = &self.steps[work.step.unwrap_or(self.steps.len() - 1)].0;
+                scaled(given.copied().unwrap_or(edge.length), factors[Cost::Device] * scale)
             }
             _ => edge.length,
         })
     }
 
-    /// The edited costs of some time on the host, which are `recorded` if that is known and nothing changes them.
-    fn host(&mut self, step: usize, time: Range<RankTime>, recorded: Option<Nanos>) -> Nanos {
-        let Self { observed, edits, part, .. } = *self;
-        let mut factors = self.factors(Some(step));
+    /// The edited costs of some time on the host. `recorded` is their sum, if that is known, and whether all is work.
+    fn host(&mut self, step: usize, time: Range<RankTime>, recorded: Option<(Nanos, bool)>) -> Nanos {
+        let (Self { observed, edits, edit, .. }, mut factors) = (&*self, self.steps[step].0);
+        let (observed, by_time) = (*observed, edit.filter(|edit| !edit.host_factors.is_empty()));
         if observed.device.works.is_empty() {
             factors[Cost::Work] *= self.in_phase(Some(step), time.start).unwrap_or(1.0);
         }
-        let by_time = edits.parts.get(&part).filter(|edit| !edit.host_factors.is_empty());
-        if let Some(recorded) =
-            recorded.filter(|_| !factors.changes_host() && edits.scales.is_empty() && by_time.is_none())
-        {
-            return recorded;
+        match recorded.filter(|_| edits.scales.is_empty() && by_time.is_none()) {
+            Some((length, true)) => return scaled(length, factors[Cost::Work]),
+            Some((length, false)) if !factors.changes_host() => return length,
+            _ => {}
         }
         let costs = observed.costs(time, |name, start| {
             self.scale_of([Some(name), None, None]) * by_time.map_or(1.0, |edit| edit.host_factor_at(start))
@@ -160,12 +175,8 @@ impl Editor<'_> {
         Cost::ON_HOST.into_iter().map(|cost| scaled(costs[cost], factors[cost])).sum()
     }
 
-    fn factors(&self, step: Option<usize>) -> Costs<f64> {
-        self.edits.factors(self.part, step.map(|step| self.observed.marks.steps[step].number))
-    }
-
     fn in_phase(&self, step: Option<usize>, time: RankTime) -> Option<f64> {
-        let factors = self.edits.parts.get(&self.part)?.phase_factors.get(&self.observed.marks.steps[step?].number)?;
+        let factors = Some(self.steps[step?].1).filter(|factors| !factors.is_empty())?;
         factors.get(self.observed.phase_at(step?, time)).copied()
     }
 

@@ -2,14 +2,16 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use marey_format::internal::{NameId, Nanos, RankTime, Table, Tables, words};
 use rustc_hash::FxHashSet;
 
 use crate::marks::{Marks, extent};
 use crate::observed::Operator;
-use crate::partition_near_end;
 use crate::scopes::{Scope, ScopeFinder};
+use crate::{partition_near, partition_near_end};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Activity {
@@ -54,6 +56,8 @@ pub(crate) struct Piece {
 #[derive(Debug)]
 pub(crate) struct Timeline {
     pieces: Vec<Piece>,
+    /// The piece that was last looked up, since most walks go forward in small steps.
+    hint: AtomicUsize,
     /// When the thread that marks steps had handed over to another, such as autograd's. Disjoint and in order.
     pub handed_over: Vec<Range<RankTime>>,
     pub scopes: Vec<Scope>,
@@ -87,7 +91,8 @@ impl Timeline {
         // Stable, because that sort makes use of the long stretches that are in order already.
         order.sort();
 
-        let mut timeline = Self { pieces: vec![NOTHING], handed_over: Vec::new(), scopes: Vec::new() };
+        let mut timeline =
+            Self { pieces: vec![NOTHING], hint: AtomicUsize::new(0), handed_over: Vec::new(), scopes: Vec::new() };
         let (mut operators, mut finder) = (Vec::new(), ScopeFinder::default());
         let mut open = Vec::<(RankTime, Piece)>::new();
         let mut operator_activities = vec![None; tables.names.count()];
@@ -194,7 +199,9 @@ impl Timeline {
     }
 
     fn index(&self, time: RankTime) -> usize {
-        self.pieces.partition_point(|piece| piece.start <= time) - 1
+        let index = partition_near(&self.pieces, self.hint.load(Relaxed), |piece| piece.start <= time) - 1;
+        self.hint.store(index, Relaxed);
+        index
     }
 
     pub(crate) fn at(&self, time: RankTime) -> Piece {

@@ -63,6 +63,17 @@ fn replaying_skeletons_equals_replaying_whole_graphs() {
 }
 
 #[test]
+fn a_job_that_keeps_no_graph_gives_the_same_replays_and_paths() {
+    for seed in SEEDS.take(50) {
+        let trace = Trace::from_recordings(random_job(seed));
+        let (whole, lean) = (job(&trace), Job::within_budget(&trace, &Selection::default(), 0).unwrap());
+        let edits = random_edits(&whole, seed, 300);
+        assert!(whole.replay(&edits).durations().eq(lean.replay(&edits).durations()), "seed {seed}");
+        assert_eq!(format!("{:?}", whole.critical_path(3)), format!("{:?}", lean.critical_path(3)), "seed {seed}");
+    }
+}
+
+#[test]
 fn cheaper_work_never_makes_a_replay_slower() {
     for seed in SEEDS {
         let trace = Trace::from_recordings(random_job(seed));

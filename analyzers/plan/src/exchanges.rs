@@ -71,7 +71,7 @@ impl Exchange {
                     _ if is_message => {
                         [lowest.rank].into_iter().chain(call.peer.or(members.iter().map(|it| it.rank).max())).collect()
                     }
-                    Some(group) => group.ranks.clone(),
+                    Some(group) => group.ranks.to_vec(),
                     None if members.len() == job.ranks().len() => (0..layout.cluster.ranks as i32).collect(),
                     None => members.iter().map(|member| member.rank).collect(),
                 };

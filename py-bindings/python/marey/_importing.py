@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from marey import _native
+from marey._ray import Engine
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -26,7 +27,7 @@ class Stored:
         self.folder = folder
 
     @classmethod
-    def of(cls, sources: Sources) -> Stored:
+    def of(cls, sources: Sources, engine: Engine | None) -> Stored:
         paths = _paths(sources)
         if _is_mareys(paths):
             return cls(paths[0])
@@ -37,20 +38,20 @@ class Stored:
         stored = cls(os.path.join(temporary, "trace"))
         remove = weakref.finalize(stored, _remove, temporary, os.getpid())
         try:
-            import_into(paths, stored.folder)
+            import_into(paths, stored.folder, engine)
         except BaseException:
             remove()
             raise
         return stored
 
 
-def import_into(sources: Sources, folder: str) -> None:
+def import_into(sources: Sources, folder: str, engine: Engine | None) -> None:
     paths = _paths(sources)
     if _is_mareys(paths):
         _native.copy_trace(paths[0], folder)
         return
     with contextlib.closing(ProgressBar("Importing")) as bar:
-        _native.import_trace(paths, folder, bar.show)
+        _native.import_trace(paths, folder, bar.show, engine)
 
 
 def _paths(sources: Sources) -> list[str]:

@@ -1,4 +1,4 @@
-"""Python's side of saving stacks when the job stands still. The collector's `stalls.rs` says how the two work together."""
+"""Python's side of saving stacks when the job stands still. The collector's `stalls.rs` explains it."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
-from marey import _exporting, _importing, _native, _report
+from marey import _exporting, _importing, _native, _ray, _report
 from marey._importing import Sources
 from marey._results import Analysis, CriticalPath, Hang, Stragglers, Summary, WhatIf
 from marey._settings import parse_steps
@@ -25,16 +25,19 @@ _LARGEST_FACTOR = 1e6
 _REMOVABLE = "data_loading", "gc", "synchronisation"
 
 
-def open(folder: Sources, *, attempt: int | None = None) -> Trace:
+def open(folder: Sources, *, attempt: int | None = None, engine: str | None = None) -> Trace:
     """Open the folder that `marey.record` wrote, or another profiler's file, folder, pattern or list of those.
 
     Of several attempts it takes the latest with a finished step, or the one asked for. Other profilers' files are
     imported into a temporary folder; `Trace.save` keeps the result.
+
+    With an `engine` of `"ray"` or `"ray:HOST:PORT"`, files are imported and ranks reduced as tasks on a Ray cluster.
     """
     if attempt is not None and not 0 <= attempt < 2**31:
         raise _native.Error(f"there is no attempt {attempt}; attempts count from 0")
-    stored = _importing.Stored.of(folder)
-    return Trace(_native.Trace(stored.folder, attempt), stored, attempt)
+    runner = _ray.engine_named(engine)
+    stored = _importing.Stored.of(folder, runner)
+    return Trace(_native.Trace(stored.folder, attempt, runner), stored, attempt)
 
 
 class Trace:

@@ -22,6 +22,8 @@ pub enum Error {
     BadFile { place: String, reason: String },
     #[error("interrupted")]
     Cancelled,
+    #[error("{0}")]
+    Engine(String),
 }
 
 impl Error {

@@ -112,7 +112,7 @@ impl<'a> Job<'a> {
         }
         let processes = || records.values().map(|record| record.process);
         let world = processes().filter_map(|process| process.world_size).max().unwrap_or(0).min(MAX_RANKS);
-        let listed = processes().flat_map(|process| process.groups.values()).flat_map(|group| &group.ranks);
+        let listed = processes().flat_map(|process| process.groups.values()).flat_map(|group| &*group.ranks);
         let unrecorded = (0..world).chain(listed.copied()).filter(|rank| !records.contains_key(rank)).collect();
         let mut users = BTreeMap::<_, Vec<_>>::new();
         for (&rank, record) in &records {
@@ -133,8 +133,8 @@ impl<'a> Job<'a> {
 
     /// Groups of different ranks may share a name, so each rank has its own say.
     pub(super) fn members(&self, record: &Record<'a>, group: &str) -> &[i32] {
-        let listed = record.process.groups.get(group).map(|group| &group.ranks).filter(|ranks| !ranks.is_empty());
-        listed.or(self.users.get(group)).map_or(&[], Vec::as_slice)
+        let listed = record.process.groups.get(group).map(|group| &*group.ranks).filter(|ranks| !ranks.is_empty());
+        listed.or(self.users.get(group).map(Vec::as_slice)).unwrap_or_default()
     }
 
     fn find_outdated(&mut self) {

@@ -27,7 +27,11 @@ pub(crate) struct HostWait {
 
 pub(super) fn find(device: &DeviceWork, calls: &ApiCalls, tables: &Tables, marks: &Marks) -> Vec<HostWait> {
     let finder = Finder::new(device, tables);
-    let on_host = calls.all.iter().filter(|call| call.thread.is_none_or(|thread| device.threads.contains(&thread)));
+    let on_host = calls
+        .all
+        .iter()
+        .chain(&calls.unnumbered)
+        .filter(|call| call.thread.is_none_or(|thread| device.threads.contains(&thread)));
     let mut waits: Vec<_> = on_host.filter_map(|call| finder.wait_in(call)).collect();
     waits.extend(finder.unseen_waits(tables, marks));
     waits.sort_by_key(|wait| wait.time.end);

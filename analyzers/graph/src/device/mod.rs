@@ -177,6 +177,7 @@ impl DeviceWork {
 
     pub(crate) fn forget_lookups(&mut self) {
         self.ends = Vec::new();
+        self.works.shrink_to_fit();
     }
 
     /// The works that had ended by this time, latest first.

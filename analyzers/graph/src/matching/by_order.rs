@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use marey_format::internal::Nanos;
 
 use super::{Channel, Meeting, Member};
-use crate::job::Part;
 use crate::median;
+use crate::part::Part;
 
 /// How many calls a rank may lack, at the edges of its profile, for the rest still to be lined up.
 const MOST_MISSING: usize = 32;

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::calls::{Call, Pattern};
 use crate::clocks::Clocks;
-use crate::job::Part;
+use crate::part::Part;
 
 /// A member may seem to finish this long before another arrives, besides the error of their clocks. A thread stamps
 /// its times far less exactly than a device.

@@ -93,7 +93,9 @@ pub fn move_to_a_drifting_host(recording: &mut Recording, offset: Nanos, drift: 
 pub fn renumber(recordings: &mut [Recording], numbers: &[i32]) {
     for Recording { process, tables, .. } in recordings {
         process.rank = numbers[process.rank as usize];
-        process.groups.values_mut().flat_map(|group| &mut group.ranks).for_each(|rank| *rank = numbers[*rank as usize]);
+        for Group { ranks, .. } in process.groups.values_mut() {
+            *ranks = ranks.iter().map(|&rank| numbers[rank as usize]).collect();
+        }
         change_rows(&mut tables.collectives, |row| Collective {
             peer: row.peer.map(|peer| numbers[peer as usize]),
             ..row

@@ -6,7 +6,6 @@ import contextlib
 import importlib.util
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -16,19 +15,8 @@ from typing import Annotated
 import typer
 
 from marey import _trace
-from marey._cli.recording import Json, print_warnings
+from marey._cli.shared import Attempt, Engine, Json, Ranks, Sources, Steps, parse_ranks, print_warnings, show
 from marey._native import TABLES, Error
-from marey._results import Result
-
-Sources = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="TRACE", help="A folder of marey's, or another profiler's files, folder or pattern.", show_default=False
-    ),
-]
-Attempt = Annotated[int | None, typer.Option(metavar="N", help="Which run in the folder, from 0. Default: the latest.")]
-Ranks = Annotated[str | None, typer.Option(metavar="LIST", help="Only these ranks, such as 0,4-7.")]
-Steps = Annotated[str | None, typer.Option(metavar="A:B", help="Only steps A to B-1.")]
 
 
 def add_commands(app: typer.Typer) -> None:
@@ -37,17 +25,27 @@ def add_commands(app: typer.Typer) -> None:
 
 
 def analyze(
-    trace: Sources, attempt: Attempt = None, ranks: Ranks = None, steps: Steps = None, as_json: Json = False
+    trace: Sources,
+    attempt: Attempt = None,
+    ranks: Ranks = None,
+    steps: Steps = None,
+    engine: Engine = None,
+    as_json: Json = False,
 ) -> None:
     """Give the whole diagnosis on one screen."""
-    _show(_trace.open(trace, attempt=attempt).analyze(ranks=_parse_ranks(ranks), steps=steps), as_json)
+    show(_trace.open(trace, attempt=attempt, engine=engine).analyze(ranks=parse_ranks(ranks), steps=steps), as_json)
 
 
 def stragglers(
-    trace: Sources, attempt: Attempt = None, ranks: Ranks = None, steps: Steps = None, as_json: Json = False
+    trace: Sources,
+    attempt: Attempt = None,
+    ranks: Ranks = None,
+    steps: Steps = None,
+    engine: Engine = None,
+    as_json: Json = False,
 ) -> None:
     """Say which ranks hold the others up, why, and what a fix would gain."""
-    _show(_trace.open(trace, attempt=attempt).stragglers(ranks=_parse_ranks(ranks), steps=steps), as_json)
+    show(_trace.open(trace, attempt=attempt, engine=engine).stragglers(ranks=parse_ranks(ranks), steps=steps), as_json)
 
 
 def critical_path(
@@ -56,10 +54,16 @@ def critical_path(
     attempt: Attempt = None,
     ranks: Ranks = None,
     steps: Steps = None,
+    engine: Engine = None,
     as_json: Json = False,
 ) -> None:
     """Show the chain of work, across ranks, that decided when each step ended."""
-    _show(_trace.open(trace, attempt=attempt).critical_path(step=step, ranks=_parse_ranks(ranks), steps=steps), as_json)
+    show(
+        _trace.open(trace, attempt=attempt, engine=engine).critical_path(
+            step=step, ranks=parse_ranks(ranks), steps=steps
+        ),
+        as_json,
+    )
 
 
 def what_if(
@@ -80,15 +84,16 @@ def what_if(
     attempt: Attempt = None,
     ranks: Ranks = None,
     steps: Steps = None,
+    engine: Engine = None,
     as_json: Json = False,
 ) -> None:
     """Predict the step time with a rank fixed, or with other changes."""
-    fixed = _parse_ranks(",".join(fix_rank)) if fix_rank else None
-    factors, removed, chosen = dict(map(_parse_scale, scale or [])), ",".join(remove or []), _parse_ranks(ranks)
-    result = _trace.open(trace, attempt=attempt).what_if(
+    fixed = parse_ranks(",".join(fix_rank)) if fix_rank else None
+    factors, removed, chosen = dict(map(_parse_scale, scale or [])), ",".join(remove or []), parse_ranks(ranks)
+    result = _trace.open(trace, attempt=attempt, engine=engine).what_if(
         fix_rank=fixed, scale=factors, remove=removed, transfer_speed=transfer_speed, ranks=chosen, steps=steps
     )
-    _show(result, as_json)
+    show(result, as_json)
 
 
 def hang(
@@ -100,7 +105,7 @@ def hang(
     as_json: Json = False,
 ) -> None:
     """Say which ranks a stuck job waits for, from its recording or its Flight Recorder dumps."""
-    _show(_trace.open(trace, attempt=attempt).hang(), as_json)
+    show(_trace.open(trace, attempt=attempt).hang(), as_json)
 
 
 def summary(
@@ -115,16 +120,19 @@ def summary(
     attempt: Attempt = None,
     ranks: Ranks = None,
     steps: Steps = None,
+    engine: Engine = None,
     as_json: Json = False,
 ) -> None:
     """List each rank's steps and GPU totals, or one table of where time or memory goes."""
     if table is None:
         if (by, sort, top) != (None, None, None):
             raise Error(f"--by, --sort and --top need --table, with one of: {', '.join(TABLES)}")
-        _show(_trace.open(trace, attempt=attempt).summary(ranks=_parse_ranks(ranks), steps=steps), as_json)
+        show(_trace.open(trace, attempt=attempt, engine=engine).summary(ranks=parse_ranks(ranks), steps=steps), as_json)
         return
     top = 20 if top is None and not as_json else top
-    found = _trace.open(trace, attempt=attempt)._summary_table(table, by, sort, top, _parse_ranks(ranks), steps)
+    found = _trace.open(trace, attempt=attempt, engine=engine)._summary_table(
+        table, by, sort, top, parse_ranks(ranks), steps
+    )
     print_warnings(found.warnings())
     print(json.dumps(json.loads(found.json()), indent=2) if as_json else found.text().rstrip("\n"))
 
@@ -149,7 +157,7 @@ def demo(
             last_words = run.stderr.strip().rpartition("\n")[2].removeprefix("marey: ")
             raise Error(f"the demo's training failed with exit code {run.returncode}: {last_words}")
         recorded = _trace.open(folder)
-        _show(recorded.analyze(), as_json)
+        show(recorded.analyze(), as_json)
         report = Path(output or tempfile.mkdtemp(prefix="marey-demo-"), "report.html").absolute()
         recorded.report(report)
         print(f"\nSee it in a browser: {report}", file=sys.stderr if as_json else sys.stdout)
@@ -161,26 +169,3 @@ def _parse_scale(text: str) -> tuple[str, float]:
         if pattern:
             return pattern, float(factor)
     raise Error(f"{text!r} is no pattern with a factor; write it like '*gemm*=0.5'")
-
-
-def _parse_ranks(text: str | None) -> list[int] | None:
-    if text is None:
-        return None
-    ranks: set[int] = set()
-    for item in text.split(","):
-        match = re.fullmatch(r"\s*([0-9]{1,6})(?:-([0-9]{1,6}))?\s*", item)
-        if match is None or int(match[2] or match[1]) < int(match[1]):
-            raise Error(f"{text!r} is no list of ranks; write it like 0,4-7")
-        ranks.update(range(int(match[1]), int(match[2] or match[1]) + 1))
-    return sorted(ranks)
-
-
-def _show(result: Result, as_json: bool) -> None:
-    print_warnings(result.warnings)
-    if not as_json:
-        print(result._text.rstrip("\n"))
-        return
-    content = result.to_dict()
-    compact = json.dumps(content)
-    # Indenting is ten times slower, and nobody reads that much.
-    print(compact if len(compact) > 1 << 20 else json.dumps(content, indent=2))

@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from marey import _diff, _trace
-from marey._cli.analysis import Attempt, Ranks, Steps, _parse_ranks, _show
-from marey._cli.recording import Json
+from marey._cli.shared import Attempt, Engine, Json, Ranks, Steps, parse_ranks, show
 from marey._native import Error
 
 Also = Annotated[list[str] | None, typer.Option(metavar="TRACE", help="Another run of that job. May be repeated.")]
@@ -36,11 +35,12 @@ def diff(
     attempt: Attempt = None,
     before_attempt: OwnAttempt = None,
     after_attempt: OwnAttempt = None,
+    engine: Engine = None,
     as_json: Json = False,
 ) -> None:
     """Say what changed between two runs, and whether it is more than noise."""
     first, second = (
-        [_trace.open(run, attempt=attempt if own is None else own) for run in (trace, *(others or []))]
+        [_trace.open(run, attempt=attempt if own is None else own, engine=engine) for run in (trace, *(others or []))]
         for trace, others, own in ((before, also_before, before_attempt), (after, also_after, after_attempt))
     )
     result = _diff.diff(
@@ -49,12 +49,12 @@ def diff(
         also_before=first[1:],
         also_after=second[1:],
         fail_over=fail_over,
-        ranks=_parse_ranks(ranks),
+        ranks=parse_ranks(ranks),
         steps=steps,
         before_steps=before_steps,
         after_steps=after_steps,
     )
-    _show(result, as_json)
+    show(result, as_json)
     content = result.to_dict()
     if content["gate"] == "inconclusive":
         raise Error(f"{before} and {after} cannot be gated, because {content['reason']}")

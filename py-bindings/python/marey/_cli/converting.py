@@ -8,9 +8,8 @@ from typing import Annotated
 
 import typer
 
-from marey import _exporting, _importing, _report, _trace
-from marey._cli.analysis import Attempt, Ranks, Sources, Steps, _parse_ranks
-from marey._cli.recording import Json, print_warnings
+from marey import _exporting, _importing, _ray, _report, _trace
+from marey._cli.shared import Attempt, Engine, Json, Ranks, Sources, Steps, parse_ranks, print_warnings
 
 
 def add_commands(app: typer.Typer) -> None:
@@ -24,11 +23,12 @@ def import_(
         list[str], typer.Argument(metavar="SOURCE...", help="Another profiler's files, folders or patterns.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
+    engine: Engine = None,
     as_json: Json = False,
 ) -> None:
     """Store another profiler's trace in marey's format, which is smaller and opens at once."""
     folder = output.absolute()  # the import replaces it, and it may be the working directory
-    _importing.import_into(sources, str(folder))
+    _importing.import_into(sources, str(folder), _ray.engine_named(engine))
     opened = _trace.open(folder)._opened
     ranks, warnings = opened.ranks(), opened.warnings()
     print_warnings(warnings)
@@ -55,12 +55,13 @@ def export(
     attempt: Attempt = None,
     ranks: Ranks = None,
     steps: Steps = None,
+    engine: Engine = None,
     as_json: Json = False,
 ) -> None:
     """Write one file of the whole job, to open in Perfetto, or a table of the analysis's results."""
     _exporting.check(output, table)  # opening may be a long import
-    chosen = _parse_ranks(ranks)
-    opened = _trace.open(trace, attempt=attempt)
+    chosen = parse_ranks(ranks)
+    opened = _trace.open(trace, attempt=attempt, engine=engine)
     written, damage = opened._export(output, table, as_recorded, chosen, steps)
     warnings = opened.warnings + damage
     print_warnings(warnings)
@@ -77,12 +78,13 @@ def report(
     attempt: Attempt = None,
     ranks: Ranks = None,
     steps: Steps = None,
+    engine: Engine = None,
     as_json: Json = False,
 ) -> None:
     """Write one page that shows the diagnosis and the steps, and opens offline."""
     _report.check_name(output)  # opening may be a long import
-    chosen = _parse_ranks(ranks)
-    written = _trace.open(trace, attempt=attempt).report(output, ranks=chosen, steps=steps)
+    chosen = parse_ranks(ranks)
+    written = _trace.open(trace, attempt=attempt, engine=engine).report(output, ranks=chosen, steps=steps)
     print_warnings(written.warnings)
     if as_json:
         print(json.dumps({"left_out": written._left_out, "warnings": written.warnings}, indent=2))

@@ -11,8 +11,7 @@ from typing import Annotated, Any, cast
 import typer
 
 from marey import _files, _native, _trace
-from marey._cli.analysis import Attempt, Steps, _show
-from marey._cli.recording import Json
+from marey._cli.shared import Attempt, Json, Steps, show
 from marey._planning import colocate as _colocate
 from marey._planning import elastic as _elastic
 from marey._planning import inputs
@@ -214,4 +213,4 @@ def _present(result: Result, plot: str | None, as_json: bool) -> None:
     if plot is not None:
         with _files.replacing(plot) as out:
             out.write(result.plot().to_html(config={"displaylogo": False}).encode())
-    _show(result, as_json)
+    show(result, as_json)

@@ -15,11 +15,10 @@ from typing import Annotated
 import typer
 
 from marey import _autostart, _check, _doctor
+from marey._cli.shared import Json, print_warnings
 from marey._cli.watcher import watch_this_process
 from marey._native import Error
 from marey._settings import DEFAULT_FULL_EVERY, Settings, is_disabled, parse_size, parse_spans
-
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def add_commands(app: typer.Typer) -> None:
@@ -117,8 +116,3 @@ def check(
         for problem in report["problems"]:
             print(f"  {problem}")
     raise typer.Exit(0 if report["valid"] else 1)
-
-
-def print_warnings(warnings: list[str]) -> None:
-    for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)

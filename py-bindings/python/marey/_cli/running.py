@@ -13,8 +13,7 @@ from typing import Annotated
 import typer
 
 from marey import _native, _running
-from marey._cli.analysis import Attempt
-from marey._cli.recording import Json, print_warnings
+from marey._cli.shared import Attempt, Json, print_warnings
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that the job records into.")]
 

@@ -42,7 +42,7 @@ def _watch(folder: Path, earlier: set[Path], ended: int) -> None:
             tell(
                 f"nothing was recorded into {folder}. Recording starts when a Python process (not under -I, -E or -S, "
                 "and with PYTHONPATH kept) joins a process group, builds an optimizer, iterates a DataLoader or calls "
-                "marey.step(); otherwise give --step-on MODULE:FUNCTION, or put `with marey.record(...)` around the work"
+                "marey.step(); otherwise give --step-on MODULE:FUNCTION, or use `with marey.record(...)`"
             )
             return
 

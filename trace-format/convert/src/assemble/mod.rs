@@ -19,7 +19,7 @@ pub(crate) use output::UNTIMED;
 use parts::with_encoder;
 
 pub(crate) fn assemble(stage: Stage, layout: &Layout, meter: &mut Meter) -> Result<(), Error> {
-    let Stage { captures, texts, by_time, mut by_launch, scratch } = stage;
+    let Stage { captures, texts, by_time, mut by_launch, .. } = stage;
     let texts = texts.into_reader()?;
     let processes = with_encoder(layout, &texts, |encoder| {
         let mut outputs: Vec<_> = captures.into_iter().map(|capture| Output::new(capture, encoder)).collect();
@@ -47,6 +47,5 @@ pub(crate) fn assemble(stage: Stage, layout: &Layout, meter: &mut Meter) -> Resu
         })?;
         outputs.into_iter().map(Output::finish).collect::<Result<Vec<_>, _>>()
     })?;
-    std::fs::remove_dir_all(&scratch).map_err(Error::io(&scratch))?;
     processes.iter().flatten().try_for_each(|process| Ok(process.save(layout)?))
 }

@@ -20,7 +20,7 @@ pub(crate) struct Manifest {
     places: FxHashMap<GroupKey, usize>,
 }
 
-type GroupKey = (Vec<i32>, Option<String>, Option<String>);
+type GroupKey = (std::sync::Arc<[i32]>, Option<String>, Option<String>);
 
 #[derive(Serialize, Deserialize)]
 struct Described {

@@ -166,7 +166,7 @@ fn text_stays_text() {
 #[test]
 fn the_windows_of_a_rank_are_one_process_and_come_back_apart() {
     let mut recordings = [recording(0, 1000..2000), recording(0, 3000..4000), recording(1, 1000..2000)];
-    let group = Group { ranks: vec![0, 1], backend: Some("gloo".to_owned()), description: None };
+    let group = Group { ranks: vec![0, 1].into(), backend: Some("gloo".to_owned()), description: None };
     for Recording { process, .. } in &mut recordings {
         (process.host, process.clock_origin_ns) = (Some("node".to_owned()), Some(EPOCH + 1));
         process.groups.insert("0".to_owned(), group.clone());

@@ -14,7 +14,7 @@ pub(super) fn describe(dump: Value, entries: &[Entry], file_name: &str, capture:
     let mut groups = BTreeMap::new();
     for (name, config) in dump.get("pg_config").members() {
         let description = config.get("desc").text().map(str::to_owned);
-        let group = Group { ranks: ranks(config.get("ranks")), backend: None, description };
+        let group = Group { ranks: ranks(config.get("ranks")).into(), backend: None, description };
         groups.extend(name.name().filter(|name| !name.is_empty()).map(|name| (name.into_owned(), group)));
     }
     let names = names_by_id(dump, entries, &groups);

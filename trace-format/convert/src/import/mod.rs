@@ -5,24 +5,25 @@ mod draft;
 pub(crate) mod input;
 mod plan;
 mod progress;
+mod tasks;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use marey_format::internal::{Layout, Source};
-use rayon::prelude::*;
+use marey_format::internal::{Engine, Layout};
 use walkdir::WalkDir;
 
-use crate::assemble::assemble;
 use crate::stage::Stage;
 use crate::{Error, flight_recorder, kineto, nsys, pipeline};
 use discover::{Found, discover};
 use draft::Draft;
 pub(crate) use progress::Meter;
 pub use progress::Progress;
+pub use tasks::run_task;
+use tasks::{Reading, Runner};
 
 /// Where a folder holds several, the first of these is imported.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Format {
     Kineto,
     Pipeline,
@@ -69,7 +70,17 @@ impl Format {
 
 /// Writes the trace in `sources` to a folder that does not exist or is empty. It appears whole or not at all.
 pub fn import(sources: &[PathBuf], folder: &Path, progress: &Progress) -> Result<(), Error> {
-    let draft = Draft::new(folder)?;
+    import_on(None, sources, folder, progress)
+}
+
+/// The same, with each file read and written by an engine's task if there is one.
+pub fn import_on(
+    engine: Option<&dyn Engine>,
+    sources: &[PathBuf],
+    folder: &Path,
+    progress: &Progress,
+) -> Result<(), Error> {
+    let (draft, runner) = (Draft::new(folder)?, Runner { engine, progress });
     let (mut found, mut warnings) = discover(sources)?;
     if found.len() > 1 {
         found.retain(|file| !nsys::is_exported_report(&file.path));
@@ -78,7 +89,7 @@ pub fn import(sources: &[PathBuf], folder: &Path, progress: &Progress) -> Result
     for &format in Format::ALL {
         let files: Vec<_> = found.iter().filter(|file| file.format == format).collect();
         if stages.is_empty() {
-            stages = stage_all(&files, &draft, progress, &mut warnings)?;
+            stages = stage_all(&files, &draft, &runner, &mut warnings)?;
         } else if let [first, ..] = files[..] {
             let (count, name) = (files.len(), &first.name);
             warnings
@@ -93,10 +104,7 @@ pub fn import(sources: &[PathBuf], folder: &Path, progress: &Progress) -> Result
     nsys::link_groups(stages.iter_mut().flat_map(|(_, stage)| &mut stage.captures));
     let layout = Layout::new(draft.trace());
     layout.create_folders()?;
-    stages.into_par_iter().try_for_each(|(file, stage)| {
-        let rows = stage.captures.iter().map(|capture| capture.rows).sum();
-        assemble(stage, &layout, &mut progress.meter(file.bytes, rows))
-    })?;
+    runner.write(stages.into_iter().map(|(file, stage)| (file.bytes, stage)).collect(), &layout)?;
     draft.publish()
 }
 
@@ -119,26 +127,18 @@ pub fn copy(source: &Path, folder: &Path) -> Result<(), Error> {
 fn stage_all<'a>(
     files: &[&'a Found],
     draft: &Draft,
-    progress: &Progress,
+    runner: &Runner,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<(&'a Found, Stage)>, Error> {
-    progress.expect(files.iter().map(|file| file.bytes).sum());
-    let stage_one = |(index, &file): (usize, &&'a Found)| {
-        let scratch = draft.scratch().join(format!("{}-{index}", file.format.name()));
-        fs::create_dir_all(&scratch).map_err(Error::io(&scratch))?;
-        let mut stage = Stage::new(scratch);
-        let skipped = match file.format.read(&file.path, &mut stage, progress) {
-            Err(Error::NotATrace { reason, .. }) => Some(reason),
-            outcome => outcome.map(|()| None)?,
-        };
-        progress.check()?;
-        for capture in &mut stage.captures {
-            let name = file.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            capture.process.source = Some(Source { format: file.format.name().to_owned(), file: name });
-        }
-        stage.park().map(|()| (file, stage, skipped))
+    fs::create_dir_all(draft.scratch()).map_err(Error::io(&draft.scratch()))?;
+    let reading = |(index, file): (usize, &&Found)| Reading {
+        path: file.path.clone(),
+        format: file.format,
+        bytes: file.bytes,
+        scratch: draft.scratch().join(format!("{}-{index}", file.format.name())),
     };
-    let mut stages = files.par_iter().enumerate().map(stage_one).collect::<Result<Vec<_>, Error>>()?;
+    let read = runner.read(files.iter().enumerate().map(reading).collect())?;
+    let mut stages: Vec<_> = files.iter().zip(read).map(|(&file, (stage, skipped))| (file, stage, skipped)).collect();
     for (file, _, reason) in stages.extract_if(.., |(_, stage, _)| stage.captures.is_empty()) {
         let reason = reason.as_deref().unwrap_or("it holds no events");
         warnings.push(format!("{} was skipped, because {reason}", file.name));

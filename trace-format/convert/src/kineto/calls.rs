@@ -54,7 +54,11 @@ pub(super) fn described(op: NameId, event: &Event, process: &mut Process, texts:
             let size = number("Group size");
             let spaced = || evenly_spaced(number("Global rank start")?, number("Global rank stride")?, size?);
             let ranks = text("Process Group Ranks").and_then(|list| listed(&list, size)).or_else(spaced);
-            Group { ranks: ranks.unwrap_or_default(), backend: None, description: text("Process Group Description") }
+            Group {
+                ranks: ranks.unwrap_or_default().into(),
+                backend: None,
+                description: text("Process Group Description"),
+            }
         });
     }
     call

@@ -76,7 +76,7 @@ fn group(config: &Value, world_size: Option<i32>) -> Option<(String, Group)> {
         ranks = super::calls::evenly_spaced(0, 1, size.into()).unwrap_or_default();
     }
     let (backend, description) = (text(&config["backend_config"]), text(&config["pg_desc"]));
-    Some((text(&config["pg_name"])?, Group { ranks, backend, description }))
+    Some((text(&config["pg_name"])?, Group { ranks: ranks.into(), backend, description }))
 }
 
 fn device(properties: &Value) -> Option<Device> {

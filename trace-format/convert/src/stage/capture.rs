@@ -11,7 +11,7 @@ const LONGEST: Nanos = Nanos::from_millis(30 * 24 * 3_600_000);
 /// A recording whose other events start later than this does not count from zero.
 const LATE_START: Nanos = Nanos::from_millis(60_000);
 
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Capture {
     /// The import sets its name, rank and source.
     pub process: Process,

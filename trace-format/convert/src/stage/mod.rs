@@ -23,7 +23,8 @@ use crate::Error;
 /// Index into [`Stage::captures`].
 pub(crate) type CaptureId = u32;
 
-/// All that was read from one file. Its rows' names are in `texts`.
+/// All that was read from one file. Its rows' names are in `texts`. It can be serialised once it is parked.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Stage {
     pub captures: Vec<Capture>,
     pub texts: Texts,
@@ -195,6 +196,12 @@ impl Stage {
         failures.into_iter().try_for_each(Spill::check)
     }
 
+    /// Undoes what an assembly that was cut short has added.
+    pub(crate) fn rewind(&self) -> Result<(), Error> {
+        let Spill { path, length, .. } = &self.by_launch.spill;
+        OpenOptions::new().write(true).open(path).and_then(|file| file.set_len(*length)).map_err(Error::io(path))
+    }
+
     /// Leaves nothing in memory but the captures.
     pub(crate) fn park(&mut self) -> Result<(), Error> {
         self.texts.park();
@@ -205,9 +212,11 @@ impl Stage {
 }
 
 /// A scratch file that only grows. It is open only while it is written, since thousands of ranks may be waiting.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Spill {
     path: PathBuf,
     length: u64,
+    #[serde(skip)]
     failure: Option<io::Error>,
 }
 

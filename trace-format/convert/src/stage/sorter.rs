@@ -25,6 +25,7 @@ const MERGE_BYTES: usize = 8 << 20;
 /// The key and the item's length.
 const HEAD_BYTES: usize = 24;
 
+#[derive(Serialize, serde::Deserialize)]
 pub(crate) struct Sorter<T> {
     pub(super) spill: Spill,
     runs: Vec<Range<u64>>,

@@ -46,9 +46,11 @@ impl<V: Copy> Memo<V> {
 }
 
 /// The format's [`words`] keep their ids. Any other text may have several.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) struct Texts {
     pub(super) spill: Spill,
     buffer: Vec<u8>,
+    #[serde(skip)]
     recent: Memo<NameId>,
 }
 

@@ -99,7 +99,7 @@ fn kernels_get_the_step_operator_and_module_of_their_launch() {
     "#]]
     .assert_eq(&kernels);
     assert_eq!(collectives(tables), "all_reduce in dp #4: 16 B, peer None, at [60, 170]\n");
-    assert_eq!(recording.process.groups["dp"].ranks, [4, 12, 20, 28, 36]);
+    assert_eq!(*recording.process.groups["dp"].ranks, [4, 12, 20, 28, 36]);
 }
 
 #[test]

@@ -1,0 +1,39 @@
+//! An engine that Python provides, and a worker's side of its tasks.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use marey_format::internal::{Engine, TaskKind};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyBytes;
+
+use crate::to_python;
+
+/// A function from a kind and a list of tasks to the list of their outcomes.
+#[derive(Debug)]
+struct Function(AssertUnwindSafe<Py<PyAny>>);
+
+pub(crate) fn of(function: Option<Py<PyAny>>) -> Option<Arc<dyn Engine>> {
+    function.map(|function| Arc::new(Function(AssertUnwindSafe(function))) as _)
+}
+
+impl Engine for Function {
+    fn run(&self, kind: TaskKind, tasks: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>, String> {
+        Python::attach(|py| {
+            let tasks: Vec<_> = tasks.into_iter().map(|task| PyBytes::new(py, &task)).collect();
+            let outcomes = self.0.call1(py, (matches!(kind, TaskKind::Import), tasks));
+            let outcomes = outcomes.and_then(|list| list.extract::<Vec<PyBackedBytes>>(py));
+            Ok(outcomes.map_err(|error| error.value(py).to_string())?.into_iter().map(|it| it.to_vec()).collect())
+        })
+    }
+}
+
+#[pyfunction]
+pub(crate) fn run_task<'py>(py: Python<'py>, is_import: bool, task: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
+    let outcome = py.detach(|| match is_import {
+        true => marey_convert::run_task(task).map_err(to_python),
+        false => marey_diagnose::run_task(task).map_err(to_python),
+    });
+    Ok(PyBytes::new(py, &outcome?))
+}
