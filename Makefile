@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: build demo test lint bench wheel bindings
+.PHONY: build demo test test-install lint bench wheel bindings
 
 build: .venv/.installed
 	VIRTUAL_ENV=$(CURDIR)/.venv PATH="$(BIN):$$PATH" maturin develop --release --uv --quiet
@@ -27,11 +27,15 @@ lint: build node_modules/.installed
 # A missed target fails it, but only after all have run.
 bench: build
 	@status=0; for bench in cupti_throughput.py recording.py faults.py "diff_gate.py --ranks 2" report.py \
-		predicting.py across_gpus.py scaling_out.py placing.py sharing.py \
+		predicting.py across_gpus.py scaling_out.py placing.py sharing.py staying_on.py scale.py \
 		"against_hta.py $(TRACE)"; do $(BIN)/python benches/$$bench || status=1; done; exit $$status
 
 wheel: .venv/.installed
 	$(BIN)/maturin build --release --out dist
+	$(BIN)/maturin sdist --out dist
+
+test-install: wheel
+	PYTHON=$(PYTHON) tests/install.sh
 
 bindings: .venv/.installed
 	cupti-collector/cupti-sys/generate.sh

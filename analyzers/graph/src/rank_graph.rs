@@ -139,6 +139,7 @@ impl RankGraph {
         builder.run_streams();
         builder.end_steps();
         builder.graph.edges.sort_by_key(|edge| edge.to);
+        builder.graph.edges.shrink_to_fit();
         builder.graph
     }
 

@@ -62,7 +62,11 @@ impl RankGraph {
         let (mut origins, mut delays, mut reached) = (Vec::new(), Vec::new(), Vec::<(u32, Nanos)>::new());
         let (mut anchors, mut edges) = (Vec::<Anchors>::with_capacity(self.times.len()), self.edges.iter().peekable());
         for (node, is_kept) in (0..).zip(is_kept) {
+            // A host that has waited for the device is kept. Else it would pass several anchors on to each kernel
+            // that it launches, and all of those would be.
+            let mut most_anchors = MOST_ANCHORS;
             while let Some(edge) = edges.next_if(|edge| edge.to == node) {
+                most_anchors = if edge.lane == Lane::Synchronisation { 1 } else { most_anchors };
                 let Some(length) = editor.length(edge) else { continue };
                 let from = &anchors[edge.from as usize];
                 for (&anchor, &delay) in from.nodes.iter().zip(&from.delays).take(from.count as usize) {
@@ -72,7 +76,7 @@ impl RankGraph {
                     }
                 }
             }
-            if is_kept || !(1..=MOST_ANCHORS).contains(&reached.len()) {
+            if is_kept || !(1..=most_anchors).contains(&reached.len()) {
                 let to = origins.len();
                 origins.push(node);
                 delays.extend(reached.drain(..).map(|(from, length)| Delay { from: from as usize, to, length }));

@@ -139,6 +139,7 @@ impl Timeline {
             open.push((end, piece));
         }
         timeline.close(&mut open, RankTime(i64::MAX));
+        timeline.pieces.shrink_to_fit();
         (Self { scopes: finder.scopes, ..timeline }, operators)
     }
 

@@ -147,6 +147,11 @@ fn a_skeleton_is_far_smaller_than_its_kernels() {
     let trace = Trace::from_recordings(sketch::gpu::record(2, 4, sketch::gpu::Witness::Full, program));
     let nodes = job(&trace).parts[0].skeleton.node_count();
     assert!(nodes < 4 * 12, "{nodes}");
+
+    let program = |_, _| "kernels 99 0.1, all_reduce 2, wait, ".repeat(3) + "kernels 1 1, sync";
+    let trace = Trace::from_recordings(sketch::gpu::record(2, 20, sketch::gpu::Witness::Full, program));
+    let nodes = job(&trace).parts[0].skeleton.node_count();
+    assert!(nodes < 20 * 12, "{nodes}");
 }
 
 #[test]

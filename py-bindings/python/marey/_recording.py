@@ -12,7 +12,7 @@ from marey import _autostart, _live, _native
 from marey._failures import reraise_if_the_jobs, tell
 from marey._results import Stragglers
 from marey._session import Session
-from marey._settings import DEFAULT_FULL_BUDGET_BYTES, DEFAULT_FULL_EVERY, Settings, SpanKind, is_disabled
+from marey._settings import DEFAULT_FULL_BUDGET_BYTES, DEFAULT_FULL_EVERY, Settings, SpanKind, is_disabled, parse_size
 from marey._spans import is_compiling, span
 from marey._targets import Targets
 
@@ -26,6 +26,7 @@ def record(
     full_every: int = DEFAULT_FULL_EVERY,
     full_budget_bytes: int = DEFAULT_FULL_BUDGET_BYTES,
     graph: bool = False,
+    full_budget: int | str | None = None,
     max_size: int | str | None = None,
     spool: str | os.PathLike[str] | None = None,
     step_on: str | None = None,
@@ -36,7 +37,7 @@ def record(
 
     `full` has every operator. `light` has steps, collectives, loading, garbage collection and annotations, and a
     full step once in `full_every`. `steps="10:20"` records only steps 10 to 19; without it, `full` drops to `light`
-    once this rank has written `full_budget_bytes`. `batch_size` is samples per rank and step. `graph` also
+    once this rank has written `full_budget`. `batch_size` is samples per rank and step. `graph` also
     captures the model's graph in the first step, for `marey.place`.
 
     `max_size`, such as `"2GB"`, bounds this process's files, and `spool` is a local folder for its journals. `step_on`
@@ -46,6 +47,8 @@ def record(
     """
     if is_disabled():
         return Recording(None)
+    if full_budget is not None:
+        full_budget_bytes = parse_size(full_budget) if isinstance(full_budget, str) else full_budget
     settings = Settings.checked(folder, detail, steps, batch_size, full_every, full_budget_bytes, graph)
     return Recording(settings.with_storage(max_size, spool).with_steps_and_spans(step_on, span, first_step))
 

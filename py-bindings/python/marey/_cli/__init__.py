@@ -5,18 +5,40 @@ from __future__ import annotations
 import io
 import os
 import sys
+from typing import Annotated
 
 import typer
 
 from marey import _native
 from marey._cli import analysis, comparing, converting, planning, recording, running
 
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"marey {_native.VERSION}")
+        raise typer.Exit
+
+
 app = typer.Typer(
     help="Record a distributed PyTorch job, and find out why its steps are slow.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    # Plain help is narrower, reads the same through a pipe, and spares loading rich.
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
 recording.add_commands(app)
 analysis.add_commands(app)
 running.add_commands(app)

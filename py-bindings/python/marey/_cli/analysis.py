@@ -145,7 +145,7 @@ def demo(
 ) -> None:
     """Record a small two-rank training with a planted straggler, and diagnose it."""
     if importlib.util.find_spec("torch") is None:
-        raise Error("the demo trains a model, so it needs PyTorch: pip install 'marey[torch]'")
+        raise Error("the demo trains a model, so it needs PyTorch: pip install torch numpy")
     print("Training a small transformer on two ranks. Rank 1's loader sleeps 50 ms a batch.\n", file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="marey-demo-") as scratch:
         folder = Path(scratch, "trace") if output is None else output

@@ -1,0 +1,180 @@
+"""The manual's snippets run, its links lead somewhere, and it names all that is public."""
+
+import itertools
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import duckdb
+import pytest
+import typer
+from clusters import Cluster
+from commands import command, own_network
+from forked import Job, Training, processes, run, wait_until
+
+import marey
+from marey._cli import app
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCKS = [
+    pytest.param(language, text, id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, (language, text) in enumerate(re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S))
+    if language in ("python", "sh", "sql", "console")
+]
+COMMANDS = typer.main.get_command(app).commands
+# Their own tests run the first two. The others install, or need a GPU.
+RUN_ELSEWHERE = ("marey demo", "marey doctor", "make ", "pip ", "nsys ", "marey summary node0.sqlite")
+TRAIN = """
+import os, torch
+model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(4)))
+if "RANK" in os.environ:
+    torch.distributed.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(model)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for batch in torch.utils.data.DataLoader(torch.ones(15, 8)):
+    model(batch).sum().backward()
+    optimizer.step()
+"""
+SERVE = "from data import Reader\ndef serve(): next(Reader())\nserve()\nserve()\n"
+
+
+def small_model():
+    import torch
+
+    return torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(4)))
+
+
+def record_model(folder):
+    import torch
+
+    model = small_model()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with marey.record(folder, graph=True):
+        for _ in range(8):
+            model(torch.ones(4, 8)).sum().backward()
+            optimizer.step()
+
+
+@pytest.fixture(scope="module")
+def examples(tmp_path_factory):
+    """All the files that the manual speaks of."""
+    folder = tmp_path_factory.mktemp("examples")
+    for name, kernels in {"a": 4, "b": 5, "main": 4, "branch": 4, "batch32": 4, "batch64": 8}.items():
+        Cluster(4, 30, kernels=kernels, slow=1).write(folder / "runs" / name)
+        for file in folder.glob(f"runs/{name}/processes/*"):
+            process = json.loads(file.read_text()) | {
+                "batch_size": 8 * kernels,
+                "devices": [{"index": 0, "name": "NVIDIA A100"}],
+            }
+            file.write_text(json.dumps(process))
+    shutil.copytree(folder / "runs/a", folder / "run")
+    run(record_model, folder / "runs/model")
+    (folder / "logs").mkdir()
+    marey.open(folder / "runs/a").export(folder / "logs/job.pt.trace.json.gz")
+    shutil.copytree(folder / "logs", folder / "dumps")
+    speeds = [f"{job},{partner},0.7" for job, partner in itertools.product(["resnet", "lm", "gan"], repeat=2)]
+    (folder / "speeds.csv").write_text("\n".join(["job,partner,speed", *speeds]))
+    (folder / "plan.csv").write_text(re.search(r"```csv\n(.*?)```", (ROOT / "docs/elastic.md").read_text(), re.S)[1])
+    (folder / "train.py").write_text(TRAIN)
+    (folder / "serve.py").write_text(SERVE)
+    (folder / "data.py").write_text("class Reader:\n    def __next__(self): return 1\n")
+    return folder
+
+
+def run_python(folder, text):
+    import torch
+    import torch.distributed.pipelining
+
+    os.chdir(folder)
+    model, dataset = small_model(), torch.utils.data.TensorDataset(torch.ones(440, 8), torch.ones(440, 8))
+    names = {"marey": marey, "torch": torch, "DataLoader": torch.utils.data.DataLoader, "dataset": dataset}
+    names |= {"model": model, "microbatch": torch.ones(4, 8), "epochs": 1, "mean_loss": torch.nn.functional.mse_loss}
+    training = Training()
+    names |= {
+        "optimizer": torch.optim.SGD(model.parameters()),
+        "loader": range(15),
+        "train": lambda _: training.steps(1),
+    }
+    if "ElasticSampler" in text:
+        os.environ |= {"RANK": "0"}
+    if "accelerate." in text:
+        names["accelerate"] = type("NoGpus", (), {"dispatch_model": lambda model, devices: devices["0"]})
+    exec(text, names | ({"trace": marey.open("runs/a")} if os.path.exists("runs/a") else {}))
+
+
+def keep_stepping(folder):
+    import time
+
+    with marey.record(folder):
+        while True:
+            time.sleep(0.01)
+            marey.step()
+
+
+def run_line(line):
+    words = shlex.split(line, comments=True)
+    assert words[0] == "marey", line
+    if "runs/live" in words:
+        with Job(keep_stepping, Path("runs/live").absolute()):
+            wait_until(lambda: any((it["progress"] or {}).get("step_ns") for it in processes("runs/live")))
+            return command(*words[1:])
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return command(*words[1:], before=own_network() if {"torchrun", "ray"} & set(words) else (), PATH=path)
+
+
+@pytest.mark.parametrize(("language", "text"), BLOCKS)
+def test_a_snippet_runs(examples, tmp_path, monkeypatch, language, text):
+    made = re.findall(r'(?:-o |save\("|record\(")(runs/\w+)', text)
+    shutil.copytree(
+        examples,
+        tmp_path,
+        dirs_exist_ok=True,
+        ignore=lambda at, names: [it for it in names if f"{Path(at).name}/{it}" in made],
+    )
+    monkeypatch.chdir(tmp_path)
+    if language == "python":
+        assert run(run_python, tmp_path, text).said == []
+    elif language == "sql":
+        assert duckdb.sql(text).fetchall()
+    else:
+        lines = text.splitlines() if language == "sh" else re.findall(r"^\$ (.*)", text, re.M)
+        for line in lines:
+            if not line.startswith(RUN_ELSEWHERE):
+                done = run_line(line)
+                assert (done.returncode, "marey:" in done.stderr) == (0, False), f"{line}\n{done.stderr}"
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_every_command_option_and_public_name_is_in_the_manual():
+    manual, reference = "".join(page.read_text() for page in PAGES), (ROOT / "docs/python.md").read_text()
+    options = {option for it in COMMANDS.values() for parameter in it.params for option in parameter.opts[:1]}
+    wanted = [f"marey {name}" for name in COMMANDS] + [it for it in options if it.startswith("--") and it != "--output"]
+    assert [words for words in wanted if words not in manual] == []
+    names = [f"marey.{name}" for name in marey.__all__] + [f"trace.{it}" for it in vars(marey.Trace) if it[0] != "_"]
+    assert [name for name in names if name not in reference] == []
+
+
+def test_help_fits_80_columns_and_a_pipe():
+    for words in [], ["record"], ["predict"]:
+        done = command(*words, "--help", COLUMNS="80")
+        assert (done.returncode, "\x1b" in done.stdout) == (0, False)
+        assert max(map(len, done.stdout.splitlines())) <= 80
+    assert command("--version").stdout == f"marey {marey.__version__}\n"
