@@ -176,5 +176,6 @@ def test_help_fits_80_columns_and_a_pipe():
     for words in [], ["record"], ["predict"]:
         done = command(*words, "--help", COLUMNS="80")
         assert (done.returncode, "\x1b" in done.stdout) == (0, False)
+        assert re.findall(r"[{}]|<[a-z]|\.{4}|[a-z,]\.\.\.", done.stdout) == []
         assert max(map(len, done.stdout.splitlines())) <= 80
     assert command("--version").stdout == f"marey {marey.__version__}\n"

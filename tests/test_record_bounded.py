@@ -55,6 +55,8 @@ def test_a_bounded_trace_keeps_every_step_and_the_latest_detail(tmp_path, is_kil
     assert trace.steps["step"].to_pylist() == list(range(500))
     assert [step["step"] for step in trace.critical_path().to_dict()["steps"]] == list(range(first, 500))
     assert len(rows(tmp_path, "spans", step=first, kind="annotation")) == 100
+    with pytest.raises(marey.Error, match=f"before step {first} was retired"):
+        trace.critical_path(step=5)
     changes = trace.analyze().to_dict()["changes"]
     assert any(abs(change["step"] - 100) <= 2 and change["cause"] == "data_loading" for change in changes)
 

@@ -95,6 +95,10 @@ def interrupted(folder, saved, detail):
                 training.model.eval()
                 list(DataLoader(range(3)) if step == 8 else [])
                 training.model.train()
+            if step == 11:
+                training.model.eval()
+                for _ in DataLoader(range(1)):
+                    training.model.train(mode=True)
             training.steps(1)
 
 
@@ -131,6 +135,18 @@ if __name__ == "__main__":
     assert (tmp_path / "saved/.metadata").exists()
     assert len(processes(folder)) == 1
     assert rows(folder, "steps")[0]["checkpoint_ns"] > 0
+
+
+def counting(folder, options):
+    with marey.record(folder, **options):
+        Training().steps(30)
+
+
+@pytest.mark.parametrize(("options", "restarts"), [({"steps": "10:20"}, 0), ({"first_step": 10}, 1)])
+def test_a_later_window_of_another_run_is_no_restart(tmp_path, options, restarts):
+    run(counting, tmp_path, {})
+    run(counting, tmp_path, options)
+    assert len(marey.open(tmp_path).analyze().to_dict()["wall_time"]["restarts"]) == restarts
 
 
 def test_a_restart_under_torchrun_has_its_attempts_step_numbers_and_lost_time(tmp_path):

@@ -1,5 +1,6 @@
 """`--step-on`, `--span`, and recording that a variable turns on."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -15,6 +16,8 @@ class Reader:
     def __next__(self): return 1
     @staticmethod
     def score(): return 2
+@__import__("functools").cache
+def cached(): return 3
 def batches():
     received = yield 1
     yield received
@@ -77,19 +80,44 @@ def test_a_target_that_is_never_reached_is_named(tmp_path, script):
     assert any("__main__:validate was never reached" in line for line in marey.open(tmp_path / "trace").warnings)
 
 
+def test_a_step_that_is_never_reached_is_named(tmp_path, script):
+    done = command("record", "-o", tmp_path / "trace", "--step-on=library:cached", "--", sys.executable, script)
+    assert done.returncode == 0, done.stderr
+    assert "not a plain function" in done.stderr
+    assert "library:cached was never reached" in done.stderr
+
+
+async def respond():
+    await asyncio.sleep(0.001)
+
+
+def overlapping(folder):
+    async def serve():
+        await asyncio.gather(*(respond() for _ in range(4)))
+
+    with marey.record(folder, step_on=f"{__name__}:respond"):
+        asyncio.run(serve())
+
+
+def test_overlapping_tasks_each_end_a_step(tmp_path):
+    assert run(overlapping, tmp_path).said == []
+    assert column("step", rows(tmp_path, "steps")) == [0, 1, 2, 3]
+
+
 @pytest.mark.parametrize(
     ("option", "message"),
     [
         ("--span=loading=a:b", "no kind of span"),
         ("--span=a:b", "no kind with a target"),
-        ("--step-on= ", "names nothing"),
+        ("--step-on=", "names nothing"),
         ("--max-size=1kB", "4MB or more"),
+        ("--first-step=5 --steps=0:5", "none before 5"),
         ("--first-step=-1", "at least 0"),
         ("--spool=/dev/null/spool", "another folder with --spool"),
     ],
 )
 def test_a_bad_option_is_refused_before_the_job_starts(tmp_path, option, message):
-    done = command("record", "-o", tmp_path, option, "--", "echo", "started")
+    done = command("record", "-o", tmp_path, *option.split(), "--", "echo", "started")
     assert (done.returncode, done.stdout, message in done.stderr) == (2, "", True), done.stderr
 
 

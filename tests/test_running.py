@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import sys
 import threading
 import time
 
@@ -106,6 +107,23 @@ def pause_then_go_on(folder):
 def test_stacks_go_when_the_job_moves_again(tmp_path):
     with Job(pause_then_go_on, tmp_path) as job:
         assert [(outcome.code, outcome.stderr) for outcome in job.outcomes()] == [(0, "")]
+
+
+def recurse_without_letting_go(folder):
+    def dive(depth):
+        return dive(depth - 1) + 1 if depth else 0
+
+    sys.setswitchinterval(100)
+    with marey.record(folder):
+        end = time.monotonic() + 6
+        while time.monotonic() < end:
+            dive(500)
+        return processes(folder)[0]["stall"]["is_gil_held"]
+
+
+def test_frames_that_change_while_they_are_walked_do_no_harm(tmp_path):
+    with Job(recurse_without_letting_go, tmp_path) as job:
+        assert [(outcome.code, outcome.value) for outcome in job.outcomes()] == [(0, True)]
 
 
 def test_watch_gives_up_on_a_folder_with_no_job(tmp_path):

@@ -1,8 +1,8 @@
 //! Noticing that the job stands still, and getting Python's stacks without needing the GIL.
 //!
 //! Walking another thread's frames while it runs can crash. So a Python thread is asked first, and does it under the GIL.
-//! If that gets no turn, the GIL is stuck and no frame can change: then faulthandler's signal handler is called from here,
-//! as a plain function, which interrupts none of the job's threads.
+//! If that gets no turn, faulthandler's signal handler is called as a plain function, which interrupts none of the job's
+//! threads. Whoever has the GIL may still be changing frames, so that call is made in a process whose crash costs nothing.
 
 use std::fs::File;
 use std::io::{Seek, Write};
@@ -19,13 +19,16 @@ const MOST_BYTES: u64 = 256 << 10;
 const BEGUN: &str = "begun\n";
 const DONE: &str = "done\n";
 
+/// A signal, and the function that handles it.
+type Handler = (i32, extern "C" fn(i32));
+
 pub struct StackSource {
     /// A byte here wakes the Python thread.
     pub bell: File,
     /// Both ways write faulthandler's text here.
     pub dump: File,
     /// The signal that faulthandler was registered for, with `dump`, and the handler that it installed.
-    handler: Option<(i32, extern "C" fn(i32))>,
+    handler: Option<Handler>,
     /// As `threading.get_ident()` gives them.
     training_thread: u64,
     own_thread: u64,
@@ -59,7 +62,7 @@ impl StackSource {
             return Some((self.parse(&text), false));
         }
         is_overdue.then(|| {
-            self.handler.inspect(|(signal, handler)| handler(*signal));
+            self.handler.inspect(|&handler| call_apart(handler));
             (self.parse(&self.text()), true)
         })
     }
@@ -88,6 +91,42 @@ impl StackSource {
         let mut stacks: Vec<_> = stacks.collect();
         stacks.sort_by_key(|stack| !stack.is_training);
         stacks
+    }
+}
+
+/// Calls it in a process that shares this one's memory and files, and waits a second at most.
+fn call_apart(mut handler: Handler) {
+    extern "C" fn leave(_: i32) {
+        // SAFETY: `_exit` may be called from a signal handler, and ends only the child.
+        unsafe { libc::_exit(1) }
+    }
+    extern "C" fn child(handler: *mut libc::c_void) -> i32 {
+        // SAFETY: the pointer is to the parent's `Handler`, and the parent sleeps until the child is gone. The child has its
+        // own signal actions, mask and alarm. It leaves by `_exit`, since a core dump would end all who share its memory.
+        unsafe {
+            let mut mask: libc::sigset_t = std::mem::zeroed();
+            libc::sigfillset(&mut mask);
+            for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGALRM] {
+                libc::signal(signal, leave as *const () as usize);
+                libc::sigdelset(&mut mask, signal);
+            }
+            libc::sigprocmask(libc::SIG_SETMASK, &mask, std::ptr::null_mut());
+            libc::alarm(1);
+            let (signal, handler) = *handler.cast::<Handler>();
+            handler(signal);
+        }
+        0
+    }
+    let mut stack = vec![0u128; 16 << 10];
+    // With no exit signal, the job gets no SIGCHLD, and its own `wait` does not see the child.
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES;
+    // SAFETY: this thread sleeps until the child has ended, so the stack and `handler` outlive it, and nothing else uses the
+    // thread's local storage meanwhile.
+    unsafe {
+        let pid = libc::clone(child, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut handler).cast());
+        if pid > 0 {
+            libc::waitpid(pid, std::ptr::null_mut(), libc::__WCLONE);
+        }
     }
 }
 
@@ -131,5 +170,32 @@ impl StallWatch {
         };
         (self.asked, self.reported) = (None, Some((moved, now)));
         Some(News::Stalled(Stall { since_ns: moved, is_gil_held, stacks }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+
+    use super::call_apart;
+
+    #[test]
+    fn a_walk_that_crashes_or_hangs_costs_only_itself() {
+        static SEEN: AtomicI32 = AtomicI32::new(0);
+        extern "C" fn walk(signal: i32) {
+            SEEN.fetch_add(1, SeqCst);
+            // SAFETY: neither call touches memory.
+            unsafe {
+                if signal != 0 {
+                    libc::kill(libc::getpid(), signal);
+                }
+                libc::pause();
+            }
+            SEEN.fetch_add(100, SeqCst);
+        }
+        for signal in [libc::SIGSEGV, libc::SIGBUS, 0] {
+            call_apart((signal, walk));
+        }
+        assert_eq!(SEEN.load(SeqCst), 3);
     }
 }

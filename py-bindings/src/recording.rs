@@ -107,6 +107,11 @@ impl Recorder {
         Ok(())
     }
 
+    fn set_resumed(&self) -> PyResult<()> {
+        self.open()?.describe(|process| process.resumed = true);
+        Ok(())
+    }
+
     fn add_group(&self, name: String, ranks: Vec<i32>, backend: String, description: Option<String>) -> PyResult<()> {
         let group = Group { ranks: ranks.into(), backend: Some(backend), description };
         self.open()?.describe(|process| process.groups.insert(name, group));

@@ -69,7 +69,7 @@ class Player:
         self._set_time(source.step["start"])
         with machine.recording(folder):
             self._set_time(0)
-            machine.recorder.set_rank(source.rank, source.world_size)
+            machine.recorder.set_rank(source.rank, source.world_size, None)
             machine.recorder.add_group("0", list(range(source.world_size)), "nccl", None)
             machine.recorder.add_group(f"alone {source.rank}", [source.rank], "nccl", None)
             # The writer takes it that all which is stamped before the present has happened, so it must not look yet.

@@ -127,7 +127,7 @@ class Machine:
 
     @contextlib.contextmanager
     def recording(self, folder, detail="full", hang_seconds=30):
-        self.recorder, self._step = _native.Recorder(str(folder), 0, detail, None), 0
+        self.recorder, self._step = _native.Recorder(str(folder), 0, detail, None, None, None), 0
         try:
             self.gpu = _native.Gpu(self.recorder, False, hang_seconds)
             self.gpu.set_detail(detail)

@@ -8,6 +8,8 @@ use serde::Serialize;
 
 use crate::Error;
 use crate::error::printable;
+use crate::folder::Folder;
+use crate::gaps::describe_gaps;
 use crate::journal::FullJournal;
 use crate::layout::{Layout, STARTS};
 use crate::names::Names;
@@ -17,7 +19,6 @@ use crate::schema::{Collectives, Steps, TABLES};
 use crate::seal::{seal_observed, write_part};
 use crate::table::Table;
 use crate::time::Nanos;
-use crate::trace::{Folder, describe_gaps};
 
 #[derive(Debug, Default, Serialize)]
 pub struct CheckReport {

@@ -18,6 +18,8 @@ mod error;
 mod events;
 mod excerpt;
 mod files;
+mod folder;
+mod gaps;
 mod journal;
 mod layout;
 mod model_graph;

@@ -40,6 +40,8 @@ pub struct Process {
     pub os_process: Option<OsProcess>,
     pub job_id: Option<String>,
     pub restart_count: Option<i64>,
+    /// The job gave its first step a number above 0.
+    pub resumed: bool,
     /// Tells apart jobs that run at once and have no id.
     pub rendezvous: Option<String>,
     /// What was added to the host's monotonic clock to give this process's times.

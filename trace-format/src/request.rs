@@ -6,10 +6,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
+use crate::folder::Folder;
 use crate::layout::Layout;
 use crate::process::{HEARTBEAT, parse_json, read_small};
 use crate::time::{Nanos, RankTime};
-use crate::trace::Folder;
 
 /// Time for every rank to notice a request, which it looks for every two seconds.
 const NOTICE: Nanos = Nanos::from_millis(4000);

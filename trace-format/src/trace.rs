@@ -1,24 +1,23 @@
 //! A trace: the processes of one attempt, whose rows are read on demand.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use rustc_hash::FxHashSet;
 
+use crate::Error;
 use crate::engine::{Engine, Ticket};
 use crate::error::printable;
 use crate::files::rows_of_part;
-use crate::layout::{Layout, PartFiles, ProcessFiles, files_ending};
+use crate::folder::Folder;
+use crate::gaps::{describe_gaps, name_ranks};
+use crate::layout::PartFiles;
 use crate::model_graph::ModelGraph;
-use crate::names::Names;
-use crate::process::{Group, Process, parse_json, read_small};
-use crate::read::{Reader, Recording, keep_steps};
-use crate::schema::{Steps, TABLES};
-use crate::table::Table;
-use crate::{Error, attempt};
+use crate::process::{Process, parse_json, read_small};
+use crate::read::{Recording, keep_steps};
+use crate::schema::TABLES;
 
 /// One attempt of a recorded job. Opening it reads the list of processes; rows are read when asked for.
 #[derive(Debug)]
@@ -36,83 +35,6 @@ enum Source {
     Folder(Folder),
     /// Both in one order.
     Memory(Vec<Process>, Vec<Recording>),
-}
-
-/// What a trace's folder holds, of all attempts.
-#[derive(Debug)]
-pub(crate) struct Folder {
-    pub layout: Layout,
-    pub attempts: Vec<Vec<Process>>,
-    pub files: HashMap<String, ProcessFiles>,
-    pub damage: Vec<String>,
-}
-
-impl Folder {
-    pub(crate) fn open(path: &Path) -> Result<Self, Error> {
-        let not_a_trace = |reason: &str| Error::NotATrace { path: path.to_owned(), reason: reason.to_owned() };
-        if !path.is_dir() {
-            return Err(not_a_trace(if path.exists() { "it is not a folder" } else { "it does not exist" }));
-        }
-        let layout = Layout::new(path);
-        let (mut processes, mut damage) = (Vec::new(), Vec::new());
-        // Descriptions before rows: a process that is closed by then has all its parts in place.
-        let described = files_ending(&layout.processes(), ".json")?;
-        let mut lists = FxHashSet::<Arc<[i32]>>::default();
-        for (name, file) in &described {
-            match Process::load(name, file) {
-                Ok(mut process) => {
-                    // Each of ten thousand ranks may list all the others.
-                    for Group { ranks, .. } in process.groups.values_mut() {
-                        *ranks = lists.get(ranks).cloned().unwrap_or_else(|| ranks.clone());
-                        lists.insert(ranks.clone());
-                    }
-                    processes.push(process);
-                }
-                Err(error @ Error::NewerFormat { .. }) => return Err(error),
-                Err(error) => damage.push(format!("a process was left out, because {error}")),
-            }
-        }
-        if processes.is_empty() {
-            return Err(not_a_trace(damage.first().map_or("it has no processes/*.json", String::as_str)));
-        }
-        let spools = processes.iter().filter(|it| !it.closed).filter_map(|it| Some(&it.spool.as_ref()?.folder));
-        let mut files = layout.list_with(spools.collect::<BTreeSet<_>>().into_iter())?;
-        // A part is retired in the description first, so this accounts for all that the listing lacks.
-        for process in processes.iter_mut().filter(|process| !process.closed && process.retired.is_some()) {
-            let again = Process::load(&process.name, &layout.processes().join(format!("{}.json", process.name)));
-            process.retired = again.map_or(process.retired.take(), |again| again.retired);
-        }
-        let names: BTreeSet<_> = described.iter().map(|(name, _)| name).collect();
-        // A spool may serve other traces too.
-        files.retain(|name, own| names.contains(name) || all_files(own).any(|file| file.starts_with(path)));
-        for orphan in files.keys().filter(|name| !names.contains(name)).collect::<BTreeSet<_>>() {
-            damage.push(format!("the rows of process {orphan} were left out, because it has no file in processes/"));
-        }
-        for process in &processes {
-            files.entry(process.name.clone()).or_default();
-        }
-        Ok(Self { layout, attempts: attempt::group(processes), files, damage })
-    }
-
-    pub(crate) fn reader<'a>(&'a self, process: &'a Process) -> Reader<'a> {
-        Reader::new(&self.layout, process, &self.files[&process.name])
-    }
-
-    /// Whether its latest rows are in a spool that cannot be read from here.
-    pub(crate) fn is_out_of_reach(&self, process: &Process) -> bool {
-        let Some(spool) = process.spool.as_ref().filter(|spool| !process.closed && !spool.is_copied) else {
-            return false;
-        };
-        !all_files(&self.files[&process.name]).any(|file| file.parent() == Some(&spool.folder))
-    }
-
-    fn has_finished_step(&self, attempt: &[Process]) -> bool {
-        attempt.iter().any(|process| !self.reader(process).table::<Steps>(&mut Names::default()).is_empty())
-    }
-}
-
-fn all_files(files: &ProcessFiles) -> impl Iterator<Item = &Path> {
-    files.values().flat_map(BTreeMap::values).flat_map(|part| [&part.sealed, &part.journal]).flatten().map(|it| &**it)
 }
 
 impl Trace {
@@ -317,51 +239,5 @@ impl Trace {
                 Ok(recording)
             }
         }
-    }
-}
-
-/// Each fact once, with the ranks that it holds for, so that a thousand ranks do not give a thousand lines.
-pub(crate) fn describe_gaps(processes: &[Process]) -> Vec<String> {
-    let mut facts = BTreeMap::<&str, BTreeSet<i32>>::new();
-    let mut losses = BTreeMap::<&str, (u64, BTreeSet<i32>)>::new();
-    for process in processes {
-        let unclosed = (!process.closed).then(|| match process.is_recording() {
-            true => "still recording",
-            false => {
-                "the recording was cut short, and its last moments may be missing (`marey check --repair` seals it)"
-            }
-        });
-        for fact in process.warnings.iter().map(String::as_str).chain(unclosed) {
-            facts.entry(fact).or_default().insert(process.rank);
-        }
-        for (kind, &count) in process.losses.iter().filter(|(_, count)| **count > 0) {
-            let (total, ranks) = losses.entry(kind).or_default();
-            *total = total.saturating_add(count);
-            ranks.insert(process.rank);
-        }
-    }
-    let present: BTreeSet<_> = processes.iter().map(|process| process.rank).collect();
-    let world = processes.iter().filter_map(|process| process.world_size).max().unwrap_or(0);
-    let missing = (world.max(0) as usize).saturating_sub(present.range(..world).count());
-    let mut warnings = Vec::new();
-    if missing > 0 {
-        let first = (0..world).filter(|rank| !present.contains(rank));
-        warnings.push(format!("{} of {world} left no recording", name_ranks(first, missing)));
-    }
-    let name = |ranks: &BTreeSet<i32>| name_ranks(ranks.iter().copied(), ranks.len());
-    warnings.extend(facts.iter().map(|(fact, ranks)| format!("{}: {fact}", name(ranks))));
-    for (kind, (total, ranks)) in losses {
-        warnings.push(format!("{}: {total} {}", name(&ranks), kind.replace('_', " ")));
-    }
-    warnings
-}
-
-fn name_ranks(ranks: impl Iterator<Item = i32>, count: usize) -> String {
-    const SHOWN: usize = 8;
-    let shown = ranks.take(SHOWN).map(|rank| rank.to_string()).collect::<Vec<_>>().join(", ");
-    match count {
-        1 => format!("rank {shown}"),
-        ..=SHOWN => format!("ranks {shown}"),
-        _ => format!("ranks {shown} and {} more", count - SHOWN),
     }
 }

@@ -99,7 +99,7 @@ fn restarts(earlier: &Attempt, later: &Attempt) -> bool {
     // A killed process lacks its last moments, so the step that was resumed may be past the last one on record.
     let unseen = ratio(Nanos::from_millis(2000), usual(earlier)) as i64 + 1;
     is_same_job
-        || (resumed_at > 0
+        || (after.resumed
             && first <= resumed_at
             && resumed_at <= last.saturating_add(unseen)
             && (first < resumed_at || was_killed(earlier)))

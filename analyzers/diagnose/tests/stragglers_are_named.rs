@@ -37,8 +37,9 @@ fn the_analysis_puts_the_verdict_first() {
           Try: Give its DataLoader more workers or more prefetching, and check the
                storage and the shard that it reads.
 
-        The median step takes 99 ms, over 10 steps (left out as warm-up: step 0). The
-        critical path, averaged over them:
+        The median step takes 99 ms, over 10 steps (left out as warm-up: step 0). Over
+        the whole run the mean is 99 ms, and the 99th percentile 99 ms. The critical
+        path, averaged over the steady steps:
             time  share  kind
            51 ms    52%  data loading
            45 ms    45%  compute

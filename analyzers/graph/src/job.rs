@@ -27,6 +27,8 @@ pub enum Error {
     NoSuchRank { asked: i32, lowest: i32, highest: i32 },
     #[error("the trace has none of the steps asked for; its steps are from {first} to {last}")]
     NoSuchStep { first: i64, last: i64 },
+    #[error("the detail before step {first_whole} was retired, to keep within --max-size; ask for later steps")]
+    Retired { first_whole: i64 },
     #[error("the trace holds no finished work to analyse; `marey check` says whether it is damaged")]
     Empty,
     #[error("the files of rank {0} changed while they were analysed; try again")]

@@ -51,6 +51,10 @@ impl Selection {
     /// The trace without the steps that this selection has no use for.
     pub fn narrow(&self, trace: &Trace) -> Result<Trace, Error> {
         let Some(steps) = &self.steps else { return Ok(trace.within(trace.steps())) };
+        let first_whole = trace.processes().iter().filter_map(Process::first_whole_step).max();
+        if let Some(first_whole) = first_whole.filter(|&first| steps.end <= first) {
+            return Err(Error::Retired { first_whole });
+        }
         let numbers = self.step_numbers(trace)?;
         let [first, end] = [steps.start, steps.end].map(|edge| numbers.partition_point(|&number| number < edge));
         if first == end {

@@ -34,9 +34,8 @@ def engine_named(name: str | None) -> Engine | None:
 
 
 def _connected(address: str | None) -> Any:
-    ray = sys.modules.get("ray")
-    if ray is not None and ray.is_initialized():
-        return ray
+    if (loaded := sys.modules.get("ray")) is not None and loaded.is_initialized():
+        return loaded
     from unittest import mock
 
     address = address or os.environ.get("RAY_ADDRESS")

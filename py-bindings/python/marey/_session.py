@@ -67,6 +67,8 @@ class Session:
         self.native = _native.Recorder(settings.folder, self.step, self.detail, ring_records, *storage)
         Session.current = self
         self.native.set_batch_size(settings.batch_size)
+        if settings.counts_from > 0:
+            self.native.set_resumed()
         self.native.add_version("python", platform.python_version())
         # Native, because Python drops what a callback raises, and a Python one would run pending signal handlers.
         gc.callbacks.append(_native.observe_collection)
@@ -149,6 +151,8 @@ class Session:
         # Once the folder has failed, the job should not go on paying for events that are thrown away.
         detail = "off" if self.native.has_failed() else detail
         memory = None if self.detail == "off" else self.read_memory()
+        if next_step > self.step and not ends_step and not self.has_finished_step:
+            self.native.set_resumed()
         # Counted first: an exception from a signal handler may then cost a step, but cannot give two one number.
         self.step, self.has_finished_step = next_step, self.has_finished_step or ends_step
         size = self.native.mark(ends_step, next_step, detail, memory)

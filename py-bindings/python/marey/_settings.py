@@ -106,6 +106,10 @@ class Settings:
     def with_steps_and_spans(self, step_on: str | None, spans: Mapping[Any, Any] | None, first_step: int) -> Settings:
         if not isinstance(first_step, int) or not 0 <= first_step < 2**62:
             raise Error(f"the first step is {first_step!r}; it must be a whole number, at least 0")
+        if self.end_step is not None and first_step >= self.end_step:
+            raise Error(
+                f"steps count from {first_step}, so none before {self.end_step} would be recorded; ask for later ones"
+            )
         if spans is not None and not isinstance(spans, Mapping):
             raise Error(f"span is {spans!r}; give targets by kind, such as {{'data_loading': 'data:next_batch'}}")
         pairs = []

@@ -5,31 +5,48 @@ from __future__ import annotations
 import _thread
 import contextlib
 import faulthandler
+import inspect
 import os
 import signal
 from collections.abc import Callable
 
 from marey import _native
 
+_END = b"."
 
-def offer_to(recorder: _native.Recorder) -> Callable[[], object]:
-    """Returns what undoes it. The thread ends by itself, with the recording."""
-    (listening, bell), dump = os.pipe(), os.memfd_create("marey-stacks")
+
+def offer_to(recorder: _native.Recorder) -> Callable[[], None]:
+    """Returns what undoes it."""
+    # Under gevent the thread would be a greenlet, and its read would stop the whole job.
+    if not inspect.isbuiltin(_thread.start_new_thread):
+        return lambda: None
+    (listening, bell), dump, pid = os.pipe(), os.memfd_create("marey-stacks"), os.getpid()
     # A thread starts with its parent's mask, and this one must take no signal that the job waits for.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
-        thread = _thread.start_new_thread(_answer, (listening, dump))
+        thread = _thread.start_new_thread(_answer, (listening, own_dump := os.dup(dump)))
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     if (number := _unused_signal()) is not None:
         faulthandler.register(number, dump, all_threads=True)
-    recorder.take_stacks_from(bell, os.dup(dump), number, [_thread.get_ident(), thread])
-    return lambda: number is not None and faulthandler.unregister(number)
+    recorder.take_stacks_from(os.dup(bell), os.dup(dump), number, [_thread.get_ident(), thread])
+
+    def undo() -> None:
+        if number is not None:
+            faulthandler.unregister(number)
+        is_forked = os.getpid() != pid
+        if not is_forked:
+            # Closing would not do, since forked children may hold the pipe open.
+            os.write(bell, _END)
+        for descriptor in (bell, dump, listening, own_dump) if is_forked else (bell, dump):
+            os.close(descriptor)
+
+    return undo
 
 
 def _answer(listening: int, dump: int) -> None:
     with contextlib.suppress(Exception):
-        while os.read(listening, 1):
+        while os.read(listening, 1) not in (b"", _END):
             os.write(dump, b"begun\n")
             faulthandler.dump_traceback(dump, all_threads=True)
             os.write(dump, b"done\n")

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
 import re
 import sys
-import threading
 import time
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
@@ -22,6 +23,8 @@ from marey._settings import Settings
 from marey._spans import Span, is_compiling
 
 Scope = Callable[[], AbstractContextManager[None]]
+
+REMEDY = "give an annotation's exact name, or a MODULE:FUNCTION that is called outside compiled code"
 
 _FUNCTION = re.compile(r"([\w.]+):([\w.]+)")
 _SCRIPT_NAMES = "__main__", "__mp_main__"
@@ -53,7 +56,7 @@ class Targets:
     def report_to(self, session: Session) -> None:
         def warn() -> None:
             for target in sorted(self._unreached):
-                session.warn(f"{target} was never reached; give an annotation's exact name, or MODULE:FUNCTION")
+                session.warn(f"{target} was never reached; {REMEDY}")
 
         session.undo_at_end(warn)
 
@@ -62,10 +65,7 @@ class Targets:
             self._undo.pop()()
 
     def _add(self, target: str, plain: Scope) -> None:
-        def scope() -> AbstractContextManager[None]:
-            self._unreached.discard(target)
-            return plain()
-
+        scope = _Reached(self._unreached, target, plain)
         self._unreached.add(target)
         # An annotation's name may hold a colon too.
         self._annotations.setdefault(target, []).append(scope)
@@ -110,8 +110,12 @@ class Targets:
     def _set(self, owner: Any, name: str, value: object) -> None:
         own = vars(owner).get(name)
         setattr(owner, name, value)
-        restore = (lambda: delattr(owner, name)) if own is None else (lambda: setattr(owner, name, own))
-        self._undo.append(lambda: restore() if vars(owner).get(name) is value else None)
+
+        def restore() -> None:
+            if vars(owner).get(name) is value:
+                delattr(owner, name) if own is None else setattr(owner, name, own)
+
+        self._undo.append(restore)
 
     def _watch_torch(self) -> None:
         self._watch_annotations(sys.modules["torch"].autograd.profiler.record_function, lambda it: it.name)
@@ -174,24 +178,38 @@ class Targets:
             sys.settrace(on_call)
 
 
+class _Reached:
+    """A scope that notes its use. In a function that is pickled for another process, it does nothing."""
+
+    def __init__(self, unreached: set[str], target: str, scope: Scope) -> None:
+        self._unreached, self._target, self._scope = unreached, target, scope
+
+    def __call__(self) -> AbstractContextManager[None]:
+        self._unreached.discard(self._target)
+        return self._scope()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial, (contextlib.nullcontext,)
+
+
 class _Own(Span):
     """It has its target's name, and must not count as that annotation."""
 
 
-class _Step(threading.local):
-    """Only the outermost call ends a step, and only if it succeeds."""
+class _Step:
+    """Only the outermost call in a thread or task ends a step, and only if it succeeds."""
 
     def __init__(self, start: Callable[[], None]) -> None:
-        self._start, self._depth = start, 0
+        self._start, self._depth = start, ContextVar("depth", default=0)
 
     def __enter__(self) -> None:
-        self._depth += 1
+        self._depth.set(self._depth.get() + 1)
         if Session.current is None:
             self._start()
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self._depth -= 1
-        if self._depth == 0 and kind is None and (session := Session.current) is not None:
+        self._depth.set(depth := max(self._depth.get() - 1, 0))
+        if depth == 0 and kind is None and (session := Session.current) is not None:
             session.mark()
 
 
@@ -206,8 +224,11 @@ def _is_script(module: str) -> bool:
 
 
 def _wrap(function: Any, scope: Scope) -> Callable[..., Any]:
-    if not inspect.isroutine(function):
-        raise TypeError(f"it is a {type(function).__name__}, not a function; name one of its methods")
+    # Other callables, such as a cache or a property, have more to them than a wrapper would pass on.
+    if not (inspect.isfunction(function) or inspect.ismethod(function) or inspect.isbuiltin(function)):
+        raise TypeError(
+            f"it is a {type(function).__name__}, not a plain function; name a method, or a function that it calls"
+        )
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_compiling():

@@ -4,13 +4,27 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from marey import _native
 from marey._cli import analysis, comparing, converting, planning, recording, running
+
+
+class _Command(TyperCommand):
+    """Newer versions of typer put arguments in braces and show their Python types, which mean nothing in a shell."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [re.sub(r"[{}]|(?<=\.\.\.[}\]])\.\.\.$", "", piece) for piece in super().collect_usage_pieces(ctx)]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        write = formatter.write_dl
+        formatter.write_dl = lambda rows: write([(re.sub(r"(?<=[A-Z.]) <.*>$", "", it), text) for it, text in rows])
+        super().format_options(ctx, formatter)
 
 
 def _show_version(is_asked: bool) -> None:
@@ -45,6 +59,10 @@ running.add_commands(app)
 comparing.add_commands(app)
 planning.add_commands(app)
 converting.add_commands(app)
+for _registered in app.registered_commands:
+    _registered.cls = _Command
+    # The list of commands would otherwise cut each sentence off.
+    _registered.short_help = (_registered.callback.__doc__ or "").partition("\n")[0].partition(". ")[0]
 
 
 def main() -> None:

@@ -65,7 +65,7 @@ def record(
             _require_writable(spool, "--spool")
         environment = _autostart.environment_for(settings)
         if shutil.which(command[0]):
-            watch_this_process(output)
+            watch_this_process(output, settings.step_on)
     # Python ignores these two, and the command would inherit that.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)

@@ -67,5 +67,7 @@ def capture(
             )
         )
     else:
-        print(f"Steps {steps.start} to {steps.stop - 1} will be full, in about {_native.time_in_words(wait_ns)}.")
+        print(
+            f"Steps {steps.start} to {steps.stop - 1} will be full, and over in about {_native.time_in_words(wait_ns)}."
+        )
         print(f"Then analyse them with --steps {steps.start}:{steps.stop}")

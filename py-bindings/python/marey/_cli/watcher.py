@@ -12,11 +12,12 @@ import signal
 from pathlib import Path
 
 from marey._failures import tell
+from marey._targets import REMEDY
 
 _PATIENCE_SECONDS = 10
 
 
-def watch_this_process(folder: Path) -> None:
+def watch_this_process(folder: Path, step_on: str | None) -> None:
     with contextlib.suppress(OSError, AttributeError):  # pidfd_open needs Linux 5.3
         earlier, ended = _processes(folder), os.pidfd_open(os.getpid())
         # Two forks, so that the command does not find a child that it never started.
@@ -25,18 +26,21 @@ def watch_this_process(folder: Path) -> None:
             return
         try:
             if os.fork() == 0:
-                _watch(folder, earlier, ended)
+                _watch(folder, earlier, ended, step_on)
         finally:
             os._exit(0)
 
 
-def _watch(folder: Path, earlier: set[Path], ended: int) -> None:
+def _watch(folder: Path, earlier: set[Path], ended: int, step_on: str | None) -> None:
     os.closerange(0, 2)
     while True:
         has_ended = bool(select.select([ended], [], [], 1)[0])
         # Whoever reads the command's standard error waits for this process, so a folder that blocks must end it.
         signal.alarm(_PATIENCE_SECONDS)
         if _processes(folder) - earlier:
+            return
+        if has_ended and step_on is not None:
+            tell(f"nothing was recorded into {folder}: {step_on} was never reached; {REMEDY}")
             return
         if has_ended:
             tell(

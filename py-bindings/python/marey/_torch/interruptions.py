@@ -6,17 +6,16 @@ import contextlib
 import functools
 import io
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
-
-import torch
 
 from marey import _native
 from marey._session import Session
 from marey._settings import SpanKind
 from marey._spans import Span, is_compiling
 
-_MOST_MODELS = 1000
+_MOST_NOTED = 1000
 _LIGHTNING = "lightning.pytorch", "pytorch_lightning"
 # Inner functions where possible, since the job may have imported the public ones by name already.
 _FUNCTIONS: list[tuple[SpanKind, str, str]] = [
@@ -38,10 +37,10 @@ class Interruptions:
         self._session = session
         self._compilation: Span | None = None
         self._is_evaluation_named = any(kind == "evaluation" for kind, _ in session.settings.spans)
-        # By id, when each model was put into eval mode in this step; and when a loader last began.
+        # By id, when each model was put into eval mode in this step; and when each pass over a loader began since.
         self._evaluating: dict[int, int] = {}
-        self._loader_began = 0
-        session.after_mark.append(self._evaluating.clear)
+        self._passes: list[tuple[int, weakref.ref[object]]] = []
+        session.after_mark.append(self._forget_evaluation)
         for kind, module, path in _FUNCTIONS:
             self._wrap(module, path, functools.partial(self._in_span, kind, path.replace("._", ".").lstrip("_")))
         self._wrap("torch.serialization", "_open_zipfile_writer", self._around_writer)
@@ -77,35 +76,46 @@ class Interruptions:
         # Saving into memory is how tensors get copied and sent.
         return original(target, *args, **kwargs) if isinstance(target, io.BytesIO) else saving()
 
-    def _begin_compiling(self, original: Callable[..., Any], *args: Any) -> Any:
+    def _begin_compiling(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         # Such as 3/1, for the second compilation of the fourth frame.
         identity = str(getattr(args[0], "compile_id", "")) if args else ""
         is_again = identity.partition("/")[2].partition("_")[0] not in ("", "0")
         self._compilation = Span(f"torch.compile {identity}".strip(), "recompilation" if is_again else "compilation")
         self._compilation._begin()
-        return original(*args)
+        return original(*args, **kwargs)
 
-    def _end_compiling(self, original: Callable[..., Any], *args: Any) -> Any:
+    def _end_compiling(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self._compilation is not None:
             self._compilation._end()
-        return original(*args)
+        return original(*args, **kwargs)
 
-    def _around_eval(self, original: Callable[..., Any], model: torch.nn.Module) -> Any:
-        if not is_compiling() and not self._is_evaluation_named and len(self._evaluating) < _MOST_MODELS:
+    def _around_eval(self, original: Callable[..., Any], model: object, /, *args: Any, **kwargs: Any) -> Any:
+        if not is_compiling() and not self._is_evaluation_named and len(self._evaluating) < _MOST_NOTED:
             self._evaluating.setdefault(id(model), _native.now() or 0)
-        return original(model)
+        return original(model, *args, **kwargs)
 
-    def _around_loader(self, original: Callable[..., Any], loader: object) -> Any:
-        if not is_compiling():
-            self._loader_began = _native.now() or 0
-        return original(loader)
+    def _around_loader(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or not self._evaluating or len(self._passes) >= _MOST_NOTED:
+            return original(*args, **kwargs)
+        began, iterator = _native.now() or 0, original(*args, **kwargs)
+        with contextlib.suppress(TypeError):  # not every iterator can be referred to weakly
+            self._passes.append((began, weakref.ref(iterator)))
+        return iterator
 
-    def _around_train(self, original: Callable[..., Any], model: torch.nn.Module, mode: bool = True) -> Any:
+    def _around_train(self, original: Callable[..., Any], model: object, /, *args: Any, **kwargs: Any) -> Any:
         """Evaluation is a pass over a loader between `eval()` and `train()`, with no step in it."""
-        if mode and not is_compiling() and 0 < (began := self._evaluating.pop(id(model), 0)) <= self._loader_began:
-            self._evaluating.clear()
-            _native.span_since(began, "eval mode", "evaluation")
-        return original(model, mode)
+        is_training = args[0] if args else kwargs.get("mode", True)
+        if is_training is True and not is_compiling() and (since := self._evaluating.pop(id(model), 0)):
+            # A loader that has only given its first batch is the next epoch's, in a loop that calls train() itself.
+            starts = [at for at, iterator in self._passes if at >= since and getattr(iterator(), "_num_yielded", 2) > 1]
+            if starts:
+                self._forget_evaluation()
+                _native.span_since(starts[0], "eval mode", "evaluation")
+        return original(model, *args, **kwargs)
+
+    def _forget_evaluation(self) -> None:
+        self._evaluating.clear()
+        self._passes.clear()
 
     def _resume_trainer(
         self, original: Callable[..., Any], handler: Any, args: Any, state: Any, *rest: Any, **kwargs: Any
