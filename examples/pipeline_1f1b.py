@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+from torch.utils.data import DataLoader
 
 import marey
 
@@ -22,10 +23,9 @@ def train(folder: str) -> None:
     stage = PipelineStage(layers, rank, stages, torch.device("cpu"))
     schedule = Schedule1F1B(stage, n_microbatches=4, loss_fn=nn.functional.mse_loss)
     optimizer = torch.optim.AdamW(layers.parameters())
-    inputs, targets = torch.randn(2, BATCH, WIDTH)
 
     with marey.record(folder):
-        for _ in range(STEPS):
+        for inputs, targets in DataLoader(torch.randn(STEPS, 2, BATCH, WIDTH), batch_size=None):
             if rank == 0:
                 schedule.step(inputs)
             else:

@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.utils.data import DataLoader
 
 import marey
 
@@ -26,8 +27,8 @@ def train(folder: str) -> None:
     optimizer = torch.optim.AdamW(model.parameters())
 
     with marey.record(folder):
-        for _ in range(STEPS):
-            model(torch.randn(BATCH, WIDTH)).square().mean().backward()
+        for batch in DataLoader(torch.randn(STEPS, BATCH, WIDTH), batch_size=None):
+            model(batch).square().mean().backward()
             optimizer.step()
             optimizer.zero_grad()
 

@@ -90,6 +90,7 @@ def examples(tmp_path_factory):
 def run_python(folder, text):
     import torch
     import torch.distributed.pipelining
+    import torch.testing._internal.distributed.fake_pg
 
     os.chdir(folder)
     model, dataset = small_model(), torch.utils.data.TensorDataset(torch.ones(440, 8), torch.ones(440, 8))
@@ -102,7 +103,7 @@ def run_python(folder, text):
         "train": lambda _: training.steps(1),
     }
     if "ElasticSampler" in text:
-        os.environ |= {"RANK": "0"}
+        torch.distributed.init_process_group("fake", rank=0, world_size=8)
     if "accelerate." in text:
         names["accelerate"] = type("NoGpus", (), {"dispatch_model": lambda model, devices: devices["0"]})
     exec(text, names | ({"trace": marey.open("runs/a")} if os.path.exists("runs/a") else {}))

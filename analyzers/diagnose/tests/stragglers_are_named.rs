@@ -408,6 +408,18 @@ fn a_skewed_clock_does_not_move_the_blame() {
 }
 
 #[test]
+fn a_send_that_is_noted_after_it_was_received_is_still_matched() {
+    let mut recordings = job(&["work 20, send 1, work 9", "recv 0, work 5"]);
+    let late = Nanos::from_millis(5);
+    change_rows(&mut recordings[0].tables.collectives, |row| Collective {
+        start_ns: row.start_ns.map(|start| start + late),
+        ..row
+    });
+    let result = stragglers(&Trace::from_recordings(recordings), &Selection::default()).unwrap();
+    assert!(result.warnings.is_empty(), "{:?}", result.warnings);
+}
+
+#[test]
 fn messages_in_both_directions_place_a_clock_and_in_one_do_not() {
     let apart = |programs: &[&str]| {
         let mut recordings = job(programs);

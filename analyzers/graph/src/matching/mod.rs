@@ -118,9 +118,15 @@ fn split_by_ends(mut meeting: Meeting, parts: &[Part], clocks: &Clocks) -> Vec<M
 }
 
 fn is_possible(meeting: &Meeting, parts: &[Part], clocks: &Clocks) -> bool {
-    let [first, .., last] = meeting[..] else { return true };
+    let [first, .., _] = meeting[..] else { return true };
     let (first, tolerance) = (first.of(parts), tolerance(meeting, parts, clocks));
-    let last_arrival = clocks.align(last.part, last.of(parts).run.start);
+    let arrival = |member: &Member| {
+        let call = member.of(parts);
+        // Gloo sends before it notes the start, and the receiver that it wakes may take its CPU in between.
+        let is_noted_late = call.pattern == Pattern::Send && call.work.is_none();
+        clocks.align(member.part, if is_noted_late { call.launch } else { call.run.start })
+    };
+    let Some(last_arrival) = meeting.iter().map(arrival).max() else { return true };
     meeting.iter().all(|member| {
         let call = member.of(parts);
         let needs_all = matches!(call.pattern, Pattern::Barrier | Pattern::Receive);

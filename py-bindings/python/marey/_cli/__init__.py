@@ -62,7 +62,7 @@ converting.add_commands(app)
 for _registered in app.registered_commands:
     _registered.cls = _Command
     # The list of commands would otherwise cut each sentence off.
-    _registered.short_help = (_registered.callback.__doc__ or "").partition("\n")[0].partition(". ")[0]
+    _registered.short_help = (_registered.callback.__doc__ or "").partition("\n")[0]
 
 
 def main() -> None:

@@ -103,7 +103,7 @@ def check(
     repair: Annotated[bool, typer.Option("--repair", help="First seal what killed processes left behind.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Validate a trace. Exits with 1 if it is invalid."""
+    """Validate a trace, and exit with 1 if it is invalid."""
     report = _check.check(trace, repair=repair)
     print_warnings(report["warnings"])
     if as_json:
