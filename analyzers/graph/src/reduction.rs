@@ -18,6 +18,8 @@ use crate::part::{Detail, Part};
 use crate::skeleton::Skeleton;
 
 pub(crate) const KEPT_ROWS: usize = 6_000_000;
+/// In a job of more times the budget than this, the graphs that fit are rarely the ones needed, and its skeletons need the room.
+const MOST_BUDGETS: usize = 8;
 /// Enough to outweigh the cost of a task, and few enough to spread a job over a cluster.
 const RECORDINGS_PER_TASK: usize = 32;
 const FEWEST_TASKS: usize = 16;
@@ -64,7 +66,8 @@ pub(crate) fn make_parts(trace: &Arc<Trace>, processes: &[usize], kept_rows: usi
         let recording = trace.read_times(process)?;
         let own = recording.tables.row_count();
         let (mut part, damage) = Part::of(process, recording);
-        if is_fixed && rows.fetch_add(own, Relaxed) >= kept_rows {
+        let is_hopeless = own.saturating_mul(processes.len()) / MOST_BUDGETS > kept_rows;
+        if is_fixed && (is_hopeless || rows.fetch_add(own, Relaxed) >= kept_rows) {
             part.iter_mut().for_each(|part| part.drop_detail(trace));
         }
         Ok((part, damage))
