@@ -14,8 +14,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import pyarrow.parquet
+
+import marey
+from marey import _native
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from clusters import Cluster
@@ -54,6 +58,24 @@ def read_once(folder: Path) -> float:
     return time.perf_counter() - began
 
 
+def split_for_a_cluster(folder: Path) -> str:
+    """What an engine's tasks take on one core, and what stays with the caller."""
+    seconds = sent = 0.0
+
+    def engine(is_import: bool, tasks: list[bytes]) -> list[bytes]:
+        nonlocal seconds, sent
+        began = time.perf_counter()
+        outcomes = [_native.run_task(is_import, task) for task in tasks]
+        seconds, sent = seconds + time.perf_counter() - began, sent + sum(map(len, outcomes))
+        return outcomes
+
+    began = time.perf_counter()
+    with mock.patch("marey._ray.engine_named", return_value=engine):
+        marey.open(folder).stragglers()
+    rest = time.perf_counter() - began - seconds
+    return f"tasks take {seconds:.0f} s on one core and return {sent / 1e6:.0f} MB; the caller takes {rest:.1f} s"
+
+
 def run(name: str, job: Cluster, folder: Path) -> bool:
     events = job.write(folder)
     result, seconds, mib = measure("analyze" if job.is_light else "stragglers", folder)
@@ -70,6 +92,8 @@ def run(name: str, job: Cluster, folder: Path) -> bool:
         "WRONG" if not is_right else "right" if holds else "right, MISSED",
         flush=True,
     )
+    if name == "data-10240":
+        print(f"{'':<15} {split_for_a_cluster(folder)}", flush=True)
     return holds
 
 

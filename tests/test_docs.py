@@ -103,7 +103,7 @@ def run_python(folder, text):
         "train": lambda _: training.steps(1),
     }
     if "ElasticSampler" in text:
-        torch.distributed.init_process_group("fake", rank=0, world_size=8)
+        torch.distributed.init_process_group("fake", rank=0, world_size=4)
     if "accelerate." in text:
         names["accelerate"] = type("NoGpus", (), {"dispatch_model": lambda model, devices: devices["0"]})
     exec(text, names | ({"trace": marey.open("runs/a")} if os.path.exists("runs/a") else {}))
