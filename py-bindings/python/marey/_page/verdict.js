@@ -48,7 +48,9 @@ export function writeWords(overview, showFinding) {
 function lossCards(wallTime) {
   /** @type {Loss[]} */
   const kinds = ["compilation_ns", "recompilation_ns", "checkpoint_ns", "evaluation_ns", "restart_ns"];
-  const losses = kinds.filter((kind) => wallTime[kind]).map((kind) => `${kind.slice(0, -3)} ${time(wallTime[kind] ?? 0)}`);
+  const losses = kinds
+    .filter((kind) => wallTime[kind])
+    .map((kind) => `${kind.slice(0, -3)} ${time(wallTime[kind] ?? 0)}`);
   return losses.length > 0 ? [card("Not training", `${losses.join(", ")}, of ${time(wallTime.total_ns)}`, [])] : [];
 }
 
