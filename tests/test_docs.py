@@ -1,5 +1,6 @@
 """The manual's snippets run, its links lead somewhere, and it names all that is public."""
 
+import importlib
 import itertools
 import json
 import os
@@ -105,7 +106,7 @@ def run_python(folder, text):
     if "ElasticSampler" in text:
         torch.distributed.init_process_group("fake", rank=0, world_size=4)
     if "accelerate." in text:
-        names["accelerate"] = type("NoGpus", (), {"dispatch_model": lambda model, devices: devices["0"]})
+        names["accelerate"] = importlib.import_module("accelerate")
     exec(text, names | ({"trace": marey.open("runs/a")} if os.path.exists("runs/a") else {}))
 
 
