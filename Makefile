@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: build demo test test-install lint bench wheel bindings
+# With -j, cargo would look for a job server that it is not given.
+unexport MAKEFLAGS
+
+.PHONY: build demo test test-rust test-install lint lint-rust bench wheel bindings
 
 build: .venv/.installed
 	VIRTUAL_ENV=$(CURDIR)/.venv PATH="$(BIN):$$PATH" maturin develop --release --uv --quiet
@@ -10,13 +13,18 @@ build: .venv/.installed
 demo: build
 	$(BIN)/marey demo
 
-test: build
-	cargo test --workspace --exclude marey-python
-	$(BIN)/pytest
+test: build test-rust
+	$(BIN)/pytest -m "not alone" --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m alone
 
-lint: build node_modules/.installed
+test-rust:
+	cargo test --workspace --exclude marey-python
+
+lint-rust: .venv/.installed
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
+
+lint: build lint-rust node_modules/.installed
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy

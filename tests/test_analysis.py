@@ -15,6 +15,8 @@ from traitlets.config import Config
 import marey
 from marey._results import Stragglers
 
+pytestmark = pytest.mark.alone
+
 VERBS = ["analyze", "stragglers", "critical-path", "what-if", "summary"]
 
 

@@ -12,6 +12,8 @@ import pytest
 
 import marey
 
+pytestmark = pytest.mark.alone
+
 TESTS = Path(__file__).parent
 
 

@@ -2,6 +2,7 @@ import time
 
 import forked
 import generated
+import pytest
 from commands import command
 
 import marey
@@ -15,6 +16,7 @@ def load_slowly(folder, seconds):
             marey.step()
 
 
+@pytest.mark.alone
 def test_a_restart_that_is_slower_is_found_across_attempts(tmp_path):
     for seconds in 0.01, 0.05:
         forked.run(load_slowly, tmp_path, seconds)

@@ -116,6 +116,7 @@ def distance_from_one_process(folder, epochs):
     return max((saved[name] - value).abs().max().item() for name, value in model.state_dict().items())
 
 
+@pytest.mark.alone
 def test_the_example_plans_again_after_torchrun_restarts_it_with_another_node(tmp_path):
     """torchrun's store listens on every interface, so it gets a network of its own."""
     node = '"$0" -m torch.distributed.run --nnodes=1:2 --max-restarts=3 --local-addr=127.0.0.1 --rdzv-backend=c10d'

@@ -44,6 +44,7 @@ def fill(folder, is_killed):
     return largest
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_a_bounded_trace_keeps_every_step_and_the_latest_detail(tmp_path, is_killed):
     outcome = run(fill, tmp_path, is_killed, code=-signal.SIGKILL if is_killed else 0)

@@ -5,12 +5,15 @@ import signal
 import threading
 import time
 
+import pytest
 import torch
 import torch.distributed as dist
 from forked import Training, rows, run
 
 import marey
 from marey import _exchange
+
+pytestmark = pytest.mark.alone
 
 
 def keys():

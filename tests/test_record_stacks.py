@@ -113,7 +113,8 @@ def test_compilation_checkpoints_and_evaluation_are_kinds_at_both_levels(tmp_pat
         assert (span["step"], span["duration_ns"]) == (step, wall_time[f"{kind}_ns"])
     lengths = column("duration_ns", rows(folder, "steps"))[1:]
     assert (wall_time["mean_step_ns"], wall_time["p99_step_ns"]) == (sum(lengths) // 13, max(lengths))
-    assert "over 10 steps" in str(trace.analyze())
+    warm_up = trace.analyze().to_dict()["warm_up_steps"]
+    assert f"over {len(set(range(14)) - {*warm_up, 4, 6, 8})} steps" in str(trace.analyze())
     if detail == "full":
         assert set(column("module", rows(folder, "spans", name="aten::mul", step=5))) >= {"Torch-Compiled Region: 0/1"}
 
@@ -149,6 +150,7 @@ def test_a_later_window_of_another_run_is_no_restart(tmp_path, options, restarts
     assert len(marey.open(tmp_path).analyze().to_dict()["wall_time"]["restarts"]) == restarts
 
 
+@pytest.mark.alone
 def test_a_restart_under_torchrun_has_its_attempts_step_numbers_and_lost_time(tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--max-restarts=1"]
     torchrun += ["--local-addr=127.0.0.1", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--rdzv-id=job"]

@@ -12,6 +12,8 @@ from forked import Job, Training, column, processes, rows, wait_until
 
 import marey
 
+pytestmark = pytest.mark.alone
+
 
 def stuck_in_python():
     threading.Event().wait()

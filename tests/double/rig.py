@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import fcntl
 import json
 import multiprocessing
 import os
@@ -28,8 +29,12 @@ NCCL_WHEEL = "nvidia-nccl-cu13==2.32.3"
 def unpacked(version):
     wheels = [NCCL_WHEEL] if version == "nccl" else WHEELS[version]
     folder = CACHE / version
-    if not folder.exists():
-        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", folder, *wheels], check=True)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", folder, *wheels]
+            subprocess.run(install, check=True)
     return folder
 
 
