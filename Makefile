@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 export PYO3_PYTHON := $(BIN)/python
 
 # With -j, cargo would look for a job server that it is not given.
-unexport MAKEFLAGS
+unexport MAKEFLAGS MFLAGS
 
 .PHONY: build demo test test-rust test-install lint lint-rust bench wheel bindings
 
