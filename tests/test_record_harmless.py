@@ -309,3 +309,16 @@ def test_importing_marey_loads_only_the_standard_library():
     script = "import sys; before = set(sys.modules); import marey; print(*set(sys.modules) - before)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert {name.split(".")[0] for name in loaded} - sys.stdlib_module_names == {"marey"}
+
+
+def count_finders(folder):
+    before = len(sys.meta_path)
+    with marey.record(folder):
+        during = len(sys.meta_path)
+    return during - before, len(sys.meta_path) - before
+
+
+def test_the_jobs_imports_pass_few_finders_and_none_afterwards(tmp_path):
+    during, after = run(count_finders, tmp_path).value
+    assert 0 < during <= 4
+    assert after == 0

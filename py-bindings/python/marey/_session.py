@@ -10,12 +10,12 @@ import os
 import platform
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, ClassVar
 
 from marey import _native, _stacks
 from marey._failures import reraise_if_the_jobs, tell
-from marey._imports import when_imported
+from marey._imports import when_each_imported
 from marey._settings import Detail, Settings
 
 
@@ -104,11 +104,14 @@ class Session:
         self._undo.append(undo)
 
     def when_imported(self, module: str, action: Callable[[], None]) -> None:
-        def guarded() -> None:
-            with self.sparing_the_job(module):
-                action()
+        self.when_each_imported([module], lambda _: action())
 
-        self.undo_at_end(when_imported(module, guarded))
+    def when_each_imported(self, modules: Collection[str], action: Callable[[str], None]) -> None:
+        def guarded(module: str) -> None:
+            with self.sparing_the_job(module):
+                action(module)
+
+        self.undo_at_end(when_each_imported(modules, guarded))
 
     def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
         """Until the end, send calls of `owner.name` to `around(original, *args, **kwargs)`."""
@@ -207,10 +210,10 @@ class Session:
                 self._is_closing = True
                 if is_ours and not discard:
                     self._explain_lack_of_steps()
-                    _attempt_each(self.before_mark)
+                    _attempt_each(iter(self.before_mark))
             finally:
                 try:
-                    _attempt_each(self._undo[::-1])
+                    _attempt_each(reversed(self._undo))
                 finally:
                     self.is_open, Session.current = False, None
                     if is_ours:
@@ -236,11 +239,14 @@ class Session:
             self.undo_at_end(util.Finalize(None, self.close, exitpriority=0).cancel)
 
 
-def _attempt_each(actions: Sequence[Callable[[], object]]) -> None:
+def _attempt_each(actions: Iterator[Callable[[], object]]) -> None:
     """All of them, even if a signal handler raises in one."""
-    with contextlib.ExitStack() as stack:
-        for action in reversed(actions):
-            stack.callback(_attempt, action)
+    try:
+        for action in actions:
+            _attempt(action)
+    except BaseException:
+        _attempt_each(actions)
+        raise
 
 
 def _attempt(action: Callable[[], object]) -> None:

@@ -16,20 +16,6 @@ from marey._settings import SpanKind
 from marey._spans import Span, is_compiling
 
 _MOST_NOTED = 1000
-_LIGHTNING = "lightning.pytorch", "pytorch_lightning"
-# Inner functions where possible, since the job may have imported the public ones by name already.
-_FUNCTIONS: list[tuple[SpanKind, str, str]] = [
-    ("checkpoint", "torch.distributed.checkpoint.state_dict_saver", "_save_state_dict"),
-    ("checkpoint", "torch.distributed.checkpoint", "async_save"),
-    ("checkpoint", "torch.distributed.checkpoint.staging", "DefaultStager.stage"),
-    ("checkpoint", "safetensors.torch", "save_file"),
-    ("checkpoint", "accelerate.accelerator", "Accelerator.save_state"),
-    ("checkpoint", "transformers.trainer", "Trainer._save_checkpoint"),
-    ("evaluation", "transformers.trainer", "Trainer.evaluate"),
-]
-for _package in _LIGHTNING:
-    _FUNCTIONS.append(("checkpoint", f"{_package}.trainer.trainer", "Trainer.save_checkpoint"))
-    _FUNCTIONS.append(("evaluation", f"{_package}.loops.evaluation_loop", "_EvaluationLoop.run"))
 
 
 class Interruptions:
@@ -41,26 +27,18 @@ class Interruptions:
         self._evaluating: dict[int, int] = {}
         self._passes: list[tuple[int, weakref.ref[object]]] = []
         session.after_mark.append(self._forget_evaluation)
-        for kind, module, path in _FUNCTIONS:
-            self._wrap(module, path, functools.partial(self._in_span, kind, path.replace("._", ".").lstrip("_")))
-        self._wrap("torch.serialization", "_open_zipfile_writer", self._around_writer)
-        self._wrap("torch._dynamo.callback", "callback_handler.run_start_callbacks", self._begin_compiling)
-        self._wrap("torch._dynamo.callback", "callback_handler.run_end_callbacks", self._end_compiling)
-        self._wrap("torch.nn", "Module.eval", self._around_eval)
-        self._wrap("torch.nn", "Module.train", self._around_train)
-        self._wrap("torch.utils.data", "DataLoader.__iter__", self._around_loader)
-        self._wrap("transformers.trainer_callback", "CallbackHandler.on_train_begin", self._resume_trainer)
-        for package in _LIGHTNING:
-            self._wrap(f"{package}.loops.training_epoch_loop", "_TrainingEpochLoop.run", self._resume_lightning)
+        session.when_each_imported(_HOOKS, self._wrap_functions_of)
 
-    def _wrap(self, module: str, path: str, around: Callable[..., Any]) -> None:
-        def wrap() -> None:
+    def _wrap_functions_of(self, module: str) -> None:
+        for path, hook in _HOOKS[module].items():
             *owners, name = path.split(".")
+            if callable(hook):
+                around = functools.partial(hook, self)
+            else:
+                around = functools.partial(self._in_span, hook, path.replace("._", ".").lstrip("_"))
             # Each is in only some versions.
             with contextlib.suppress(AttributeError):
                 self._session.wrap(functools.reduce(getattr, owners, sys.modules[module]), name, around)
-
-        self._session.when_imported(module, wrap)
 
     def _in_span(self, kind: SpanKind, name: str, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self._is_evaluation_named |= kind == "evaluation"
@@ -130,3 +108,27 @@ class Interruptions:
             if not self._session.has_finished_step:
                 self._session.resume_at(int(loop.global_step) // max(1, len(loop.trainer.optimizers)))
         return original(loop, *args, **kwargs)
+
+
+# By module and function: the kind of span that a call is, or what to call instead. Inner functions where possible,
+# since the job may have imported the public ones by name already.
+_HOOKS: dict[str, dict[str, SpanKind | Callable[..., Any]]] = {
+    "torch.serialization": {"_open_zipfile_writer": Interruptions._around_writer},
+    "torch.distributed.checkpoint": {"async_save": "checkpoint"},
+    "torch.distributed.checkpoint.state_dict_saver": {"_save_state_dict": "checkpoint"},
+    "torch.distributed.checkpoint.staging": {"DefaultStager.stage": "checkpoint"},
+    "torch._dynamo.callback": {
+        "callback_handler.run_start_callbacks": Interruptions._begin_compiling,
+        "callback_handler.run_end_callbacks": Interruptions._end_compiling,
+    },
+    "torch.nn": {"Module.eval": Interruptions._around_eval, "Module.train": Interruptions._around_train},
+    "torch.utils.data": {"DataLoader.__iter__": Interruptions._around_loader},
+    "safetensors.torch": {"save_file": "checkpoint"},
+    "accelerate.accelerator": {"Accelerator.save_state": "checkpoint"},
+    "transformers.trainer": {"Trainer._save_checkpoint": "checkpoint", "Trainer.evaluate": "evaluation"},
+    "transformers.trainer_callback": {"CallbackHandler.on_train_begin": Interruptions._resume_trainer},
+}
+for _package in "lightning.pytorch", "pytorch_lightning":
+    _HOOKS[f"{_package}.trainer.trainer"] = {"Trainer.save_checkpoint": "checkpoint"}
+    _HOOKS[f"{_package}.loops.evaluation_loop"] = {"_EvaluationLoop.run": "evaluation"}
+    _HOOKS[f"{_package}.loops.training_epoch_loop"] = {"_TrainingEpochLoop.run": Interruptions._resume_lightning}
