@@ -17,7 +17,8 @@ use crate::tape::Tape;
 
 const DRAIN_INTERVAL: Duration = Duration::from_millis(20);
 const JOURNAL_INTERVAL: Duration = Duration::from_millis(400);
-const BATCH_ROWS: usize = 16_384;
+/// Larger batches touch more fresh memory on their way to the journal; smaller ones cost more each row.
+const BATCH_ROWS: usize = 8192;
 
 pub(crate) enum Command {
     Attach(Box<Feed>),
@@ -159,8 +160,8 @@ impl Writer {
         let (rank, name) = self.session.identity();
         let tables = &mut self.assembler.output.tables;
         // Steps last, so that a kill never leaves a step without the rows that came with it.
-        for table in TABLES.iter().rev() {
-            if let Some(batch) = tables.batch(table.name, rank, &name).filter(|batch| batch.num_rows() > 0) {
+        for table in TABLES.iter().rev().filter(|table| tables.has_rows(table.name)) {
+            if let Some(batch) = tables.batch(table.name, rank, &name) {
                 self.storage.send(Order::Rows(table, batch));
             }
         }

@@ -201,6 +201,10 @@ macro_rules! tables {
                 $(self.$name.truncate(0);)*
             }
 
+            pub fn has_rows(&self, table: &str) -> bool {
+                $((table == stringify!($name) && !self.$name.is_empty()))||*
+            }
+
             /// The rows of the table of this name, as they are stored.
             pub fn batch(&self, table: &str, rank: i32, process: &str) -> Option<RecordBatch> {
                 match table {

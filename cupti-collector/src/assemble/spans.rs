@@ -99,8 +99,11 @@ impl OpenSpans {
         }
         let sequence = (kind == words::OPERATOR && number >= 0).then_some(number);
         if let Some(sequence) = sequence {
-            self.forward_modules.resize(FORWARD_SLOTS, (-1, 0, None));
-            let slot = &mut self.forward_modules[sequence as usize % FORWARD_SLOTS];
+            let index = sequence as usize % FORWARD_SLOTS;
+            if index >= self.forward_modules.len() {
+                self.forward_modules.resize((index + 1).next_power_of_two(), (-1, 0, None));
+            }
+            let slot = &mut self.forward_modules[index];
             if scope == Scope::Operator {
                 *slot = (sequence, torch_thread, context.module);
             } else if (slot.0, slot.1) == (sequence, torch_thread) {
