@@ -17,6 +17,7 @@ use crate::record::NcclOperation;
 const REMEMBERED: usize = 16_384;
 /// NCCL reports a plan within microseconds of its launch, unless the thread loses its CPU in between.
 const PLAN_DELAY: Nanos = Nanos::from_millis(100);
+const NOT_ENDED: RankTime = RankTime(i64::MIN);
 
 #[derive(Default)]
 pub(super) struct Plans {
@@ -76,12 +77,13 @@ struct Plan {
     /// When its launch began, or else its report.
     time: RankTime,
     launch: Option<KernelLaunch>,
+    /// No `Option`: optimised code compared its value before its tag, which valgrind takes for an uninitialised read.
+    launch_end: RankTime,
     operations: Vec<Operation>,
 }
 
 #[derive(Clone, Copy)]
 struct KernelLaunch {
-    ended: Option<RankTime>,
     group: GroupKey,
     /// Its place among the group's deferred plans, should it be one.
     place: usize,
@@ -95,16 +97,16 @@ impl Plans {
 
     pub(super) fn launching(&mut self, thread: i64, time: RankTime, group: u64, communicator: u64) {
         let unreported = &mut self.groups.entry((group, communicator)).or_default().unreported;
-        let launch = Some(KernelLaunch { ended: None, group: (group, communicator), place: *unreported });
+        let launch = Some(KernelLaunch { group: (group, communicator), place: *unreported });
         *unreported += 1;
         forget_oldest(&mut self.groups);
-        self.activate(thread, time).push(Plan { time, launch, operations: Vec::new() });
+        self.activate(thread, time).push(Plan::new(time, launch));
     }
 
     pub(super) fn launched(&mut self, thread: i64, time: RankTime) {
-        if let Some(launch) = self.threads.get_mut(&thread).and_then(|thread| thread.plans.back_mut()?.launch.as_mut())
-        {
-            launch.ended.get_or_insert(time);
+        let latest = self.threads.get_mut(&thread).and_then(|thread| thread.plans.back_mut());
+        if let Some(plan) = latest.filter(|plan| plan.launch.is_some() && plan.launch_end == NOT_ENDED) {
+            plan.launch_end = time;
         }
     }
 
@@ -141,7 +143,7 @@ impl Plans {
                     Report::Deferred(key)
                 }
                 _ => {
-                    thread.push(Plan { time: thread.active, launch: None, operations: Vec::new() });
+                    thread.push(Plan::new(thread.active, None));
                     Report::LatestPlan
                 }
             };
@@ -189,6 +191,12 @@ impl Plans {
     }
 }
 
+impl Plan {
+    fn new(time: RankTime, launch: Option<KernelLaunch>) -> Self {
+        Self { time, launch, launch_end: NOT_ENDED, operations: Vec::new() }
+    }
+}
+
 impl Thread {
     fn push(&mut self, plan: Plan) {
         if self.plans.len() == REMEMBERED {
@@ -200,8 +208,7 @@ impl Thread {
     /// The plan whose launch was under way at this time.
     fn take_around(&mut self, time: RankTime) -> Option<Plan> {
         let index = self.plans.partition_point(|plan| plan.time <= time).checked_sub(1)?;
-        self.plans[index].launch.filter(|launch| launch.ended.is_some_and(|ended| time <= ended))?;
-        self.remove(index)
+        (time <= self.plans[index].launch_end).then(|| self.remove(index))?
     }
 
     /// The next plan, if only its report was seen.
