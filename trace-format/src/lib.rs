@@ -21,10 +21,12 @@ mod files;
 mod folder;
 mod gaps;
 mod journal;
+mod kernel_class;
 mod layout;
 mod model_graph;
 mod names;
 mod packed;
+mod pattern;
 mod process;
 mod read;
 mod request;
@@ -52,10 +54,12 @@ pub mod internal {
     pub use crate::error::printable;
     pub use crate::excerpt::{decode_excerpt, encode_excerpt};
     pub use crate::journal::{FullJournal, Journals};
+    pub use crate::kernel_class::is_communication_kernel;
     pub use crate::layout::Layout;
     pub use crate::model_graph::{GraphOperator, GraphParameter, GraphTensor, ModelGraph, ModuleCall};
     pub use crate::names::{NameId, Names, words};
     pub use crate::packed::Packed;
+    pub use crate::pattern::matches;
     pub use crate::process::{
         Device, Group, HEARTBEAT, OsProcess, Process, Progress, Retired, Source, Spool, Stack, Stall,
     };

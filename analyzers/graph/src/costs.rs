@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{AddAssign, Index, IndexMut};
 use std::sync::Arc;
 
-use marey_format::internal::{Nanos, RankTime};
+use marey_format::internal::{Nanos, RankTime, matches};
 use serde::{Deserialize, Serialize};
 
 use crate::hooks::Hook;
-use crate::pattern::matches;
 use crate::transfer_edits::{AddedTransfer, Price};
 
 /// A use of the host's time, or of the device's. Waiting is not one.

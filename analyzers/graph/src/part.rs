@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, RankTime, Recording};
+use marey_format::internal::{Nanos, RankTime, Recording, matches};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,6 @@ use crate::device::WorkKind;
 use crate::job::Error;
 use crate::marks::Marks;
 use crate::observed::Observed;
-use crate::pattern::matches;
 use crate::profile::{StepProfile, Throttling};
 use crate::rank_graph::RankGraph;
 use crate::reduction::{Made, give_up};

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use marey_format::internal::{
-    Collective, NameId, Nanos, Process, RankTime, Recording, Table, Tables, printable, words,
+    Collective, NameId, Nanos, Process, RankTime, Recording, Table, Tables, is_communication_kernel, printable, words,
 };
 use marey_format::{Error, Trace};
-use marey_graph::communication::is_communication_kernel;
 use marey_graph::median;
 use rayon::prelude::*;
 use serde::Deserialize;

@@ -4,8 +4,9 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use marey_format::Trace;
-use marey_format::internal::{Kernel, NameId, Nanos, Process, RankTime, Recording, Table, Tables, printable, words};
-use marey_graph::communication::is_communication_kernel;
+use marey_format::internal::{
+    Kernel, NameId, Nanos, Process, RankTime, Recording, Table, Tables, is_communication_kernel, printable, words,
+};
 use marey_graph::{Error, Selection};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;

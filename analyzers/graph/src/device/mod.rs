@@ -7,10 +7,9 @@ mod stream_waits;
 
 use std::ops::Range;
 
-use marey_format::internal::{Kernel, NameId, Nanos, RankTime, Table, Tables, words};
+use marey_format::internal::{Kernel, NameId, Nanos, RankTime, Table, Tables, is_communication_kernel, words};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::communication::is_communication_kernel;
 use crate::marks::{Marks, extent};
 use api::{ApiCalls, Purpose};
 pub(crate) use host_waits::HostWait;

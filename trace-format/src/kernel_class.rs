@@ -1,4 +1,6 @@
-//! Kernels that wait inside for other ranks, so that their length says nothing of their own device.
+//! Which kernels communicate. They wait inside for other ranks, so their length says nothing of their own device.
+//!
+//! The recorder, the importers and the analyzers all ask here, so that they agree.
 
 use crate::pattern::matches;
 
