@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_array::{RecordBatch, RecordBatchIterator};
 use marey_diagnose::Selection;
-use marey_format::internal::{CaptureRequest, RankTime, decode_excerpt, printable};
+use marey_format::internal::{CaptureRequest, RankTime, WarningKind, Warnings, decode_excerpt};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use serde::Serialize;
@@ -54,7 +54,7 @@ impl Trace {
     /// The rows, and the damage met while reading them.
     fn table(&self, py: Python, name: &str) -> PyResult<(Batches, Vec<String>)> {
         let (batches, damage) = py.detach(|| self.0.batches(name)).map_err(to_python)?;
-        Ok((Batches(batches), damage.iter().map(|line| printable(line)).collect()))
+        Ok((Batches(batches), damage.texts()))
     }
 
     fn analyze(&self, py: Python, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
@@ -104,7 +104,7 @@ impl CriticalPath {
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.0.warnings.clone()
+        self.0.warnings.texts()
     }
 }
 
@@ -148,11 +148,11 @@ fn time_in_words(nanoseconds: i64) -> String {
 #[pyfunction]
 fn stragglers_of_excerpts(py: Python, excerpts: Vec<Vec<u8>>, missing_ranks: Vec<i32>) -> PyResult<JsonAndText> {
     present(py, || {
-        let (mut recordings, mut warnings) = (Vec::new(), Vec::new());
+        let (mut recordings, mut warnings) = (Vec::new(), Warnings::default());
         for excerpt in excerpts {
             match decode_excerpt(excerpt) {
                 Ok(recording) => recordings.push(recording),
-                Err(error) => warnings.push(printable(&error.to_string())),
+                Err(error) => warnings.add(WarningKind::DamagedFile, error.to_string()),
             }
         }
         Ok::<_, marey_diagnose::Error>(marey_diagnose::stragglers_so_far(recordings, &missing_ranks, warnings))

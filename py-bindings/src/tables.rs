@@ -40,7 +40,7 @@ impl SummaryTable {
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.0.warnings.clone()
+        self.0.warnings.texts()
     }
 
     fn text(&self, py: Python) -> String {

@@ -1,5 +1,7 @@
 //! Validating a trace, and sealing what a dead process left behind.
 
+use crate::stored::{REPAIRED, TORN_BATCHES};
+use crate::warning::{Warning, Warnings};
 use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -30,7 +32,8 @@ pub struct CheckReport {
     pub repaired: Vec<String>,
     /// Each breach of the format.
     pub problems: Vec<String>,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub warnings: Warnings,
 }
 
 /// Reads every row of every attempt.
@@ -40,16 +43,18 @@ pub fn check(path: &Path) -> Result<CheckReport, Error> {
     report.problems.clone_from(&folder.damage);
     for (number, attempt) in folder.attempts.iter().enumerate() {
         let prefix = if folder.attempts.len() > 1 { format!("attempt {number}: ") } else { String::new() };
-        report.warnings.extend(describe_gaps(attempt).iter().map(|warning| format!("{prefix}{warning}")));
+        for warning in describe_gaps(attempt) {
+            report.warnings.add(warning.kind, format!("{prefix}{warning}"));
+        }
         for process in attempt {
             let recording = folder.reader(process).read(None)?;
             report.processes += 1;
             report.rows += recording.tables.row_count();
-            let problems = breaches(&recording).into_iter().chain(recording.damage);
+            let problems = breaches(&recording).into_iter().chain(recording.damage.iter().map(Warning::to_string));
             report.problems.extend(problems.map(|problem| format!("{prefix}{problem}")));
         }
     }
-    for line in report.problems.iter_mut().chain(&mut report.warnings) {
+    for line in &mut report.problems {
         *line = printable(line);
     }
     report.valid = report.problems.is_empty();
@@ -153,10 +158,10 @@ fn close(folder: &Folder, process: &Process) -> Result<(), Error> {
 
     let mut closed = Process { closed: true, ..process.clone() };
     if !process.closed {
-        closed.warnings.push(crate::process::REPAIRED.to_owned());
+        closed.warnings.push(REPAIRED.to_owned());
     }
     if torn_batches > 0 {
-        *closed.losses.entry("torn_batches_dropped".to_owned()).or_default() += torn_batches;
+        *closed.losses.entry(TORN_BATCHES.to_owned()).or_default() += torn_batches;
     }
     closed.save(layout)
 }

@@ -34,7 +34,7 @@ pub struct Events {
 impl Trace {
     /// Reads the table of this name, such as `steps`, `spans`, `kernels` or `collectives`.
     pub fn events(&self, table: &str) -> Result<Events, Error> {
-        let (batches, warnings) = self.batches(table)?;
+        let (batches, damage) = self.batches(table)?;
         let (mut rows, mut names) = (Vec::new(), Names::default());
         for (batch, process) in batches.iter().zip(self.processes()) {
             let damaged = |reason| Error::damaged(table.as_ref(), reason);
@@ -50,6 +50,6 @@ impl Trace {
             }));
         }
         rows.sort_by_key(|event| (event.rank, event.start_ns));
-        Ok(Events { rows, warnings })
+        Ok(Events { rows, warnings: damage.texts() })
     }
 }

@@ -22,7 +22,8 @@ fn origin() -> &'static Path {
 pub fn encode_excerpt(recording: &Recording) -> Result<Vec<u8>, Error> {
     let Recording { process, tables, damage } = recording;
     // An excerpt is complete in itself, whatever its process goes on to record.
-    let described = Process { closed: true, warnings: [&process.warnings[..], damage].concat(), ..process.clone() };
+    let mut described = Process { closed: true, ..process.clone() };
+    described.note_damage(damage);
     let json = serde_json::to_vec(&described).map_err(|error| Error::damaged(origin(), error))?;
     let mut frames = vec![process.name.clone().into_bytes(), json];
     for table in TABLES {

@@ -33,9 +33,12 @@ mod request;
 mod schema;
 mod seal;
 mod step_summary;
+#[doc(hidden)]
+pub mod stored;
 mod table;
 mod time;
 mod trace;
+mod warning;
 
 pub use error::Error;
 pub use events::{Event, Events};
@@ -53,8 +56,9 @@ pub mod internal {
     pub use crate::engine::{Engine, TaskKind, Ticket};
     pub use crate::error::printable;
     pub use crate::excerpt::{decode_excerpt, encode_excerpt};
+    pub use crate::gaps::name_ranks;
     pub use crate::journal::{FullJournal, Journals};
-    pub use crate::kernel_class::is_communication_kernel;
+    pub use crate::kernel_class::{is_communication_kernel, operation_named};
     pub use crate::layout::Layout;
     pub use crate::model_graph::{GraphOperator, GraphParameter, GraphTensor, ModelGraph, ModuleCall};
     pub use crate::names::{NameId, Names, words};
@@ -70,4 +74,5 @@ pub mod internal {
     pub use crate::step_summary::{StepSummary, interrupts_training};
     pub use crate::table::{ColumnSpec, Table, TableSpec};
     pub use crate::time::{Nanos, RankTime};
+    pub use crate::warning::{Severity, Warning, WarningKind, Warnings};
 }

@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::layout::Layout;
+use crate::stored::{REPAIRED, kind_of_loss, kind_of_warning};
 use crate::time::{Nanos, RankTime};
+use crate::warning::{Warning, WarningKind};
 use crate::{Error, FORMAT_VERSION};
 
 /// A recording process rewrites its file at least this often.
@@ -18,9 +20,6 @@ pub const HEARTBEAT: Duration = Duration::from_secs(10);
 
 /// A process on another host counts as dead after this long without a heartbeat.
 const SILENCE: Duration = Duration::from_secs(60);
-
-/// The warning that a repair leaves in a process which it closes.
-pub(crate) const REPAIRED: &str = "the recording was cut short, and its last moments may be missing";
 
 const OWN_START: &[u8] = br#"{"format_version":1,"rank":"#;
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -213,6 +212,24 @@ impl Process {
 
     pub fn first_whole_step(&self) -> Option<i64> {
         self.retired.as_ref()?.first_whole_step
+    }
+
+    /// Stores what was met while reading its rows, for a copy that will not meet it again.
+    pub fn note_damage(&mut self, damage: &[Warning]) {
+        let prefix = format!("rank {}: ", self.rank);
+        for warning in damage {
+            self.warnings.push(warning.text().trim_start_matches(&prefix).to_owned());
+            // A stored sentence does not keep its kind, and the copy's reader must know that rows are missing.
+            if warning.is_data_loss() {
+                *self.losses.entry("faults_in_its_source_cost_rows".to_owned()).or_default() += 1;
+            }
+        }
+    }
+
+    /// The kinds of its `losses` and its `warnings`.
+    pub fn warning_kinds(&self) -> impl Iterator<Item = WarningKind> {
+        let losses = self.losses.iter().filter(|(_, count)| **count > 0).map(|(name, _)| kind_of_loss(name));
+        losses.chain(self.warnings.iter().map(|text| kind_of_warning(text)))
     }
 
     /// It ended without closing its recording, whether or not that has been repaired since.

@@ -13,14 +13,15 @@ use crate::names::Names;
 use crate::process::Process;
 use crate::schema::{Collectives, SOURCE_IDS, Steps, Tables};
 use crate::table::{Table, TableVisitor};
+use crate::warning::{Warning, WarningKind};
 
 /// All that one process recorded. Rows are in no particular order.
 #[derive(Clone, Debug, Default)]
 pub struct Recording {
     pub process: Process,
     pub tables: Tables,
-    /// What could not be read, a sentence each.
-    pub damage: Vec<String>,
+    /// What could not be read.
+    pub damage: Vec<Warning>,
 }
 
 pub(crate) struct Reader<'a> {
@@ -30,7 +31,7 @@ pub(crate) struct Reader<'a> {
     only: Option<&'a str>,
     /// Its columns may name tables too.
     wanted: Wanted,
-    pub damage: Vec<String>,
+    pub damage: Vec<Warning>,
     pub torn_batches: u64,
     refusal: Option<Error>,
 }
@@ -89,8 +90,8 @@ impl<'a> Reader<'a> {
         tables.visit(&mut KeepSteps { finished });
         // A live writer is always caught in mid-batch now and then.
         if self.torn_batches > 0 && !self.process.is_recording() {
-            let (rank, torn) = (self.process.rank, self.torn_batches);
-            self.damage.push(format!("rank {rank}: {torn} torn batch(es) at the end of its journals were dropped"));
+            let torn = self.torn_batches;
+            self.note(WarningKind::CutShort, format!("{torn} torn batch(es) at the end of its journals were dropped"));
         }
         self.refusal.map_or(Ok(Recording { process: self.process.clone(), tables, damage: self.damage }), Err)
     }
@@ -114,6 +115,10 @@ impl<'a> Reader<'a> {
         let mut unfinished = Collectives::default();
         latest.into_values().for_each(|row| unfinished.push(row));
         unfinished
+    }
+
+    fn note(&mut self, kind: WarningKind, text: String) {
+        self.damage.push(Warning::new(kind, format!("rank {}: {text}", self.process.rank)));
     }
 
     fn retired_parts(&self, name: &str) -> u32 {
@@ -172,14 +177,13 @@ impl<'a> Reader<'a> {
             },
             (None, None) => Ok(Tail::Whole),
         };
-        let rank = self.process.rank;
         match outcome {
             Ok(tail) => self.torn_batches += u64::from(tail == Tail::Torn),
             Err(error @ Error::NewerFormat { .. }) => self.refusal = Some(error),
-            Err(error) => self.damage.push(format!("rank {rank}: rows are missing, because {error}")),
+            Err(error) => self.note(WarningKind::DamagedFile, format!("rows are missing, because {error}")),
         }
         if incomplete_rows > 0 {
-            self.damage.push(format!("rank {rank}: {incomplete_rows} rows of `{name}` lack a required value"));
+            self.note(WarningKind::DamagedFile, format!("{incomplete_rows} rows of `{name}` lack a required value"));
         }
         last_step
     }
@@ -192,7 +196,7 @@ impl<'a> Reader<'a> {
         let needs_part = self.process.closed && ["steps", "spans", "kernels", "collectives"].contains(&name);
         let missing = expected.max(needs_part.into()).saturating_sub(present);
         if missing > 0 {
-            self.damage.push(format!("rank {}: {missing} part(s) of `{name}` are missing", self.process.rank));
+            self.note(WarningKind::DamagedFile, format!("{missing} part(s) of `{name}` are missing"));
         }
     }
 }

@@ -9,7 +9,6 @@ use arrow_array::RecordBatch;
 
 use crate::Error;
 use crate::engine::{Engine, Ticket};
-use crate::error::printable;
 use crate::files::rows_of_part;
 use crate::folder::Folder;
 use crate::gaps::{describe_gaps, name_ranks};
@@ -18,6 +17,7 @@ use crate::model_graph::ModelGraph;
 use crate::process::{Process, parse_json, read_small};
 use crate::read::{Recording, keep_steps};
 use crate::schema::TABLES;
+use crate::warning::{Warning, WarningKind, Warnings};
 
 /// One attempt of a recorded job. Opening it reads the list of processes; rows are read when asked for.
 #[derive(Debug)]
@@ -26,7 +26,9 @@ pub struct Trace {
     attempt: usize,
     /// Rows of other steps are not read.
     steps: Option<Range<i64>>,
-    warnings: Vec<String>,
+    warnings: Warnings,
+    /// Of `warnings`, for the public interface.
+    warning_texts: Vec<String>,
     engine: Option<Arc<dyn Engine>>,
 }
 
@@ -55,13 +57,14 @@ impl Trace {
 
     /// What a reader should know before trusting the rows: missing ranks, dropped events, a recording cut short.
     pub fn warnings(&self) -> &[String] {
-        &self.warnings
+        &self.warning_texts
     }
 
     fn open_folder(path: &Path, asked: Option<usize>) -> Result<Self, Error> {
         let folder = Folder::open(path)?;
         let count = folder.attempts.len();
-        let mut warnings = folder.damage.clone();
+        let mut warnings: Warnings =
+            folder.damage.iter().map(|text| Warning::new(WarningKind::DamagedFile, text)).collect();
         let attempt = match asked {
             Some(asked) if asked >= count => return Err(Error::NoSuchAttempt { path: path.to_owned(), asked, count }),
             Some(asked) => asked,
@@ -69,30 +72,43 @@ impl Trace {
             None => {
                 let latest = folder.attempts.iter().rposition(|attempt| folder.has_finished_step(attempt));
                 let (attempt, which) = latest.map_or((count - 1, ""), |at| (at, " with a finished step"));
-                warnings.push(format!(
-                    "the folder holds attempts 0 to {}; this is attempt {attempt}, the latest{which} \
+                warnings.add(
+                    WarningKind::OtherAttempts,
+                    format!(
+                        "the folder holds attempts 0 to {}; this is attempt {attempt}, the latest{which} \
                      (choose another with --attempt)",
-                    count - 1
-                ));
+                        count - 1
+                    ),
+                );
                 attempt
             }
         };
         Ok(Self::new(Arc::new(Source::Folder(folder)), attempt, warnings))
     }
 
-    fn new(source: Arc<Source>, attempt: usize, mut warnings: Vec<String>) -> Self {
-        let trace = Self { source, attempt, steps: None, warnings: Vec::new(), engine: None };
+    fn new(source: Arc<Source>, attempt: usize, mut warnings: Warnings) -> Self {
+        let trace = Self {
+            source,
+            attempt,
+            steps: None,
+            warnings: Warnings::default(),
+            warning_texts: Vec::new(),
+            engine: None,
+        };
         warnings.extend(describe_gaps(trace.processes()));
         if let ranks @ [_, ..] = &trace.ranks_out_of_reach()[..] {
             let ranks = name_ranks(ranks.iter().copied(), ranks.len());
-            warnings.push(format!("{ranks}: the last minutes are in a spool that cannot be read from this machine"));
+            warnings.add(
+                WarningKind::CutShort,
+                format!("{ranks}: the last minutes are in a spool that cannot be read from this machine"),
+            );
         }
         let first_whole = trace.processes().iter().filter_map(Process::first_whole_step).max();
-        warnings.extend(
-            first_whole.map(|step| format!("the detail before step {step} was retired, to keep within --max-size")),
-        );
-        let warnings = warnings.iter().map(|warning| printable(warning)).collect();
-        Self { steps: first_whole.map(|first| first..i64::MAX), warnings, ..trace }
+        if let Some(step) = first_whole {
+            let text = format!("the detail before step {step} was retired, to keep within --max-size");
+            warnings.add(WarningKind::Retired, text);
+        }
+        Self { steps: first_whole.map(|first| first..i64::MAX), warning_texts: warnings.texts(), warnings, ..trace }
     }
 }
 
@@ -101,7 +117,12 @@ impl Trace {
     pub fn from_recordings(mut recordings: Vec<Recording>) -> Self {
         recordings.sort_by_key(|recording| (recording.process.rank, recording.process.started_ns));
         let processes = recordings.iter().map(|recording| recording.process.clone()).collect();
-        Self::new(Arc::new(Source::Memory(processes, recordings)), 0, Vec::new())
+        Self::new(Arc::new(Source::Memory(processes, recordings)), 0, Warnings::default())
+    }
+
+    /// [`Self::warnings`], each with its kind.
+    pub fn typed_warnings(&self) -> &Warnings {
+        &self.warnings
     }
 
     /// The same trace, of which only these steps are read, and the rows outside any.
@@ -113,6 +134,7 @@ impl Trace {
             attempt: self.attempt,
             steps,
             warnings: self.warnings.clone(),
+            warning_texts: self.warning_texts.clone(),
             engine: self.engine.clone(),
         }
     }
@@ -137,7 +159,7 @@ impl Trace {
 
     /// Another attempt of its folder.
     pub fn sibling(&self, attempt: usize) -> Option<Self> {
-        let sibling = || Self::new(self.source.clone(), attempt, Vec::new()).on(self.engine.clone());
+        let sibling = || Self::new(self.source.clone(), attempt, Warnings::default()).on(self.engine.clone());
         (attempt < self.attempt_count()).then(sibling)
     }
 
@@ -217,8 +239,8 @@ impl Trace {
     }
 
     /// A whole table, a batch for each process, and the damage met on the way.
-    pub fn batches(&self, table: &str) -> Result<(Vec<RecordBatch>, Vec<String>), Error> {
-        let (mut batches, mut damage) = (Vec::new(), Vec::new());
+    pub fn batches(&self, table: &str) -> Result<(Vec<RecordBatch>, Warnings), Error> {
+        let (mut batches, mut damage) = (Vec::new(), Warnings::default());
         for index in 0..self.processes().len() {
             let Recording { process, tables, damage: found } = self.read_table(index, table)?;
             batches.push(tables.batch(table, process.rank, &process.name).ok_or_else(|| Error::NoSuchTable {

@@ -59,7 +59,7 @@ fn a_kill_at_each_stage_of_sealing_loses_and_doubles_nothing() {
         assert!(trace.warnings()[0].contains("cut short"));
         let report = repair(folder).unwrap();
         assert!(report.valid && report.repaired == ["p"], "{stage}: {report:?}");
-        assert!(report.warnings[0].contains("cut short"));
+        assert!(report.warnings.texts()[0].contains("cut short"));
         assert_eq!(step_numbers(&Trace::open(folder).unwrap()), [0, 1, 2, 3, 4], "{stage}");
         assert!(files_in(&folder.join("journals")).is_empty(), "{stage}");
         assert!(TABLES.iter().all(|table| !files_in(&folder.join(table.name)).is_empty()));
@@ -85,7 +85,7 @@ fn a_journal_cut_at_any_byte_keeps_its_whole_batches_and_counts_the_torn_one() {
             assert_eq!(events.warnings.len(), usize::from(length > first_batch_end), "cut at {length}");
         }
     }
-    assert!(repair(folder.path()).unwrap().warnings.contains(&"rank 0: 1 torn batches dropped".to_owned()));
+    assert!(repair(folder.path()).unwrap().warnings.texts().contains(&"rank 0: 1 torn batches dropped".to_owned()));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use marey_format::Trace;
-use marey_format::internal::Nanos;
+use marey_format::internal::{Nanos, Warning, WarningKind};
 use marey_graph::{Job, SegmentKind, Selection, median};
 use serde::Serialize;
 
@@ -72,9 +72,9 @@ impl Analysis {
         let job = Job::new(trace, &latest)?;
         let mut analysis = Self::of(&job, &history);
         let warnings = &mut analysis.stragglers.warnings;
-        warnings.extend(history.last().and_then(gaps).map(str::to_owned));
+        warnings.extend(history.last().and_then(gaps).map(|text| Warning::new(WarningKind::MissingDetail, text)));
         if let Some(steps) = latest.steps.as_ref().filter(|_| !blocks.is_empty()) {
-            warnings.push(format!(
+            warnings.add(WarningKind::StepsLeftOut, format!(
                 "the run is long, so the verdict and the path are of its steps from {} on; choose others with --steps, \
                  or go through all with `marey stragglers`",
                 steps.start

@@ -1,9 +1,9 @@
 //! One verdict from those on the blocks of a long run.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use marey_format::internal::Nanos;
+use marey_format::internal::{Nanos, WarningKind, Warnings};
 
 use crate::bandwidth::{CollectiveKind, MOST_KINDS};
 use crate::findings::{Evidence, Finding, Persistence, sorted};
@@ -33,7 +33,7 @@ pub(crate) fn merge(mut blocks: Vec<Block>) -> Stragglers {
     let even =
         |(block, weight): (&Block, &f64)| block.mean_step.0 as f64 * weight / block.result.slowdown.unwrap_or(1.0);
     let slowdown = ratio(mean_step, Nanos(blocks.iter().zip(&weights).map(even).sum::<f64>() as i64));
-    let (findings, mut episodes): (Vec<_>, Vec<_>) =
+    let (findings, episodes): (Vec<_>, Vec<_>) =
         findings(&mut blocks, &weights).into_iter().partition(|it| it.gain_ns >= share(mean_step, EXACT_THRESHOLD));
     let ranks = ranks(&blocks, &weights);
 
@@ -48,16 +48,13 @@ pub(crate) fn merge(mut blocks: Vec<Block>) -> Stragglers {
             (Verdict::Healthy, format!("no rank holds up the others for long, over {steps} on {ranks}"))
         }
     };
-    // The same warning comes from each block with other counts.
-    let mut seen = BTreeSet::new();
-    let mut warnings = Vec::new();
+    let mut warnings = Warnings::default();
     for block in &blocks {
-        let wording = |line: &String| line.replace(|c: char| c.is_ascii_digit(), "");
-        warnings.extend(block.result.warnings.iter().filter(|line| !seen.contains(&wording(line))).cloned());
-        seen.extend(block.result.warnings.iter().map(wording));
+        merge_warnings(&mut warnings, &block.result.warnings);
     }
-    episodes.truncate(MOST_EPISODES);
-    warnings.extend(episodes.into_iter().map(|it| format!("too brief to count for the whole run: {}", it.text)));
+    for episode in episodes.iter().take(MOST_EPISODES) {
+        warnings.add(WarningKind::BriefStraggler, format!("too brief to count for the whole run: {}", episode.text));
+    }
     Stragglers {
         verdict,
         reason,
@@ -67,6 +64,12 @@ pub(crate) fn merge(mut blocks: Vec<Block>) -> Stragglers {
         collectives: collectives(blocks),
         warnings,
     }
+}
+
+/// Each block gives the same warnings with other counts, so only those of a new kind are added.
+pub(crate) fn merge_warnings(earlier: &mut Warnings, of_block: &Warnings) {
+    let new: Vec<_> = of_block.iter().filter(|warning| !earlier.has(warning.kind)).cloned().collect();
+    earlier.extend(new);
 }
 
 /// Those with the same cause on the same ranks are one. It is told in the words of the block where it cost most.

@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use std::sync::Arc;
 
 use marey_format::Trace;
-use marey_format::internal::Nanos;
+use marey_format::internal::{Nanos, Warnings};
 use marey_graph::{Job, JobTime, SegmentKind, Selection};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -25,7 +25,8 @@ pub struct CriticalPath {
     pub ranks: Vec<RankShare>,
     pub operators: Vec<NamedShare>,
     pub modules: Vec<NamedShare>,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub warnings: Warnings,
     #[serde(skip)]
     largest_parts: Vec<(Arc<Label>, Nanos)>,
 }

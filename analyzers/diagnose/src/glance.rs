@@ -1,7 +1,7 @@
 //! The state of a job that may be running, for whoever follows it.
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, Process, RankTime};
+use marey_format::internal::{Nanos, Process, RankTime, Warnings};
 use marey_graph::{Selection, median};
 use serde::Serialize;
 
@@ -32,7 +32,8 @@ pub struct Glance {
     /// Looked for only where a rank stands still or has gone.
     pub hang: Option<Hang>,
     pub hang_text: Option<String>,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub warnings: Warnings,
 }
 
 pub fn glance(trace: &Trace, now: RankTime) -> Result<Glance, Error> {
@@ -62,6 +63,6 @@ pub fn glance(trace: &Trace, now: RankTime) -> Result<Glance, Error> {
         stragglers: judged.and_then(|steps| stragglers(trace, &Selection::default().with_steps(steps)).ok()),
         hang_text: hang.as_ref().map(Hang::to_string),
         hang,
-        warnings: trace.warnings().to_vec(),
+        warnings: trace.typed_warnings().clone(),
     })
 }

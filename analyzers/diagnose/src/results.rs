@@ -76,6 +76,6 @@ pub fn results(trace: &Trace, steps: Option<std::ops::Range<i64>>) -> Result<Res
         clocks: clocks.collect(),
         paths: paths(&job, &selected),
         collectives,
-        warnings: job.warnings,
+        warnings: job.warnings.texts(),
     })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, Recording};
+use marey_format::internal::{Nanos, Recording, WarningKind, Warnings};
 use marey_graph::{Cost, Edits, Job, Selection, Waiting, median};
 use serde::Serialize;
 
@@ -42,7 +42,8 @@ pub struct Stragglers {
     pub findings: Vec<Finding>,
     pub ranks: Vec<RankWaiting>,
     pub collectives: Vec<CollectiveKind>,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub warnings: Warnings,
 }
 
 /// Waiting and blame are means per steady step.
@@ -68,16 +69,19 @@ pub fn stragglers(trace: &Trace, selection: &Selection) -> Result<Stragglers, Er
 }
 
 /// For a running job, from the latest steps of the ranks that answered. Whatever goes wrong is an `inconclusive`.
-pub fn stragglers_so_far(recordings: Vec<Recording>, missing_ranks: &[i32], warnings: Vec<String>) -> Stragglers {
+pub fn stragglers_so_far(recordings: Vec<Recording>, missing_ranks: &[i32], warnings: Warnings) -> Stragglers {
     let trace = Trace::from_recordings(recordings);
-    let mut result = stragglers(&trace, &Selection::default()).unwrap_or_else(|_| Stragglers {
+    let mut result = stragglers(&trace, &Selection::default()).unwrap_or_else(|error| Stragglers {
         verdict: Verdict::Inconclusive,
-        reason: "no rank has finished a recorded step".to_owned(),
+        reason: match error {
+            Error::Graph(marey_graph::Error::Empty) => "no rank has finished a recorded step".to_owned(),
+            error => error.to_string(),
+        },
         slowdown: None,
         findings: Vec::new(),
         ranks: Vec::new(),
         collectives: Vec::new(),
-        warnings: trace.warnings().to_vec(),
+        warnings: trace.typed_warnings().clone(),
     });
     result.warnings.extend(warnings);
     if !missing_ranks.is_empty() {
@@ -133,7 +137,7 @@ impl Stragglers {
 
         let (mut warnings, have) = (job.warnings.clone(), count(steady, "steady step"));
         let (verdict, reason) = match findings.first() {
-            _ if !job.doubts.is_empty() => (Verdict::Inconclusive, job.doubts.join("; ")),
+            _ if !job.doubts.is_empty() => (Verdict::Inconclusive, job.doubts.texts().join("; ")),
             None if has_only_devices => (
                 Verdict::Healthy,
                 "the job has one rank, and none of its GPUs holds it up by being slower at kernels that they share"
@@ -144,7 +148,10 @@ impl Stragglers {
             }
             Some(first) if steady >= FEWEST_STEPS => (Verdict::Stragglers, first.text.clone()),
             Some(first) if is_mostly_last(first) => {
-                warnings.push(format!("the verdict rests on {have}; record more to see whether it lasts"));
+                warnings.add(
+                    WarningKind::FewSteps,
+                    format!("the verdict rests on {have}; record more to see whether it lasts"),
+                );
                 (Verdict::Stragglers, first.text.clone())
             }
             None if steady >= FEWEST_STEPS && comparable => without_findings(peers, &ranks, slowdown(false)),

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, RankTime, Table, Tables, printable, words};
+use marey_format::internal::{
+    Nanos, RankTime, Table, Tables, Warning, WarningKind, Warnings, is_communication_kernel, words,
+};
 use marey_graph::{Selection, median};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -18,7 +20,8 @@ use crate::text::{percent, table, time};
 #[derive(Debug, Serialize)]
 pub struct Summary {
     pub ranks: Vec<RankSummary>,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub warnings: Warnings,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -45,7 +48,7 @@ struct Tally {
     step_lengths: Vec<Nanos>,
     step_range: Option<(i64, i64)>,
     has_merged_kernels: bool,
-    damage: Vec<String>,
+    damage: Vec<Warning>,
 }
 
 pub fn summary(trace: &Trace, selection: &Selection) -> Result<Summary, Error> {
@@ -75,10 +78,13 @@ pub fn summary(trace: &Trace, selection: &Selection) -> Result<Summary, Error> {
         return Err(marey_graph::Error::NoSuchStep { first, last }.into());
     }
 
-    let mut warnings = trace.warnings().to_vec();
-    warnings.extend(tallies.iter().flat_map(|tally| &tally.damage).map(|line| printable(line)));
+    let mut warnings = trace.typed_warnings().clone();
+    warnings.extend(tallies.iter().flat_map(|tally| &tally.damage).cloned());
     if tallies.iter().any(|tally| tally.has_merged_kernels) {
-        warnings.push("`light` steps merge their kernels, so overlap between streams is an estimate there".to_owned());
+        warnings.add(
+            WarningKind::MissingDetail,
+            "`light` steps merge their kernels, so overlap between streams is an estimate there",
+        );
     }
     Ok(Summary { ranks: tallies.into_iter().map(|tally| tally.summary).collect(), warnings })
 }
@@ -114,10 +120,8 @@ impl Tally {
             }
             summary.kernel_count += if merged { kernel.kernel_count.unwrap_or(0).into() } else { 1 };
             summary.kernel_ns += length;
-            let communicates = *communicates[kernel.name.index()].get_or_insert_with(|| {
-                let name = tables.names[kernel.name].to_lowercase();
-                name.contains("nccl") || name.contains("rccl")
-            });
+            let communicates = *communicates[kernel.name.index()]
+                .get_or_insert_with(|| is_communication_kernel(&tables.names[kernel.name]));
             if communicates { &mut communication } else { &mut compute }.push((start, start + length));
         }
         let (compute_ns, comm_ns) = (union(&[&compute]), union(&[&communication]));

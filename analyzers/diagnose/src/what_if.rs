@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use marey_format::Trace;
-use marey_format::internal::Nanos;
+use marey_format::internal::{Nanos, WarningKind, Warnings};
 use marey_graph::{Cost, Edits, Job, Selection, median};
 use serde::Serialize;
 
@@ -34,7 +34,8 @@ pub struct WhatIf {
     pub predicted_step_ns: Nanos,
     /// Mean per steady step.
     pub gain_ns: Nanos,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub warnings: Warnings,
     #[serde(skip)]
     changes: Vec<String>,
     #[serde(skip)]
@@ -51,10 +52,9 @@ pub fn what_if(trace: &Trace, selection: &Selection, asked: &Changes) -> Result<
         measured.extend(job.steady_durations(&job.recorded));
         predicted.extend(job.steady_durations(&job.replay(&edits)));
         if let Some(earlier) = last {
-            for (own, theirs) in [(&mut result.changes, earlier.changes), (&mut result.warnings, earlier.warnings)] {
-                own.retain(|line| !theirs.contains(line));
-                own.splice(..0, theirs);
-            }
+            result.changes.retain(|line| !earlier.changes.contains(line));
+            result.changes.splice(..0, earlier.changes);
+            result.warnings = earlier.warnings.into_iter().chain(result.warnings).collect();
         }
         last = Some(result);
     }
@@ -83,8 +83,10 @@ fn edits_for(job: &Job, asked: &Changes) -> Result<(WhatIf, Edits), Error> {
     }
     let has_light_steps = peers.ranks.iter().flat_map(|rank| &rank.steps).any(|(_, step)| !step.has_operators);
     if has_light_steps && !asked.scales.is_empty() {
-        warnings
-            .push("`light` steps name no operators and few kernels, so a pattern changes little in them".to_owned());
+        warnings.add(
+            WarningKind::MissingDetail,
+            "`light` steps name no operators and few kernels, so a pattern changes little in them",
+        );
     }
     edits.scales.clone_from(&asked.scales);
     for (is_asked, cost, text) in [
@@ -109,7 +111,7 @@ fn fix_ranks(
     fixed: &[usize],
     edits: &mut Edits,
     changes: &mut Vec<String>,
-    warnings: &mut Vec<String>,
+    warnings: &mut Warnings,
 ) {
     if fixed.is_empty() {
         return;
@@ -127,8 +129,10 @@ fn fix_ranks(
         let sound = |peer: &usize| !fixed.contains(peer) && !suspected.contains(peer);
         let references: Vec<_> = peers.class_of(rank).iter().copied().filter(sound).collect();
         if references.is_empty() {
-            warnings
-                .push(format!("rank {number} shows no fault and has no sound peer to match, so it is left as it is"));
+            warnings.add(
+                WarningKind::Other,
+                format!("rank {number} shows no fault and has no sound peer to match, so it is left as it is"),
+            );
         } else {
             match_peers(edits, peers, rank, &references);
             changes.push(format!("rank {number} shows no fault, and only gives up what it costs beyond its peers"));

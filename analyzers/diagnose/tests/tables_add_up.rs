@@ -141,9 +141,9 @@ fn light_steps_give_totals_and_claim_no_more() {
     assert_eq!(rows(&table(lines, "idle", "cause"), "cause idle_ns"), ["unknown 300", "data_loading 100"]);
     let kernels = table(lines, "kernels", "name");
     assert_eq!(rows(&kernels, "name count total_ns max_ns"), ["busy 40 500 -", "ncclDevKernel 1 100 100"]);
-    assert!(kernels.warnings[0].contains("`light`"));
+    assert!(kernels.warnings.texts()[0].contains("`light`"));
     assert_eq!(rows(&table(lines, "memory", "step"), "allocated_bytes peak_bytes peak_so_far_bytes"), ["64 - 96"]);
-    assert!(table(lines, "launches", "").warnings.iter().any(|warning| warning.contains("is empty")));
+    assert!(table(lines, "launches", "").warnings.texts().iter().any(|warning| warning.contains("is empty")));
 }
 
 const NESTED: &str = "
@@ -189,7 +189,7 @@ fn a_launch_has_a_delay_and_a_place_in_the_queue() {
     let launches = table(NESTED, "launches", "start");
     let columns = "start_ns call_ns max_delay_ns short_count median_prelude_ns";
     assert_eq!(rows(&launches, columns), ["30 10 10 0 10", "60 20 70 1 40", "700 20 10 0 -"]);
-    assert!(launches.warnings[0].contains("no record of its launch"));
+    assert!(launches.warnings.texts()[0].contains("no record of its launch"));
     let json = serde_json::to_value(&launches).unwrap();
     assert_eq!((json["origin_ns"].as_str(), json["rows"][1]["start_ns"].as_i64()), (Some("30000"), Some(30_000)));
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use marey_format::internal::{Collective, Nanos, RankTime, Table, Tables, words};
+use marey_format::internal::{Collective, Nanos, RankTime, Table, Tables, operation_named, words};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
@@ -115,9 +115,7 @@ pub(crate) fn on_device(tables: &Tables, device: &DeviceWork) -> Vec<Call> {
     for (index, work) in device.works.iter().enumerate().filter(|(_, work)| work.kind == WorkKind::Communication) {
         let (Some(step), stream) = (work.step, &device.streams[work.stream]) else { continue };
         let carried = rows.remove(&(stream.id, Some(work.recorded_start))).unwrap_or_else(|| {
-            let name = tables.names[work.name].to_ascii_lowercase().replace('_', "");
-            let reduces = ["allreduce", "crossdevicereduce", "quickreduce"].iter().any(|word| name.contains(word));
-            vec![Collective { op: if reduces { words::ALL_REDUCE } else { words::UNKNOWN }, ..Collective::default() }]
+            vec![Collective { op: operation_named(&tables.names[work.name]), ..Collective::default() }]
         });
         calls.extend(carried.iter().map(|row| Call {
             background: work.is_background,

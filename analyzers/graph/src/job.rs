@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, RankTime, Recording, printable};
+use marey_format::internal::{Nanos, RankTime, Recording, WarningKind, Warnings};
 use rayon::prelude::*;
 
 use crate::clocks::{ClockFit, Clocks};
 use crate::costs::Edits;
+use crate::doubts;
 use crate::job_steps::{self, JobStep};
 use crate::matching::{self, Meeting};
 use crate::part::Part;
@@ -15,9 +16,6 @@ use crate::reduction::{self, Made};
 use crate::replay::{Replay, Rerun};
 use crate::selection::Selection;
 use crate::skeleton::Skeleton;
-
-/// With more of the steady steps' communications unmatched than this, the graph does not describe the job.
-const MOST_UNMATCHED: f64 = 0.1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -43,9 +41,9 @@ pub struct Job<'a> {
     pub parts: Vec<Part>,
     pub steps: Vec<JobStep>,
     /// The trace's own, the damage met while reading it, and what was left out here.
-    pub warnings: Vec<String>,
+    pub warnings: Warnings,
     /// Why the graph may not be the whole story. A verdict needs there to be none.
-    pub doubts: Vec<String>,
+    pub doubts: Warnings,
     pub(crate) meetings: Vec<Meeting>,
     pub(crate) clocks: Clocks,
     /// The replay with no edit.
@@ -96,26 +94,22 @@ impl<'a> Job<'a> {
         let meetings = matching::propose(&parts, trace.processes());
         let clocks = Clocks::fit(&parts, trace.processes(), &meetings);
         let meetings = matching::verify(meetings, &parts, &clocks);
-        let damage = damage.concat();
-        let warnings = trace.warnings().iter().cloned().chain(damage.iter().map(|line| printable(line))).collect();
+        let mut warnings = trace.typed_warnings().clone();
+        warnings.extend(damage.into_iter().flatten());
         let recorded = Replay::default();
-        let mut job = Self { trace, parts, steps, warnings, doubts: Vec::new(), meetings, clocks, recorded };
+        let mut job = Self { trace, parts, steps, warnings, doubts: Warnings::default(), meetings, clocks, recorded };
 
         job.recorded = job.replay(&Edits::default());
         let uneven = job_steps::classify(&mut job.steps, &job.parts, &job.recorded.durations().collect::<Vec<_>>());
         if uneven > 0 {
-            job.warnings.push(format!(
-                "{uneven} step(s) are left out of the figures, because some rank lacks them or has another detail"
-            ));
+            job.warnings.add(
+                WarningKind::StepsLeftOut,
+                format!(
+                    "{uneven} step(s) are left out of the figures, because some rank lacks them or has another detail"
+                ),
+            );
         }
-        job.doubts = job.find_doubts(!damage.iter().all(|line| line.contains("torn")));
-        job.warnings.extend(job.doubts.iter().cloned());
-        if let ((calls, unmatched @ 1..), true) =
-            (job.count_unmatched(), job.doubts.is_empty() && job.ranks().len() > 1)
-        {
-            job.warnings
-                .push(format!("{unmatched} of {calls} communications could not be matched, and count as transfer"));
-        }
+        doubts::note(&mut job);
         Ok(job)
     }
 
@@ -193,60 +187,5 @@ impl<'a> Job<'a> {
     /// The number of the window of one of a part's steps.
     pub(crate) fn window_of(&self, part: usize, step: usize) -> usize {
         self.parts[part].marks.steps[step].window
-    }
-
-    /// The calls of the steady steps that had other members to meet, and how many of them met none.
-    fn count_unmatched(&self) -> (usize, usize) {
-        let (mut calls, mut unmatched) = (0, 0);
-        for meeting in &self.meetings {
-            for member in meeting.iter().filter(|member| self.is_steady(member.part, member.of(&self.parts).step)) {
-                let groups = &self.trace.processes()[self.parts[member.part].process].groups;
-                let group = member.of(&self.parts).group.as_deref().and_then(|name| groups.get(name));
-                if group.is_none_or(|group| group.ranks.len() != 1) {
-                    calls += 1;
-                    unmatched += usize::from(meeting.len() == 1);
-                }
-            }
-        }
-        (calls, unmatched)
-    }
-
-    fn find_doubts(&self, damaged: bool) -> Vec<String> {
-        let mut doubts = Vec::new();
-        let present = self.steady_steps().map(|step| step.members.len()).max().unwrap_or(0);
-        let world = self.trace.processes().iter().filter_map(|process| process.world_size).max().unwrap_or(0);
-        let world = self.trace.ranks().len().max(world.max(0) as usize);
-        if present < world {
-            doubts.push(format!(
-                "only {present} of {world} ranks are in the analysis, and waiting for the others looks like transfer"
-            ));
-        }
-        if damaged {
-            doubts.push("rows are missing, so some work may look like a stall or a wait".to_owned());
-        }
-        // Operators bound where a thread can have waited, and a device's waits are in its kernels.
-        let shows_waits = |part: &Part| {
-            part.has_readings() || part.has_device_work() || part.profile.iter().any(|step| !step.operators.is_empty())
-        };
-        if !self.parts.iter().all(shows_waits) {
-            doubts
-                .push("the trace lacks operators and CPU times, so waiting cannot be told from other time".to_owned());
-        }
-        let unfitted = (0..self.parts.len()).filter(|&part| self.clocks.of(part).is_none());
-        if let Some(rank) = unfitted.map(|part| self.parts[part].rank).next() {
-            doubts.push(format!(
-                "the clock of rank {rank} could not be fitted: it shares too few barriers or messages with others"
-            ));
-        }
-        let (calls, unmatched) = self.count_unmatched();
-        if present > 1 && calls == 0 {
-            doubts.push("the ranks were not seen to communicate, so nothing shows who waits for whom".to_owned());
-        } else if present > 1 && unmatched as f64 > calls as f64 * MOST_UNMATCHED {
-            doubts.push(format!("{unmatched} of {calls} communications could not be matched with another rank's"));
-        }
-        if self.recorded.broken_cycles > 0 {
-            doubts.push("the ranks' communications contradict each other's order".to_owned());
-        }
-        doubts
     }
 }

@@ -14,6 +14,7 @@ mod clocks;
 mod communications;
 mod costs;
 mod device;
+mod doubts;
 mod hooks;
 mod job;
 mod job_steps;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, RankTime, Recording, matches};
+use marey_format::internal::{Nanos, RankTime, Recording, Warning, WarningKind, matches};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
@@ -91,9 +91,9 @@ impl Part {
         let (observed, calls, mut profile) = Observed::of(recording.tables);
         if observed.marks.left_out > 0 {
             let count = observed.marks.left_out;
-            damage.push(format!(
-                "rank {rank}: {count} step(s) are left out, because their times or numbers are out of order"
-            ));
+            let text =
+                format!("rank {rank}: {count} step(s) are left out, because their times or numbers are out of order");
+            damage.push(Warning::new(WarningKind::DamagedFile, text));
         }
         let part = (!profile.is_empty()).then(|| {
             let graph = RankGraph::of(&observed, &calls, &mut profile);

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use marey_format::Trace;
-use marey_format::internal::{Engine, TaskKind, Ticket};
+use marey_format::internal::{Engine, TaskKind, Ticket, Warning};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use serde::de::DeserializeOwned;
@@ -25,7 +25,7 @@ const RECORDINGS_PER_TASK: usize = 32;
 const FEWEST_TASKS: usize = 16;
 
 /// A part, unless its recording has no step, and the damage met on the way.
-pub(crate) type Made = (Option<Part>, Vec<String>);
+pub(crate) type Made = (Option<Part>, Vec<Warning>);
 
 #[derive(Serialize, Deserialize)]
 enum Order {

@@ -45,7 +45,7 @@ fn an_unedited_replay_gives_back_the_recording() {
         let recorded: Vec<_> = edges.windows(2).map(|pair| pair[1] - pair[0]).collect();
         let trace = Trace::from_recordings(recordings);
         let job = job(&trace);
-        assert_eq!(job.doubts, [""; 0], "seed {seed}");
+        assert_eq!(job.doubts.texts(), [""; 0], "seed {seed}");
         assert_eq!(job.replay(&Edits::default()).durations().collect::<Vec<_>>(), recorded, "seed {seed}");
     }
 }

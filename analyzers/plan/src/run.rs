@@ -59,7 +59,7 @@ impl<'a> Run<'a> {
         if sizes.iter().any(|&size| size != sizes[0]) {
             notes.warn("the traces have different numbers of gradients; if they are not of one model, give only one's");
         }
-        runs.iter().flat_map(|run| &run.job.warnings).for_each(|warning| notes.warn(warning));
+        runs.iter().flat_map(|run| run.job.warnings.texts()).for_each(|warning| notes.warn(warning));
         Ok(runs)
     }
 

@@ -71,7 +71,7 @@ pub fn report(trace: &Trace, selection: &Selection) -> Result<Report, Error> {
     Ok(Report {
         steps: steps.into_iter().map(|(step, packed)| (job.steps[step].number, packed)).collect(),
         overview: pack(&overview),
-        warnings: overview.analysis.stragglers.warnings.clone(),
+        warnings: overview.analysis.stragglers.warnings.texts(),
         left_out: overview.left_out,
     })
 }

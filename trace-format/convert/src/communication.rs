@@ -1,32 +1,11 @@
 //! The many spellings of communications and element types, in the format's own words.
 
-use marey_format::internal::{NameId, words};
+pub(crate) use marey_format::internal::operation_named as operation;
+use marey_format::internal::{NameId, is_communication_kernel};
 
-/// Such as `all_gather` for `c10d::_allgather_base_`, `nccl:all_gather` or `ncclDevKernel_AllGather_RING_LL`.
-pub(crate) fn operation(name: &str) -> NameId {
-    // A name that holds another comes before it. NCCL's `SendRecv` kernel carries any mix of messages.
-    const SPELLINGS: &[(&str, NameId)] = &[
-        ("barrier", words::BARRIER),
-        ("reducescatter", words::REDUCE_SCATTER),
-        ("allreduce", words::ALL_REDUCE),
-        ("allgather", words::ALL_GATHER),
-        ("alltoall", words::ALL_TO_ALL),
-        ("broadcast", words::BROADCAST),
-        ("bcast", words::BROADCAST),
-        ("sendrecv", words::UNKNOWN),
-        ("send", words::SEND),
-        ("recv", words::RECV),
-        ("gather", words::GATHER),
-        ("scatter", words::SCATTER),
-        ("reduce", words::REDUCE),
-    ];
-    let letters = name.split('(').next().unwrap_or(name).to_ascii_lowercase().replace(['_', '-'], "");
-    SPELLINGS.iter().find(|(spelling, _)| letters.contains(spelling)).map_or(words::UNKNOWN, |&(_, op)| op)
-}
-
-pub(crate) fn is_nccl_kernel(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    name.contains("nccl") || name.contains("rccl")
+/// The operation that a kernel seems to carry, if it communicates.
+pub(crate) fn carried_by(kernel: &str) -> Option<NameId> {
+    is_communication_kernel(kernel).then(|| operation(kernel))
 }
 
 /// False for the many CUDA and HIP calls that only ask or order.

@@ -50,7 +50,7 @@ impl Run {
         let (mut steps, mut warnings) = {
             let job = Job::new(trace, selection)?;
             let numbers = job.steady_steps().map(|step| step.number);
-            (numbers.zip(job.steady_durations(&job.recorded)).collect::<Vec<_>>(), job.warnings)
+            (numbers.zip(job.steady_durations(&job.recorded)).collect::<Vec<_>>(), job.warnings.texts())
         };
         // A `light` recording has a few `full` steps, which recording makes slower.
         let light = light_steps(trace)?;

@@ -12,7 +12,7 @@ mod waits;
 
 use std::path::Path;
 
-use marey_format::internal::{Nanos, Process, RankTime, Stack};
+use marey_format::internal::{Nanos, Process, RankTime, Stack, WarningKind, Warnings};
 use marey_format::{Error, Trace};
 use serde::Serialize;
 
@@ -40,7 +40,8 @@ pub struct Hang {
     pub waited_ns: Option<Nanos>,
     pub collectives: Vec<Pending>,
     pub ranks: Vec<RankState>,
-    pub warnings: Vec<String>,
+    #[serde(flatten)]
+    pub warnings: Warnings,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -105,10 +106,13 @@ pub fn hang_in(folder: &Path, attempt: Option<usize>) -> Result<Hang, Error> {
     }
     let tell = |mut found: Hang, attempt: usize, which: &str| {
         let last = count - 1;
-        found.warnings.push(format!(
-            "the folder holds attempts 0 to {last}; this is attempt {attempt}, the latest{which} \
+        found.warnings.add(
+            WarningKind::OtherAttempts,
+            format!(
+                "the folder holds attempts 0 to {last}; this is attempt {attempt}, the latest{which} \
              (choose another with --attempt)"
-        ));
+            ),
+        );
         found
     };
     for attempt in (0..count).rev() {
@@ -124,9 +128,9 @@ pub fn hang_in(folder: &Path, attempt: Option<usize>) -> Result<Hang, Error> {
 
 /// `now` matters only if a process is still recording.
 pub fn hang(trace: &Trace, now: RankTime) -> Result<Hang, Error> {
-    let mut warnings = trace.warnings().to_vec();
+    let mut warnings = trace.typed_warnings().clone();
     // Dumps come with the advice to run this.
-    warnings.retain(|warning| !warning.ends_with("`marey hang`"));
+    warnings.remove(WarningKind::WrongCommand);
     let steps = trace.processes().iter().map(|process| process.progress.map(|progress| progress.step));
     let first = steps.min().flatten().map_or(i64::MIN, |step| step.saturating_sub(RECENT_STEPS));
     let recent = trace.within(first..i64::MAX);
@@ -149,7 +153,8 @@ pub fn hang(trace: &Trace, now: RankTime) -> Result<Hang, Error> {
     };
     let is_on_device = job.records.values().any(|record| record.has_kernels);
     if verdict != Outcome::NotHung && is_on_device && timing.still.is_some_and(|still| still < FLUSH) {
-        warnings.push(
+        warnings.add(
+            WarningKind::MissingDetail,
             "a kernel that is stuck shows only after MAREY_HANG_SECONDS (30 by default), so until then its rank may \
              seem to be stuck on the host or to wait"
                 .to_owned(),

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use marey_format::internal::{
-    Collective, NameId, Nanos, Process, RankTime, Recording, Table, Tables, is_communication_kernel, printable, words,
+    Collective, NameId, Nanos, Process, RankTime, Recording, Severity, Table, Tables, Warnings,
+    is_communication_kernel, words,
 };
 use marey_format::{Error, Trace};
 use marey_graph::median;
@@ -96,7 +97,7 @@ struct Frame {
 }
 
 impl<'a> Job<'a> {
-    pub(super) fn read(trace: &'a Trace, warnings: &mut Vec<String>) -> Result<Self, Error> {
+    pub(super) fn read(trace: &'a Trace, warnings: &mut Warnings) -> Result<Self, Error> {
         // A rank's last recording is the one that can hold a hang.
         let last: BTreeMap<_, _> =
             trace.processes().iter().enumerate().map(|(at, process)| (process.rank, at)).collect();
@@ -106,7 +107,7 @@ impl<'a> Job<'a> {
         };
         let mut records = BTreeMap::new();
         for (rank, record, damage) in last.into_par_iter().map(read).collect::<Result<Vec<_>, Error>>()? {
-            warnings.extend(damage.iter().map(|line| printable(line)));
+            warnings.extend(damage);
             records.insert(rank, record);
         }
         let processes = || records.values().map(|record| record.process);
@@ -169,9 +170,6 @@ impl<'a> Record<'a> {
         };
         let (calls, launched) = calls(process, tables, life);
         let slot = |(at, call): (usize, &Call)| Some(((call.channel.clone(), call.row.sequence?), at));
-        // A kill tears the last batch, and that is allowed for.
-        let is_lossy =
-            |loss: &String| (loss.contains("dropped") || loss.contains("left_out")) && !loss.contains("torn");
         // Closing may end a step, however long the job had stood still.
         let marks = tables
             .steps
@@ -183,7 +181,8 @@ impl<'a> Record<'a> {
             slots: calls.iter().enumerate().filter_map(slot).collect(),
             launched,
             is_outdated: false,
-            has_gaps: process.losses.keys().any(is_lossy) || (life != Life::Gone && !damage.is_empty()),
+            has_gaps: process.warning_kinds().any(|kind| kind.severity() == Severity::DataLoss)
+                || (life != Life::Gone && !damage.is_empty()),
             has_kernels: !tables.kernels.is_empty(),
             stuck_kernel: stuck_kernel(tables),
             last_mark: marks.max().or(process.started_ns),

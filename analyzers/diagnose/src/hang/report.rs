@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 
-use marey_format::internal::{Nanos, printable};
+use marey_format::internal::{Nanos, Warnings, printable};
 
 use super::records::Job;
 use super::roots::Roots;
@@ -21,7 +21,7 @@ pub(super) fn gather(
     mut roots: Roots,
     (verdict, text): (Outcome, String),
     waited_ns: Option<Nanos>,
-    warnings: Vec<String>,
+    warnings: Warnings,
 ) -> Hang {
     let (culprits, suspects) = (roots.ranks(true), roots.ranks(false));
     let lacks_culprit = |index: usize| {

@@ -27,6 +27,7 @@ pub(crate) mod view;
 use std::collections::BTreeMap;
 
 use marey_format::Trace;
+use marey_format::internal::WarningKind;
 use marey_graph::Selection;
 
 pub use flop_counts::Arithmetic;
@@ -123,7 +124,10 @@ impl Request<'_> {
             merged.entry(labels).or_default().merge(part);
         }
         if merged.is_empty() {
-            warnings.push(format!("the table `{}` is empty, because it needs {}", self.spec.name, self.spec.needs));
+            warnings.add(
+                WarningKind::MissingDetail,
+                format!("the table `{}` is empty, because it needs {}", self.spec.name, self.spec.needs),
+            );
         }
         Ok(SummaryTable::new(self.spec.name, &self.by, merged, warnings))
     }

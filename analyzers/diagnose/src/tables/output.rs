@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use marey_format::internal::Nanos;
+use marey_format::internal::{Nanos, Warnings};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
@@ -61,7 +61,7 @@ pub struct SummaryTable {
     /// The keys, then the figures.
     pub columns: Vec<Column>,
     pub rows: Vec<Vec<Value>>,
-    pub warnings: Vec<String>,
+    pub warnings: Warnings,
     pub(super) key_count: usize,
     /// How many of the first keys divide the rows into sections, in each of which they come largest first.
     section_keys: usize,
@@ -75,7 +75,7 @@ impl SummaryTable {
         name: &'static str,
         by: &[Key],
         groups: BTreeMap<Vec<Label<String>>, M>,
-        warnings: Vec<String>,
+        warnings: Warnings,
     ) -> Self {
         let mut columns: Vec<_> = by.iter().map(|key| key.column()).chain(M::COLUMNS.iter().copied()).collect();
         let row =
@@ -141,7 +141,8 @@ impl Serialize for SummaryTable {
         map.serialize_entry("origin_ns", &self.origin.map(|origin| origin.to_string()))?;
         map.serialize_entry("rows", &self.rows.iter().map(|row| Object(self, row)).collect::<Vec<_>>())?;
         map.serialize_entry("rows_left_out", &self.left_out)?;
-        map.serialize_entry("warnings", &self.warnings)?;
+        map.serialize_entry("warnings", &self.warnings.texts())?;
+        map.serialize_entry("warning_details", &self.warnings.details())?;
         map.end()
     }
 }

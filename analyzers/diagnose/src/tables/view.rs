@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use marey_format::Trace;
 use marey_format::internal::{
-    Kernel, NameId, Nanos, Process, RankTime, Recording, Table, Tables, is_communication_kernel, printable, words,
+    Kernel, NameId, Nanos, Process, RankTime, Recording, Table, Tables, Warning, WarningKind, Warnings,
+    is_communication_kernel, words,
 };
 use marey_graph::{Error, Selection};
 use rayon::prelude::*;
@@ -57,7 +58,7 @@ pub(crate) fn each_view<T: Send>(
     trace: &Trace,
     selection: &Selection,
     look: impl Fn(&View) -> T + Sync,
-) -> Result<(Vec<T>, Vec<String>), Error> {
+) -> Result<(Vec<T>, Warnings), Error> {
     let trace = &selection.narrow(trace)?;
     let one = |process: usize| {
         let recording = trace.read(process)?;
@@ -74,10 +75,10 @@ pub(crate) fn each_view<T: Send>(
     {
         return Err(Error::NoSuchStep { first, last });
     }
-    let mut warnings = trace.warnings().to_vec();
-    warnings.extend(parts.iter().flat_map(|part| &part.3).map(|line| printable(line)));
+    let mut warnings = trace.typed_warnings().clone();
+    warnings.extend(parts.iter().flat_map(|part| &part.3).cloned());
     let notes: BTreeSet<_> = parts.iter().flat_map(|part| &part.2).collect();
-    warnings.extend(notes.into_iter().map(|&note| note.to_owned()));
+    warnings.extend(notes.into_iter().map(|note| Warning::new(WarningKind::MissingDetail, note)));
     Ok((parts.into_iter().map(|part| part.0).collect(), warnings))
 }
 

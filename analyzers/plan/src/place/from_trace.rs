@@ -39,7 +39,7 @@ impl Placer {
         let mut notes = Notes { warnings: request.warnings.clone(), ..Notes::default() };
         let run = Run::all(&[trace], selection, &[], &mut notes)?.remove(0);
         // Those are about waiting between ranks, and this takes one rank's own times.
-        notes.warnings.retain(|warning| !run.job.doubts.contains(warning));
+        notes.warnings.retain(|warning| !run.job.doubts.texts().contains(warning));
         let graphs = run
             .job
             .parts

@@ -1,6 +1,6 @@
 //! One process's rows that are to be exported, and where in time each is drawn.
 
-use marey_format::internal::{Collective, Nanos, Process, RankTime, Recording, Table, Tables};
+use marey_format::internal::{Collective, Nanos, Process, RankTime, Recording, Table, Tables, Warning, WarningKind};
 
 use super::canvas::{End, Extent};
 use super::columns::Row;
@@ -16,7 +16,7 @@ pub(super) struct Loaded {
     pub process: Process,
     pub tables: Tables,
     pub clock: ClockMap,
-    pub damage: Vec<String>,
+    pub damage: Vec<Warning>,
     /// The lowest and highest of all its steps, exported or not.
     pub step_numbers: Option<(i64, i64)>,
     /// The first and last moment of its rows.
@@ -43,7 +43,8 @@ impl Loaded {
         launches.for_each(|launch| sieve.widen(launch, launch));
         if sieve.impossible > 0 {
             let (rank, count) = (process.rank, sieve.impossible);
-            damage.push(format!("rank {rank}: {count} row(s) with an impossible time were not exported"));
+            let text = format!("rank {rank}: {count} row(s) with an impossible time were not exported");
+            damage.push(Warning::new(WarningKind::DroppedEvents, text));
         }
         let clock = job.overlay.clocks.get(&index).copied().unwrap_or_default();
         Ok(Self { index, process, tables, clock, damage, step_numbers, bounds: sieve.bounds })

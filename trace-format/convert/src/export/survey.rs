@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use marey_format::internal::{Process, Table, printable};
+use marey_format::internal::{Process, Table, Warning};
 use rustc_hash::FxHashMap;
 
 use super::canvas::{Extent, FlowEnd};
@@ -50,7 +50,7 @@ impl Survey {
                     *extent = loaded.extent_of_collective(&row);
                 }
             }
-            warnings.extend(loaded.damage.iter().map(|line| printable(line)));
+            warnings.extend(loaded.damage.iter().map(Warning::to_string));
             places.insert(process, manifest.add(described(loaded, job)));
         }
         if job.excerpt.steps.is_some() && !has_steps {
@@ -91,10 +91,9 @@ fn chosen(job: &Job) -> Result<Vec<usize>, Error> {
 
 /// With what a reader of the file could not find out for itself.
 fn described(Loaded { index, mut process, damage, .. }: Loaded, job: &Job) -> Process {
-    let prefix = format!("rank {}: ", process.rank);
-    process.warnings.extend(damage.iter().map(|line| line.strip_prefix(&prefix).unwrap_or(line).to_owned()));
+    process.note_damage(&damage);
     if !process.closed {
-        process.warnings.push("the recording was cut short, and its last moments may be missing".to_owned());
+        process.warnings.push(marey_format::stored::REPAIRED.to_owned());
     }
     // Its times are no longer its host's.
     if job.overlay.clocks.contains_key(&index) {

@@ -9,6 +9,7 @@ mod layouts;
 mod names;
 mod rows;
 
+use marey_format::stored::{FILE_CORRUPT, FILE_CUT_SHORT};
 use std::io::Read;
 use std::path::Path;
 
@@ -28,8 +29,6 @@ pub(crate) use names::{Meaning, meaning};
 use rows::Rows;
 pub(crate) use rows::elements;
 
-const CUT_SHORT: &str = "its file is cut short, so its later events are missing";
-const CORRUPT: &str = "its file's compression is damaged, so some of its events may be wrong";
 const MORE_AFTER: &str = "its file goes on after the end of the trace, and that was not read";
 
 /// Work that mending may take: this much, and then this much for each byte read.
@@ -81,7 +80,7 @@ pub(crate) fn read(path: &Path, source: impl Read, stage: &mut Stage) -> Result<
         return Ok(());
     }
     header.describe(stage, id, is_whole);
-    let ending = [(!is_whole, CUT_SHORT), (has_more, MORE_AFTER), (window.is_corrupt, CORRUPT)];
+    let ending = [(!is_whole, FILE_CUT_SHORT), (has_more, MORE_AFTER), (window.is_corrupt, FILE_CORRUPT)];
     stage
         .capture(id)
         .process

@@ -2,7 +2,7 @@
 
 use marey_format::internal::{NameId, words};
 
-use crate::communication::{is_nccl_kernel, may_launch, operation};
+use crate::communication::{carried_by, may_launch, operation};
 use crate::json::text::{Decoded, decode};
 use crate::stage::Texts;
 
@@ -72,7 +72,7 @@ impl Name {
             is_mended,
             meaning: meaning(&text, texts),
             may_launch: text.len() > 64 || may_launch(&text),
-            communicates: is_nccl_kernel(&text).then(|| operation(&text)),
+            communicates: carried_by(&text),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 
 use marey_format::internal::{Allocation, Kernel, NameId, Nanos, RankTime, Span, Step, Synchronization, words};
+use marey_format::stored;
 
 use super::calls;
 use super::event::Event;
@@ -71,9 +72,9 @@ impl<'a> Rows<'a> {
 
     pub(super) fn finish(self) -> CaptureId {
         let (capture, damage) = (self.stage.capture(self.capture), self.damage);
-        capture.count("faults_in_the_JSON_were_mended", damage.mended);
+        capture.count(stored::MENDED_JSON, damage.mended);
         capture.count("events_were_left_out_because_they_were_damaged_beyond_mending", damage.unreadable);
-        capture.count("events_were_left_out_because_torch.profiler_writes_none_of_their_kind", damage.foreign);
+        capture.count(stored::FOREIGN_EVENTS, damage.foreign);
         capture.count(UNTIMED, damage.untimed);
         self.capture
     }

@@ -1,12 +1,13 @@
 //! Kernels, copies, memsets and whole CUDA graphs, named as torch.profiler names them.
 
 use marey_format::internal::{Kernel, NameId, words};
+use marey_format::stored::WHOLE_GRAPHS;
 use rustc_hash::FxHashMap;
 
 use super::database::{Database, Row};
 use super::{Export, times};
 use crate::assemble::UNTIMED;
-use crate::communication::{is_nccl_kernel, operation};
+use crate::communication::carried_by;
 use crate::stage::{Call, Memo};
 
 const KERNELS: &str = "CUPTI_ACTIVITY_KIND_KERNEL";
@@ -24,16 +25,13 @@ const DIRECTIONS: &[&str] = &[
     "Unknown", "HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP", "HtoD", "DtoH", "DtoD",
 ];
 const MEMORIES: &[&str] = &["Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static"];
-const WHOLE_GRAPHS: &str = "its CUDA graphs were traced whole, so the kernels and collectives in them are missing; \
-                            record with `--cuda-graph-trace=node`";
 
 pub(super) fn read(database: &Database, export: &mut Export) {
     let (mut names, mut shapes) = (Memo::default(), FxHashMap::default());
     scan(database, export, KERNELS, &[NAMES, GRID, BLOCK, RESOURCES].concat(), |row, export, kernel| {
         let name = NAMES.iter().find_map(|column| export.strings.of(row, column));
         let (name, texts) = (name.as_deref().unwrap_or("unnamed kernel"), &mut export.stage.texts);
-        let (name, op) =
-            names.get(name.as_bytes(), || (texts.intern(name), is_nccl_kernel(name).then(|| operation(name))));
+        let (name, op) = names.get(name.as_bytes(), || (texts.intern(name), carried_by(name)));
         let [grid, block] = [GRID, BLOCK].map(|columns| {
             let [x, y, z] = columns.map(|column| row.small(column));
             let [x, y, z] = [x?, y?, z?];

@@ -1,0 +1,86 @@
+//! What keeps a job's graph from being the whole story. Any such doubt rules out a verdict.
+
+use marey_format::internal::{WarningKind, Warnings};
+
+use crate::job::Job;
+use crate::part::Part;
+
+/// With more of the steady steps' communications unmatched than this, the graph does not describe the job.
+const MOST_UNMATCHED: f64 = 0.1;
+
+/// The calls of the steady steps that had other ranks to meet.
+#[derive(Default)]
+struct Matching {
+    calls: usize,
+    unmatched: usize,
+}
+
+/// Sets the job's doubts, and adds them to its warnings.
+pub(crate) fn note(job: &mut Job) {
+    let matching = count_unmatched(job);
+    job.doubts = find(job, &matching);
+    job.warnings.extend(job.doubts.clone());
+    let Matching { calls, unmatched } = matching;
+    if unmatched > 0 && job.doubts.is_empty() && job.ranks().len() > 1 {
+        let text = format!("{unmatched} of {calls} communications could not be matched, and count as transfer");
+        job.warnings.add(WarningKind::UnmatchedCommunication, text);
+    }
+}
+
+fn count_unmatched(job: &Job) -> Matching {
+    let mut matching = Matching::default();
+    for meeting in &job.meetings {
+        for member in meeting {
+            let call = member.of(&job.parts);
+            let groups = &job.trace.processes()[job.parts[member.part].process].groups;
+            let group = call.group.as_deref().and_then(|name| groups.get(name));
+            if job.is_steady(member.part, call.step) && group.is_none_or(|group| group.ranks.len() != 1) {
+                matching.calls += 1;
+                matching.unmatched += usize::from(meeting.len() == 1);
+            }
+        }
+    }
+    matching
+}
+
+fn find(job: &Job, &Matching { calls, unmatched }: &Matching) -> Warnings {
+    let mut doubts = Warnings::default();
+    let present = job.steady_steps().map(|step| step.members.len()).max().unwrap_or(0);
+    let world = job.trace.processes().iter().filter_map(|process| process.world_size).max().unwrap_or(0);
+    let world = job.trace.ranks().len().max(world.max(0) as usize);
+    if present < world {
+        let text = format!(
+            "only {present} of {world} ranks are in the analysis, and waiting for the others looks like transfer"
+        );
+        doubts.add(WarningKind::MissingRanks, text);
+    }
+    if let Some(loss) = job.warnings.iter().find(|warning| warning.is_data_loss()) {
+        doubts.add(loss.kind, "rows are missing, so some work may look like a stall or a wait");
+    }
+    if !job.parts.iter().all(shows_waits) {
+        let text = "the trace lacks operators and CPU times, so waiting cannot be told from other time";
+        doubts.add(WarningKind::MissingDetail, text);
+    }
+    if let Some(part) = (0..job.parts.len()).find(|&part| job.clocks.of(part).is_none()) {
+        let rank = job.parts[part].rank;
+        let text =
+            format!("the clock of rank {rank} could not be fitted: it shares too few barriers or messages with others");
+        doubts.add(WarningKind::UnfittedClock, text);
+    }
+    if present > 1 && calls == 0 {
+        let text = "the ranks were not seen to communicate, so nothing shows who waits for whom";
+        doubts.add(WarningKind::UnmatchedCommunication, text);
+    } else if present > 1 && unmatched as f64 > calls as f64 * MOST_UNMATCHED {
+        let text = format!("{unmatched} of {calls} communications could not be matched with another rank's");
+        doubts.add(WarningKind::UnmatchedCommunication, text);
+    }
+    if job.recorded.broken_cycles > 0 {
+        doubts.add(WarningKind::UnmatchedCommunication, "the ranks' communications contradict each other's order");
+    }
+    doubts
+}
+
+/// Operators bound where a thread can have waited, and a device's waits are in its kernels.
+fn shows_waits(part: &Part) -> bool {
+    part.has_readings() || part.has_device_work() || part.profile.iter().any(|step| !step.operators.is_empty())
+}
