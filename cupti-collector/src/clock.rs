@@ -1,9 +1,12 @@
 //! The recording's clock, and the scheduler's counters of a thread.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use marey_format::internal::{Nanos, RankTime};
+
+use crate::descriptors::CheckedFile;
+
+const SCHEDSTAT: &str = "/proc/thread-self/schedstat";
 
 /// Counts from the Unix epoch but runs on the monotonic clock, so that setting the wall clock cannot bend a trace.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +44,9 @@ pub(crate) fn read(clock: libc::clockid_t) -> i64 {
 /// Reads the counters of the thread that made it.
 #[derive(Default)]
 pub(crate) struct SchedulerCounters {
-    schedstat: Option<Option<File>>,
+    schedstat: Option<CheckedFile>,
+    /// The file could not be opened, and is not tried again.
+    is_unavailable: bool,
 }
 
 impl SchedulerCounters {
@@ -50,15 +55,26 @@ impl SchedulerCounters {
         // schedstat has the CPU time too, but only as of the last tick. This comes first because it makes the
         // scheduler look at the thread, and often preempt it: that wait must be in the reading that follows.
         let cpu = Nanos(read(libc::CLOCK_THREAD_CPUTIME_ID));
-        let file = self.schedstat.get_or_insert_with(|| File::open("/proc/thread-self/schedstat").ok());
+        (cpu, self.run_queue())
+    }
+
+    fn run_queue(&mut self) -> Option<Nanos> {
+        if self.is_unavailable {
+            return None;
+        }
         let mut text = [0; 80];
-        let run_queue = file.as_ref().and_then(|file| {
-            let length = file.read_at(&mut text, 0).ok()?;
-            let mut fields = str::from_utf8(&text[..length]).ok()?.split_ascii_whitespace();
-            // A kernel that keeps no scheduler statistics shows "0 0 0".
-            let (queue, slices) = (fields.nth(1)?, fields.next()?);
-            (slices != "0").then(|| queue.parse().ok())?
-        });
-        (cpu, run_queue.map(Nanos))
+        let length = if let Some(file) = self.schedstat.as_ref().and_then(CheckedFile::get) {
+            file.read_at(&mut text, 0).ok()?
+        } else {
+            // One that the job has closed goes first, or it would close a new one that got the same number.
+            self.schedstat = None;
+            self.schedstat = CheckedFile::open(SCHEDSTAT);
+            self.is_unavailable = self.schedstat.is_none();
+            self.schedstat.as_ref()?.get()?.read_at(&mut text, 0).ok()?
+        };
+        let mut fields = str::from_utf8(&text[..length]).ok()?.split_ascii_whitespace();
+        let (queue, slices) = (fields.nth(1)?, fields.next()?);
+        // A kernel that keeps no scheduler statistics shows "0 0 0".
+        if slices == "0" { None } else { queue.parse().ok().map(Nanos) }
     }
 }

@@ -112,6 +112,20 @@ impl Disk {
         process.save(&self.layout)
     }
 
+    /// A graph that cannot be written costs only itself.
+    fn save_graph(&self, json: &str) {
+        let path = self.layout.graph(&self.session.identity().1);
+        let draft = path.with_extension("tmp");
+        let write = || {
+            std::fs::create_dir_all(path.parent().unwrap_or(&self.layout.root))?;
+            std::fs::write(&draft, json)?;
+            std::fs::rename(&draft, &path)
+        };
+        if let Some(Err(error)) = self.attempt(JOURNAL, || Ok(write())) {
+            self.session.warn(&format!("the model's graph cannot be written to {}: {error}", path.display()));
+        }
+    }
+
     /// Even after a failure, since this file is where the failure is told.
     fn save_process_regardless(&self) {
         self.watch(JOURNAL, || self.save_process());
@@ -156,6 +170,7 @@ impl Journalling<'_> {
                 Some(Order::Rows(table, batch)) => self.append(table, &batch, full),
                 Some(Order::Unfinished(batch)) => _ = disk.attempt(JOURNAL, || self.journals.note_unfinished(&batch)),
                 Some(Order::Stall(stall)) => self.note_stall(stall),
+                Some(Order::Graph(json)) => disk.save_graph(&json),
                 Some(Order::Close { unfinished_step, done }) => return Some((unfinished_step, done)),
                 Some(Order::Confirm(_)) | None => {}
             }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 
 use crate::lock;
+use crate::paths::shorten_paths_in;
 use crate::record::Label;
 
 /// Bounds memory when a job makes up a new name in every step.
@@ -52,7 +53,7 @@ impl Labels {
     /// The texts of the labels from this one on.
     pub(crate) fn since(&self, first: usize) -> Vec<String> {
         let texts = lock(&self.0).texts[first..].to_vec();
-        texts.iter().map(|text| String::from_utf8_lossy(text).into_owned()).collect()
+        texts.iter().map(|text| shorten_paths_in(&String::from_utf8_lossy(text))).collect()
     }
 }
 

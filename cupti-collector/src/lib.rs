@@ -19,11 +19,13 @@
 mod assemble;
 mod clock;
 mod cupti;
+mod descriptors;
 mod disk;
 mod host;
 mod identity;
 mod labels;
 mod nccl;
+mod paths;
 mod record;
 mod recorder;
 mod retention;
@@ -31,10 +33,12 @@ mod ring;
 #[cfg(test)]
 mod ring_tests;
 mod session;
+mod stacks;
 mod stalls;
 mod storage;
 mod tape;
 mod torch;
+mod walker;
 mod writer;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -50,9 +54,10 @@ pub mod internal {
         CollectiveCall, begin, collective_returned, end, graph_event, launch_collective, now, span_since,
     };
     pub use crate::nccl::plugin_communicators;
+    pub use crate::paths::shorten_paths_in;
     pub use crate::record::{Carrier, Detail, GraphPhase, Mark, Scope};
     pub use crate::recorder::Options;
-    pub use crate::stalls::StackSource;
+    pub use crate::stacks::StackSource;
     pub use crate::tape::replay_tape;
     pub use crate::torch::{Capabilities, Probe, SelfTest, set_operator_detail};
 }

@@ -13,13 +13,14 @@ use marey_format::internal::{Layout, Process, Retired, Spool, encode_excerpt, re
 
 use crate::assemble::Sequences;
 use crate::clock::Clock;
+use crate::descriptors::run_apart;
 use crate::record::{Detail, Event, Mark};
 use crate::ring::{release_ring, with_ring};
 use crate::session::Session;
-use crate::stalls::StackSource;
-use crate::storage::Storage;
+use crate::stacks::StackSource;
+use crate::storage::{Order, Storage};
 use crate::writer::{Command, Writer};
-use crate::{Error, identity, spawn, torch};
+use crate::{Error, identity, paths, spawn, torch};
 
 /// Collectives go on counting from one recording of a process to its next, so that no two share a number.
 static SEQUENCES: ArcSwapOption<(u32, Sequences)> = ArcSwapOption::const_empty();
@@ -92,6 +93,7 @@ impl Recorder {
         let sequences = writer.join();
         release_ring();
         let is_whole = self.storage.wait(&closed) && sequences.is_ok();
+        self.session.print_warnings();
         SEQUENCES.store(sequences.ok().map(|sequences| Arc::new((std::process::id(), sequences))));
         is_whole.then_some(()).ok_or(Error::Incomplete)
     }
@@ -120,11 +122,14 @@ impl Recorder {
         let (storage, commands, writer) = started.inspect_err(|_| session.end())?;
         let Options { first_step, first_detail, .. } = *options;
         let recorder = Self { session, commands, layout, storage, writer: Some(writer), step: first_step.into() };
+        recorder.set_source_folders(&[]);
         recorder.mark(Mark { ends_step: false, next_step: first_step, next_detail: first_detail, memory: None });
         Ok(recorder)
     }
 
     pub fn mark(&self, mark: Mark) {
+        // SAFETY: `pthread_self` takes no arguments and cannot fail.
+        self.session.training_thread.store(unsafe { libc::pthread_self() } as u64, Relaxed);
         with_ring(|ring| ring.push_with_counters(Event::Mark(mark)));
     }
 
@@ -137,9 +142,14 @@ impl Recorder {
         if aloud { self.session.warn(warning) } else { _ = self.session.note(warning) }
     }
 
-    /// Where this process's model graph belongs.
-    pub fn graph_path(&self) -> std::path::PathBuf {
-        self.layout.graph(&self.session.process().name)
+    /// The script's folder and those of packages. Paths in the trace are relative to them, or to the trace's own folders.
+    pub fn set_source_folders(&self, folders: &[PathBuf]) {
+        paths::set_bases(folders.iter().chain([&self.layout.root]).chain(&self.layout.spool).cloned());
+    }
+
+    /// Has the model's graph written, and does not wait for that.
+    pub fn save_graph(&self, json: String) {
+        self.storage.send(Order::Graph(json));
     }
 
     /// The size of the parts and, roughly, of the journals.
@@ -178,7 +188,8 @@ impl Recorder {
         let (storage, layout) = (self.storage.clone(), self.layout.clone());
         move || {
             flush(&session, &commands, &storage)?;
-            Ok(encode_excerpt(&read_last_steps(&layout, &session.process(), steps)?)?)
+            let read = move || encode_excerpt(&read_last_steps(&layout, &session.process(), steps)?);
+            Ok(run_apart("marey-history", read)??)
         }
     }
 }

@@ -1,6 +1,5 @@
 //! The state of the one recording that a process can have at a time, as all its threads see it.
 
-use std::io::Write;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, Once};
@@ -10,8 +9,10 @@ use crossbeam_queue::SegQueue;
 use marey_format::internal::{CaptureRequest, Process, Progress};
 
 use crate::clock::Clock;
+use crate::descriptors::{is_apart, write_to_stderr};
 use crate::labels::Labels;
 use crate::lock;
+use crate::paths::shorten_paths_in;
 use crate::ring::RingReader;
 
 /// The `id` of the session that is recording, or 0.
@@ -31,6 +32,10 @@ pub(crate) struct Session {
     pub bytes_on_disk: AtomicU64,
     /// The latest one that was made while this recording ran.
     pub request: ArcSwapOption<CaptureRequest>,
+    /// The thread that made the latest mark, as `threading.get_ident()` names it.
+    pub training_thread: AtomicU64,
+    /// Warnings that wait for a thread which can reach standard error.
+    unprinted: SegQueue<String>,
     process: Mutex<Process>,
     process_changed: AtomicBool,
 }
@@ -56,6 +61,8 @@ impl Session {
             new_rings: SegQueue::new(),
             bytes_on_disk: AtomicU64::new(0),
             request: ArcSwapOption::empty(),
+            training_thread: AtomicU64::new(0),
+            unprinted: SegQueue::new(),
             process: Mutex::new(process),
             process_changed: AtomicBool::new(true),
         });
@@ -122,6 +129,7 @@ impl Session {
 
     /// Keeps a warning with the trace. False if it was there already.
     pub(crate) fn note(&self, warning: &str) -> bool {
+        let warning = &shorten_paths_in(warning);
         self.describe(|Process { warnings, .. }| {
             let is_new = warnings.len() < MAX_WARNINGS && warnings.iter().all(|known| known != warning);
             warnings.extend(is_new.then(|| warning.to_owned()));
@@ -129,12 +137,20 @@ impl Session {
         })
     }
 
-    /// Also tells the user, once.
+    /// Also tells the user, once, with its paths whole.
     pub(crate) fn warn(&self, warning: &str) {
         if self.note(warning) {
             let rank = lock(&self.process).rank;
-            // One write, so that ranks do not interleave. `eprintln!` would panic on a closed stream.
-            drop(std::io::stderr().write_all(format!("marey: rank {rank}: {warning}\n").as_bytes()));
+            self.unprinted.push(format!("marey: rank {rank}: {warning}\n"));
+        }
+        if !is_apart() {
+            self.print_warnings();
+        }
+    }
+
+    pub(crate) fn print_warnings(&self) {
+        while let Some(line) = self.unprinted.pop() {
+            write_to_stderr(&line);
         }
     }
 }

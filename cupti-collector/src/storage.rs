@@ -8,10 +8,10 @@ use arrow_array::RecordBatch;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use marey_format::internal::{Layout, Nanos, RankTime, Stall, TableSpec};
 
+use crate::descriptors::spawn_apart;
 use crate::disk::Disk;
 use crate::recorder::Options;
 use crate::session::Session;
-use crate::spawn;
 
 const MAX_QUEUED_BYTES: usize = 48 << 20;
 /// A single write that takes longer than this means that the folder blocks.
@@ -22,6 +22,8 @@ pub(crate) enum Order {
     Unfinished(RecordBatch),
     /// `None` when the job moves again.
     Stall(Option<Stall>),
+    /// The model's graph, as JSON.
+    Graph(String),
     /// Answered, by dropping the sender, once all earlier orders are on disk.
     Confirm(#[expect(dead_code, reason = "dropping it is the answer")] Sender<()>),
     Close {
@@ -43,8 +45,9 @@ impl Storage {
         let (full, to_seal) = if options.max_bytes.is_some() { bounded(0) } else { unbounded() };
         let ((orders, inbox), (report, opened)) = (unbounded(), bounded(1));
         let (for_sealer, for_journal) = (disk.clone(), disk.clone());
-        let sealer = spawn("marey-seal", move || to_seal.into_iter().for_each(|part| for_sealer.seal(part, None)))?;
-        spawn("marey-journal", move || {
+        let sealer =
+            spawn_apart("marey-seal", move || to_seal.into_iter().for_each(|part| for_sealer.seal(part, None)))?;
+        spawn_apart("marey-journal", move || {
             let mut journalling = match for_journal.open() {
                 Ok(journalling) => journalling,
                 Err(error) => return drop(report.send(Err(error))),

@@ -4,14 +4,18 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
+use std::thread::JoinHandle;
 
+use crossbeam_channel::{Sender, bounded};
 use marey_format::internal::RankTime;
 use serde::{Deserialize, Serialize};
 
 use crate::assemble::Patience;
 use crate::cupti::{CuptiClock, RawBuffer};
+use crate::descriptors::spawn_apart;
 use crate::record::Record;
 use crate::session::Session;
 
@@ -23,13 +27,23 @@ enum Entry {
     Settle(RankTime, Patience),
 }
 
-pub(crate) struct Tape(BufWriter<File>);
+pub(crate) struct Tape {
+    lines: Vec<u8>,
+    to_file: Sender<Vec<u8>>,
+    thread: JoinHandle<()>,
+}
 
 impl Tape {
-    pub(crate) fn from_environment(session: &Session) -> Option<Self> {
+    pub(crate) fn from_environment(session: Arc<Session>) -> Option<Self> {
         let path = Path::new(&std::env::var_os("MAREY_TAPE")?).join(format!("{}.jsonl", session.identity().1));
-        let failed = |error: &_| session.warn(&format!("MAREY_TAPE is ignored: {}: {error}", path.display()));
-        File::create(&path).inspect_err(failed).ok().map(|file| Self(BufWriter::new(file)))
+        let (to_file, inbox) = bounded::<Vec<u8>>(1);
+        let thread = spawn_apart("marey-tape", move || {
+            let write = |mut file: File| inbox.iter().try_for_each(|lines| file.write_all(&lines));
+            if let Err(error) = File::create(&path).and_then(write) {
+                session.warn(&format!("MAREY_TAPE is ignored: {}: {error}", path.display()));
+            }
+        });
+        Some(Self { lines: Vec::new(), to_file, thread: thread.ok()? })
     }
 
     pub(crate) fn labels(&mut self, texts: &[String]) {
@@ -59,12 +73,18 @@ impl Tape {
 
     pub(crate) fn settle(&mut self, now: RankTime, patience: Patience) {
         self.write(&Entry::Settle(now, patience));
-        drop(self.0.flush());
+        drop(self.to_file.send(std::mem::take(&mut self.lines)));
     }
 
     fn write(&mut self, entry: &Entry) {
-        drop(serde_json::to_writer(&mut self.0, entry));
-        drop(self.0.write_all(b"\n"));
+        drop(serde_json::to_writer(&mut self.lines, entry));
+        self.lines.push(b'\n');
+    }
+
+    /// Waits until all that has been settled is in the file.
+    pub(crate) fn finish(self) {
+        drop(self.to_file);
+        drop(self.thread.join());
     }
 }
 

@@ -11,7 +11,8 @@ use crate::assemble::{Assembler, Patience, Sequences};
 use crate::cupti::Feed;
 use crate::ring::RingReader;
 use crate::session::Session;
-use crate::stalls::{News, StackSource, StallWatch};
+use crate::stacks::StackSource;
+use crate::stalls::{News, StallWatch};
 use crate::storage::{Order, Storage};
 use crate::tape::Tape;
 
@@ -41,7 +42,7 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub(crate) fn new(session: Arc<Session>, storage: Storage, sequences: Sequences) -> Self {
-        let (assembler, tape) = (Assembler::new(sequences), Tape::from_environment(&session));
+        let (assembler, tape) = (Assembler::new(sequences), Tape::from_environment(session.clone()));
         let (rings, stalls, journalled) = (Vec::new(), StallWatch::default(), Instant::now());
         Self { session, storage, rings, assembler, feed: None, tape, stalls, journalled }
     }
@@ -68,6 +69,9 @@ impl Writer {
                         process.progress = Some(self.assembler.progress());
                         process.stall.take_if(|stall| stall.since_ns != self.assembler.moved);
                     });
+                    if let Some(tape) = self.tape.take() {
+                        tape.finish();
+                    }
                     self.storage.send(Order::Close { unfinished_step: self.assembler.current_step(), done });
                     return self.assembler.into_sequences();
                 }
@@ -77,6 +81,7 @@ impl Writer {
                     if self.journalled.elapsed() >= JOURNAL_INTERVAL {
                         self.journal();
                         self.storage.is_blocked();
+                        self.session.print_warnings();
                         self.watch_progress();
                     }
                     pause = DRAIN_INTERVAL.saturating_sub(began.elapsed());
@@ -89,7 +94,8 @@ impl Writer {
     fn watch_progress(&mut self) {
         let (progress, now) = (self.assembler.progress(), self.session.clock.now());
         self.session.note_progress(progress);
-        match self.stalls.check(now, self.assembler.moved, progress) {
+        let training_thread = self.session.training_thread.load(Relaxed);
+        match self.stalls.check(now, self.assembler.moved, progress, training_thread) {
             Some(News::Stalled(stall)) => self.storage.send(Order::Stall(Some(stall))),
             Some(News::Resumed) => self.storage.send(Order::Stall(None)),
             None => {}

@@ -1,6 +1,5 @@
 //! The collector, for the PyTorch glue.
 
-use std::fs::File;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -113,6 +112,7 @@ impl Recorder {
     }
 
     fn add_group(&self, name: String, ranks: Vec<i32>, backend: String, description: Option<String>) -> PyResult<()> {
+        let description = description.as_deref().map(collector::shorten_paths_in);
         let group = Group { ranks: ranks.into(), backend: Some(backend), description };
         self.open()?.describe(|process| process.groups.insert(name, group));
         Ok(())
@@ -133,19 +133,26 @@ impl Recorder {
         Ok(PyBytes::new(py, &py.detach(read).map_err(to_python)?))
     }
 
-    fn graph_path(&self) -> PyResult<PathBuf> {
-        Ok(self.open()?.graph_path())
+    fn set_source_folders(&self, folders: Vec<PathBuf>) -> PyResult<()> {
+        self.open()?.set_source_folders(&folders);
+        Ok(())
+    }
+
+    fn save_graph(&self, json: String) -> PyResult<()> {
+        self.open()?.save_graph(json);
+        Ok(())
     }
 
     fn is_requested(&self, step: i64) -> PyResult<bool> {
         Ok(self.open()?.requested_steps().is_some_and(|steps| steps.contains(&step)))
     }
 
-    /// It takes over the two descriptors.
-    fn take_stacks_from(&self, bell: i32, dump: i32, signal: Option<i32>, threads: [u64; 2]) -> PyResult<()> {
-        // SAFETY: the caller has just opened both, and does not use them again.
-        let [bell, dump] = [bell, dump].map(|number| unsafe { <File as std::os::fd::FromRawFd>::from_raw_fd(number) });
-        self.open()?.take_stacks_from(StackSource::new(bell, dump, signal, threads));
+    /// faulthandler must have just been registered for `signal`, to write to standard error.
+    fn take_stacks_with(&self, signal: i32) -> PyResult<()> {
+        let with_gil = |walk: &dyn Fn()| _ = Python::try_attach(|_| walk());
+        if let Some(source) = StackSource::new(signal, with_gil) {
+            self.open()?.take_stacks_from(source);
+        }
         Ok(())
     }
 

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import sys
 import traceback
 
 
 def tell(message: str) -> None:
     with contextlib.suppress(Exception):
-        sys.stderr.write(f"marey: {message}\n")
+        # If the job has closed standard error, a file of its own may have that number. Python opens files so that
+        # children do not inherit them, and a standard error is always inherited.
+        if sys.stderr is not sys.__stderr__ or os.get_inheritable(2):
+            sys.stderr.write(f"marey: {message}\n")
 
 
 def reraise_if_the_jobs(error: Exception) -> None:

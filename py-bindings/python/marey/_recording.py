@@ -9,11 +9,12 @@ from types import TracebackType
 from typing import Literal
 
 from marey import _autostart, _live, _native
+from marey._compiler import is_tracing, scripted_as
 from marey._failures import reraise_if_the_jobs, tell
 from marey._results import Stragglers
 from marey._session import Session
 from marey._settings import DEFAULT_FULL_BUDGET_BYTES, DEFAULT_FULL_EVERY, Settings, SpanKind, is_disabled, parse_size
-from marey._spans import is_compiling, span
+from marey._spans import span
 from marey._targets import Targets
 
 
@@ -101,12 +102,17 @@ class Recording:
             return _live.stragglers(self._session, last, timeout)
 
 
+def _no_step(number: int | None = None) -> None:
+    pass
+
+
+@scripted_as(_no_step)
 def step(number: int | None = None) -> None:
     """End the current step and begin the next, which gets `number` if it is given.
 
     Once this has been called, optimizers no longer end steps. It does nothing while nothing is recording.
     """
-    if is_compiling():
+    if is_tracing():
         return
     is_start = Session.current is None
     if is_start:

@@ -74,6 +74,8 @@ class Session:
         gc.callbacks.append(_native.observe_collection)
         self.undo_at_end(lambda: gc.callbacks.remove(_native.observe_collection))
         self._close_at_exit()
+        with self.sparing_the_job("the folders of source files"):
+            self.native.set_source_folders(_stacks.source_folders())
         with self.sparing_the_job("Python's stacks"):
             self.undo_at_end(_stacks.offer_to(self.native))
         self.when_imported("torch", self._attach_to_torch)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
+from marey._files import local_path
 from marey._native import Error
 
 Detail = Literal["off", "light", "full"]
@@ -71,7 +72,7 @@ class Settings:
         # Steps that were asked for by number are recorded as asked, whatever their size.
         budget = full_budget_bytes if end is None else None
         level: Literal["light", "full"] = "full" if detail == "full" else "light"
-        return cls(os.path.abspath(folder), level, first, end, batch_size, full_every, budget, bool(graph))
+        return cls(os.path.abspath(local_path(folder)), level, first, end, batch_size, full_every, budget, bool(graph))
 
     @classmethod
     def from_variables(cls) -> Settings:
@@ -99,8 +100,9 @@ class Settings:
             raise Error(f"the maximum size is {max_size!r}; it must be 4MB or more, such as 500MB")
         if spool is not None and (not isinstance(spool, str | os.PathLike) or not os.fspath(spool)):
             raise Error(f"the spool is {spool!r}; it must be a folder on this machine, such as '/scratch/marey'")
+        spool = None if spool is None else local_path(spool)
         if spool is not None and os.path.commonpath([os.path.abspath(spool), self.folder]) == self.folder:
-            raise Error(f"the spool {os.fspath(spool)} lies in the trace's folder; choose one on a local disk")
+            raise Error(f"the spool {spool} lies in the trace's folder; choose one on a local disk")
         return replace(self, max_size_bytes=size, spool=None if spool is None else os.path.abspath(spool))
 
     def with_steps_and_spans(self, step_on: str | None, spans: Mapping[Any, Any] | None, first_step: int) -> Settings:

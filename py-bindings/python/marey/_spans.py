@@ -3,19 +3,36 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import sys
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
 from marey import _native
+from marey._compiler import disguise, is_compiling, scripted_as
 from marey._session import Session
 from marey._settings import SPAN_KINDS, SpanKind
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class _NoSpan:
+    """What a span is in TorchScript, which compiles this class."""
+
+    def __init__(self) -> None:
+        pass
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        pass
+
+
+def _no_span(name: str, kind: str = "annotation") -> _NoSpan:
+    return _NoSpan()
+
+
+@scripted_as(_no_span)
 def span(name: str, kind: SpanKind = "annotation") -> Span:
     """Name a stretch of host work, as a `with` block or a decorator. It does nothing while nothing is recording."""
     if is_compiling():
@@ -30,13 +47,14 @@ class Span:
         self._keys: list[int | None] = []
 
     def __call__(self, function: Function) -> Function:
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            with span(self._name, self._kind):
-                return function(*args, **kwargs)
+        # TorchScript would take these for the function's own names, so they are unlike any.
+        marey_scope, marey_function = lambda: span(self._name, self._kind), function
 
-        # torch.compile keeps its graphs by code object, and would take each decorated function for a recompilation.
-        wrapper.__code__ = wrapper.__code__.replace()
-        return cast(Function, functools.wraps(function)(wrapper))
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            with marey_scope():
+                return marey_function(*args, **kwargs)
+
+        return disguise(wrapper, function)
 
     def __enter__(self) -> None:
         if not is_compiling():
@@ -58,10 +76,3 @@ class Span:
     def _end(self) -> None:
         if self._keys and (key := self._keys.pop()) is not None:
             _native.end_span(key, self._kind)
-
-
-def is_compiling() -> bool:
-    """Inside compiled code marey's calls vanish, rather than break the graph."""
-    compiler: Any = sys.modules.get("torch.compiler")
-    # Another thread may be halfway through importing it.
-    return hasattr(compiler, "is_dynamo_compiling") and bool(compiler.is_dynamo_compiling())

@@ -1,57 +1,40 @@
-"""Python's side of saving stacks when the job stands still. The collector's `stalls.rs` explains it."""
+"""Python's side of stacks and source paths. The collector's `stacks.rs` and `paths.rs` explain them."""
 
 from __future__ import annotations
 
-import _thread
-import contextlib
 import faulthandler
-import inspect
 import os
 import signal
+import sys
+import types
 from collections.abc import Callable
 
 from marey import _native
 
-_END = b"."
+# The walk runs in a process of its own, in which this descriptor leads to the recorder.
+_STDERR = 2
 
 
-def offer_to(recorder: _native.Recorder) -> Callable[[], None]:
+def offer_to(recorder: _native.Recorder) -> Callable[[], object]:
     """Returns what undoes it."""
-    # Under gevent the thread would be a greenlet, and its read would stop the whole job.
-    if not inspect.isbuiltin(_thread.start_new_thread):
-        return lambda: None
-    (listening, bell), dump, pid = os.pipe(), os.memfd_create("marey-stacks"), os.getpid()
-    # A thread starts with its parent's mask, and this one must take no signal that the job waits for.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        thread = _thread.start_new_thread(_answer, (listening, own_dump := os.dup(dump)))
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    if (number := _unused_signal()) is not None:
-        faulthandler.register(number, dump, all_threads=True)
-    recorder.take_stacks_from(os.dup(bell), os.dup(dump), number, [_thread.get_ident(), thread])
-
-    def undo() -> None:
-        if number is not None:
-            faulthandler.unregister(number)
-        is_forked = os.getpid() != pid
-        if not is_forked:
-            # Closing would not do, since forked children may hold the pipe open.
-            os.write(bell, _END)
-        for descriptor in (bell, dump, listening, own_dump) if is_forked else (bell, dump):
-            os.close(descriptor)
-
-    return undo
+    number = _unused_signal()
+    if number is None:
+        raise _native.Error("the job uses every real-time signal")
+    faulthandler.register(number, _STDERR, all_threads=True)
+    recorder.take_stacks_with(number)
+    return lambda: faulthandler.unregister(number)
 
 
-def _answer(listening: int, dump: int) -> None:
-    with contextlib.suppress(Exception):
-        while os.read(listening, 1) not in (b"", _END):
-            os.write(dump, b"begun\n")
-            faulthandler.dump_traceback(dump, all_threads=True)
-            os.write(dump, b"done\n")
-        os.close(listening)
-        os.close(dump)
+def source_folders() -> list[str]:
+    """Where the script and the packages lie. An editable package may have its folder outside `sys.path`."""
+    folders = {entry for entry in sys.path if isinstance(entry, str)}
+    for name, module in list(sys.modules.items()):
+        # Not `getattr`, which makes a lazy module load.
+        file = vars(module).get("__file__") if type(module) is types.ModuleType and "." not in name else None
+        if isinstance(file, str) and os.path.basename(file) == "__init__.py":
+            folders.add(os.path.dirname(os.path.dirname(file)))
+    # A frame's file is spelled as its folder was, such as `scripts/../model.py`.
+    return [*folders, *map(os.path.abspath, folders)]
 
 
 def _unused_signal() -> int | None:

@@ -15,12 +15,12 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
-from marey._compiler import hide_from_compiler
+from marey._compiler import disguise, hide_from_compiler, is_compiling, is_tracing
 from marey._failures import reraise_if_the_jobs, tell
 from marey._imports import when_imported
 from marey._session import Session
 from marey._settings import Settings
-from marey._spans import Span, is_compiling
+from marey._spans import Span
 
 Scope = Callable[[], AbstractContextManager[None]]
 
@@ -204,12 +204,12 @@ class _Step:
 
     def __enter__(self) -> None:
         self._depth.set(self._depth.get() + 1)
-        if Session.current is None:
+        if Session.current is None and not is_tracing():
             self._start()
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._depth.set(depth := max(self._depth.get() - 1, 0))
-        if depth == 0 and kind is None and (session := Session.current) is not None:
+        if depth == 0 and kind is None and (session := Session.current) is not None and not is_tracing():
             session.mark()
 
 
@@ -230,29 +230,30 @@ def _wrap(function: Any, scope: Scope) -> Callable[..., Any]:
             f"it is a {type(function).__name__}, not a plain function; name a method, or a function that it calls"
         )
 
+    # TorchScript would take these for the function's own names, so they are unlike any.
+    marey_function, marey_scope, marey_is_compiling, marey_each_item = function, scope, is_compiling, _EachItem
+
     def call(*args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
-            return function(*args, **kwargs)
-        with scope():
-            return function(*args, **kwargs)
+        if marey_is_compiling():
+            return marey_function(*args, **kwargs)
+        with marey_scope():
+            return marey_function(*args, **kwargs)
 
     def generate(*args: Any, **kwargs: Any) -> Any:
-        return (yield from _EachItem(function(*args, **kwargs), scope))
+        if marey_is_compiling():
+            return (yield from marey_function(*args, **kwargs))
+        return (yield from marey_each_item(marey_function(*args, **kwargs), marey_scope))
 
     async def await_it(*args: Any, **kwargs: Any) -> Any:
-        with scope():
-            return await function(*args, **kwargs)
+        with marey_scope():
+            return await marey_function(*args, **kwargs)
 
-    wrapper: Any = (
-        generate
-        if inspect.isgeneratorfunction(function)
-        else await_it
-        if inspect.iscoroutinefunction(function)
-        else call
-    )
-    # torch.compile keeps its graphs by code object.
-    wrapper.__code__ = wrapper.__code__.replace()
-    return functools.wraps(function)(hide_from_compiler(wrapper, with_callees=False))
+    wrapper: Callable[..., Any] = call
+    if inspect.isgeneratorfunction(function):
+        wrapper = generate
+    elif inspect.iscoroutinefunction(function):
+        wrapper = await_it
+    return hide_from_compiler(disguise(wrapper, function), with_callees=False)
 
 
 class _EachItem:

@@ -29,7 +29,7 @@ def add_commands(app: typer.Typer) -> None:
 
 def record(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What starts the job.")],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the trace.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="The folder for the trace.")],
     detail: Annotated[
         str, typer.Option(metavar="full|light", help="Every operator, or little enough to leave on.")
     ] = "full",
@@ -45,7 +45,7 @@ def record(
     max_size: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Size per rank past which its oldest detail is deleted.")
     ] = None,
-    spool: Annotated[Path | None, typer.Option(metavar="DIR", help="A local folder for the journals.")] = None,
+    spool: Annotated[str | None, typer.Option(metavar="DIR", help="A local folder for the journals.")] = None,
     step_on: Annotated[
         str | None, typer.Option(metavar="TARGET", help="End a step after this annotation or MODULE:FUNCTION.")
     ] = None,
@@ -60,12 +60,12 @@ def record(
     settings = settings.with_storage(max_size, spool).with_steps_and_spans(step_on, parse_spans(span or []), first_step)
     environment = dict(os.environ)
     if not is_disabled():
-        _require_writable(output, "-o")
-        if spool is not None:
-            _require_writable(spool, "--spool")
+        _require_writable(Path(settings.folder), "-o")
+        if settings.spool is not None:
+            _require_writable(Path(settings.spool), "--spool")
         environment = _autostart.environment_for(settings)
         if shutil.which(command[0]):
-            watch_this_process(output, settings.step_on)
+            watch_this_process(Path(settings.folder), settings.step_on)
     # Python ignores these two, and the command would inherit that.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)

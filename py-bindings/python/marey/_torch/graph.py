@@ -13,14 +13,11 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
 from torch.utils.hooks import RemovableHandle
 
-from marey import _files
+from marey._compiler import is_tracing
 from marey._session import Session
 from marey._settings import Detail
 from marey._torch.dataflow import Dataflow, Watch
-from marey._torch.modules import ModuleNames
-
-# How long the end of a recording waits for a folder that blocks.
-_PATIENCE_SECONDS = 5
+from marey._torch.modules import ModuleNames, is_for_tracer
 
 
 class GraphCapture:
@@ -36,10 +33,10 @@ class GraphCapture:
         self._watch: Watch | None = None
         self._flow: Dataflow | None = None
         self._largest: Dataflow | None = None
-        self._writer: threading.Thread | None = None
         session.on_detail.append(self._set_detail)
         session.after_mark.append(self._save)
-        names.on_stand_down.append(lambda: self._give_up("the job compiles"))
+        session.after_mark.append(lambda: self._set_detail(session.detail))
+        names.on_stand_down.append(self._stand_down)
         session.undo_at_end(self._close)
 
     def _set_detail(self, detail: Detail) -> None:
@@ -51,8 +48,18 @@ class GraphCapture:
                 hooks.register_module_forward_hook(self._leave, always_call=True),
             ]
 
+    def _stand_down(self) -> None:
+        if self._names.is_compiled or self._stack:
+            self._give_up("the job compiles")
+        # An export comes and goes, so the next step tries again.
+        while self._handles and self._watch is None:
+            self._handles.pop().remove()
+
     def _enter(self, module: torch.nn.Module, inputs: object) -> None:
-        if torch.compiler.is_compiling() or self._is_over or isinstance(module, DistributedDataParallel):
+        if is_for_tracer(module) or self._is_over or isinstance(module, DistributedDataParallel):
+            return
+        # Inside a transform of torch.func, parameters are wrappers that have no storage.
+        if not self._stack and torch._C._are_functorch_transforms_active():
             return
         # One thread at a time. Autograd's may come next, to compute a checkpoint again.
         if self._thread != threading.get_ident() and not self._lock.acquire(blocking=False):
@@ -73,13 +80,13 @@ class GraphCapture:
 
     def _note(self, func: Any, inputs: object, outputs: object) -> None:
         try:
-            if self._flow is not None and self._thread == threading.get_ident():
+            if self._flow is not None and self._thread == threading.get_ident() and not is_tracing():
                 self._flow.note(func, inputs, outputs)
         except Exception as error:
             self._fail(error)
 
     def _leave(self, module: torch.nn.Module, inputs: object, output: object) -> None:
-        if torch.compiler.is_compiling() or self._thread != threading.get_ident() or self._stack[-1:] != [id(module)]:
+        if is_tracing() or self._thread != threading.get_ident() or self._stack[-1:] != [id(module)]:
             return
         self._stack.pop()
         if (flow := self._flow) is not None:
@@ -109,15 +116,8 @@ class GraphCapture:
             return
         with self._session.sparing_the_job("the model's graph"):
             graph = self._largest.describe(self._optimizers)
-            path = str(self._session.native.graph_path())
-            writer = threading.Thread(target=self._write, args=(path, graph), name="marey-graph", daemon=True)
-            writer.start()
-            self._writer = writer
+            self._session.native.save_graph(json.dumps(graph, separators=(",", ":")))
         self._end()
-
-    def _write(self, path: str, graph: dict[str, Any]) -> None:
-        with self._session.sparing_the_job("the model's graph"), _files.replacing(path) as out:
-            out.write(json.dumps(graph, separators=(",", ":")).encode())
 
     def _fail(self, error: Exception) -> None:
         self._is_over, self._flow = True, None
@@ -140,5 +140,3 @@ class GraphCapture:
 
     def _close(self) -> None:
         self._give_up("no finished step called a module that has parameters")
-        if self._writer is not None and self._session.is_recording:
-            self._writer.join(_PATIENCE_SECONDS)

@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from marey import _native
+from marey._compiler import is_compiling
 from marey._session import Session
 from marey._settings import SpanKind
-from marey._spans import Span, is_compiling
+from marey._spans import Span
 
 _MOST_NOTED = 1000
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import threading
@@ -14,8 +15,14 @@ from torch.nn.modules import module as hooks
 from torch.utils.hooks import RemovableHandle
 
 from marey import _native
+from marey._compiler import is_tracing
 from marey._session import Session
 from marey._settings import Detail
+
+
+def is_for_tracer(module: torch.nn.Module) -> bool:
+    """Whether this call of the module is a tracer's. The ONNX exporter calls a module of its own to begin tracing."""
+    return is_tracing() or type(module).__name__ == "ONNXTracedModule"
 
 
 class _Running(threading.local):
@@ -24,7 +31,11 @@ class _Running(threading.local):
 
 
 class ModuleNames:
-    """Global hooks make torch.compile warn and recompile, so they go for good as soon as it is called."""
+    """Dynamo sees global hooks, so they go before it traces anything.
+
+    After torch.compile they stay away, since they would make it warn and recompile. An export keeps nothing that
+    depends on them, so after one they come back with the next step.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -35,11 +46,14 @@ class ModuleNames:
         self._paths: dict[int, tuple[weakref.ref[torch.nn.Module], str]] = {}
         self._running = _Running()
         session.when_imported("torch._dynamo.eval_frame", self._watch_compiler)
+        session.when_imported("torch._dynamo.convert_frame", self._watch_tracing)
         session.on_detail.append(self._set_detail)
+        session.after_mark.append(lambda: self._set_detail(session.detail))
         session.undo_at_end(lambda: self._set_detail("off"))
 
     def _watch_compiler(self) -> None:
         def note_compile(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+            self.is_compiled = True
             self._stand_down()
             original(*args, **kwargs)
 
@@ -48,8 +62,18 @@ class ModuleNames:
         self._session.wrap(eval_frame.OptimizeContext, "__init__", note_compile)
         self.is_compiled = any(eval_frame.cached_backends.values())
 
+    def _watch_tracing(self) -> None:
+        def note_tracing(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            self._stand_down()
+            return original(*args, **kwargs)
+
+        # Every way into Dynamo makes one of these before it traces.
+        self._session.wrap(sys.modules["torch._dynamo.output_graph"].OutputGraph, "__init__", note_tracing)
+        # Newer exports look for hooks earlier still, to choose the function that they trace.
+        with contextlib.suppress(AttributeError):
+            self._session.wrap(sys.modules["torch._dynamo.convert_frame"], "get_traced_fn", note_tracing)
+
     def _stand_down(self) -> None:
-        self.is_compiled = True
         self._set_detail("off")
         for action in self.on_stand_down:
             action()
@@ -76,6 +100,9 @@ class ModuleNames:
         stack = self._running.stack
         known = self._paths.get(id(module))
         if known is None or known[0]() is not module:
+            # A tracer may have put the model inside a module of its own, whose name must not stay with it.
+            if is_for_tracer(module):
+                return
             path = f"{stack[-1][1]}.{type(module).__name__}" if stack else type(module).__name__
             self._name_tree(module, path)
         else:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import Future
 
 import torch
 
@@ -23,8 +24,19 @@ def attach(session: Session) -> None:
 def describe_limits() -> str | None:
     """What this torch does not let marey read. Raises if operators cannot be recorded at all."""
     # A new thread has none of the job's modes (no_grad, autocast, fake tensors), and its own autograd counter.
-    with ThreadPoolExecutor(1) as thread:
-        found = thread.submit(_self_test).result()
+    # It is a plain one, because an executor takes no work once the main thread has ended.
+    outcome: Future[tuple[bool, bool, bool]] = Future()
+
+    def run_self_test() -> None:
+        try:
+            outcome.set_result(_self_test())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run_self_test, name="marey-self-test")
+    thread.start()
+    thread.join()
+    found = outcome.result()
     features = "shapes", "the modules of backward operators", "an exact pairing of Gloo's work with its calls"
     lacking = [feature for feature, is_found in zip(features, found, strict=True) if not is_found]
     return (

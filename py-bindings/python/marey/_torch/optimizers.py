@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
-from marey._compiler import hide_from_compiler
+from marey._compiler import hide_from_compiler, is_tracing
 from marey._session import Session
 from marey._torch.cuda import GpuSource
 
@@ -78,7 +78,7 @@ def _install_hooks() -> None:
     @functools.wraps(update)
     def update_then_step(*args: Any, **kwargs: Any) -> None:
         update(*args, **kwargs)
-        if not torch.compiler.is_compiling():
+        if not is_tracing():
             _after_scaler_update()
 
     hide_from_compiler(_after_scaler_update)
@@ -86,7 +86,7 @@ def _install_hooks() -> None:
 
 
 def _after_step(optimizer: Optimizer, args: object, kwargs: object) -> None:
-    if not torch.compiler.is_compiling() and (steps := OptimizerSteps.current) is not None:
+    if not is_tracing() and (steps := OptimizerSteps.current) is not None:
         steps.after_step(optimizer, sys._getframe(1))
 
 
