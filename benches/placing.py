@@ -1,4 +1,4 @@
-"""Placement: the search and the learned placer on public graphs, and a real pipeline that is placed and then run.
+"""Placement: the search and the learned placer on public graphs, how it grows, and a real pipeline that is then run.
 
     python benches/placing.py [DATA_FOLDER]
 
@@ -77,6 +77,35 @@ def public_graphs():
     return slowest < 1 and max(row[0] for row in rows) <= 1.005
 
 
+def generated_graph(shape, count):
+    draw = random.Random(0)
+    pairs = {
+        "chain": [(node - 1, node) for node in range(1, count)],
+        "wide": [pair for node in range(1, count - 1) for pair in ((0, node), (node, count - 1))],
+        "branching": [(max(0, node - draw.randrange(1, 30)), node) for node in range(1, count) for _ in range(2)],
+    }
+    nodes = [{"id": node, "fpgaLatency": draw.expovariate(1), "cpuLatency": 50, "size": 10} for node in range(count)]
+    edges = [{"sourceId": source, "destId": target, "cost": 0.1} for source, target in pairs[shape]]
+    return {"maxFPGAs": 6, "maxCPUs": 1, "nodes": nodes, "edges": edges}
+
+
+def growth():
+    """Ten times the nodes may take ten times the CPU time."""
+    ratios = []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "graph.json"
+        for shape in "chain", "wide", "branching":
+            seconds = []
+            for count in 2_000, 20_000:
+                path.write_text(json.dumps(generated_graph(shape, count)))
+                began = time.process_time()
+                marey.place(path)
+                seconds.append(time.process_time() - began)
+            print(f"{shape:10} 2,000 nodes: {seconds[0]:.2f} s of CPU time; 20,000: {seconds[1]:.2f} s")
+            ratios.append(seconds[1] / seconds[0])
+    return max(ratios) <= 10
+
+
 def run_pipelines(folder):
     """In each round, the predicted and the measured step of the plan, and of the even split."""
     import place
@@ -122,4 +151,4 @@ def real_pipeline():
 
 
 if __name__ == "__main__":
-    sys.exit(not all([real_pipeline(), not DATA.is_dir() or public_graphs()]))
+    sys.exit(not all([growth(), real_pipeline(), not DATA.is_dir() or public_graphs()]))

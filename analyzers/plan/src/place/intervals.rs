@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use super::cut_points::CutPoints;
 use super::problem::{Assignment, Phase, Problem};
 use super::tally::Tally;
 
@@ -9,6 +10,11 @@ use super::tally::Tally;
 const MOST_STATES: usize = 512;
 /// Makes any excess of memory worse than any load.
 const UNFIT: f64 = 1e100;
+/// Roughly the elementary operations that one search among places may take.
+const EFFORT: usize = 12_000_000;
+/// With fewer, a search around the cuts would be no finer than the one before it.
+const LEAST_PLACES_A_DEVICE: usize = 24;
+const MOST_REFINEMENTS: usize = 8;
 
 /// From one set of used devices to the next.
 struct Move {
@@ -51,58 +57,109 @@ pub(super) fn fastest_first(problem: &Problem) -> Vec<usize> {
     devices.into_iter().map(|(_, device)| device).collect()
 }
 
+/// A device for each group, and what that costs.
+struct Cut {
+    assignment: Assignment,
+    /// Where its runs begin, and the order's end.
+    places: Vec<usize>,
+    /// The load on the busiest device, or [`UNFIT`] times the largest excess of memory.
+    worst: f64,
+}
+
 /// If nothing fits, the cut that is least over a device's memory.
+///
+/// Trying every pair of places takes time with the square of their number. A long order is therefore cut among a fixed
+/// number of places, and then again among places ever nearer to the cuts that were found.
 pub(super) fn best_cut(problem: &Problem, order: &[usize]) -> Assignment {
+    let moves = moves(problem);
+    let points = CutPoints::new(problem, order);
+    let most = most_places(problem, &moves);
+    let mut tried = points.spread(most);
     let perfect = (0..problem.devices.len()).map(|device| alone_ns(problem, device).recip()).sum::<f64>().recip();
     // A bound spares the long runs, and most answers are under a low one.
-    let (moves, mut bounds) = (moves(problem), [1.5 * perfect, 4.0 * perfect, f64::MAX].into_iter());
-    bounds.find_map(|bound| cut_within(problem, order, &moves, bound)).unwrap_or_else(|| vec![0; order.len()])
+    let mut bounds = [1.5 * perfect, 4.0 * perfect, f64::MAX].into_iter();
+    let Some(mut best) = bounds.find_map(|bound| cut_within(problem, order, &tried, &moves, bound)) else {
+        return vec![0; order.len()];
+    };
+    if tried.len() == points.count() {
+        return best.assignment;
+    }
+    for _ in 0..MOST_REFINEMENTS {
+        let nearer = points.around(&best.places, &tried, most / 2);
+        let Some(found) = cut_within(problem, order, &nearer, &moves, best.worst) else { break };
+        let is_settled = found.worst == best.worst && nearer.iter().all(|place| tried.binary_search(place).is_ok());
+        (best, tried) = (found, nearer);
+        if is_settled {
+            break;
+        }
+    }
+    best.assignment
+}
+
+/// Each place is weighed against every other for every move, and has the groups before it added up.
+fn most_places(problem: &Problem, moves: &[Vec<Move>]) -> usize {
+    let move_count: usize = moves.iter().map(Vec::len).sum();
+    let size: usize = problem.groups.iter().map(|group| 1 + group.nets.len()).sum();
+    let affordable = (EFFORT / move_count).isqrt().min(EFFORT / size);
+    affordable.max(LEAST_PLACES_A_DEVICE * (problem.devices.len() + 1))
+}
+
+/// The best way found to place the groups from some place on, with some set of devices.
+#[derive(Clone, Copy, Default)]
+struct Tail {
+    worst: f64,
+    /// Of its first run.
+    device: usize,
+    /// The tail after that run, as an index into the places and a state.
+    end: usize,
+    state: usize,
 }
 
 /// It works back from the end, since a stage's activations depend on how many stages follow it.
-fn cut_within(problem: &Problem, order: &[usize], moves: &[Vec<Move>], bound: f64) -> Option<Assignment> {
-    let states = moves.len();
-    // By the start of what is placed and the state: the worst load, and the place, state and device that led here.
-    let mut best = vec![(f64::INFINITY, (0, 0, 0)); (order.len() + 1) * states];
-    best[order.len() * states].0 = 0.0;
-    let quickest =
-        |is_cpu| fastest_first(problem).into_iter().map(|it| &problem.devices[it]).find(|it| it.is_cpu == is_cpu);
-    let quickest: Vec<_> = [false, true].into_iter().filter_map(quickest).collect();
-    for end in (1..=order.len()).rev() {
-        let reached =
-            (0..states).map(|state| (state, best[end * states + state].0)).filter(|&(_, worst)| worst <= bound);
-        let open: Vec<_> =
-            reached.flat_map(|(state, worst)| moves[state].iter().map(move |next| (state, worst, next))).collect();
+fn cut_within(problem: &Problem, order: &[usize], places: &[usize], moves: &[Vec<Move>], bound: f64) -> Option<Cut> {
+    let last = places.len() - 1;
+    let mut best = vec![vec![Tail { worst: f64::INFINITY, ..Tail::default() }; moves.len()]; places.len()];
+    best[last][0].worst = 0.0;
+    let by_pace: Vec<_> = fastest_first(problem).into_iter().map(|device| &problem.devices[device]).collect();
+    let quickest = [false, true].map(|is_cpu| by_pace.iter().find(|device| device.is_cpu == is_cpu));
+    for end in (1..=last).rev() {
+        let mut open = Vec::new();
+        for (state, tail) in best[end].iter().enumerate().filter(|(_, tail)| tail.worst <= bound) {
+            open.extend(moves[state].iter().map(|next| (state, tail.worst, next)));
+        }
         if open.is_empty() {
             continue;
         }
         let mut tally = Tally::new(problem);
         for start in (0..end).rev() {
-            tally.add(order[start]);
-            if quickest.iter().all(|device| tally.compute_ns(device) > bound) {
+            for &group in order[places[start]..places[start + 1]].iter().rev() {
+                tally.add(group);
+            }
+            if quickest.iter().flatten().all(|device| tally.compute_ns(device) > bound) {
                 break;
             }
-            for &(state, worst, &Move { to, device, depth }) in
-                open.iter().filter(|_| problem.goal.can_begin(order[start]))
-            {
-                let (own, slot) = (&problem.devices[device], &mut best[start * states + to]);
-                let worst =
-                    worst.max(tally.load_ns(own)).max(UNFIT * tally.excess_bytes(own, problem.goal.in_flight(depth)));
-                if worst < slot.0 {
-                    *slot = (worst, (end, state, device));
+            for &(state, worst, &Move { to, device, depth }) in &open {
+                let own = &problem.devices[device];
+                let excess = tally.excess_bytes(own, problem.goal.in_flight(depth));
+                let worst = worst.max(tally.load_ns(own)).max(UNFIT * excess);
+                if worst < best[start][to].worst {
+                    best[start][to] = Tail { worst, device, end, state };
                 }
             }
         }
     }
-    let mut state =
-        (0..states).min_by(|&a, &b| best[a].0.total_cmp(&best[b].0)).filter(|&state| best[state].0 <= bound)?;
-    let (mut assignment, mut start) = (vec![0; order.len()], 0);
-    while start < order.len() {
-        let (end, before, device) = best[start * states + state].1;
-        order[start..end].iter().for_each(|&group| assignment[group] = device);
-        (start, state) = (end, before);
+    let mut tail = *best[0].iter().min_by(|a, b| a.worst.total_cmp(&b.worst)).filter(|tail| tail.worst <= bound)?;
+    let mut cut = Cut { assignment: vec![0; order.len()], places: vec![0], worst: tail.worst };
+    let mut start = 0;
+    while start < last {
+        for &group in &order[places[start]..places[tail.end]] {
+            cut.assignment[group] = tail.device;
+        }
+        cut.places.push(places[tail.end]);
+        start = tail.end;
+        tail = best[start][tail.state];
     }
-    Some(assignment)
+    Some(cut)
 }
 
 /// The groups by a depth-first topological order of the forward pass, which keeps each branch together.
@@ -136,9 +193,18 @@ pub(super) fn random_order(problem: &Problem, random: &mut Rng) -> Vec<usize> {
         }
     }
     // A group with no forward node goes beside a neighbour.
+    let mut net_places: Vec<_> =
+        problem.nets.iter().map(|net| net.groups.iter().find_map(|&group| places[group])).collect();
+    let mut is_tried = vec![false; places.len()];
     for node in nodes {
-        let neighbours = problem.groups[node.group].nets.iter().flat_map(|&net| &problem.nets[net].groups);
-        places[node.group] = places[node.group].or_else(|| { neighbours }.find_map(|&other| places[other]));
+        if places[node.group].is_some() || std::mem::replace(&mut is_tried[node.group], true) {
+            continue;
+        }
+        let nets = &problem.groups[node.group].nets;
+        places[node.group] = nets.iter().find_map(|&net| net_places[net]);
+        for &net in nets {
+            net_places[net] = net_places[net].or(places[node.group]);
+        }
     }
     let mut order: Vec<_> = (0..places.len()).collect();
     order.sort_by(|&a, &b| places[a].unwrap_or(count).total_cmp(&places[b].unwrap_or(count)));

@@ -1,5 +1,6 @@
 //! Which device each part of a model should be on.
 
+mod cut_points;
 mod devices;
 mod from_costs;
 mod from_trace;
