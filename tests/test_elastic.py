@@ -37,6 +37,14 @@ def test_the_command_plans_each_period_of_a_schedule(tmp_path):
     assert "after 90 s, rank 4 joining: restart, which gains" in text
 
 
+def test_a_plan_is_no_slower_than_the_even_split_and_holds_each_rank_s_time(tmp_path):
+    generated.write_job(tmp_path, 4, 6, slow=2)
+    trace = marey.open(tmp_path)
+    for batch in 1, 3, 4, 5, 9, 17, 220, 10_000:
+        found = marey.elastic(trace, global_batch=batch, recorded_batch_size=55).to_dict()
+        assert max(rank["busy_ns"] for rank in found["ranks"]) <= found["predicted_step_ns"] <= found["even_step_ns"]
+
+
 def gradients_of_an_epoch(sizes, passes, workers):
     """Each step's gradient, and the samples that had any weight. The split is reversed after two steps."""
     import torch

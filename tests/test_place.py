@@ -160,6 +160,21 @@ def test_one_process_keeps_tied_weights_together_and_within_memory(recorded, tmp
     assert all(sum(f"{name}.".startswith(f"{key}.") for key in found["device_map"]) == 1 for name in names)
 
 
+def test_memory_has_room_for_the_widest_operator_s_gradients(recorded):
+    graph = graph_in(recorded)
+    resting = sum(2 * parameter["bytes"] + parameter["optimizer_bytes"] for parameter in graph["parameters"])
+    kept = sum(tensor["bytes"] for tensor in graph["tensors"] if tensor.get("is_kept"))
+    (device,) = marey.place(recorded, devices=1, objective="latency").to_dict()["devices"]
+    assert device["memory_bytes"] - resting - kept == 2 * 8 * 32 * 256 * 4, "the input and the result of a ReLU"
+
+
+@pytest.mark.parametrize("objective", ["throughput", "latency"])
+def test_no_device_is_busy_for_longer_than_the_step(recorded, objective):
+    found = marey.place(recorded, devices=3, bandwidth="1MB/s", objective=objective).to_dict()
+    assert max(device["load_ns"] for device in found["devices"]) <= found["predicted_step_ns"]
+    assert max(device["even_load_ns"] for device in found["devices"]) <= found["even_step_ns"]
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

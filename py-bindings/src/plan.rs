@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 
+use marey_convert::{Field, Sheet};
 use marey_plan::{Config, Gpu, GpuWork, Link, Measurement, Scaling, Strategy, Traffic};
 use pyo3::prelude::*;
 use serde::Serialize;
@@ -13,6 +14,8 @@ use crate::to_python;
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(read_sheet, module)?)?;
+    module.add_function(wrap_pyfunction!(read_records, module)?)?;
+    module.add_function(wrap_pyfunction!(unit_factor, module)?)?;
     module.add_function(wrap_pyfunction!(predict, module)?)?;
     module.add_function(wrap_pyfunction!(predict_from_table, module)?)?;
     module.add_function(wrap_pyfunction!(elastic, module)?)?;
@@ -36,9 +39,22 @@ fn opened(traces: &[Py<Trace>]) -> Vec<&marey_format::Trace> {
 }
 
 #[pyfunction]
-fn read_sheet(py: Python, path: PathBuf, fields: &str) -> PyResult<String> {
-    let fields: Vec<_> = parse(fields)?;
-    py.detach(|| as_json(marey_convert::read_sheet(&path, &fields)))
+fn read_sheet(py: Python, path: PathBuf, schema: &str) -> PyResult<String> {
+    let schema = parse(schema)?;
+    py.detach(|| as_json(marey_convert::read_sheet(&path, &schema)))
+}
+
+#[pyfunction]
+fn read_records(py: Python, name: &str, records: &str, schema: &str) -> PyResult<String> {
+    let schema = parse(schema)?;
+    let records: Vec<_> = parse(records)?;
+    py.detach(|| as_json(Sheet::from_records(name, &records, &schema)))
+}
+
+#[pyfunction]
+fn unit_factor(kind: &str, unit: &str) -> PyResult<Option<f64>> {
+    let field: Field = serde_json::from_value(serde_json::json!({"kind": kind})).map_err(to_python)?;
+    Ok(field.kind.unit_factor(unit))
 }
 
 #[pyfunction]
@@ -82,8 +98,7 @@ impl Placer {
     fn of_file(py: Python, path: PathBuf, request: &str) -> PyResult<Self> {
         let request = parse(request)?;
         py.detach(|| {
-            let graph =
-                serde_json::from_value(marey_convert::read_cost_graph(&path).map_err(to_python)?).map_err(to_python)?;
+            let graph = parse(&as_json(marey_convert::read_cost_graph(&path))?)?;
             marey_plan::Placer::of_costs(&graph, &request)
                 .map(Self)
                 .map_err(|error| to_python(format!("{}: {error}", path.display())))

@@ -8,6 +8,8 @@ use crate::{Error, refuse};
 pub(crate) const MOST_RANKS: i64 = 1 << 20;
 pub(crate) const MOST_SAMPLES: i64 = 1 << 40;
 const MOST_MICROBATCHES: i64 = 4096;
+/// A hundred years. Sums of nanoseconds stop growing at 292.
+pub(crate) const LONGEST: Nanos = Nanos(100 * 365 * 86_400 * 1_000_000_000);
 
 /// In a question, what is `None` stays as it was recorded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,6 +73,14 @@ impl Config {
         }
         Ok(())
     }
+}
+
+/// Refuses a result that is too long to be counted. `what` is such as "a step".
+pub(crate) fn check_length(what: &str, length: Nanos) -> Result<(), Error> {
+    if length > LONGEST {
+        refuse!("{what} would take over 100 years; check the sizes, the rates and their units");
+    }
+    Ok(())
 }
 
 pub(crate) fn check_count(name: &str, value: i64, most: i64) -> Result<(), Error> {

@@ -9,7 +9,7 @@ use marey_diagnose::text::percent;
 use rmpfit::{MPFitter, MPResult};
 use serde::Deserialize;
 
-use crate::config::{Config, MOST_RANKS, MOST_SAMPLES, check_count};
+use crate::config::{Config, MOST_RANKS, MOST_SAMPLES, check_count, check_length};
 use crate::predict::{Prediction, Predictions};
 use crate::{Error, NINE_IN_TEN, Notes, mean, middle, nanos, refuse};
 
@@ -184,6 +184,7 @@ pub fn predict_from_table(
             let width = (NINE_IN_TEN * error.max(LEAST_ERROR).hypot(doubt)).exp();
             let [predicted_step_ns, low_step_ns, high_step_ns, compute_ns] =
                 [step, step / width, step * width, compute].map(|it| nanos(it * 1e9));
+            check_length("a step", high_step_ns)?;
             Ok(Prediction {
                 config: Config {
                     world_size: Some(shape.ranks),

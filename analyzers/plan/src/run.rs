@@ -6,6 +6,7 @@ use marey_graph::{Edits, Job, Selection, median};
 use rayon::prelude::*;
 
 use crate::batch::Load;
+use crate::config::LONGEST;
 use crate::exchanges::Exchange;
 use crate::layout::Layout;
 use crate::memory::Memory;
@@ -112,7 +113,12 @@ impl<'a> Run<'a> {
 
     /// The median steady step of a replay.
     pub(crate) fn step(&self, edits: &Edits) -> Nanos {
-        median(self.job.steady_durations(&self.job.replay(edits))).unwrap_or_default()
+        let replay = self.job.replay(edits);
+        // Past the end of the replay's clock, steps would have no length. Callers refuse a step that is endless.
+        if replay.durations().fold(Nanos(0), |sum, length| sum + length) > LONGEST {
+            return Nanos(i64::MAX);
+        }
+        median(self.job.steady_durations(&replay)).unwrap_or_default()
     }
 
     /// How much its steps differ from each other, as a share of one.

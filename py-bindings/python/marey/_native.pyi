@@ -37,6 +37,7 @@ __all__ = [
     "predict",
     "predict_from_table",
     "probe_cupti",
+    "read_records",
     "read_sheet",
     "report",
     "result_table",
@@ -47,6 +48,7 @@ __all__ = [
     "stragglers_of_excerpts",
     "time_in_words",
     "transfer_times",
+    "unit_factor",
 ]
 
 TABLES: list[str]
@@ -124,7 +126,9 @@ def diff(
     after_steps: _Steps,
     fail_over: float | None,
 ) -> _JsonAndText: ...
-def read_sheet(path: str, fields: str) -> str: ...
+def read_sheet(path: str, schema: str) -> str: ...
+def read_records(name: str, records: str, schema: str) -> str: ...
+def unit_factor(kind: str, unit: str) -> float | None: ...
 def predict(traces: Sequence[Trace], steps: _Steps, request: str) -> _JsonAndText: ...
 def predict_from_table(request: str) -> _JsonAndText: ...
 def elastic(traces: Sequence[Trace], steps: _Steps, request: str) -> _JsonAndText: ...

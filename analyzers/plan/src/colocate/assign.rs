@@ -125,15 +125,23 @@ impl Hall {
         }
         evict(seats, Some(job));
         let (first, turn) = (random.usize(..self.nodes) * self.gpus_per_node, random.usize(..self.gpus_per_node));
+        let mut displaced = Vec::new();
         for worker in 0..workers {
             let gpu = (first + worker / self.gpus_per_node * self.gpus_per_node + (worker + turn) % self.gpus_per_node)
                 % gpus;
-            let displaced = seats[2 * gpu + random.usize(..2)].replace(job);
-            let offset = random.usize(..seats.len());
-            match (0..seats.len()).map(|seat| (seat + offset) % seats.len()).find(|&seat| seats[seat].is_none()) {
-                Some(free) => seats[free] = displaced,
-                None => evict(seats, displaced),
-            }
+            displaced.extend(seats[2 * gpu + random.usize(..2)].replace(job));
+        }
+        // One round of the hall finds seats for all, however many they are.
+        let offset = random.usize(..seats.len());
+        let (before, after) = seats.split_at_mut(offset);
+        for seat in after.iter_mut().chain(before).filter(|seat| seat.is_none()) {
+            let Some(other) = displaced.pop() else { break };
+            *seat = Some(other);
+        }
+        displaced.sort_unstable();
+        displaced.dedup();
+        for other in displaced {
+            evict(seats, Some(other));
         }
     }
 }

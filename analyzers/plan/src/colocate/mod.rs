@@ -46,7 +46,7 @@ pub struct PairRow {
     job: String,
     partner: String,
     speed: Option<f64>,
-    fits: Option<String>,
+    fits: Option<bool>,
     origin: String,
 }
 

@@ -27,6 +27,8 @@ pub(super) struct Job {
     pub spread_cost: Option<f64>,
     /// Whether it is to be given a GPU.
     pub is_wanted: bool,
+    /// Its row in the table of jobs.
+    origin: Option<String>,
 }
 
 pub(super) struct Roster {
@@ -75,6 +77,7 @@ impl Roster {
                 refuse!("{}: network_slowdown is {slowdown}; it must be from 1 to 1,000", row.origin);
             }
             (job.workers, job.memory_bytes) = (row.gpus.unwrap_or(job.workers), row.memory_bytes.or(job.memory_bytes));
+            job.origin = Some(row.origin.clone());
             job.spread_cost = row.network_slowdown.map(|slowdown| slowdown - 1.0);
         }
         jobs.iter()
@@ -92,15 +95,10 @@ impl Roster {
             Ok(())
         };
         for row in &request.pairs {
-            match (row.fits.as_deref().map(str::to_lowercase).as_deref(), row.speed) {
-                (Some("no" | "false" | "0"), _) => {
-                    unfit.push((numbers[row.job.as_str()], numbers[row.partner.as_str()]))
-                }
-                (None | Some("yes" | "true" | "1"), Some(speed)) => note(&row.job, &row.partner, speed, &row.origin)?,
-                (None | Some("yes" | "true" | "1"), None) => {
-                    refuse!("{}: it has no speed; give one, or `no` in a column `fits`", row.origin)
-                }
-                (Some(other), _) => refuse!("{}: fits is {other:?}; it must be yes or no", row.origin),
+            match (row.fits, row.speed) {
+                (Some(false), _) => unfit.push((numbers[row.job.as_str()], numbers[row.partner.as_str()])),
+                (_, Some(speed)) => note(&row.job, &row.partner, speed, &row.origin)?,
+                (_, None) => refuse!("{}: it has no speed; give one, or `no` in a column `fits`", row.origin),
             }
         }
         for ((job, partner), step_ns) in request.shared.iter().zip(shared) {
@@ -140,7 +138,8 @@ fn fill(
     let mut is_probed = vec![false; jobs.len()];
     measured.keys().for_each(|&(job, partner)| (is_probed[job], is_probed[partner]) = (true, true));
     if let Some((job, _)) = jobs.iter().zip(&is_probed).find(|(job, is_probed)| job.solo.is_none() && !**is_probed) {
-        refuse!("nothing is known of the job {}; give a trace of it, or a measured pair", job.name);
+        let place = job.origin.as_ref().map_or(String::new(), |origin| format!("{origin}: "));
+        refuse!("{place}nothing is known of the job {}; give a trace of it, or a measured pair", job.name);
     }
     let mut known = BTreeMap::new();
     let mut family = |job: &Job| {

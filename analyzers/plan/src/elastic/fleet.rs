@@ -7,6 +7,7 @@ use marey_diagnose::text::{bytes, numbered};
 use marey_format::internal::Nanos;
 use marey_graph::{Cost, Edit, Edits};
 
+use super::schedule::Event;
 use super::split::{Device, Tariff, split};
 use super::{ElasticRequest, Plan, RankPlan};
 use crate::batch::{Curves, Factors, History, Load};
@@ -18,11 +19,36 @@ use crate::memory::{USABLE_SHARE, activations};
 use crate::run::{Run, Worker};
 use crate::{Error, Notes, middle, nanos, refuse};
 
+/// Splitting a batch takes time with the square of the ranks, and is done for every run of periods.
+const MOST_NEWCOMERS: usize = 1024;
+
+/// What the user says that one pass may take.
+#[derive(Clone, Copy, PartialEq)]
+struct Limits {
+    memory_bytes: Option<i64>,
+    samples: Option<i64>,
+}
+
+impl Limits {
+    fn of(request: &ElasticRequest, rank: i32) -> Self {
+        let own = |values: &[i64]| values.get(if values.len() == 1 { 0 } else { rank as usize }).copied();
+        Self { memory_bytes: own(&request.memory_bytes), samples: own(&request.max_batch_sizes) }
+    }
+
+    fn with(self, event: &Event) -> Self {
+        Self {
+            memory_bytes: event.memory_bytes.map(|bytes| bytes.round() as i64).or(self.memory_bytes),
+            samples: event.max_batch_size.or(self.samples),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Member {
     /// The recorded rank that it is, or is like.
     model: i32,
     curves: Curves,
+    limits: Limits,
     /// `None` if it cannot hold one sample.
     device: Option<Device>,
 }
@@ -41,15 +67,16 @@ impl<'a> Fleet<'a> {
     pub(super) fn of(runs: &'a [Run<'a>], request: &ElasticRequest, notes: &mut Notes) -> Result<Self, Error> {
         let run = choose_run(runs, request.global_batch)?;
         let (history, mut members) = (History::of(runs), BTreeMap::new());
-        let even = request.global_batch as f64 / run.layout.cluster.ranks as f64;
+        let even = even_share(run, request);
         for worker in run.steady_workers() {
-            let limit = pass_limit(worker, &history, request, even, notes)?;
+            let limits = Limits::of(request, worker.rank);
+            let limit = pass_limit(worker, &history, limits, even, notes)?;
             let Curves { variable, loading } = history.curves(worker, even.min(limit.max(1) as f64));
             let curves =
                 Curves { variable: variable.without_negative_base(), loading: loading.without_negative_base() };
             let device =
                 (limit > 0).then(|| Device { tariffs: tariffs(&worker.load, curves, run.layout.is_on_gpus), limit });
-            members.insert(worker.rank, Member { model: worker.rank, curves, device });
+            members.insert(worker.rank, Member { model: worker.rank, curves, limits, device });
         }
         if members.values().any(|member| member.curves.variable.second.is_none()) {
             notes.warn("with one recorded batch size, or none at which the work differs, all work but that on parameters is taken to grow with the batch; a trace at another size would show how much does");
@@ -65,31 +92,54 @@ impl<'a> Fleet<'a> {
         let asked = Config { bandwidth_bytes_per_second: request.bandwidth_bytes_per_second, ..Config::default() };
         let mut fleet =
             Self { run, asked, batch: request.global_batch, members, links: measure_links(&[run]), exposed };
-        fleet.add_newcomers(request, notes)?;
+        fleet.add_newcomers(&history, request, notes)?;
         Ok(fleet)
     }
 
-    fn add_newcomers(&mut self, request: &ElasticRequest, notes: &mut Notes) -> Result<(), Error> {
+    fn add_newcomers(&mut self, history: &History, request: &ElasticRequest, notes: &mut Notes) -> Result<(), Error> {
         let mut recorded: Vec<_> = self.members.values().copied().collect();
         recorded.sort_by_key(|member| member.device.map_or(Nanos(i64::MAX), |device| device.time(self.batch)));
-        for event in request.schedule.iter().filter(|event| event.event.to_lowercase().starts_with("join")) {
-            let Ok(rank) = i32::try_from(event.rank) else { continue };
+        for event in request.schedule.iter().filter(|event| event.joins()) {
+            let (rank, origin) = (event.rank as i32, &event.origin);
+            let model = match event.like {
+                Some(like) => match self.members.get(&(like as i32)) {
+                    Some(&member) => Some(member),
+                    None => refuse!("{origin}: rank {rank} is to be like rank {like}, which the traces lack"),
+                },
+                None => None,
+            };
             if let Some(known) = self.members.get(&rank) {
-                if event.like.is_some_and(|like| self.members.get(&like).is_none_or(|it| it.model != known.model)) {
-                    refuse!("{}: rank {rank} has a speed already; give another device a rank of its own", event.origin);
+                if model.is_some_and(|model| model.model != known.model) {
+                    refuse!("{origin}: rank {rank} has a speed already; give another device a rank of its own");
+                }
+                if known.limits.with(event) != known.limits {
+                    refuse!(
+                        "{origin}: rank {rank} is no new device, so its limits stay; set them with --memory or \
+                         --max-batch-size, or give another device a rank of its own"
+                    );
                 }
                 continue;
             }
-            let member = match event.like.map(|like| (like, self.members.get(&like))) {
-                Some((_, Some(&member))) => member,
-                Some((like, None)) => {
-                    refuse!("{}: rank {rank} is to be like rank {like}, which the traces lack", event.origin)
+            if self.members.len() - recorded.len() == MOST_NEWCOMERS {
+                refuse!("{origin}: a schedule may bring {MOST_NEWCOMERS} new ranks; record the job on more");
+            }
+            let mut member = model.unwrap_or_else(|| {
+                notes.assume("a new rank with no `like` is as fast as the middle one of those recorded");
+                recorded[recorded.len() / 2]
+            });
+            let limits = member.limits.with(event);
+            if limits != member.limits
+                && let Some(worker) = self.run.steady_workers().find(|worker| worker.rank == member.model)
+            {
+                // It shares its model's place in the replay, and so its curves.
+                let limit = pass_limit(worker, history, limits, even_share(self.run, request), notes)
+                    .map_err(|error| Error::Refused(format!("{origin}: {error}")))?;
+                let tariffs = tariffs(&worker.load, member.curves, self.run.layout.is_on_gpus);
+                member = Member { limits, device: (limit > 0).then_some(Device { tariffs, limit }), ..member };
+                if member.device.is_none() {
+                    notes.warn(format!("rank {rank} cannot hold the model and one sample"));
                 }
-                None => {
-                    notes.assume("a new rank with no `like` is as fast as the middle one of those recorded");
-                    recorded[recorded.len() / 2]
-                }
-            };
+            }
             self.members.insert(rank, member);
         }
         Ok(())
@@ -114,16 +164,19 @@ impl<'a> Fleet<'a> {
             return Ok(None);
         }
         let shares = able.into_iter().zip(split(&devices, self.batch, self.communication())).collect();
-        self.replay(ranks, &shares, notes).map(Some)
+        let planned = self.replay(ranks, &shares, notes)?;
+        // The split follows a closed form, which the replay may prove wrong where the ranks are nearly equal.
+        let even = self.even(ranks, notes)?;
+        Ok(Some(if even.predicted_step_ns < planned.predicted_step_ns { even } else { planned }))
     }
 
-    pub(super) fn even_step(&self, ranks: &BTreeSet<i32>, notes: &mut Notes) -> Result<Nanos, Error> {
+    pub(super) fn even(&self, ranks: &BTreeSet<i32>, notes: &mut Notes) -> Result<Plan, Error> {
         let count = self.able(ranks).count() as i64;
         let shares = self
             .able(ranks)
             .zip(0..)
             .map(|((rank, _), at)| (rank, self.batch / count + i64::from(at < self.batch % count)));
-        Ok(self.replay(ranks, &shares.collect(), notes)?.predicted_step_ns)
+        self.replay(ranks, &shares.collect(), notes)
     }
 
     fn able(&self, ranks: &BTreeSet<i32>) -> impl Iterator<Item = (i32, Device)> {
@@ -132,14 +185,14 @@ impl<'a> Fleet<'a> {
 
     /// Each recorded rank stands for the busiest of those that are like it, and does nothing if there is none.
     fn replay(&self, ranks: &BTreeSet<i32>, shares: &BTreeMap<i32, i64>, notes: &mut Notes) -> Result<Plan, Error> {
-        let (mut plans, mut busiest) = (Vec::new(), BTreeMap::<i32, (i64, i64)>::new());
+        let (mut plans, mut busiest) = (Vec::new(), BTreeMap::<i32, (Nanos, i64, i64)>::new());
         for &rank in ranks {
             let (member, batch_size) = (self.members[&rank], shares.get(&rank).copied().unwrap_or(0));
             let device = member.device.filter(|_| batch_size > 0);
             let (accumulation, busy_ns) =
                 device.map_or((0, Nanos(0)), |it| (it.passes(batch_size), it.time(batch_size)));
             let most = busiest.entry(member.model).or_default();
-            *most = (batch_size, accumulation).max(*most);
+            *most = (busy_ns, batch_size, accumulation).max(*most);
             plans.push(RankPlan { rank, batch_size, accumulation, busy_ns });
         }
         let (Run { job, layout, workers, .. }, mut edits) = (self.run, Edits::default());
@@ -148,7 +201,7 @@ impl<'a> Fleet<'a> {
         {
             let mut edit = Edit::default();
             match busiest.get(&worker.rank) {
-                Some(&(samples @ 1.., passes)) => {
+                Some(&(_, samples @ 1.., passes)) => {
                     let curves = self.members[&worker.rank].curves;
                     edit = worker.edit(part, Factors::of(&worker.load, curves, samples as f64 / passes as f64, passes));
                 }
@@ -173,7 +226,12 @@ impl<'a> Fleet<'a> {
             rated: Reach::BetweenNodes,
         }
         .reprice(self.run, &mut edits, notes)?;
-        Ok(Plan::new(plans, self.run.step(&edits)))
+        // A rank's own time is a sum of medians, which may come to a little more than the median step that holds it.
+        let step = self.run.step(&edits);
+        for plan in &mut plans {
+            plan.busy_ns = plan.busy_ns.min(step);
+        }
+        Ok(Plan::new(plans, step))
     }
 }
 
@@ -190,9 +248,10 @@ fn choose_run<'a>(runs: &'a [Run<'a>], batch: i64) -> Result<&'a Run<'a>, Error>
                 worker.rank
             );
         }
-        if let Some((present, all)) =
-            Some((run.job.ranks().len() as i64, run.layout.cluster.ranks)).filter(|it| it.0 < it.1)
-        {
+        let present = run.job.ranks().len() as i64;
+        let highest = run.workers.iter().map(|worker| i64::from(worker.rank)).max().unwrap_or(0);
+        let all = run.layout.cluster.ranks.max(highest + 1);
+        if present < all {
             refuse!("the trace has only {present} of {all} ranks, and a plan needs the speed of each");
         }
     }
@@ -203,6 +262,10 @@ fn choose_run<'a>(runs: &'a [Run<'a>], batch: i64) -> Result<&'a Run<'a>, Error>
         .iter()
         .min_by(|a, b| b.layout.cluster.ranks.cmp(&a.layout.cluster.ranks).then(apart(a).total_cmp(&apart(b))));
     Ok(nearest.unwrap_or(&runs[0]))
+}
+
+fn even_share(run: &Run, request: &ElasticRequest) -> f64 {
+    request.global_batch as f64 / run.layout.cluster.ranks as f64
 }
 
 fn tariffs(load: &Load, Curves { variable, loading }: Curves, is_on_gpus: bool) -> [Tariff; 2] {
@@ -221,15 +284,8 @@ fn tariffs(load: &Load, Curves { variable, loading }: Curves, is_on_gpus: bool) 
 }
 
 /// The most samples that a worker can take in one pass.
-fn pass_limit(
-    worker: &Worker,
-    history: &History,
-    request: &ElasticRequest,
-    near: f64,
-    notes: &mut Notes,
-) -> Result<i64, Error> {
-    let of_rank = |values: &[i64]| values.get(if values.len() == 1 { 0 } else { worker.rank as usize }).copied();
-    let (given, counted) = (of_rank(&request.memory_bytes), of_rank(&request.max_batch_sizes));
+fn pass_limit(worker: &Worker, history: &History, limits: Limits, near: f64, notes: &mut Notes) -> Result<i64, Error> {
+    let Limits { memory_bytes: given, samples: counted } = limits;
     let capacity = given.or(worker.device.as_ref().and_then(|device| device.memory_bytes));
     let by_memory = match (capacity, worker.memory) {
         (Some(capacity), Some(memory)) => {
@@ -242,7 +298,7 @@ fn pass_limit(
             (room / line.slope.max(1e-9)).max(seen) as i64
         }
         (Some(capacity), None) if given.is_some() => refuse!(
-            "the trace has no memory readings to hold against {}; give --max-batch-size instead",
+            "the trace has no memory readings to hold against {}; give --max-batch-size instead, or `max_batch_size` for a rank that joins",
             bytes(capacity)
         ),
         _ => {

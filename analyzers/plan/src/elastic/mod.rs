@@ -12,11 +12,11 @@ use marey_format::internal::Nanos;
 use marey_graph::Selection;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{MOST_SAMPLES, check_count};
+use crate::config::{MOST_SAMPLES, check_count, check_length};
 use crate::run::Run;
 use crate::{Error, Notes, refuse};
 use fleet::Fleet;
-use schedule::{Calendar, Course, Event, Leg};
+use schedule::{Calendar, Course, Event};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -111,6 +111,10 @@ pub fn elastic(traces: &[&Trace], selection: &Selection, request: &ElasticReques
     if !request.schedule.is_empty() && (request.steps_left.is_none() || request.restart_ns.is_none()) {
         refuse!("whether a resize pays depends on --steps-left and --restart-cost; give both with a schedule");
     }
+    request.schedule.iter().try_for_each(Event::check)?;
+    for &size in &request.recorded_batch_sizes {
+        check_count("recorded batch size", size, MOST_SAMPLES)?;
+    }
     let mut notes = Notes { warnings: request.warnings.clone(), ..Notes::default() };
     let runs = Run::all(traces, selection, &request.recorded_batch_sizes, &mut notes)?;
     let world = runs.iter().map(|run| run.layout.cluster.ranks as usize).max().unwrap_or(0);
@@ -125,7 +129,8 @@ pub fn elastic(traces: &[&Trace], selection: &Selection, request: &ElasticReques
     notes.assume("each rank stays as fast as it was recorded");
     let recorded: BTreeSet<_> = fleet.run.steady_workers().map(|worker| worker.rank).collect();
     let plan = fleet.plan(&recorded, &mut notes)?.unwrap_or_default();
-    let even_step_ns = fleet.even_step(&recorded, &mut notes)?;
+    let even_step_ns = fleet.even(&recorded, &mut notes)?.predicted_step_ns;
+    check_length("run that way, the trace's steps", even_step_ns)?;
     let (periods, resizes) = match request.steps_left {
         Some(steps_left) => follow(
             &fleet,
@@ -160,21 +165,26 @@ fn follow(
     if fleet.run.layout.cluster.ranks == 1 && moments.iter().any(|moment| moment.present.len() > 1) {
         refuse!("the trace has one rank, so nothing shows what communication costs; record two or more");
     }
-    let mut plans = BTreeMap::new();
+    // There may be two thousand sets of ranks, so only their steps are kept, and the few that are chosen are planned again.
+    let mut step_of = BTreeMap::new();
     for ranks in stays.iter().flatten().collect::<BTreeSet<_>>() {
-        plans.insert(ranks, fleet.plan(ranks, notes)?);
+        step_of.insert(ranks, fleet.plan(ranks, notes)?.map(|plan| plan.predicted_step_ns));
     }
-    let step_of = |ranks: &BTreeSet<i32>| plans[ranks].as_ref().map(|plan| plan.predicted_step_ns);
-    let steps = stays.iter().map(|later| later.iter().map(step_of).collect()).collect();
+    let steps = stays.iter().map(|later| later.iter().map(|ranks| step_of[ranks]).collect()).collect();
     let course = Course { times: moments.iter().map(|moment| moment.time).collect(), steps, steps_left, restart };
     let Some(legs) = course.best(None) else {
         refuse!("the job cannot finish: the schedule leaves it no device before its last step")
     };
-    let period = |leg: &Leg| {
-        let plan = plans[&stays[leg.from][leg.through - leg.from]].clone().unwrap_or_default();
-        Period { start_ns: course.times[leg.from], end_ns: leg.end, steps: leg.steps, plan }
+    let mut periods = Vec::new();
+    for leg in &legs {
+        check_length("the job", leg.end)?;
+        let plan = fleet.plan(&stays[leg.from][leg.through - leg.from], notes)?.unwrap_or_default();
+        periods.push(Period { start_ns: course.times[leg.from], end_ns: leg.end, steps: leg.steps, plan });
+    }
+    let finish = |at: usize, restarts: bool| {
+        let end = course.best(Some((at, restarts)))?.last()?.end;
+        check_length("the job", end).is_ok().then_some(end)
     };
-    let finish = |at: usize, restarts: bool| course.best(Some((at, restarts))).and_then(|legs| Some(legs.last()?.end));
     let resize = |at: usize| Resize {
         time_ns: course.times[at],
         joining: moments[at]
@@ -190,5 +200,5 @@ fn follow(
     if moments.len() > 1 {
         notes.assume("a restart loses no finished step, and new ranks have links like the recorded ones");
     }
-    Ok((legs.iter().map(period).collect(), (1..moments.len()).map(resize).collect()))
+    Ok((periods, (1..moments.len()).map(resize).collect()))
 }

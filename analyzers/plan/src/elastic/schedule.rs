@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use marey_format::internal::Nanos;
 use serde::Deserialize;
 
-use crate::config::MOST_RANKS;
 use crate::{Error, nanos, refuse};
 
 /// Every run of periods is planned, so the work grows with the square of this.
 const MOST_MOMENTS: usize = 64;
+/// Each period lists a batch size for every rank up to its highest.
+const HIGHEST_RANK: i64 = 65_535;
 const NEVER: Nanos = Nanos(i64::MAX);
 
 #[derive(Clone, Debug, Deserialize)]
@@ -18,8 +19,34 @@ pub struct Event {
     pub event: String,
     pub rank: i64,
     /// For a rank that the traces lack, one that is as fast.
-    pub like: Option<i32>,
+    pub like: Option<i64>,
+    /// For such a rank, its own limits on a pass.
+    pub memory_bytes: Option<f64>,
+    pub max_batch_size: Option<i64>,
     pub origin: String,
+}
+
+impl Event {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let origin = &self.origin;
+        if !self.joins() && !matches!(self.event.to_lowercase().as_str(), "leave" | "leaves") {
+            refuse!("{origin}: the event is {:?}; it must be join or leave", self.event);
+        }
+        if !(0.0..=1e9).contains(&self.time_s) {
+            refuse!("{origin}: the time must be from 0 to a billion seconds from now");
+        }
+        if let Some(rank) = [self.rank].into_iter().chain(self.like).find(|rank| !(0..=HIGHEST_RANK).contains(rank)) {
+            refuse!("{origin}: there is no rank {rank}; a schedule's ranks are from 0 to {HIGHEST_RANK}");
+        }
+        if self.memory_bytes.is_some_and(|bytes| bytes < 1.0) || self.max_batch_size.is_some_and(|size| size < 1) {
+            refuse!("{origin}: the memory and the largest batch size must be above 0");
+        }
+        Ok(())
+    }
+
+    pub(crate) fn joins(&self) -> bool {
+        matches!(self.event.to_lowercase().as_str(), "join" | "joins")
+    }
 }
 
 pub(crate) struct Moment {
@@ -34,21 +61,12 @@ pub(crate) struct Moment {
 pub(crate) struct Calendar(pub Vec<Moment>);
 
 impl Calendar {
-    /// A recorded rank is there from the start, unless the first thing that it does is to join.
+    /// A recorded rank is there from the start, unless the first thing that it does is to join. The events have been
+    /// checked.
     pub(crate) fn of(recorded: impl Iterator<Item = i32>, events: &[Event]) -> Result<Self, Error> {
         let mut changes = Vec::new();
-        for Event { time_s, event, rank, origin, .. } in events {
-            let joins = match event.to_lowercase().as_str() {
-                "join" | "joins" => true,
-                "leave" | "leaves" => false,
-                _ => refuse!("{origin}: the event is {event:?}; it must be join or leave"),
-            };
-            if !(0.0..=1e9).contains(time_s) || !(0..MOST_RANKS).contains(rank) {
-                refuse!(
-                    "{origin}: the time must be from 0 to a billion seconds from now, and the rank from 0 to {MOST_RANKS}"
-                );
-            }
-            changes.push((nanos(time_s * 1e9), joins, *rank as i32, origin));
+        for event in events {
+            changes.push((nanos(event.time_s * 1e9), event.joins(), event.rank as i32, &event.origin));
         }
         changes.sort_by_key(|change| change.0);
         let first_joins: BTreeMap<_, _> = changes.iter().rev().map(|&(_, joins, rank, _)| (rank, joins)).collect();

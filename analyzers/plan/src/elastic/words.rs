@@ -24,7 +24,7 @@ impl Display for Elastic {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         let (step, even) = (self.plan.predicted_step_ns, self.even_step_ns);
         let gain = match even.0 as f64 / step.0.max(1) as f64 {
-            ..1.02 => "no less than".to_owned(),
+            ..1.02 => "about as long as".to_owned(),
             ratio => format!("{ratio:.2} times as fast as"),
         };
         let text = format!(

@@ -5,8 +5,8 @@ mod tasks;
 
 use serde::Deserialize;
 
-pub(crate) use table::find_gpu;
 pub use table::{Gpu, built_in_gpus};
+pub(crate) use table::{check_gpus, find_gpu};
 pub(crate) use tasks::{crosses_the_bus, task_factors};
 
 /// The share of its rated bandwidth that a GPU reaches.

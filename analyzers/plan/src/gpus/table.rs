@@ -1,5 +1,7 @@
 //! GPUs, as their makers rate them.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::Precision;
@@ -79,7 +81,7 @@ impl Gpu {
         self.memory_gib * f64::from(1 << 30)
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    fn check(&self) -> Result<(), Error> {
         let rates = [self.tf32_tflops, self.fp16_tflops, self.fp8_tflops].into_iter().flatten();
         if rates
             .chain([self.memory_gib, self.bandwidth_gb_per_second, self.fp32_tflops])
@@ -93,6 +95,19 @@ impl Gpu {
         }
         Ok(())
     }
+}
+
+/// Checks a user's own table.
+pub(crate) fn check_gpus(gpus: &[Gpu]) -> Result<(), Error> {
+    let mut names = BTreeSet::new();
+    for gpu in gpus {
+        gpu.check()?;
+        if !names.insert(words(&gpu.name)) {
+            let origin = gpu.origin.as_deref().unwrap_or("the table of GPUs");
+            refuse!("{origin}: {} is listed twice; give each form a name of its own", gpu.name);
+        }
+    }
+    Ok(())
 }
 
 /// `NVIDIA A100-SXM4-40GB` is `a100`, `sxm` and `40gb`.
@@ -125,7 +140,12 @@ pub(crate) fn find_gpu(name: &str, memory_bytes: Option<i64>, own: &[Gpu]) -> Re
             .then(|| (known == asked, has_that_memory, known.iter().filter(|word| asked.contains(word)).count()))
     };
     match all.iter().rev().filter_map(|gpu| Some((fit(gpu)?, gpu))).max_by_key(|(fit, _)| *fit) {
-        Some((_, gpu)) => Ok(gpu.clone()),
+        Some((_, gpu)) => {
+            // A name may be that of a form with less memory than any row's, or of a slice of one.
+            let stated = asked.iter().find_map(|word| word.strip_suffix("gb")?.parse::<f64>().ok());
+            let smaller = stated.filter(|&gib| memory_bytes.is_none() && (1.0..0.9 * gpu.memory_gib).contains(&gib));
+            Ok(Gpu { memory_gib: smaller.unwrap_or(gpu.memory_gib), ..gpu.clone() })
+        }
         None => refuse!(
             "the GPU {name:?} is not in the table; describe it in a file for --gpu-table. The table has {}",
             all.iter().map(|gpu| gpu.name.as_str()).collect::<Vec<_>>().join(", ")
@@ -150,6 +170,7 @@ mod tests {
         ] {
             assert_eq!(super::find_gpu(name, gib.map(|gib: i64| gib << 30), &[]).unwrap().name, row);
         }
+        assert_eq!(super::find_gpu("Tesla P100-PCIE-12GB", None, &[]).unwrap().memory_gib, 12.0);
         assert!(super::find_gpu("NVIDIA A10G", None, &[]).is_err());
     }
 }

@@ -4,7 +4,7 @@ use marey_format::internal::Nanos;
 use serde::Deserialize;
 
 use super::problem::Device;
-use crate::gpus::{Gpu, find_gpu};
+use crate::gpus::{Gpu, check_gpus, find_gpu};
 use crate::memory::USABLE_SHARE;
 use crate::{Error, Notes, refuse};
 
@@ -40,6 +40,7 @@ impl Defaults<'_> {
                 specs.len()
             );
         }
+        check_gpus(table)?;
         let device = |spec: &DeviceSpec| match (self.device(spec, table, notes), &spec.origin) {
             (Err(error), Some(origin)) => refuse!("{origin}: {error}"),
             (device, _) => device,
@@ -81,6 +82,9 @@ impl Defaults<'_> {
             );
         }
         let usual = if is_cpu { &self.cpu } else { &self.gpu };
+        if let Some((gpu, name)) = model.as_ref().zip(spec.device.as_ref()).filter(|(gpu, name)| gpu.name != **name) {
+            notes.assume(format!("{name} is the table's {}", gpu.name));
+        }
         if model.is_some() && spec.memory_bytes.is_none() {
             notes.assume(format!("tensors may fill {:.0}% of a GPU", USABLE_SHARE * 100.0));
         }
@@ -94,6 +98,21 @@ impl Defaults<'_> {
             byte_ns: spec.bandwidth_bytes_per_second.map_or(usual.byte_ns, |rate| 1e9 / rate),
             hop_ns: spec.latency_ns.map_or(usual.hop_ns, |latency| latency.0 as f64),
         })
+    }
+}
+
+/// Names the devices that could be expected to have a memory limit, and have none.
+pub(super) fn note_unlimited(devices: &[Device], is_expected: fn(&Device) -> bool, notes: &mut Notes) {
+    let mut unlimited = Vec::new();
+    for (device, name) in devices.iter().zip(names(devices)) {
+        if is_expected(device) && device.memory_bytes.is_infinite() {
+            unlimited.push(name);
+        }
+    }
+    if unlimited.len() == devices.len() {
+        notes.assume("memory is no limit, which --memory changes");
+    } else if !unlimited.is_empty() {
+        notes.assume(format!("memory is no limit on {}, which --memory changes", unlimited.join(", ")));
     }
 }
 

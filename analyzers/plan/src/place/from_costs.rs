@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use fastrand::Rng;
+use marey_diagnose::text::bytes;
 use serde::Deserialize;
 
-use super::devices::{Defaults, DeviceSpec, MOST_DEVICES};
+use super::devices::{Defaults, DeviceSpec, MOST_DEVICES, note_unlimited};
 use super::intervals::random_order;
-use super::problem::{Device, Goal, Node, Phase, Problem, Tensor};
+use super::problem::{Device, Goal, MOST_BYTES, Node, Phase, Problem, Tensor};
 use super::{Label, MOST_NODES, Objective, PlaceRequest, Placer};
 use crate::{Error, Notes, refuse};
 
@@ -19,6 +20,7 @@ pub struct CostGraph {
     gpus: Option<usize>,
     cpus: usize,
     gpu_bytes: Option<f64>,
+    warnings: Vec<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -50,6 +52,10 @@ impl Placer {
             );
         }
         let mut notes = Notes { warnings: request.warnings.clone(), ..Notes::default() };
+        notes.warnings.extend_from_slice(&graph.warnings);
+        if graph.nodes.iter().map(|node| node.bytes).sum::<f64>() > MOST_BYTES {
+            refuse!("the nodes' sizes come to over {}; they must be in bytes", bytes(MOST_BYTES as i64));
+        }
         // An edge's cost stands in for its bytes, and only a GPU pays it.
         let gpu = Device {
             is_cpu: false,
@@ -60,12 +66,19 @@ impl Placer {
         };
         let cpu = Device { is_cpu: true, memory_bytes: f64::INFINITY, byte_ns: 0.0, ..gpu };
         let kinds = [("gpu", graph.gpus.unwrap_or(0)), ("cpu", graph.cpus * usize::from(graph.gpus.is_some()))];
+        let own_count = kinds[0].1.saturating_add(kinds[1].1);
+        if request.devices.is_empty() && own_count > MOST_DEVICES {
+            refuse!(
+                "`maxFPGAs` and `maxCPUs` come to {own_count} devices, and the limit is {MOST_DEVICES}; give --devices"
+            );
+        }
         let spec = |(kind, count): (&str, usize)| {
-            vec![DeviceSpec { device: Some(kind.to_owned()), ..DeviceSpec::default() }; count.min(MOST_DEVICES + 1)]
+            vec![DeviceSpec { device: Some(kind.to_owned()), ..DeviceSpec::default() }; count]
         };
         let specs = if request.devices.is_empty() { kinds.map(spec).concat() } else { request.devices.clone() };
         let devices =
             Defaults { gpu, cpu, was_on_cpu: None, speed_of: &|_| None }.devices(&specs, &request.gpus, &mut notes)?;
+        note_unlimited(&devices, |device| !device.is_cpu, &mut notes);
         if let Some(node) = graph.nodes.iter().find(|node| node.gpu_ns.is_none() && !devices.iter().any(|it| it.is_cpu))
         {
             refuse!("node {} runs on no GPU, and the devices have no CPU", node.id);
@@ -85,6 +98,7 @@ impl Placer {
                 time_ns: [node.gpu_ns, Some(node.cpu_ns)],
                 resting_bytes: node.bytes,
                 activation_bytes: 0.0,
+                working_bytes: 0.0,
             });
             labels.push(Label { id: node.id.clone(), group, nodes: vec![place], is_layer: true });
         }

@@ -6,7 +6,7 @@ use marey_diagnose::text::{bytes, percent, rate};
 use marey_format::Trace;
 use marey_graph::{BarKind, Selection};
 
-use super::devices::Defaults;
+use super::devices::{Defaults, note_unlimited};
 use super::layers::Model;
 use super::problem::{Device, Goal, Node, Phase, Problem, Shared, Tensor};
 use super::{Label, MOST_NODES, Objective, PlaceRequest, Placer};
@@ -177,9 +177,7 @@ fn choose_devices(run: &Run, index: usize, request: &PlaceRequest, notes: &mut N
     {
         notes.assume(format!("links move {}, which --bandwidth changes", rate(1e9 / device.byte_ns)));
     }
-    if devices.iter().all(|device| device.memory_bytes.is_infinite()) {
-        notes.assume("memory is no limit, which --memory changes");
-    }
+    note_unlimited(&devices, |_| true, notes);
     if !was_on_cpu {
         notes.assume("the host keeps up with the kernels");
     }
@@ -188,20 +186,46 @@ fn choose_devices(run: &Run, index: usize, request: &PlaceRequest, notes: &mut N
 
 /// In one process, tied weights are one tensor too.
 fn bonded_groups(model: &Model) -> Vec<usize> {
-    let mut leaders: Vec<_> = (0..model.layers.len()).collect();
+    let mut neighbours = vec![Vec::new(); model.layers.len()];
     let tied = model.readers.iter().flat_map(|readers| readers.iter().copied().zip(readers.iter().copied().skip(1)));
     for (a, b) in model.bonds().into_iter().chain(tied) {
-        let (low, high) = (leaders[a].min(leaders[b]), leaders[a].max(leaders[b]));
-        if low != high {
-            leaders.iter_mut().filter(|leader| **leader == high).for_each(|leader| *leader = low);
-        }
+        neighbours[a].push(b);
+        neighbours[b].push(a);
     }
-    let mut numbers = BTreeMap::new();
-    let number = |leader| {
-        let count = numbers.len();
-        *numbers.entry(leader).or_insert(count)
-    };
-    leaders.into_iter().map(number).collect()
+    let mut groups = vec![None; model.layers.len()];
+    let mut count = 0;
+    for first in 0..groups.len() {
+        if groups[first].is_some() {
+            continue;
+        }
+        let mut reached = vec![first];
+        while let Some(layer) = reached.pop() {
+            groups[layer] = Some(count);
+            reached.append(&mut neighbours[layer]);
+        }
+        count += 1;
+    }
+    groups.into_iter().flatten().collect()
+}
+
+/// For each layer, the most that one of its operators needs beside what is kept: in the forward pass the inputs and
+/// results that are not kept, and in the backward pass their gradients.
+fn working_bytes(model: &Model, is_training: bool) -> Vec<f64> {
+    let graph = &model.graph;
+    let mut touched: Vec<_> = graph.operators.iter().map(|operator| operator.tensors.clone()).collect();
+    for (index, tensor) in graph.tensors.iter().enumerate() {
+        touched[tensor.producer].push(index);
+    }
+    let mut working = vec![0.0; model.layers.len()];
+    for ((operator, tensors), &layer) in graph.operators.iter().zip(touched).zip(&model.layer_of) {
+        let tensors = tensors.iter().map(|&index| &graph.tensors[index]);
+        let forward: f64 = tensors.clone().filter(|it| !it.is_kept).map(|it| it.bytes as f64).sum();
+        let has_gradients = tensors.clone().any(|it| it.needs_gradient)
+            || operator.parameters.iter().any(|&index| graph.parameters[index].is_trained);
+        let backward = if is_training && has_gradients { tensors.map(|it| it.bytes as f64).sum() } else { 0.0 };
+        working[layer] = forward.max(backward).max(working[layer]);
+    }
+    working
 }
 
 /// Each layer has three nodes: the forward ones come in order, the backward ones in reverse, and then the updates.
@@ -251,13 +275,18 @@ fn build(model: &Model, times: &Times, groups: &[usize], devices: Vec<Device>, g
         }
     }
     graph.tensors.iter().filter(|it| it.is_kept).for_each(|it| kept[layer_of[it.producer]] += it.bytes as f64);
+    let working = working_bytes(model, is_training);
     let mut nodes = BTreeMap::new();
     for layer in 0..count {
         for (index, phase) in nodes_of(layer, count).into_iter().zip([Phase::Forward, Phase::Backward, Phase::Update]) {
             let (resting_bytes, activation_bytes) =
                 if phase == Phase::Forward { (resting[layer], kept[layer]) } else { (0.0, 0.0) };
             let time_ns = [Some(lengths[layer][phase as usize]); 2];
-            nodes.insert(index, Node { group: groups[layer], phase, time_ns, resting_bytes, activation_bytes });
+            let working_bytes = working[layer];
+            nodes.insert(
+                index,
+                Node { group: groups[layer], phase, time_ns, resting_bytes, activation_bytes, working_bytes },
+            );
         }
     }
 
@@ -286,8 +315,7 @@ fn label(model: &Model, groups: &[usize]) -> Vec<Label> {
         let path = if layer.path.is_empty() { &model.graph.root } else { &model.layers[index].path };
         let count = *seen.entry(path).and_modify(|count| *count += 1).or_insert(1);
         let id = if count > 1 || layer.is_glue { format!("{path}#{count}") } else { path.clone() };
-        let is_layer = model.readers.iter().any(|readers| readers.contains(&index));
-        Label { id, group: groups[index], nodes: nodes_of(index, groups.len()).into(), is_layer }
+        Label { id, group: groups[index], nodes: nodes_of(index, groups.len()).into(), is_layer: layer.has_parameters }
     };
     model.layers.iter().enumerate().map(label).collect()
 }

@@ -12,6 +12,7 @@ pub(super) struct Layer {
     pub path: String,
     pub operators: Range<usize>,
     pub is_glue: bool,
+    pub has_parameters: bool,
     /// How `torch.distributed.pipelining` can be told to begin a stage here.
     pub split_point: Option<(String, &'static str)>,
 }
@@ -28,6 +29,12 @@ pub(super) struct Model {
 
 fn is_within(path: &str, outer: &str) -> bool {
     outer.is_empty() || path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+/// `a.b` has the empty path, `a` and `a.b`.
+fn prefixes(path: &str) -> impl DoubleEndedIterator<Item = &str> {
+    let ends = [0].into_iter().chain(path.match_indices('.').map(|(at, _)| at)).chain([path.len()]);
+    ends.map(|end| &path[..end])
 }
 
 fn is_in_a_list(path: &str) -> bool {
@@ -74,19 +81,25 @@ impl Model {
             ending.entry(call.end).or_insert((call.path.clone(), "END"));
         }
         let (mut layers, mut layer_of) = (Vec::<Layer>::new(), Vec::new());
+        let mut split_paths = BTreeSet::new();
         let owner = |at: usize| whole_of[at].or(call_of[at]);
         for (at, whole) in whole_of.iter().enumerate() {
             match layers.last_mut().filter(|_| owner(at) == owner(at - 1)) {
                 Some(layer) => layer.operators.end = at + 1,
                 None => {
                     // A module takes one split point, and an end is used only where nothing else could begin.
-                    let is_free = |point: &(String, &str)| {
-                        layers.iter().all(|it| it.split_point.as_ref().is_none_or(|used| used.0 != point.0))
-                    };
+                    let is_free = |point: &(String, &str)| !split_paths.contains(&point.0);
                     let split_point =
                         beginning.remove(&at).or_else(|| ending.remove(&at).filter(is_free)).filter(|_| at > 0);
+                    split_paths.extend(split_point.as_ref().map(|point| point.0.clone()));
                     let path = owner(at).map(|call| graph.modules[call].path.clone()).unwrap_or_default();
-                    layers.push(Layer { path, operators: at..at + 1, is_glue: whole.is_none(), split_point });
+                    layers.push(Layer {
+                        path,
+                        operators: at..at + 1,
+                        is_glue: whole.is_none(),
+                        has_parameters: false,
+                        split_point,
+                    });
                 }
             }
             layer_of.push(layers.len() - 1);
@@ -96,11 +109,20 @@ impl Model {
             operator.parameters.iter().for_each(|&parameter| _ = readers[parameter].insert(layer));
         }
         // One that nothing read still takes memory, beside its nearest relative.
-        for (parameter, readers) in graph.parameters.iter().zip(&mut readers).filter(|(_, readers)| readers.is_empty())
-        {
-            let name = parameter.names.first().map_or("", String::as_str);
-            let shared = |layer: &Layer| name.split('.').zip(layer.path.split('.')).take_while(|(a, b)| a == b).count();
-            readers.extend((0..layers.len()).rev().max_by_key(|&layer| shared(&layers[layer])));
+        let mut first_within = BTreeMap::new();
+        for (index, layer) in layers.iter().enumerate() {
+            for prefix in prefixes(&layer.path) {
+                first_within.entry(prefix).or_insert(index);
+            }
+        }
+        for (parameter, readers) in graph.parameters.iter().zip(&mut readers) {
+            if readers.is_empty() {
+                let name = parameter.names.first().map_or("", String::as_str);
+                readers.extend(prefixes(name).rev().find_map(|prefix| first_within.get(prefix)));
+            }
+        }
+        for &layer in readers.iter().flatten() {
+            layers[layer].has_parameters = true;
         }
         Self { graph, layers, call_of, layer_of, readers }
     }
@@ -113,7 +135,7 @@ impl Model {
             if layer.is_glue {
                 let read = self.graph.operators[layer.operators.clone()].iter().flat_map(|operator| &operator.tensors);
                 bonds.extend(read.map(|&tensor| (self.layer_of[self.graph.tensors[tensor].producer], index)));
-            } else if self.readers.iter().any(|readers| readers.contains(&index)) {
+            } else if layer.has_parameters {
                 bonds.push((*first_calls.entry(&layer.path).or_insert(index), index));
             }
         }
@@ -145,16 +167,13 @@ impl Model {
         let placed =
             self.layers.iter().zip(devices).filter(|(layer, _)| !layer.is_glue && counts[layer.path.as_str()] == 1);
         let leaves: Vec<_> = placed.map(|(layer, &device)| (layer.path.as_str(), device)).chain(named).collect();
-        let prefixes = |path: &'_ str| {
-            [0].into_iter().chain(path.match_indices('.').map(|it| it.0)).chain([path.len()]).collect::<Vec<_>>()
-        };
         let mut below = BTreeMap::<&str, BTreeSet<usize>>::new();
         for &(path, device) in &leaves {
-            prefixes(path).into_iter().for_each(|end| _ = below.entry(&path[..end]).or_default().insert(device));
+            prefixes(path).for_each(|prefix| _ = below.entry(prefix).or_default().insert(device));
         }
         let outermost = |&(path, device): &(&str, usize)| {
-            let end = prefixes(path).into_iter().find(|&end| below[&path[..end]].len() == 1)?;
-            Some((path[..end].to_owned(), device))
+            let prefix = prefixes(path).find(|prefix| below[prefix].len() == 1)?;
+            Some((prefix.to_owned(), device))
         };
         leaves.iter().map(outermost).collect()
     }

@@ -18,12 +18,13 @@ use marey_format::internal::Nanos;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::config::check_length;
 use crate::gpus::Gpu;
 use crate::{Error, Notes, nanos, refuse};
 use devices::DeviceSpec;
 pub use from_costs::CostGraph;
 use layers::Model;
-use problem::{Assignment, BARRED, Goal, Problem, holders};
+use problem::{Assignment, Goal, Problem, holders};
 
 const MOST_NODES: usize = 20_000;
 
@@ -106,7 +107,7 @@ pub enum TorchDevice {
 pub struct DeviceUse {
     pub device: String,
     pub capacity_bytes: Option<i64>,
-    /// In a step, with its transfers.
+    /// In a step, with the transfers that occupy it.
     pub load_ns: Nanos,
     pub memory_bytes: i64,
     pub even_load_ns: Nanos,
@@ -124,7 +125,8 @@ pub struct LayerUse {
 
 impl Placer {
     pub fn search(&self, seed: u64) -> Assignment {
-        search::search(&self.problem, seed)
+        let (found, even) = (search::search(&self.problem, seed), self.even());
+        if self.problem.score(&even).beats(&self.problem.score(&found)) { even } else { found }
     }
 
     pub fn features(&self) -> Features {
@@ -188,15 +190,17 @@ impl Placer {
         let (problem, names) = (&self.problem, devices::names(&self.problem.devices));
         let (chosen, even) = (search::in_order_of_use(problem, assignment), self.even());
         let [memory, even_memory] = [&chosen, &even].map(|it| problem.memory_bytes(it));
-        self.check_fit(&memory, &names, method)?;
-        let [tallies, even_tallies] = [&chosen, &even].map(|it| problem.tallies(it));
+        self.check_fit(&problem.claimed_bytes(&chosen), &names, method)?;
+        let [predicted_step_ns, even_step_ns] = [&chosen, &even].map(|it| problem.step(it));
+        check_length("a step", predicted_step_ns.max(even_step_ns))?;
+        let [loads, even_loads] = [&chosen, &even].map(|it| problem.loads(it));
         let device = |(at, device): (usize, &problem::Device)| DeviceUse {
             device: names[at].clone(),
             capacity_bytes: device.memory_bytes.is_finite().then_some(device.memory_bytes as i64),
-            load_ns: nanos(tallies[at].load_ns(device)),
+            load_ns: loads[at],
             memory_bytes: memory[at] as i64,
-            even_load_ns: nanos(even_tallies[at].load_ns(device)),
-            even_memory_bytes: (even_memory[at] % BARRED) as i64,
+            even_load_ns: even_loads[at],
+            even_memory_bytes: even_memory[at] as i64,
         };
         let layer = |label: &Label| {
             let mut own = tally::Group::default();
@@ -225,8 +229,8 @@ impl Placer {
             method: method.to_owned(),
             microbatches: matches!(problem.goal, Goal::Pipeline { .. }).then(|| problem.goal.microbatches()),
             placement: layers.iter().map(|layer| (layer.id.clone(), layer.device.clone())).collect(),
-            predicted_step_ns: problem.step(&chosen),
-            even_step_ns: problem.step(&even),
+            predicted_step_ns,
+            even_step_ns,
             even_fits: problem.score(&even).excess == 0.0,
             devices: problem.devices.iter().enumerate().map(device).collect(),
             stages: split_spec

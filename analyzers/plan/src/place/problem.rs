@@ -11,6 +11,8 @@ use crate::pipeline::{Schedule, Stage};
 
 /// What a node on a device that cannot run it counts as, in bytes too many.
 pub(super) const BARRED: f64 = 1e15;
+/// Of all nodes together, so that they are never mistaken for that.
+pub(super) const MOST_BYTES: f64 = BARRED / 10.0;
 
 /// A device for each group.
 pub(super) type Assignment = Vec<usize>;
@@ -33,6 +35,8 @@ pub(super) struct Node {
     pub resting_bytes: f64,
     /// For each microbatch in flight.
     pub activation_bytes: f64,
+    /// Held only while it runs, so a device needs room for the largest of its nodes'.
+    pub working_bytes: f64,
 }
 
 #[derive(Clone, Debug)]
@@ -148,15 +152,30 @@ impl Problem {
     }
 
     /// For each device, with what it cannot run counted as [`BARRED`].
+    pub(super) fn claimed_bytes(&self, assignment: &[usize]) -> Vec<f64> {
+        let mut claimed = self.memory_bytes(assignment);
+        for (group, &device) in self.groups.iter().zip(assignment) {
+            if !self.devices[device].is_cpu {
+                claimed[device] += group.barred * BARRED;
+            }
+        }
+        claimed
+    }
+
+    /// For each device.
     pub(super) fn memory_bytes(&self, assignment: &[usize]) -> Vec<f64> {
         let (mut used, mut in_flight) = (vec![0.0; self.devices.len()], vec![1.0; self.devices.len()]);
         if matches!(self.goal, Goal::Pipeline { .. }) {
             let last_first = assignment.chunk_by(PartialEq::eq).rev().zip(1..);
             last_first.for_each(|(run, depth)| in_flight[run[0]] = self.goal.in_flight(depth));
         }
+        let mut working = vec![0.0; self.devices.len()];
         for (group, &device) in self.groups.iter().zip(assignment) {
             used[device] += group.resting_bytes + group.activation_bytes * in_flight[device];
-            used[device] += if self.devices[device].is_cpu { 0.0 } else { group.barred * BARRED };
+            working[device] = group.working_bytes.max(working[device]);
+        }
+        for (used, working) in used.iter_mut().zip(working) {
+            *used += working;
         }
         for shared in &self.shared {
             holders(shared, assignment).into_iter().for_each(|device| used[device] += shared.bytes);
@@ -164,15 +183,35 @@ impl Problem {
         used
     }
 
+    /// For each device, the time that it is busy in a step. It follows the same costs as the step, so it is never longer.
+    pub(super) fn loads(&self, assignment: &[usize]) -> Vec<Nanos> {
+        let mut loads = vec![Nanos(0); self.devices.len()];
+        match self.goal {
+            Goal::Load => {
+                for (at, tally) in self.tallies(assignment).iter().enumerate() {
+                    loads[at] = nanos(tally.load_ns(&self.devices[at]));
+                }
+            }
+            Goal::Pipeline { microbatches, .. } => {
+                for (run, stage) in assignment.chunk_by(PartialEq::eq).zip(self.stages(assignment)) {
+                    let passes = Nanos((stage.forward + stage.backward).0.saturating_mul(microbatches as i64));
+                    loads[run[0]] = passes + stage.update;
+                }
+            }
+            // A transfer delays its reader, and occupies no device.
+            Goal::Latency => {
+                for node in &self.nodes {
+                    let at = assignment[node.group];
+                    loads[at] = loads[at] + nanos(self.devices[at].time_ns(node.times()));
+                }
+            }
+        }
+        loads
+    }
+
     pub(super) fn step(&self, assignment: &[usize]) -> Nanos {
         match self.goal {
-            Goal::Load => nanos(
-                self.tallies(assignment)
-                    .iter()
-                    .zip(&self.devices)
-                    .map(|(it, device)| it.load_ns(device))
-                    .fold(0.0, f64::max),
-            ),
+            Goal::Load => self.loads(assignment).into_iter().max().unwrap_or_default(),
             Goal::Pipeline { microbatches, .. } => {
                 Schedule::OneForwardOneBackward.step(&self.stages(assignment), microbatches)
             }
@@ -182,7 +221,7 @@ impl Problem {
 
     pub(super) fn score(&self, assignment: &[usize]) -> Score {
         let over = self
-            .memory_bytes(assignment)
+            .claimed_bytes(assignment)
             .into_iter()
             .zip(&self.devices)
             .map(|(used, device)| used - device.room_bytes());

@@ -14,6 +14,7 @@ const WALK_EFFORT: usize = 6_000_000;
 const CUT_EFFORT: usize = 12_000_000;
 const MOST_STEPS: usize = 20_000;
 const MOST_BALANCING_STEPS: usize = 100_000;
+const ALWAYS_TRADED_GROUPS: usize = 1000;
 
 pub(super) fn search(problem: &Problem, seed: u64) -> Assignment {
     let (count, mut random) = (problem.groups.len(), Rng::with_seed(seed));
@@ -85,7 +86,7 @@ fn propose(problem: &Problem, assignment: &[usize], order: &[usize], random: &mu
         { neighbours }.map(|groups| assignment[groups[random.usize(..groups.len())]]).find(|&device| device != from);
     let to = beside.filter(|_| kind < 12).unwrap_or_else(|| random.usize(..problem.devices.len()));
     match kind {
-        19 if problem.devices[from] != problem.devices[to] => {
+        19 if problem.devices[from] != problem.devices[to] && is_trade_due(order.len(), random) => {
             let traded = assignment.iter().enumerate().filter(|&(_, &device)| device == from || device == to);
             traded.map(|(group, &device)| (group, from + to - device)).collect()
         }
@@ -96,6 +97,11 @@ fn propose(problem: &Problem, assignment: &[usize], order: &[usize], random: &mu
         }
         _ => moved.iter().map(|&group| (group, to)).collect(),
     }
+}
+
+/// Trading two devices moves all their groups, so the larger the graph, the rarer it is.
+fn is_trade_due(groups: usize, random: &mut Rng) -> bool {
+    groups <= ALWAYS_TRADED_GROUPS || random.usize(..groups) < ALWAYS_TRADED_GROUPS
 }
 
 /// Annealing on the loads, which are kept up to date rather than added up again.
@@ -180,9 +186,7 @@ fn list_schedule(problem: &Problem) -> Assignment {
         };
         let device = *chosen[node.group].get_or_insert_with(|| {
             let options = tallies.iter_mut().enumerate().map(|(device, tally)| {
-                tally.add(node.group);
-                let excess = tally.excess_bytes(&devices[device], 1.0);
-                tally.remove(node.group);
+                let excess = tally.excess_bytes_with(node.group, &devices[device]);
                 (Score { excess, cost: finish(device), energy: 0.0 }, device)
             });
             let device = best_of(options).map_or(0, |it| it.1);
@@ -221,6 +225,7 @@ mod tests {
             ],
             resting_bytes: f64::from(random.u8(..40)),
             activation_bytes: f64::from(random.u8(..10)),
+            working_bytes: if seed.is_multiple_of(3) { 0.0 } else { (index * 7 % 10) as f64 },
         };
         let nodes: Vec<_> = (0..count + 2).map(node).collect();
         let tensor = |source: usize| Tensor {
@@ -238,6 +243,36 @@ mod tests {
         };
         let shared = vec![Shared { groups: vec![0, count - 1], bytes: 20.0, gradient_bytes: 1e5 }];
         Problem::new(nodes, tensors, shared, (0..3).map(device).collect(), goal)
+    }
+
+    /// Each node reads the one before it. The closure gives a node's time, its memory and its result's size.
+    fn chain(count: usize, devices: usize, room_bytes: f64, mut costs: impl FnMut(usize) -> [f64; 3]) -> Problem {
+        let mut nodes = Vec::new();
+        let mut tensors = Vec::new();
+        for group in 0..count {
+            let [time_ns, resting_bytes, bytes] = costs(group);
+            let time_ns = [Some(time_ns); 2];
+            let phase = Phase::Forward;
+            nodes.push(Node { group, phase, time_ns, resting_bytes, activation_bytes: 0.0, working_bytes: 0.0 });
+            tensors.push(Tensor { source: group, consumers: (group + 1..count).take(1).collect(), bytes });
+        }
+        let device = Device { is_cpu: false, speed: 1.0, memory_bytes: room_bytes, byte_ns: 1.0, hop_ns: 0.0 };
+        Problem::new(nodes, tensors, Vec::new(), vec![device; devices], Goal::Load)
+    }
+
+    fn cut_in_order(problem: &Problem) -> Score {
+        problem.score(&best_cut(problem, &Vec::from_iter(0..problem.groups.len())))
+    }
+
+    #[test]
+    fn a_long_chain_is_cut_as_well_as_if_every_place_were_tried() {
+        const COUNT: usize = 6000;
+        // Only six exactly equal parts fit.
+        let tight = chain(COUNT, 6, 1000.0, |at| [(1 + at / 1000) as f64, 1.0, 0.0]);
+        assert_eq!((cut_in_order(&tight).excess, cut_in_order(&tight).cost), (0.0, 6000.0));
+        // Only two places are cheap to cut, and they are not where the parts would be equal.
+        let narrow = chain(COUNT, 3, 1e9, |at| [1.0, 0.0, if [1902, 4110].contains(&at) { 0.0 } else { 1e4 }]);
+        assert_eq!(cut_in_order(&narrow).cost, 2208.0);
     }
 
     #[test]

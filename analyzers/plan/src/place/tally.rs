@@ -8,6 +8,7 @@ pub(super) struct Group {
     pub time_ns: [f64; 2],
     pub resting_bytes: f64,
     pub activation_bytes: f64,
+    pub working_bytes: f64,
     /// How many of its nodes no GPU can run.
     pub barred: f64,
     pub nets: Vec<usize>,
@@ -19,6 +20,7 @@ impl Group {
         self.time_ns = [0, 1].map(|kind| self.time_ns[kind] + node.times()[kind] * passes);
         self.resting_bytes += node.resting_bytes;
         self.activation_bytes += node.activation_bytes;
+        self.working_bytes = self.working_bytes.max(node.working_bytes);
         self.barred += f64::from(u8::from(node.time_ns[0].is_none()));
     }
 }
@@ -42,6 +44,8 @@ pub(super) struct Tally<'a> {
     messages: f64,
     resting_bytes: f64,
     activation_bytes: f64,
+    /// The largest so far. Taking a group away leaves it, which is exact for graphs of costs, since they have none.
+    working_bytes: f64,
     barred: f64,
 }
 
@@ -56,12 +60,14 @@ impl<'a> Tally<'a> {
             messages: 0.0,
             resting_bytes: 0.0,
             activation_bytes: 0.0,
+            working_bytes: 0.0,
             barred: 0.0,
         }
     }
 
     pub(super) fn add(&mut self, group: usize) {
         self.change(group, 1);
+        self.working_bytes = self.working_bytes.max(self.problem.groups[group].working_bytes);
     }
 
     pub(super) fn remove(&mut self, group: usize) {
@@ -96,6 +102,17 @@ impl<'a> Tally<'a> {
 
     pub(super) fn excess_bytes(&self, device: &Device, in_flight: f64) -> f64 {
         let barred = if device.is_cpu { 0.0 } else { self.barred * BARRED };
-        (self.resting_bytes + self.activation_bytes * in_flight + barred - device.room_bytes()).max(0.0)
+        let held = self.resting_bytes + self.activation_bytes * in_flight + self.working_bytes;
+        (held + barred - device.room_bytes()).max(0.0)
+    }
+
+    /// If it also had this group, and one microbatch in flight.
+    pub(super) fn excess_bytes_with(&mut self, group: usize, device: &Device) -> f64 {
+        let working_bytes = self.working_bytes;
+        self.add(group);
+        let excess = self.excess_bytes(device, 1.0);
+        self.remove(group);
+        self.working_bytes = working_bytes;
+        excess
     }
 }

@@ -8,9 +8,9 @@ use marey_format::internal::Nanos;
 use marey_graph::Selection;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Config;
+use crate::config::{Config, MOST_SAMPLES, check_count};
 use crate::exchanges::{MeasuredLink, measure_links};
-use crate::gpus::{Gpu, find_gpu};
+use crate::gpus::{Gpu, check_gpus, find_gpu};
 use crate::pipeline::Pipeline;
 use crate::run::Run;
 use crate::{Error, Notes, refuse};
@@ -78,7 +78,10 @@ pub fn predict(traces: &[&Trace], selection: &Selection, request: &PredictReques
     if !(1..=MOST_CONFIGS).contains(&request.configs.len()) {
         refuse!("there are {} configurations; traces take from 1 to {MOST_CONFIGS}", request.configs.len());
     }
-    request.gpus.iter().try_for_each(Gpu::check)?;
+    check_gpus(&request.gpus)?;
+    for &size in &request.recorded_batch_sizes {
+        check_count("recorded batch size", size, MOST_SAMPLES)?;
+    }
     let mut notes = Notes { warnings: request.warnings.clone(), ..Notes::default() };
     let runs = Run::all(traces, selection, &request.recorded_batch_sizes, &mut notes)?;
     let (mut predictions, mut links) = (Vec::new(), Vec::new());

@@ -7,7 +7,7 @@ use marey_graph::{Cost, Edits};
 use super::{PredictRequest, Prediction, recorded_config};
 use crate::batch::{Factors, History};
 use crate::buckets::rebucket;
-use crate::config::{Config, MOST_RANKS, check_count};
+use crate::config::{Config, MOST_RANKS, check_count, check_length};
 use crate::exchanges::{MeasuredLink, Network, Reach};
 use crate::gpus::{Gpu, find_gpu, task_factors};
 use crate::layout::Cluster;
@@ -234,7 +234,10 @@ impl<'a> Scenario<'a> {
             let message = |index: usize| {
                 nanos(edits.prices.get(&index).map_or(exchanges[index].length(), |it| it.total()).0 as f64 * lean.links)
             };
-            step = step + pipeline.step(count, &work, &message) - pipeline.step(pipeline.microbatches, &work, &message);
+            let laid_out = pipeline.step(count, &work, &message);
+            let bubble_change = laid_out - pipeline.step(pipeline.microbatches, &work, &message);
+            // No schedule is shorter than the busiest rank's work.
+            step = (step + bubble_change).max(nanos(busy.iter().copied().fold(0.0, f64::max)).min(step));
         }
         (step, mean(workers.iter().zip(busy).filter(|(worker, _)| !worker.steps.is_empty()).map(|(_, busy)| busy)))
     }
@@ -263,7 +266,9 @@ impl<'a> Scenario<'a> {
 
     pub(super) fn predict(&self, notes: &mut Notes) -> Result<Prediction, Error> {
         let ((step, busy), layout) = (self.replay(UPRIGHT), &self.run.layout);
+        check_length("run that way, the trace's steps", step)?;
         let [low_step_ns, high_step_ns] = self.interval(step);
+        check_length("run that way, the trace's steps", high_step_ns)?;
         let without_transfers = self.replay(Lean { links: 0.0, ..UPRIGHT }).0.min(step);
         let compute_ns = nanos(busy).min(without_transfers);
         let recorded = recorded_config(self.run);

@@ -14,7 +14,7 @@ from marey import _files, _native, _trace
 from marey._cli.shared import Attempt, Json, Steps, show
 from marey._planning import colocate as _colocate
 from marey._planning import elastic as _elastic
-from marey._planning import inputs
+from marey._planning import inputs, tables
 from marey._planning import place as _place
 from marey._planning import predict as _predict
 from marey._results import Result
@@ -36,7 +36,7 @@ def add_commands(app: typer.Typer) -> None:
 
 def _list_gpus(is_asked: bool) -> None:
     if is_asked:
-        writer = csv.DictWriter(sys.stdout, [field.name for field in _predict.GPU_FIELDS], lineterminator="\n")
+        writer = csv.DictWriter(sys.stdout, [field.name for field in tables.GPUS.fields], lineterminator="\n")
         writer.writeheader()
         writer.writerows(json.loads(_native.built_in_gpus()))
         raise typer.Exit

@@ -5,12 +5,13 @@ from __future__ import annotations
 import html
 import json
 import os
+import unicodedata
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from marey import _native, _trace
-from marey._planning import units
-from marey._planning.inputs import Field, Table, also, is_table, read_table
+from marey._planning import tables, units
+from marey._planning.inputs import Table, is_table, read_table, read_tables
 from marey._planning.units import Quantity
 from marey._results import Result
 from marey._trace import Trace
@@ -19,20 +20,6 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 Source = Trace | str | os.PathLike[str]
-
-_PAIR = (
-    Field("job", "text", True),
-    Field("partner", "text", True),
-    Field("speed", "number", aliases=also("relative_speed")),
-    Field("fits", "text"),
-)
-_JOB = (
-    Field("job", "text", True, also("name")),
-    Field("gpus", "whole", aliases=also("workers", "ranks")),
-    Field("memory", "text"),
-    Field("memory_bytes", "number", aliases={"memory_gib": 2**30, "memory_gb": 1e9}),
-    Field("network_slowdown", "number"),
-)
 
 
 def colocate(
@@ -54,13 +41,14 @@ def colocate(
     `jobs` lists those to assign, with any of the columns `gpus`, `memory` and `network_slowdown`.
     """
     warnings: list[str] = []
-    pairs, solo = [], list[tuple[object, Source]]()
+    measured: list[Table] = []
+    solo: list[tuple[object, Source]] = []
     listed: list[Any] = list(sources) if isinstance(sources, list | tuple) and not _is_rows(sources) else [sources]
     for source in listed:
         if isinstance(source, Mapping):
             solo += source.items()
         elif is_table(source):
-            pairs += read_table("speeds", source, _PAIR, warnings)
+            measured.append(source)
         elif isinstance(source, str | os.PathLike):
             solo.append((os.path.basename(os.path.abspath(source)).removesuffix(".gz").removesuffix(".json"), source))
         else:
@@ -68,10 +56,14 @@ def colocate(
     shared = shared or {}
     if not isinstance(shared, Mapping) or not all(isinstance(key, tuple) and len(key) == 2 for key in shared):
         raise _native.Error("shared must be a dictionary of traces by job and partner")
-    wanted = [] if jobs is None else read_table("jobs", jobs, _JOB, warnings)
+    pairs = read_tables("speeds", measured, tables.PAIRS, warnings)
+    wanted = [] if jobs is None else read_table("jobs", jobs, tables.JOBS, warnings)
+    for row in pairs:
+        row.update(job=_job_name(row["job"]), partner=_job_name(row["partner"]))
     for row in wanted:
-        if "memory" in row:
-            row["memory_bytes"] = units.size_bytes(f"{row['origin']}: memory", row["memory"])
+        row["job"] = _job_name(row["job"])
+        if "memory_bytes" in row:
+            row["memory_bytes"] = units.size_bytes(f"{row['origin']}: memory", row["memory_bytes"])
     optional = {
         "nodes": ("the node count", nodes, units.whole),
         "gpus_per_node": ("the number of GPUs in a node", gpus_per_node, units.whole),
@@ -81,8 +73,8 @@ def colocate(
     }
     request = {
         **{key: read(name, value) for key, (name, value, read) in optional.items() if value is not None},
-        "solo": [_trace._word(name) for name, _ in solo],
-        "shared": [list(map(_trace._word, pair)) for pair in shared],
+        "solo": [_job_name(name) for name, _ in solo],
+        "shared": [list(map(_job_name, pair)) for pair in shared],
         "pairs": pairs,
         "jobs": wanted,
         "warnings": warnings,
@@ -92,8 +84,14 @@ def colocate(
     return Colocation(*_native.colocate([trace._opened for trace in traces], chosen, json.dumps(request)))
 
 
+def _job_name(name: object) -> str:
+    """macOS keeps accents as characters of their own, so a folder's name may differ from the same name in a table."""
+    return unicodedata.normalize("NFC", _trace._word(name))
+
+
 def _is_rows(sources: Any) -> bool:
-    return is_table(sources) and "partner" in sources[0]
+    """Rows have a partner, and dictionaries of traces have the names of jobs."""
+    return is_table(sources) and any("partner" in str(title).lower() for title in sources[0])
 
 
 class Colocation(Result):

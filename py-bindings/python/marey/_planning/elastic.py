@@ -7,21 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from marey import _native, _trace
 from marey._palette import colour
-from marey._planning import units
-from marey._planning.inputs import Field, Table, Traces, also, open_traces, read_table
+from marey._planning import tables, units
+from marey._planning.inputs import Table, Traces, open_traces, read_table
 from marey._planning.predict import Counts, Quantities
 from marey._planning.units import Quantity
 from marey._results import Result
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
-
-_EVENT = (
-    Field("time_s", "number", True, {"time_seconds": 1, "time_min": 60, "time_h": 3600}),
-    Field("event", "text", True),
-    Field("rank", "whole", True, also("device")),
-    Field("like", "whole"),
-)
 
 
 def elastic(
@@ -40,8 +33,8 @@ def elastic(
     """Share a global batch among unequal ranks so that a step ends soonest. Traces at two batch sizes are best.
 
     `memory` and `max_batch_size` limit one pass, with a value for all ranks or one for each. A `schedule` has the
-    columns `time_s`, `event` (join or leave), `rank` and perhaps `like`, and needs `steps_left` and `restart_cost`.
-    `bandwidth` is that between nodes, for ranks that join on a second one.
+    columns `time_s`, `event` (join or leave), `rank` and perhaps `like`, `memory` and `max_batch_size`. It needs
+    `steps_left` and `restart_cost`. `bandwidth` is that between nodes, for ranks that join on a second one.
     """
     warnings: list[str] = []
     request = {
@@ -49,7 +42,7 @@ def elastic(
         "memory_bytes": units.several("the memory", memory, units.size_bytes),
         "max_batch_sizes": units.several("the largest batch size", max_batch_size, units.whole),
         "recorded_batch_sizes": units.several("the recorded batch size", recorded_batch_size, units.whole),
-        "schedule": [] if schedule is None else read_table("schedule", schedule, _EVENT, warnings),
+        "schedule": [] if schedule is None else read_table("schedule", schedule, tables.EVENTS, warnings),
         "steps_left": None if steps_left is None else units.whole("the number of steps left", steps_left),
         "restart_ns": None if restart_cost is None else units.nanoseconds("the restart cost", restart_cost),
         "bandwidth_bytes_per_second": None if bandwidth is None else units.bytes_per_second("the bandwidth", bandwidth),

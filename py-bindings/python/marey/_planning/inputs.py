@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import json
 import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Real
-from typing import Any, Literal
+from typing import Any
 
 from marey import _native, _trace
 from marey._importing import Sources
+from marey._planning.tables import Schema
 from marey._trace import Trace
 
 # A file, or rows by their columns' names. A table of pandas, Polars or pyarrow will do too.
@@ -21,19 +22,9 @@ Traces = Trace | Sources | Sequence[Trace | Sources]
 Row = dict[str, Any]
 
 _TABLE_NAME = re.compile(r".*\.(csv|tsv|tab|txt|xlsx?|ods)(\.gz|\.zst)?", re.IGNORECASE | re.DOTALL)
-
-
-@dataclasses.dataclass(frozen=True)
-class Field:
-    name: str
-    kind: Literal["text", "whole", "number"]
-    is_needed: bool = False
-    # Other headings, each with the factor that brings its unit to the field's.
-    aliases: Mapping[str, float] = dataclasses.field(default_factory=dict)
-
-
-def also(*names: str) -> dict[str, float]:
-    return dict.fromkeys(names, 1.0)
+_MOST_CELLS = 2_000_000
+# Enough for the reader to see that a cell is over its limit.
+_MOST_CELL_CHARS = 257
 
 
 def is_table(source: object) -> bool:
@@ -44,41 +35,62 @@ def is_table(source: object) -> bool:
     return hasattr(source, "__arrow_c_stream__")
 
 
-def read_table(name: str, table: Table, fields: Sequence[Field], warnings: list[str]) -> list[Row]:
+def read_table(name: str, table: Table, schema: Schema, warnings: list[str]) -> list[Row]:
     """Each row also has its `origin`, for messages."""
+    wanted = json.dumps(dataclasses.asdict(schema))
     if isinstance(table, str | os.PathLike):
-        wanted = json.dumps([dataclasses.asdict(field) for field in fields])
         sheet = json.loads(_native.read_sheet(os.path.expanduser(table), wanted))
-        warnings += sheet["warnings"]
-        return list(sheet["rows"])
+    else:
+        records = json.dumps(_records(name, table, schema.most_rows), ensure_ascii=False)
+        sheet = json.loads(_native.read_records(name, records, wanted))
+    warnings += sheet["warnings"]
+    return list(sheet["rows"])
+
+
+def read_tables(name: str, tables: Iterable[Table], schema: Schema, warnings: list[str]) -> list[Row]:
+    """The rows of all, which share one limit."""
+    rows: list[Row] = []
+    for table in tables:
+        rows += read_table(name, table, schema, warnings)
+        if len(rows) > schema.most_rows:
+            raise _native.Error(f"together, the tables are over the limit of {schema.most_rows} rows")
+    return rows
+
+
+def _records(name: str, table: Any, most_rows: int) -> list[Row]:
+    """The cells as text, in runs of rows that have the same titles. One row past the limit shows that it is passed."""
+    too_large = f"{name} is over the limit of {_MOST_CELLS} cells; leave out the columns that marey does not read"
+    no_table = f"{name} must be a CSV file, a data frame or a list of dictionaries"
     if hasattr(table, "__arrow_c_stream__"):
         import pyarrow
 
-        table = pyarrow.table(table).to_pylist()
-    rows: list[Any] = list(table) if isinstance(table, Iterable) else []
-    if not rows or not all(isinstance(row, Mapping) for row in rows):
-        raise _native.Error(f"{name} must be a CSV file, a data frame or a list of dictionaries")
-    return [_checked(f"{name}[{index}]", row, fields) for index, row in enumerate(rows)]
+        frame = pyarrow.table(table).slice(0, most_rows + 1)
+        if frame.num_rows * frame.num_columns > _MOST_CELLS:
+            raise _native.Error(too_large)
+        by_column = [[_cell(value) for value in column.to_pylist()] for column in frame.columns]
+        if not frame.num_rows:
+            raise _native.Error(f"{name} has no rows")
+        return [{"titles": list(map(_cell, frame.column_names)), "rows": list(zip(*by_column, strict=True))}]
+    runs: list[Row] = []
+    cells = 0
+    for row in itertools.islice(table if isinstance(table, Iterable) else [], most_rows + 1):
+        if not isinstance(row, Mapping):
+            raise _native.Error(no_table)
+        cells += len(row)
+        if cells > _MOST_CELLS:
+            raise _native.Error(too_large)
+        titles = list(map(_cell, row))
+        if not runs or runs[-1]["titles"] != titles:
+            runs.append({"titles": titles, "rows": []})
+        runs[-1]["rows"].append(list(map(_cell, row.values())))
+    if not runs:
+        raise _native.Error(no_table)
+    return runs
 
 
-def _checked(origin: str, given: Mapping[str, Any], fields: Sequence[Field]) -> Row:
-    row: Row = {"origin": origin}
-    for field in fields:
-        names = {field.name: 1.0, **field.aliases}
-        found = [(given[name], factor) for name, factor in names.items() if given.get(name) is not None]
-        value, factor = found[0] if found else (None, 1.0)
-        if value is None or (isinstance(value, float) and math.isnan(value)):
-            if field.is_needed:
-                raise _native.Error(f"{origin} has no {field.name}")
-        elif field.kind == "text":
-            row[field.name] = _trace._word(value)
-        elif not isinstance(value, Real) or not abs(float(value)) < 2**62:
-            raise _native.Error(f"{origin}: {field.name} is {value!r}, which is no number")
-        elif field.kind == "whole" and float(value) % 1:
-            raise _native.Error(f"{origin}: {field.name} is {value!r}, which is not whole")
-        else:
-            row[field.name] = int(float(value)) if field.kind == "whole" else float(value) * factor
-    return row
+def _cell(value: object) -> str:
+    is_missing = value is None or (isinstance(value, float) and math.isnan(value))
+    return "" if is_missing else _trace._word(value)[:_MOST_CELL_CHARS]
 
 
 def open_traces(sources: Traces, attempt: int | None = None) -> list[Trace]:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from marey import _native, _trace
 from marey._palette import colour
-from marey._planning import units
-from marey._planning.inputs import Field, Row, Table, also, is_table, read_table
-from marey._planning.predict import GPU_FIELDS, Quantities
+from marey._planning import tables, units
+from marey._planning.inputs import Row, Table, is_table, read_table
+from marey._planning.predict import Quantities
 from marey._planning.units import Quantity
 from marey._results import _NS_PER_MS, Result
 from marey._trace import Trace
@@ -22,15 +22,6 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
     from torch.distributed.pipelining import SplitPoint
 
-# The planner has the true limit. This one only keeps a slip from filling the memory.
-_MOST_LISTED = 10_000
-_DEVICE = (
-    Field("device", "text", True, also("name", "kind")),
-    Field("count", "whole"),
-    Field("speed", "number"),
-    *(Field(name, "text") for name in ("memory", "bandwidth", "latency")),
-    Field("memory_bytes", "number", aliases={"memory_gib": 2**30, "memory_gb": 1e9}),
-)
 # By argument: its key in a device, and how it is read.
 _TRAITS = {
     "speed": ("speed", units.number),
@@ -75,7 +66,7 @@ def place(
         "devices": _describe(devices, dict(zip(_TRAITS, (speed, memory, bandwidth, latency), strict=True)), warnings),
         "objective": objective,
         "microbatches": None if microbatches is None else units.whole("the microbatch count", microbatches),
-        "gpus": [] if gpu_table is None else read_table("gpu_table", gpu_table, GPU_FIELDS, warnings),
+        "gpus": [] if gpu_table is None else read_table("gpu_table", gpu_table, tables.GPUS, warnings),
         "warnings": warnings,
     }
     if isinstance(source, str | os.PathLike) and os.path.isfile(path := os.path.expanduser(source)):
@@ -94,7 +85,7 @@ def place(
 
 def _describe(devices: Any, arguments: dict[str, object], warnings: list[str]) -> list[Row]:
     rows = (
-        read_table("devices", devices, _DEVICE, warnings)
+        read_table("devices", devices, tables.DEVICES, warnings)
         if is_table(devices)
         else units.several("devices", devices, _item)
     )
@@ -103,10 +94,13 @@ def _describe(devices: Any, arguments: dict[str, object], warnings: list[str]) -
     described: list[Row] = []
     for row in rows:
         place = row.get("origin", "devices")
-        if not 0 < row.get("count", 1) <= _MOST_LISTED - len(described):
-            raise _native.Error(f"{place}: there cannot be {row['count']} of a device")
+        count, most = row.get("count", 1), tables.DEVICES.most_rows
+        if count < 1:
+            raise _native.Error(f"{place}: there cannot be {count} of a device")
+        if len(described) + count > most:
+            raise _native.Error(f"{place}: that makes {len(described) + count} devices; give from 1 to {most}")
         own = {key: read(f"{place}: {name}", row[name]) for name, (key, read) in _TRAITS.items() if name in row}
-        described += [{**row, **own} for _ in range(row.get("count", 1))]
+        described += [{**row, **own} for _ in range(count)]
     for name, (key, read) in _TRAITS.items():
         values = units.several(f"the {name}", arguments[name], read)
         if values and not described:
@@ -116,14 +110,15 @@ def _describe(devices: Any, arguments: dict[str, object], warnings: list[str]) -
                 f"--{name} has {len(values)} values for {len(described)} devices; give one, or one for each"
             )
         for device, value in zip(described, values * len(described) if len(values) == 1 else values, strict=False):
-            device[key] = value
+            if device.setdefault(key, value) != value:
+                raise _native.Error(f"{device['origin']} gives {name}, and so does --{name}; keep one")
     return described
 
 
 def _item(name: str, item: object) -> Row:
     """`4`, `H100` or `2xH100`."""
     text = _trace._word(item)
-    if text.isascii() and text.isdigit() and len(text) < 4:
+    if text.isascii() and text.isdigit() and len(text) < 100:
         return {"count": int(text)}
     match = re.fullmatch(r"([0-9]{1,9})\s*[x*]\s*(.+)", text, re.IGNORECASE)
     return {"count": int(match[1]), "device": match[2]} if match else {"device": text}

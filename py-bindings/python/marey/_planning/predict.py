@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 from marey import _native, _trace
 from marey._palette import colour
-from marey._planning import units
-from marey._planning.inputs import Field, Row, Table, Traces, also, is_table, open_traces, read_table
+from marey._planning import tables, units
+from marey._planning.inputs import Row, Table, Traces, is_table, open_traces, read_table, read_tables
 from marey._planning.units import Quantity
 from marey._results import _NS_PER_MS, Result
 
@@ -24,30 +24,6 @@ Names = str | Iterable[str] | None
 
 _MOST_CONFIGS = 100_000
 _STRATEGIES = "ring", "tree", "parameter_server"
-_BATCH = also("batch", "local_batch_size", "per_gpu_batch_size", "per_device_batch_size")
-_MEASURED = (
-    Field("nodes", "whole", aliases=also("num_nodes")),
-    Field("ranks", "whole", True, also("world_size", "gpus", "num_gpus")),
-    Field("batch_size", "whole", True, _BATCH),
-    Field("step_s", "number", True, {"step_time_s": 1, "step_seconds": 1, "step_ms": 1e-3, "step_time_ms": 1e-3}),
-    Field("sync_s", "number", aliases={"sync_time_s": 1, "sync_ms": 1e-3, "sync_time_ms": 1e-3}),
-)
-_ASKED = (
-    Field("nodes", "whole", aliases=also("num_nodes")),
-    Field("world_size", "whole", aliases=also("ranks", "gpus", "num_gpus")),
-    Field("batch_size", "whole", aliases=_BATCH),
-    Field("microbatches", "whole"),
-    *(Field(name, "text") for name in ("gpu", "bandwidth", "latency", "bucket_size", "strategy")),
-)
-GPU_FIELDS = (
-    Field("name", "text", True, also("gpu")),
-    Field("memory_gib", "number", True, also("memory_gb")),
-    Field("bandwidth_gb_per_second", "number", True, also("bandwidth_gb_s")),
-    Field("fp32_tflops", "number", True),
-    Field("tf32_tflops", "number"),
-    Field("fp16_tflops", "number", aliases=also("bf16_tflops")),
-    Field("fp8_tflops", "number"),
-)
 
 
 def _strategy(name: str, value: object) -> str:
@@ -97,7 +73,7 @@ def predict(
     """
     given = world_size, nodes, batch_size, microbatches, gpu, bandwidth, latency, bucket_size, strategy
     warnings: list[str] = []
-    rows = [{}] if configs is None else read_table("configs", configs, _ASKED, warnings)
+    rows = [{}] if configs is None else read_table("configs", configs, tables.CONFIGS, warnings)
     asked = _combine(rows, dict(zip(_SETTINGS, given, strict=True)))
     listed: list[Any] = list(source) if isinstance(source, list | tuple) and not is_table(source) else [source]
     if any(map(is_table, listed)):
@@ -105,11 +81,11 @@ def predict(
             raise _native.Error("give traces or tables of measured step times, not both")
         if any(value is not None for value in (gpu_table, recorded_batch_size, recorded_gpu, steps)):
             raise _native.Error("GPUs, steps and what was recorded apply to traces, not to a table of step times")
-        measured = [row for table in listed for row in read_table("measured", table, _MEASURED, warnings)]
+        measured = read_tables("measured", listed, tables.MEASURED, warnings)
         return Prediction(*_native.predict_from_table(json.dumps([measured, asked, warnings])))
     request = {
         "configs": asked,
-        "gpus": [] if gpu_table is None else read_table("gpu_table", gpu_table, GPU_FIELDS, warnings),
+        "gpus": [] if gpu_table is None else read_table("gpu_table", gpu_table, tables.GPUS, warnings),
         "recorded_batch_sizes": units.several("the recorded batch size", recorded_batch_size, units.whole),
         "recorded_gpu": None if recorded_gpu is None else _trace._word(recorded_gpu),
         "warnings": warnings,
