@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use crate::Error;
 use crate::error::printable;
+use crate::files::read_journal;
 use crate::folder::Folder;
 use crate::gaps::describe_gaps;
 use crate::journal::FullJournal;
@@ -133,9 +134,12 @@ fn close(folder: &Folder, process: &Process) -> Result<(), Error> {
             if found.sealed.is_some() {
                 found.journal.iter().try_for_each(remove)?;
             } else {
-                let (_, torn) =
-                    seal_observed(layout, &part_of(table, part), process.rank, unfinished_step, &mut |_| {})?;
-                torn_batches += u64::from(torn);
+                match seal_observed(layout, &part_of(table, part), process.rank, unfinished_step, &mut |_| {}) {
+                    Ok((_, is_torn)) => torn_batches += u64::from(is_torn),
+                    // The journal stays, since sealing would drop the rows after the damage, and the sign of it.
+                    Err(Error::Damaged { .. }) => {}
+                    Err(error) => return Err(error),
+                }
             }
         }
     }
@@ -154,7 +158,11 @@ fn close(folder: &Folder, process: &Process) -> Result<(), Error> {
         )?;
     }
     let starts = files.get(STARTS).into_iter().flat_map(|parts| parts.values());
-    starts.filter_map(|files| files.journal.as_ref()).try_for_each(remove)?;
+    for journal in starts.filter_map(|files| files.journal.as_ref()) {
+        if read_journal(journal, &mut |_| Ok(())).is_ok() {
+            remove(journal)?;
+        }
+    }
 
     let mut closed = Process { closed: true, ..process.clone() };
     if !process.closed {

@@ -39,6 +39,15 @@ impl Error {
         Self::Damaged { path: path.to_owned(), reason: reason.to_string() }
     }
 
+    /// The same error, with its file named from the trace's folder, or without a folder if it lies elsewhere.
+    pub(crate) fn relative_to(mut self, root: &Path) -> Self {
+        if let Self::Io { path, .. } | Self::Damaged { path, .. } = &mut self {
+            let name = Path::new(path.file_name().unwrap_or_default());
+            *path = path.strip_prefix(root).unwrap_or(name).to_owned();
+        }
+        self
+    }
+
     pub(crate) fn is_not_found(&self) -> bool {
         matches!(self, Self::Io { source, .. } if source.kind() == io::ErrorKind::NotFound)
     }

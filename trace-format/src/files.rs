@@ -1,9 +1,10 @@
 //! Batches out of one part or one journal, whatever state the file is in.
 
+pub(crate) mod checksums;
+
 use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,17 +15,23 @@ use arrow_buffer::Buffer;
 use arrow_ipc::reader::StreamDecoder;
 use arrow_schema::Schema;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowPredicateFn, ParquetRecordBatchReaderBuilder, RowFilter};
+use parquet::arrow::arrow_reader::{ArrowPredicateFn, ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowFilter};
+use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::reader::ChunkReader;
 use parquet::file::statistics::Statistics;
 
+use crate::stored::interrupt::{Interrupted, stop_if_interrupted};
 use crate::table::VERSION_KEY;
 use crate::{Error, FORMAT_VERSION};
+use checksums::journal::{Messages, Next};
+use checksums::part::verify_footer;
 
 const BATCH_ROWS: usize = 16_384;
-/// A journal is read in pieces, so that sealing one takes little of the job's memory.
-const PIECE_BYTES: usize = 256 << 10;
+/// A part may hold this many rows, and more for each of its bytes. Real rows take several bytes each, but a run of
+/// equal values takes none, so a tiny file could otherwise fill the memory.
+const FREE_ROWS: u64 = 1 << 22;
+const ROWS_PER_BYTE: u64 = 4;
 
 pub(crate) type Sink<'a> = dyn FnMut(RecordBatch) -> Result<(), Error> + 'a;
 
@@ -56,18 +63,37 @@ pub(crate) fn read_parquet(
     sink: &mut Sink,
 ) -> Result<Option<i64>, Error> {
     contain_panic(path, || {
-        let mut builder = ParquetRecordBatchReaderBuilder::try_new(source).map_err(|e| Error::damaged(path, e))?;
-        refuse_newer(builder.schema(), path)?;
+        stop_if_interrupted();
+        let damaged = |error| match error {
+            ParquetError::General(reason) => Error::damaged(path, reason),
+            other => Error::damaged(path, other),
+        };
+        let most_rows = FREE_ROWS + ROWS_PER_BYTE * source.len();
+        let checksum = verify_footer(&source).map_err(damaged)?;
+        let footer = ArrowReaderMetadata::load(&source, Default::default()).map_err(damaged)?;
+        refuse_newer(footer.schema(), path)?;
+        let too_many_rows = || Error::damaged(path, format!("it has over {most_rows} rows, the limit for its size"));
+        if footer.metadata().file_metadata().num_rows() as u64 > most_rows {
+            return Err(too_many_rows());
+        }
+        let groups: Vec<_> = footer.metadata().row_groups().iter().map(steps_in).collect();
+        let is_needed = |(held, has_loose): &(Range<i64>, bool)| {
+            *has_loose || steps.as_ref().is_none_or(|steps| held.start < steps.end && steps.start < held.end)
+        };
+        let needed: Vec<_> = (0..groups.len()).filter(|&at| groups[at].as_ref().is_none_or(is_needed)).collect();
+        // The pages of a part that is passed over are not read at all.
+        if let Some(checksum) = checksum
+            && (!needed.is_empty() || steps.is_none())
+        {
+            checksum.verify(&source).map_err(damaged)?;
+        }
+
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source, footer);
         let fields = builder.schema().fields().iter().enumerate();
         let wanted = fields.filter(|(_, field)| field.name() != "process" && !skipped.contains(&field.name().as_str()));
         let wanted = wanted.filter(|(_, field)| skipped.is_empty() || !is_all_null(builder.metadata(), field.name()));
         let columns = ProjectionMask::roots(builder.parquet_schema(), wanted.map(|(index, _)| index));
-        let groups: Vec<_> = builder.metadata().row_groups().iter().map(steps_in).collect();
         if let Some(steps) = steps.clone() {
-            let is_needed = |(held, has_loose): &(Range<i64>, bool)| {
-                *has_loose || (held.start < steps.end && steps.start < held.end)
-            };
-            let needed: Vec<_> = (0..groups.len()).filter(|&at| groups[at].as_ref().is_none_or(is_needed)).collect();
             let is_inside =
                 |&at: &usize| groups[at].as_ref().is_some_and(|it| steps.start <= it.0.start && it.0.end <= steps.end);
             if let Some(column) = builder.schema().index_of("step").ok().filter(|_| !needed.iter().all(is_inside)) {
@@ -77,12 +103,16 @@ pub(crate) fn read_parquet(
             }
             builder = builder.with_row_groups(needed);
         }
-        let reader = builder
-            .with_projection(columns)
-            .with_batch_size(BATCH_ROWS)
-            .build()
-            .map_err(|e| Error::damaged(path, e))?;
-        reader.into_iter().try_for_each(|batch| sink(batch.map_err(|e| Error::damaged(path, e))?))?;
+        let mut rows = 0;
+        for batch in builder.with_projection(columns).with_batch_size(BATCH_ROWS).build().map_err(damaged)? {
+            stop_if_interrupted();
+            let batch = batch.map_err(|error| Error::damaged(path, error))?;
+            rows += batch.num_rows() as u64;
+            if rows > most_rows {
+                return Err(too_many_rows());
+            }
+            sink(batch)?;
+        }
         let ends: Option<Vec<_>> = groups.into_iter().map(|group| Some(group?.0.end - 1)).collect();
         Ok(ends.into_iter().flatten().max())
     })
@@ -118,29 +148,28 @@ fn is_all_null(file: &ParquetMetaData, name: &str) -> bool {
 }
 
 pub(crate) fn read_journal(path: &Path, sink: &mut Sink) -> Result<Tail, Error> {
-    // The push decoder, unlike the stream reader, never allocates by a length that a torn file merely claims.
-    let file = File::open(path).map_err(Error::io(path))?;
-    let mut bytes = Buffer::default();
+    let mut messages = File::open(path).and_then(Messages::new).map_err(Error::io(path))?;
     let mut decoder = StreamDecoder::new();
     contain_panic(path, || {
         loop {
-            if bytes.is_empty() {
-                let mut piece = Vec::with_capacity(PIECE_BYTES);
-                if (&file).take(PIECE_BYTES as u64).read_to_end(&mut piece).map_err(Error::io(path))? == 0 {
-                    break;
+            stop_if_interrupted();
+            let mut bytes = match messages.next().map_err(Error::io(path))? {
+                Next::Message(message) => Buffer::from_vec(message),
+                Next::End => return Ok(Tail::Whole),
+                Next::Torn => return Ok(Tail::Torn),
+                Next::Damaged(reason) => return Err(Error::damaged(path, reason)),
+            };
+            while !bytes.is_empty() {
+                match decoder.decode(&mut bytes) {
+                    Ok(Some(batch)) => {
+                        refuse_newer(&batch.schema(), path)?;
+                        sink(batch)?;
+                    }
+                    Ok(None) => {}
+                    Err(error) => return Err(Error::damaged(path, error)),
                 }
-                bytes = Buffer::from_vec(piece);
-            }
-            match decoder.decode(&mut bytes) {
-                Ok(Some(batch)) => {
-                    refuse_newer(&batch.schema(), path)?;
-                    sink(batch)?;
-                }
-                Ok(None) => {}
-                Err(_) => return Ok(Tail::Torn),
             }
         }
-        Ok(if decoder.finish().is_ok() { Tail::Whole } else { Tail::Torn })
     })
 }
 
@@ -153,5 +182,9 @@ fn refuse_newer(schema: &Arc<Schema>, path: &Path) -> Result<(), Error> {
 
 /// The Arrow and Parquet decoders panic on some corrupt input.
 fn contain_panic<T>(path: &Path, read: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
-    catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(Error::damaged(path, "its contents are corrupt")))
+    match catch_unwind(AssertUnwindSafe(read)) {
+        Ok(outcome) => outcome,
+        Err(cause) if cause.is::<Interrupted>() => resume_unwind(cause),
+        Err(_) => Err(Error::damaged(path, "its contents are corrupt")),
+    }
 }

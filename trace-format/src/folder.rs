@@ -45,7 +45,7 @@ impl Folder {
                     processes.push(process);
                 }
                 Err(error @ Error::NewerFormat { .. }) => return Err(error),
-                Err(error) => damage.push(format!("a process was left out, because {error}")),
+                Err(error) => damage.push(format!("a process was left out, because {}", error.relative_to(path))),
             }
         }
         if processes.is_empty() {

@@ -9,6 +9,7 @@ use arrow_array::RecordBatch;
 use arrow_ipc::writer::StreamWriter;
 
 use crate::Error;
+use crate::files::checksums::journal::stamp_messages;
 use crate::layout::{Layout, STARTS};
 use crate::schema::{SOURCE_IDS, TABLES};
 use crate::table::TableSpec;
@@ -99,9 +100,10 @@ impl Journals {
         // After a failure the journal stays out of `open`: nothing may follow a torn batch.
         journal.encoder.write(batch).map_err(|error| Error::damaged(&journal.path, error))?;
         let encoded = journal.encoder.get_mut();
-        journal.file.write_all(encoded).map_err(Error::io(&journal.path))?;
-        journal.bytes += encoded.len() as u64;
+        let stamped = stamp_messages(encoded).map_err(Error::io(&journal.path))?;
         encoded.clear();
+        journal.file.write_all(&stamped).map_err(Error::io(&journal.path))?;
+        journal.bytes += stamped.len() as u64;
         self.open.insert(table, journal);
         Ok(())
     }

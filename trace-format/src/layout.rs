@@ -53,6 +53,11 @@ impl Layout {
         Ok(copies)
     }
 
+    /// Of all the folders that a trace may have.
+    pub fn folder_names() -> Vec<&'static str> {
+        ["processes", "journals", "graphs"].into_iter().chain(TABLES.iter().map(|table| table.name)).collect()
+    }
+
     pub fn create_folders(&self) -> Result<(), Error> {
         fs::create_dir_all(&self.root).map_err(Error::io(&self.root))?;
         let names = ["processes", "journals"].into_iter().chain(TABLES.iter().map(|table| table.name));

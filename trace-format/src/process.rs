@@ -23,6 +23,8 @@ const SILENCE: Duration = Duration::from_secs(60);
 
 const OWN_START: &[u8] = br#"{"format_version":1,"rank":"#;
 const MAX_FILE_BYTES: u64 = 64 << 20;
+/// A list or an object takes up to 700 bytes in memory, however few it takes in the file.
+const MAX_CONTAINERS: usize = 2_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -171,6 +173,9 @@ impl OsProcess {
 }
 
 impl Process {
+    /// Every rank is below this, so a list by rank is never large.
+    pub const MAX_RANKS: i32 = 1 << 20;
+
     pub fn new(name: impl Into<String>, rank: i32) -> Self {
         Self { name: name.into(), format_version: FORMAT_VERSION, rank, ..Self::default() }
     }
@@ -180,11 +185,20 @@ impl Process {
     }
 
     pub(crate) fn parse(name: &str, bytes: &[u8], path: &Path) -> Result<Self, Error> {
+        let process = Self::decode(bytes, path)?;
+        if process.rank >= Self::MAX_RANKS {
+            let reason = format!("its rank {} is past the limit of {} ranks", process.rank, Self::MAX_RANKS);
+            return Err(Error::damaged(path, reason));
+        }
+        Ok(Self { name: name.to_owned(), ..process })
+    }
+
+    fn decode(bytes: &[u8], path: &Path) -> Result<Self, Error> {
         // What marey wrote itself needs none of the leniency below, which is ten times slower.
         if bytes.strip_prefix(OWN_START).is_some_and(|rest| rest.first().is_some_and(u8::is_ascii_digit))
             && let Ok(process) = serde_json::from_slice::<Self>(bytes)
         {
-            return Ok(Self { name: name.to_owned(), ..process });
+            return Ok(process);
         }
         let json = parse_json(bytes, path)?;
         match json["format_version"].as_u64() {
@@ -197,8 +211,7 @@ impl Process {
             }
             Some(_) => {}
         }
-        let process = serde_json::from_value(json).map_err(|error| Error::damaged(path, error))?;
-        Ok(Self { name: name.to_owned(), ..process })
+        serde_json::from_value(json).map_err(|error| Error::damaged(path, error))
     }
 
     /// Replaces the file atomically.
@@ -207,7 +220,9 @@ impl Process {
         let is_large = self.groups.values().any(|group| group.ranks.len() > 64);
         let text = if is_large { serde_json::to_vec(self) } else { serde_json::to_vec_pretty(self) };
         let text = text.map_err(|error| Error::damaged(&path, error))?;
-        crate::seal::write_synced(&draft, &text).and_then(|()| fs::rename(&draft, &path)).map_err(Error::io(&path))
+        crate::seal::write_synced(&draft, &path, &text)
+            .and_then(|()| fs::rename(&draft, &path))
+            .map_err(Error::io(&path))
     }
 
     pub fn first_whole_step(&self) -> Option<i64> {
@@ -256,7 +271,11 @@ pub(crate) fn read_small(path: &Path) -> Result<Vec<u8>, Error> {
     if fs::metadata(path).map_err(Error::io(path))?.len() > MAX_FILE_BYTES {
         return Err(Error::damaged(path, "it is over the limit of 64 MiB for a process file or a graph"));
     }
-    fs::read(path).map_err(Error::io(path))
+    let bytes = fs::read(path).map_err(Error::io(path))?;
+    if bytes.len() > MAX_CONTAINERS && bytes.iter().filter(|byte| b"[{".contains(byte)).count() > MAX_CONTAINERS {
+        return Err(Error::damaged(path, format!("it is over the limit of {MAX_CONTAINERS} lists and objects")));
+    }
+    Ok(bytes)
 }
 
 pub(crate) fn parse_json(bytes: &[u8], path: &Path) -> Result<Value, Error> {

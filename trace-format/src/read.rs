@@ -180,7 +180,11 @@ impl<'a> Reader<'a> {
         match outcome {
             Ok(tail) => self.torn_batches += u64::from(tail == Tail::Torn),
             Err(error @ Error::NewerFormat { .. }) => self.refusal = Some(error),
-            Err(error) => self.note(WarningKind::DamagedFile, format!("rows are missing, because {error}")),
+            Err(error) => {
+                // Warnings go into reports and exports, which get shared.
+                let error = error.relative_to(&self.layout.root);
+                self.note(WarningKind::DamagedFile, format!("rows are missing, because {error}"));
+            }
         }
         if incomplete_rows > 0 {
             self.note(WarningKind::DamagedFile, format!("{incomplete_rows} rows of `{name}` lack a required value"));

@@ -1,5 +1,7 @@
 //! Turning a journal into a Parquet part, so that a reader counts each row once wherever the writer dies.
 
+mod permissions;
+
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
@@ -14,12 +16,14 @@ use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 
+use crate::files::checksums::part::write_checksummed;
 use crate::files::{Sink, Tail, read_journal};
 use crate::journal::FullJournal;
 use crate::layout::Layout;
 use crate::schema::SOURCE_IDS;
 use crate::table::{TableSpec, VERSION_KEY};
 use crate::{Error, FORMAT_VERSION};
+use permissions::create_like;
 
 const ROW_GROUP_ROWS: usize = 131_072;
 
@@ -103,15 +107,21 @@ pub(crate) fn write_part(
 ) -> Result<u64, Error> {
     let draft = layout.without_spool().journal(part.table.name, &part.process, part.part).with_extension("tmp");
     let target = layout.part(part.table.name, &part.process, part.part);
+    let journal = draft.with_extension("arrows");
+    let description = layout.processes().join(format!("{}.json", part.process));
     let mut has_rows = false;
     let written = (|| {
-        let file = File::create(&draft).map_err(Error::io(&draft))?;
-        encode(&file, part.table, &draft, |sink| {
+        // The draft is made only afterwards, so an interrupt leaves none.
+        let mut encoded = Vec::new();
+        encode(&mut encoded, part.table, &draft, |sink| {
             fill(&mut |batch| {
                 has_rows = true;
                 sink(batch)
             })
         })?;
+        let model = if journal.exists() { &journal } else { &description };
+        let mut file = create_like(&draft, model).map_err(Error::io(&draft))?;
+        file.write_all(&encoded).map_err(Error::io(&draft))?;
         observe(SealStage::Writing);
         // Most tables of most jobs are empty, and a power cut can take nothing from those.
         if has_rows {
@@ -147,13 +157,15 @@ fn encode_with(
     fill: impl FnOnce(&mut Sink) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let failed = |error| Error::io(path)(io::Error::other(error));
-    let mut writer = ArrowWriter::try_new(output, table.schema(), Some(properties.build())).map_err(failed)?;
+    let mut writer = ArrowWriter::try_new(Vec::new(), table.schema(), Some(properties.build())).map_err(failed)?;
     fill(&mut |batch| writer.write(&batch).map_err(failed))?;
-    writer.close().map(drop).map_err(failed)
+    let metadata = writer.finish().map_err(failed)?;
+    write_checksummed(writer.inner(), metadata, output).map_err(failed)
 }
 
-pub(crate) fn write_synced(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file = File::create(path)?;
+/// Writes the draft that is to replace a file, with that file's permissions.
+pub(crate) fn write_synced(draft: &Path, replaced: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = create_like(draft, replaced)?;
     file.write_all(bytes)?;
     file.sync_data()
 }
@@ -163,6 +175,7 @@ fn properties() -> WriterPropertiesBuilder {
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
         .set_statistics_enabled(EnabledStatistics::None)
+        .set_offset_index_disabled(true)
         .set_key_value_metadata(Some(vec![KeyValue::new(VERSION_KEY.to_owned(), FORMAT_VERSION.to_string())]));
     // Statistics cost a comparison per value, so only the columns that readers select by have them.
     for column in ["rank", "step", "start_ns"] {

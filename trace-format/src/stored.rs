@@ -43,3 +43,6 @@ pub(crate) fn kind_of_warning(text: &str) -> WarningKind {
         _ => WarningKind::Other,
     }
 }
+
+#[path = "interrupt.rs"]
+pub mod interrupt;
