@@ -15,6 +15,13 @@ def command(*words, before=(), **env):
     return subprocess.run(words, capture_output=True, text=True, env={**os.environ, **ON_LOOPBACK, **env}, timeout=280)
 
 
+def in_process(*words):
+    """Runs a command in this process, which is much quicker. A refusal is raised as `marey.Error`."""
+    from marey._cli import app
+
+    return app(list(map(str, words)), standalone_mode=False)
+
+
 def own_network():
     """What goes before a command whose servers listen on every interface, so that it has only loopback."""
     isolated = ["unshare", "--map-root-user", "--net", "sh", "-c"]

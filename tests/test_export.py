@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import resource
 import shutil
 import subprocess
@@ -310,13 +309,13 @@ def test_a_file_is_replaced_through_its_link_and_keeps_its_mode(tmp_path):
 def test_the_traces_own_files_are_never_replaced(tmp_path):
     file, folder = tmp_path / "job.json", shutil.copytree(NCCL, tmp_path / "run")
     marey.open(folder).export(file)
-    with pytest.raises(marey.Error, match="imported from a file of that name"):
+    with pytest.raises(marey.Error, match="one of the inputs"):
         marey.open(file).export(file, ranks=0)
+    marey.open(file).save(tmp_path / "imported")
+    with pytest.raises(marey.Error, match="imported from a file of that name"):
+        marey.open(tmp_path / "imported").export(file, ranks=0)
     with pytest.raises(marey.Error, match="part of a trace"):
         marey.open(folder).export(next(folder.glob("processes/*.json")))
-    os.mkfifo(tmp_path / "pipe.json")
-    with pytest.raises(marey.Error, match="a pipe"):
-        marey.open(folder).export(tmp_path / "pipe.json")
     assert_same(marey.open(file), marey.open(folder))
 
 

@@ -1,29 +1,33 @@
-//! Importing and exporting, on another thread, so that this one can show progress and hear Ctrl-C.
+//! Importing and exporting. They write into a draft, which Python makes, and then publishes or removes.
 
 use std::path::PathBuf;
-use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::time::Duration;
+use std::sync::Arc;
 
-use marey_convert::{Excerpt, Progress};
+use marey_convert::{Excerpt, Overlay, Progress};
 use marey_diagnose::Selection;
+use marey_format::internal::Layout;
+use marey_format::stored::interrupt::Interrupt;
+use marey_graph::Error as AnalysisError;
 use pyo3::prelude::*;
 
 use crate::analysis::{Ranks, Steps, Trace, selection};
+use crate::interrupt::{interruptibly, interruptibly_with_ticks};
 use crate::results::overlay;
 use crate::to_python;
 
-const REPORT_INTERVAL: Duration = Duration::from_millis(100);
-
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("TRACE_FOLDERS", Layout::folder_names())?;
     module.add_function(wrap_pyfunction!(check_export_name, module)?)?;
     module.add_function(wrap_pyfunction!(copy_trace, module)?)?;
     module.add_function(wrap_pyfunction!(export_trace, module)?)?;
-    module.add_function(wrap_pyfunction!(import_trace, module)?)
+    module.add_function(wrap_pyfunction!(import_trace, module)?)?;
+    module.add_function(wrap_pyfunction!(is_another_tools_trace, module)?)?;
+    module.add_function(wrap_pyfunction!(source_names, module)?)
 }
 
 #[pyfunction]
 fn copy_trace(py: Python, source: PathBuf, folder: PathBuf) -> PyResult<()> {
-    py.detach(|| marey_convert::copy(&source, &folder)).map_err(to_python)
+    interruptibly(py, move || marey_convert::copy(&source, &folder, &Progress::default()).map_err(to_python))
 }
 
 /// `report` is called with the fraction that is done.
@@ -36,7 +40,21 @@ fn import_trace(
     engine: Option<Py<PyAny>>,
 ) -> PyResult<()> {
     let engine = crate::engine::of(engine);
-    watch(py, report, |progress| marey_convert::import_on(engine.as_deref(), &sources, &folder, progress))
+    with_progress(py, report, move |progress| {
+        marey_convert::import_on(engine.as_deref(), &sources, &folder, progress).map_err(to_python)
+    })
+}
+
+#[pyfunction]
+fn is_another_tools_trace(py: Python, path: PathBuf) -> PyResult<bool> {
+    interruptibly(py, move || Ok(marey_convert::is_another_tools_trace(&path)))
+}
+
+/// The names of the files that a trace was imported from.
+#[pyfunction]
+fn source_names(trace: &Trace) -> Vec<String> {
+    let sources = trace.0.processes().iter().filter_map(|process| process.source.as_ref());
+    sources.map(|source| source.file.clone()).collect()
 }
 
 #[pyfunction]
@@ -48,50 +66,54 @@ fn check_export_name(path: PathBuf) -> PyResult<()> {
 #[pyfunction]
 fn export_trace(
     py: Python,
-    trace: &Trace,
+    trace: Py<Trace>,
     path: PathBuf,
     chosen: (Ranks, Steps),
     as_recorded: bool,
     report: Py<PyAny>,
 ) -> PyResult<(Vec<i32>, Vec<String>)> {
     let chosen = selection(chosen.0, chosen.1);
-    // The export has its own words for a selection that holds nothing.
-    let narrowed = py.detach(|| chosen.narrow(&trace.0).ok());
-    let Selection { ranks, steps } = chosen;
-    // The JSON stays as recorded, so that it reads back exactly. A trace with nothing to analyse can still be drawn.
-    let is_analysed = !as_recorded && marey_convert::is_for_perfetto(&path);
-    let results = crate::analyse(py, || {
-        Ok(is_analysed.then(|| marey_diagnose::results(&trace.0, steps.clone()).ok()).flatten())
-    })?;
-    let (overlay, warnings) = results.map(|results| (overlay(&results), results.warnings)).unwrap_or_default();
-    let excerpt = Excerpt { ranks, steps };
-    let export = |progress: &Progress| {
-        marey_convert::export(narrowed.as_ref().unwrap_or(&trace.0), &path, &excerpt, &overlay, progress)
-    };
-    watch(py, report, export).map(|exported| (exported.ranks, [exported.warnings, warnings].concat()))
+    with_progress(py, report, move |progress| {
+        let trace = &trace.get().0;
+        let narrowed = match chosen.narrow(trace) {
+            Ok(narrowed) => narrowed,
+            // The export refuses these itself, and names the file.
+            Err(AnalysisError::NoSuchRank { .. } | AnalysisError::NoSuchStep { .. }) => trace.within(trace.steps()),
+            Err(error) => return Err(to_python(error)),
+        };
+        // The JSON stays as recorded, so that it reads back exactly.
+        let (overlay, analysis_warnings) = if !as_recorded && marey_convert::is_for_perfetto(&path) {
+            analysis_of(trace, &chosen)?
+        } else {
+            Default::default()
+        };
+        let excerpt = Excerpt { ranks: chosen.ranks, steps: chosen.steps };
+        let exported = marey_convert::export(&narrowed, &path, &excerpt, &overlay, progress).map_err(to_python)?;
+        Ok((exported.ranks, [exported.warnings, analysis_warnings].concat()))
+    })
 }
 
-fn watch<T: Send>(
+/// What the analysis adds to an export, and its warnings. A trace with nothing to analyse can still be drawn.
+fn analysis_of(trace: &marey_format::Trace, chosen: &Selection) -> PyResult<(Overlay, Vec<String>)> {
+    let outcome = marey_diagnose::guarded(|| marey_diagnose::results(trace, chosen.steps.clone()));
+    match outcome.map_err(to_python)? {
+        Ok(results) => Ok((overlay(&results), results.warnings)),
+        Err(marey_diagnose::Error::Graph(reason @ (AnalysisError::Empty | AnalysisError::NoSuchStep { .. }))) => {
+            let warning = format!("the file has no aligned clocks and no critical path, because {reason}");
+            Ok((Overlay::default(), vec![warning]))
+        }
+        Err(error) => Err(to_python(error)),
+    }
+}
+
+fn with_progress<T: Send + 'static>(
     py: Python,
     report: Py<PyAny>,
-    work: impl Send + FnOnce(&Progress) -> Result<T, marey_convert::Error>,
+    work: impl FnOnce(&Progress) -> PyResult<T> + Send + 'static,
 ) -> PyResult<T> {
-    let (progress, (running, finished)) = (&Progress::default(), channel::<()>());
-    py.detach(move || {
-        std::thread::scope(|scope| {
-            let worker = scope.spawn(move || {
-                let _running = running;
-                work(progress)
-            });
-            let mut heard = Ok(());
-            while heard.is_ok() && finished.recv_timeout(REPORT_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                heard = Python::attach(|py| py.check_signals().and(report.call1(py, (progress.fraction(),))).map(drop));
-            }
-            if heard.is_err() {
-                progress.cancel();
-            }
-            let outcome = worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            heard.and(outcome.map_err(to_python))
-        })
-    })
+    let interrupt = Interrupt::default();
+    let progress = Arc::new(Progress::stopped_by(interrupt.clone()));
+    let watched = Arc::clone(&progress);
+    let show = move |py: Python| report.call1(py, (watched.fraction(),)).map(drop);
+    interruptibly_with_ticks(py, interrupt, show, move || work(&progress))
 }

@@ -20,8 +20,8 @@ fn diff(
     after_steps: Steps,
     fail_over: Option<f64>,
 ) -> PyResult<(String, String)> {
-    let [before, after] = [&before, &after].map(|runs| runs.iter().map(|run| &run.get().0).collect::<Vec<_>>());
-    crate::analyse(py, || {
+    crate::analyse_owned(py, move || {
+        let [before, after] = [&before, &after].map(|runs| runs.iter().map(|run| &run.get().0).collect::<Vec<_>>());
         let (first, second) = (selection(ranks.clone(), before_steps), selection(ranks, after_steps));
         let result = marey_diagnose::diff((&before, &first), (&after, &second), fail_over).map_err(to_python)?;
         Ok((serde_json::to_string(&result).map_err(to_python)?, result.to_string()))

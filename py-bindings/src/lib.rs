@@ -4,6 +4,7 @@ mod analysis;
 mod convert;
 mod diff;
 mod engine;
+mod interrupt;
 mod plan;
 #[cfg(target_os = "linux")]
 mod recording;
@@ -16,22 +17,38 @@ use std::path::PathBuf;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
+use crate::interrupt::interruptibly;
+
 pyo3::create_exception!(marey, Error, PyException, "Input that marey cannot use. The message says why.");
 
 pub(crate) fn to_python(error: impl std::fmt::Display) -> PyErr {
     Error::new_err(marey_format::internal::printable(&error.to_string()))
 }
 
-/// Runs an analysis without the GIL.
+/// Runs an analysis without the GIL, and so that Ctrl-C stops it.
+pub(crate) fn analyse_owned<T: Send + 'static>(
+    py: Python,
+    analysis: impl FnOnce() -> PyResult<T> + Send + 'static,
+) -> PyResult<T> {
+    interruptibly(py, || marey_diagnose::guarded(analysis).map_err(to_python)?)
+}
+
+/// The same for an analysis that borrows.
 pub(crate) fn analyse<T: Send>(py: Python, analysis: impl Send + FnOnce() -> PyResult<T>) -> PyResult<T> {
-    py.detach(|| marey_diagnose::guarded(analysis).map_err(to_python)?)
+    interrupt::interruptibly_and_wait(py, || marey_diagnose::guarded(analysis).map_err(to_python)?)
+}
+
+/// Text with its control characters spelled out, as it is in messages.
+#[pyfunction]
+fn printable(text: &str) -> String {
+    marey_format::internal::printable(text)
 }
 
 /// The report, as JSON.
 #[pyfunction]
 fn check(py: Python, path: PathBuf, repair: bool) -> PyResult<String> {
     let run = if repair { marey_format::internal::repair } else { marey_format::internal::check };
-    serde_json::to_string(&py.detach(|| run(&path)).map_err(to_python)?).map_err(to_python)
+    interruptibly(py, move || serde_json::to_string(&run(&path).map_err(to_python)?).map_err(to_python))
 }
 
 #[pymodule(name = "_native")]
@@ -43,6 +60,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("Error", module.py().get_type::<Error>())?;
     module.add_function(wrap_pyfunction!(check, module)?)?;
+    module.add_function(wrap_pyfunction!(printable, module)?)?;
     module.add_function(wrap_pyfunction!(report::report, module)?)?;
     module.add_function(wrap_pyfunction!(engine::run_task, module)?)?;
     analysis::register(module)?;

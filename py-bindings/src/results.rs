@@ -43,12 +43,13 @@ pub(crate) fn overlay(results: &Results) -> Overlay {
 #[pyfunction]
 fn result_table(
     py: Python,
-    trace: &Trace,
+    trace: Py<Trace>,
     of_collectives: bool,
     ranks: Ranks,
     steps: Steps,
 ) -> PyResult<(Batches, Vec<String>)> {
-    crate::analyse(py, || {
+    crate::analyse_owned(py, move || {
+        let trace = trace.get();
         let chosen = selection(ranks, steps);
         chosen.processes(&trace.0).map_err(to_python)?;
         let results = marey_diagnose::results(&trace.0, chosen.steps).map_err(to_python)?;

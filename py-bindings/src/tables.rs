@@ -8,6 +8,7 @@ use marey_diagnose::{Unit, Value};
 use pyo3::prelude::*;
 
 use crate::analysis::{Batches, Ranks, Steps, Trace, selection};
+use crate::interrupt::interruptibly;
 use crate::to_python;
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
@@ -23,17 +24,18 @@ impl SummaryTable {
     #[new]
     fn new(
         py: Python,
-        trace: &Trace,
+        trace: Py<Trace>,
         chosen: (Ranks, Steps),
-        name: &str,
+        name: String,
         by: Option<Vec<String>>,
-        sort: Option<&str>,
+        sort: Option<String>,
         top: Option<usize>,
     ) -> PyResult<Self> {
-        crate::analyse(py, || {
-            let table = marey_diagnose::summary_table(&trace.0, &selection(chosen.0, chosen.1), name, by.as_deref());
+        crate::analyse_owned(py, move || {
+            let table =
+                marey_diagnose::summary_table(&trace.get().0, &selection(chosen.0, chosen.1), &name, by.as_deref());
             let mut table = table.map_err(to_python)?;
-            sort.map(|column| table.sort_by(column)).transpose().map_err(to_python)?;
+            sort.map(|column| table.sort_by(&column)).transpose().map_err(to_python)?;
             table.keep_top(top.unwrap_or(usize::MAX));
             Ok(Self(table))
         })
@@ -43,12 +45,12 @@ impl SummaryTable {
         self.0.warnings.texts()
     }
 
-    fn text(&self, py: Python) -> String {
-        py.detach(|| self.0.to_string())
+    fn text(table: Py<Self>, py: Python) -> PyResult<String> {
+        interruptibly(py, move || Ok(table.get().0.to_string()))
     }
 
-    fn json(&self, py: Python) -> PyResult<String> {
-        py.detach(|| serde_json::to_string(&self.0)).map_err(to_python)
+    fn json(table: Py<Self>, py: Python) -> PyResult<String> {
+        interruptibly(py, move || serde_json::to_string(&table.get().0).map_err(to_python))
     }
 
     fn batches(&self, py: Python) -> PyResult<Batches> {

@@ -4,23 +4,31 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 
 from marey import _files, _importing, _native
 
 _TABLES = "collectives", "critical-path"
+_ENDING = re.compile(r"\.[a-z-]+(\.gz)?\Z", re.IGNORECASE)
 
 
-def check(path: str | os.PathLike[str], table: str | None) -> str:
-    """Returns the file's name, if it and the table go together."""
-    file = os.path.expanduser(os.fsdecode(path))
-    if not file.lower().endswith(".parquet"):
+def check(path: str | os.PathLike[str], table: str | None, inputs: _files.Inputs) -> str:
+    """Returns the file's name, if it and the table go together and it may be written."""
+    file = _files.local_path(path)
+    name = _name_for_format(file, table)
+    if not name.lower().endswith(".parquet"):
         if table is not None:
             raise _native.Error(f"a table of results needs a file that ends in .parquet, not {file!r}")
-        _native.check_export_name(file)
+        _native.check_export_name(name)
     elif str(table).replace("_", "-") not in _TABLES:
         raise _native.Error(f"a Parquet export needs a table, one of: {', '.join(_TABLES)}")
-    elif os.path.isdir(os.path.join(os.path.dirname(os.path.dirname(os.path.realpath(file))), "processes")):
-        raise _native.Error(f"{file!r} would be inside a trace's table; choose another folder")
+    return _files.check_file(file, inputs)
+
+
+def _name_for_format(file: str, table: str | None) -> str:
+    """A name like /dev/stdout has no ending to choose the format by."""
+    if _ENDING.search(file) is None and _files.is_stream(file):
+        return file + (".json" if table is None else ".parquet")
     return file
 
 
@@ -34,13 +42,17 @@ def export(
 ) -> tuple[list[int], list[str]]:
     """Returns the ranks that were chosen, and the warnings beyond the trace's own."""
     if table is None:
-        with contextlib.closing(_importing.ProgressBar("Exporting")) as bar:
-            written, warnings = _native.export_trace(trace, file, (ranks, steps), as_recorded, bar.show)
+        ending = _ENDING.search(_name_for_format(file, table))
+        with (
+            _files.drafting_file(file, ending[0] if ending else "") as draft,
+            contextlib.closing(_importing.ProgressBar("Exporting")) as bar,
+        ):
+            written, warnings = _native.export_trace(trace, draft, (ranks, steps), as_recorded, bar.show)
     else:
         rows, warnings = _native.result_table(trace, table == "collectives", ranks, steps)
         import pyarrow.parquet
 
         with _files.replacing(file) as out:
-            pyarrow.parquet.write_table(pyarrow.table(rows), out, compression="zstd")
+            pyarrow.parquet.write_table(pyarrow.table(rows), out, compression="zstd", write_page_checksum=True)
         written = sorted(set(ranks or trace.ranks()))
     return written, [warning for warning in dict.fromkeys(warnings) if warning not in trace.warnings()]

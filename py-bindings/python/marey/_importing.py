@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from marey import _native
+from marey import _files, _native
 from marey._ray import Engine
 
 if TYPE_CHECKING:
@@ -23,19 +23,21 @@ Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 class Stored:
     """A trace's folder. If it is a temporary import, it lasts as long as this object."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, sources: list[str]) -> None:
         self.folder = folder
+        # The working directory may change before an output is checked against them.
+        self.sources = [os.path.abspath(source) for source in sources]
 
     @classmethod
     def of(cls, sources: Sources, engine: Engine | None) -> Stored:
-        paths = _paths(sources)
+        paths = paths_of(sources)
         if _is_mareys(paths):
-            return cls(paths[0])
+            return cls(paths[0], paths)
         try:
             temporary = tempfile.mkdtemp(prefix="marey-")
         except OSError as error:
             raise _native.Error(f"an import needs a temporary folder; set TMPDIR to one ({error})") from None
-        stored = cls(os.path.join(temporary, "trace"))
+        stored = cls(os.path.join(temporary, "trace"), paths)
         remove = weakref.finalize(stored, _remove, temporary, os.getpid())
         try:
             import_into(paths, stored.folder, engine)
@@ -45,20 +47,21 @@ class Stored:
         return stored
 
 
-def import_into(sources: Sources, folder: str, engine: Engine | None) -> None:
-    paths = _paths(sources)
-    if _is_mareys(paths):
-        _native.copy_trace(paths[0], folder)
-        return
-    with contextlib.closing(ProgressBar("Importing")) as bar:
-        _native.import_trace(paths, folder, bar.show, engine)
+def import_into(sources: Sources, folder: str | os.PathLike[str], engine: Engine | None) -> None:
+    paths = paths_of(sources)
+    with _files.drafting_folder(folder) as draft:
+        if _is_mareys(paths):
+            _native.copy_trace(paths[0], draft)
+        else:
+            with contextlib.closing(ProgressBar("Importing")) as bar:
+                _native.import_trace(paths, draft, bar.show, engine)
 
 
-def _paths(sources: Sources) -> list[str]:
+def paths_of(sources: Sources) -> list[str]:
     listed = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
     if not listed or not all(isinstance(path, str | bytes | os.PathLike) and os.fspath(path) for path in listed):
         raise _native.Error(f"{sources!r} is not a trace: give a file, a folder, a pattern or a list of those")
-    return [os.path.expanduser(os.fsdecode(path)) for path in listed]
+    return [_files.local_path(path) for path in listed]
 
 
 def _is_mareys(paths: list[str]) -> bool:

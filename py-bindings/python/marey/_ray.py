@@ -92,8 +92,8 @@ def _run(ray: Any, is_import: bool, tasks: list[bytes]) -> list[bytes]:
     except BaseException as error:
         for task in pending:
             ray.cancel(task)
-        if isinstance(error, KeyboardInterrupt):
-            raise _native.Error("interrupted") from None
+        if not isinstance(error, Exception):
+            raise
         cause = getattr(error, "cause", None) or error
         if isinstance(cause, _native.Error):
             raise cause from None

@@ -21,10 +21,16 @@ class Report:
     """A page that shows a trace. It appears inline in a notebook, and `save` writes it to a file."""
 
     def __init__(
-        self, overview: bytes, steps: list[tuple[int, bytes]], warnings: list[str], left_out: list[str]
+        self,
+        overview: bytes,
+        steps: list[tuple[int, bytes]],
+        warnings: list[str],
+        left_out: list[str],
+        inputs: _files.Inputs,
     ) -> None:
         self._parts = {"run": overview} | {f"step-{number}": packed for number, packed in steps}
         self._warnings, self._left_out = warnings, left_out
+        self._inputs = inputs
 
     @property
     def warnings(self) -> list[str]:
@@ -33,7 +39,7 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page to a file whose name ends in `.html`."""
-        with _files.replacing(check_name(path)) as out:
+        with _files.replacing(check_name(path, self._inputs)) as out:
             out.write(self._page().encode())
 
     def _page(self) -> str:
@@ -64,12 +70,12 @@ class Report:
         return f'<iframe title="marey report" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
 
-def check_name(path: str | os.PathLike[str]) -> str:
-    """Also keeps a slip from replacing one of the trace's files."""
-    file = os.path.expanduser(os.fsdecode(path))
-    if not file.lower().endswith((".html", ".htm")):
-        raise _native.Error(f"a report needs a file that ends in .html, not {file!r}")
-    return file
+def check_name(path: str | os.PathLike[str], inputs: _files.Inputs) -> str:
+    """Returns the name of a report or a plot, if it may be written."""
+    file = _files.local_path(path)
+    if not file.lower().endswith((".html", ".htm")) and not _files.is_stream(file):
+        raise _native.Error(f"a page needs a file that ends in .html, not {file!r}")
+    return _files.check_file(file, inputs)
 
 
 @functools.cache

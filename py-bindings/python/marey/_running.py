@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from numbers import Real
 from typing import Any
 
-from marey import _native
+from marey import _files, _native
 
 Event = dict[str, Any]
 
@@ -35,7 +35,7 @@ def request_capture(folder: str | os.PathLike[str], count: int) -> tuple[range, 
         raise _native.Error(
             f"count is {count!r}; it must be a whole number of steps, from 1 to {_MOST_CAPTURED_STEPS:,}"
         )
-    first, end, wait_ns = _native.capture(os.fspath(folder), count)
+    first, end, wait_ns = _native.capture(_files.local_path(folder), count)
     return range(first, end), wait_ns
 
 
@@ -48,9 +48,10 @@ def watch(folder: str | os.PathLike[str], *, attempt: int | None = None, wait: f
         raise _native.Error(f"wait is {wait!r}; it must be a number of seconds, at least 0")
     if attempt is not None and (not isinstance(attempt, int) or not 0 <= attempt < 2**31):
         raise _native.Error(f"there is no attempt {attempt}; attempts count from 0")
+    folder = _files.local_path(folder)
     if os.path.isfile(folder):
-        raise _native.Error(f"{os.fspath(folder)} is a file; give the folder of `marey record -o`")
-    return _follow(os.fspath(folder), attempt, wait)
+        raise _native.Error(f"{folder!r} is a file; give the folder of `marey record -o`")
+    return _follow(folder, attempt, wait)
 
 
 def _follow(folder: str, attempt: int | None, wait: float) -> Iterator[Event]:

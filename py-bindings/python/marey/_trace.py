@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
-from marey import _exporting, _importing, _native, _ray, _report
+from marey import _exporting, _files, _importing, _native, _ray, _report
 from marey._importing import Sources
 from marey._results import Analysis, CriticalPath, Hang, Stragglers, Summary, WhatIf
 from marey._settings import parse_steps
@@ -51,7 +51,7 @@ class Trace:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the trace, with all its attempts, to a folder that is new or empty."""
-        _native.copy_trace(self._stored.folder, os.fspath(folder))
+        _importing.import_into(self._stored.folder, folder, engine=None)
 
     def export(
         self,
@@ -182,16 +182,19 @@ class Trace:
         self, path: str | os.PathLike[str] | None = None, *, ranks: Ranks = None, steps: Steps = None
     ) -> _report.Report:
         """One page with the verdict, the Marey graph and the execution flow, written to `path` if that is given."""
-        file = None if path is None else _report.check_name(path)
-        report = _report.Report(*_native.report(self._opened, _ranks(ranks), _steps(steps)))
+        file = None if path is None else _report.check_name(path, self._inputs())
+        report = _report.Report(*_native.report(self._opened, _ranks(ranks), _steps(steps)), self._inputs())
         if file is not None:
             report.save(file)
         return report
 
+    def _inputs(self) -> _files.Inputs:
+        return _files.Inputs(self._stored.sources, _native.source_names(self._opened))
+
     def _export(
         self, path: str | os.PathLike[str], table: str | None, as_recorded: bool, ranks: Ranks, steps: Steps
     ) -> tuple[list[int], list[str]]:
-        file = _exporting.check(path, table)
+        file = _exporting.check(path, table, self._inputs())
         return _exporting.export(self._opened, file, table, bool(as_recorded), _ranks(ranks), _steps(steps))
 
     def _summary_table(

@@ -14,8 +14,6 @@ pub enum Error {
     Refused { path: PathBuf, reason: String },
     #[error("{first} and {second} both cover rank {rank} at the same time; import one run at a time")]
     Overlap { rank: i32, first: String, second: String },
-    #[error("{} already exists, and marey overwrites nothing; choose another name", .0.display())]
-    Exists(PathBuf),
     #[error("{} was not written: {reason}", path.display())]
     NotExported { path: PathBuf, reason: String },
     #[error("{place}: {reason}")]

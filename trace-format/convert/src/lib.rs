@@ -25,5 +25,5 @@ pub use cost_graph::read_cost_graph;
 pub use error::Error;
 pub use export::{ClockMap, CollectiveId, ExtraFlow, ExtraSlice, ExtraTrack, Overlay};
 pub use export::{Excerpt, Exported, check_export_name, export, is_for_perfetto};
-pub use import::{Progress, copy, import, import_on, run_task};
+pub use import::{Progress, copy, import, import_on, is_another_tools_trace, run_task};
 pub use sheet::{Field, Sheet, read_sheet};

@@ -7,19 +7,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
+use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Float64Type};
 use arrow_array::{Array, RecordBatch};
 use marey_format::internal::{Collective, Column, Kernel, NameId, Names, Nanos, RankTime, Step, words};
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use rustc_hash::FxHashSet;
 
 use crate::Error;
 use crate::assemble::UNTIMED;
+use crate::import::Progress;
 use crate::stage::{CaptureId, Stage};
 
 const COLUMNS: [&str; 7] = ["dp_rank", "stage", "rank", "step", "optype", "start_ts", "duration"];
-const MAX_ROWS: i64 = 20_000_000;
+const MAX_ROWS: usize = 20_000_000;
+/// Each lists all the others in its description.
+const MAX_WORKERS: usize = 8192;
+/// Summed over the workers.
+const MAX_STEPS: usize = 1_000_000;
+const MAX_NAMES: usize = 10_000;
+/// A worker runs a few operations at once. Further ones share the last stream.
+const MAX_STREAMS: usize = 64;
 /// The source's clock starts again in each step, so the steps are laid out one after another, this far apart.
 const BETWEEN_STEPS: Nanos = Nanos::from_millis(1000);
 /// Times are 32-bit floats, so an operation may seem to start a little before the last has ended.
@@ -48,13 +59,20 @@ fn open(path: &Path) -> Result<Table, String> {
     Table::try_new(File::open(path).map_err(|error| error.to_string())?).map_err(|error| error.to_string())
 }
 
-pub(crate) fn read(path: &Path, stage: &mut Stage) -> Result<(), Error> {
+pub(crate) fn read(path: &Path, stage: &mut Stage, progress: &Progress) -> Result<(), Error> {
     let mut names = Names::default();
     // Parquet's decoder panics on some corrupt input.
-    let read = catch_unwind(AssertUnwindSafe(|| read_rows(path, &mut names)));
+    let read = catch_unwind(AssertUnwindSafe(|| read_rows(path, &mut names, progress)));
     let read = read.unwrap_or_else(|_| Err("its contents are corrupt".to_owned()));
     let (mut operations, incomplete) = read.map_err(|reason| Error::refused(path, reason))?;
+    progress.check()?;
     operations.sort_by_key(|operation| (operation.rank, operation.step, operation.start, operation.duration));
+    if operations.chunk_by(|a, b| (a.rank, a.step) == (b.rank, b.step)).count() > MAX_STEPS {
+        return Err(Error::refused(
+            path,
+            format!("its workers have over {MAX_STEPS} steps in all, which is the limit"),
+        ));
+    }
 
     let mut lengths = BTreeMap::<i64, Nanos>::new();
     for operation in &operations {
@@ -66,13 +84,20 @@ pub(crate) fn read(path: &Path, stage: &mut Stage) -> Result<(), Error> {
         origins.insert(step, next);
         next = next + length + BETWEEN_STEPS;
     }
-    let ranks = operations.iter().map(|operation| (operation.worker, operation.rank)).collect();
-    let mut job = Job { names, ranks, groups: BTreeMap::new(), kernels: 0 };
+    let mut ranks = BTreeMap::new();
+    let mut stage_counts = BTreeMap::<i64, i64>::new();
+    for operation in &operations {
+        if ranks.insert(operation.worker, operation.rank).is_none() {
+            *stage_counts.entry(operation.worker.0).or_default() += 1;
+        }
+    }
+    let mut job = Job { names, ranks, stage_counts, groups: BTreeMap::new(), kernels: 0 };
     let is_partial = job.ranks.values().max().is_some_and(|&highest| highest as usize >= job.ranks.len());
 
     for own in operations.chunk_by(|a, b| a.rank == b.rank) {
         let id = stage.add_capture();
         for step in own.chunk_by(|a, b| a.step == b.step) {
+            progress.check()?;
             job.add_step(step, origins[&step[0].step], id, stage);
         }
         let capture = stage.capture(id);
@@ -84,8 +109,9 @@ pub(crate) fn read(path: &Path, stage: &mut Stage) -> Result<(), Error> {
         }
     }
     for (name, ranks) in job.groups {
+        let members: Arc<[i32]> = ranks.iter().copied().collect();
         for capture in stage.captures.iter_mut().filter(|it| it.rank.is_some_and(|rank| ranks.contains(&rank))) {
-            capture.process.groups.entry(name.clone()).or_default().ranks = ranks.iter().copied().collect();
+            capture.process.groups.entry(name.clone()).or_default().ranks = Arc::clone(&members);
         }
     }
     stage.check()
@@ -94,6 +120,8 @@ pub(crate) fn read(path: &Path, stage: &mut Stage) -> Result<(), Error> {
 struct Job {
     names: Names,
     ranks: BTreeMap<(i64, i64), i32>,
+    /// By replica.
+    stage_counts: BTreeMap<i64, i64>,
     groups: BTreeMap<String, BTreeSet<i32>>,
     kernels: i64,
 }
@@ -112,7 +140,8 @@ impl Job {
         };
         for batch in operations.chunk_by(is_batch).collect::<Vec<_>>() {
             let Operation { start, duration, name, .. } = batch[0];
-            let stream = streams.iter().position(|&free| free <= start + ROUNDING).unwrap_or(streams.len());
+            let stream = streams.iter().position(|&free| free <= start + ROUNDING);
+            let stream = stream.unwrap_or(streams.len().min(MAX_STREAMS - 1));
             let idle_since = streams.iter().copied().max().unwrap_or(start).min(start) + Nanos(1);
             streams.resize(streams.len().max(stream + 1), Nanos(0));
             streams[stream] = streams[stream].max(start + duration);
@@ -161,7 +190,7 @@ impl Job {
         let (op, group, peer) = match (self.message(operation), &self.names[operation.name]) {
             (Some((op, pass, other)), _) => {
                 // With interleaved stages, the last passes on to the first.
-                let stages = self.ranks.range((replica, i64::MIN)..=(replica, i64::MAX)).count() as i64;
+                let stages = self.stage_counts[&replica];
                 (op, format!("{pass}-{replica}"), self.ranks.get(&(replica, other.rem_euclid(stages))).copied())
             }
             (_, "params-all-gather") => (words::ALL_GATHER, format!("stage-{own_stage}"), None),
@@ -180,12 +209,16 @@ impl Job {
 }
 
 /// The operations, and how many rows lacked a value.
-fn read_rows(path: &Path, names: &mut Names) -> Result<(Vec<Operation>, u64), String> {
+fn read_rows(path: &Path, names: &mut Names, progress: &Progress) -> Result<(Vec<Operation>, u64), String> {
     let (builder, mut operations, mut incomplete) = (open(path)?, Vec::new(), 0);
-    if builder.metadata().file_metadata().num_rows() > MAX_ROWS {
-        return Err(format!("it has over {MAX_ROWS} rows, which is the limit"));
+    let over_limit = |limit: usize, what: &str| format!("it has over {limit} {what}, which is the limit");
+    if builder.metadata().file_metadata().num_rows() > MAX_ROWS as i64 {
+        return Err(over_limit(MAX_ROWS, "rows"));
     }
-    for batch in builder.build().map_err(|error| error.to_string())? {
+    let columns = ProjectionMask::columns(builder.parquet_schema(), COLUMNS);
+    let mut workers = FxHashSet::default();
+    for batch in builder.with_projection(columns).build().map_err(|error| error.to_string())? {
+        progress.check().map_err(|error| error.to_string())?;
         let batch = batch.map_err(|error| error.to_string())?;
         let (mut numbers, mut kinds) = (<[Column<Option<i64>>; 4]>::default(), Column::<Option<NameId>>::default());
         numbers.iter_mut().zip(COLUMNS).try_for_each(|(column, name)| column.append(name, &batch, names))?;
@@ -199,7 +232,23 @@ fn read_rows(path: &Path, names: &mut Names) -> Result<(Vec<Operation>, u64), St
                 let (start, duration) = (starts[row]?, durations[row]?);
                 Some(Operation { rank: small(rank)?, step: step?, start, duration, name: kinds.get(row)?, worker })
             };
-            incomplete += u64::from(operation().map(|operation| operations.push(operation)).is_none());
+            match operation() {
+                Some(operation) => {
+                    workers.insert((operation.worker, operation.rank));
+                    operations.push(operation);
+                }
+                None => incomplete += 1,
+            }
+        }
+        // The footer may claim fewer rows than there are.
+        if operations.len() + incomplete as usize > MAX_ROWS {
+            return Err(over_limit(MAX_ROWS, "rows"));
+        }
+        if workers.len() > MAX_WORKERS {
+            return Err(over_limit(MAX_WORKERS, "workers"));
+        }
+        if names.count() > MAX_NAMES {
+            return Err(over_limit(MAX_NAMES, "kinds of operation"));
         }
     }
     Ok((operations, incomplete))

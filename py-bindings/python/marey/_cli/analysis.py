@@ -14,7 +14,7 @@ from typing import Annotated
 
 import typer
 
-from marey import _trace
+from marey import _files, _trace
 from marey._cli.shared import Attempt, Engine, Json, Ranks, Sources, Steps, parse_ranks, print_warnings, show
 from marey._native import TABLES, Error
 
@@ -144,6 +144,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Record a small two-rank training with a planted straggler, and diagnose it."""
+    output = None if output is None else Path(_files.local_path(output))
     if importlib.util.find_spec("torch") is None:
         raise Error("the demo trains a model, so it needs PyTorch: pip install torch numpy")
     print("Training a small transformer on two ranks. Rank 1's loader sleeps 50 ms a batch.\n", file=sys.stderr)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from pathlib import Path
+import sys
 from typing import Annotated
 
 import typer
 
-from marey import _exporting, _importing, _ray, _report, _trace
+from marey import _exporting, _files, _importing, _ray, _report, _trace
 from marey._cli.shared import Attempt, Engine, Json, Ranks, Sources, Steps, parse_ranks, print_warnings
 
 
@@ -22,14 +22,13 @@ def import_(
     sources: Annotated[
         list[str], typer.Argument(metavar="SOURCE...", help="Another profiler's files, folders or patterns.")
     ],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
     engine: Engine = None,
     as_json: Json = False,
 ) -> None:
     """Store another profiler's trace in marey's format, which is smaller and opens at once."""
-    folder = output.absolute()  # the import replaces it, and it may be the working directory
-    _importing.import_into(sources, str(folder), _ray.engine_named(engine))
-    opened = _trace.open(folder)._opened
+    _importing.import_into(sources, output, _ray.engine_named(engine))
+    opened = _trace.open(output)._opened
     ranks, warnings = opened.ranks(), opened.warnings()
     print_warnings(warnings)
     if as_json:
@@ -41,7 +40,7 @@ def import_(
 def export(
     trace: Sources,
     output: Annotated[
-        Path,
+        str,
         typer.Option(
             "--output", "-o", metavar="FILE", help="Ending in .pftrace or .json, perhaps with .gz, or .parquet."
         ),
@@ -59,22 +58,23 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write one file of the whole job, to open in Perfetto, or a table of the analysis's results."""
-    _exporting.check(output, table)  # opening may be a long import
+    # Opening may be a long import, so the output is checked first.
+    file = _exporting.check(output, table, _files.Inputs(_importing.paths_of(trace)))
     chosen = parse_ranks(ranks)
     opened = _trace.open(trace, attempt=attempt, engine=engine)
     written, damage = opened._export(output, table, as_recorded, chosen, steps)
     warnings = opened.warnings + damage
     print_warnings(warnings)
     if as_json:
-        print(json.dumps({"ranks": written, "warnings": warnings}, indent=2))
+        _conclude(json.dumps({"ranks": written, "warnings": warnings}, indent=2), file)
     else:
         hint = " Open it at ui.perfetto.dev." if table is None else ""
-        print(f"Exported {len(written)} rank{'s' * (len(written) != 1)} to {output}.{hint}")
+        _conclude(f"Exported {len(written)} rank{'s' * (len(written) != 1)} to {output}.{hint}", file)
 
 
 def report(
     trace: Sources,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Ending in .html.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="Ending in .html.")],
     attempt: Attempt = None,
     ranks: Ranks = None,
     steps: Steps = None,
@@ -82,11 +82,17 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one page that shows the diagnosis and the steps, and opens offline."""
-    _report.check_name(output)  # opening may be a long import
+    # Opening may be a long import, so the output is checked first.
+    file = _report.check_name(output, _files.Inputs(_importing.paths_of(trace)))
     chosen = parse_ranks(ranks)
     written = _trace.open(trace, attempt=attempt, engine=engine).report(output, ranks=chosen, steps=steps)
     print_warnings(written.warnings)
     if as_json:
-        print(json.dumps({"left_out": written._left_out, "warnings": written.warnings}, indent=2))
+        _conclude(json.dumps({"left_out": written._left_out, "warnings": written.warnings}, indent=2), file)
     else:
-        print(*written._left_out, f"Wrote {output}.", sep="\n")
+        _conclude("\n".join([*written._left_out, f"Wrote {output}."]), file)
+
+
+def _conclude(text: str, file: str) -> None:
+    """Prints a command's last words where they cannot end up in the file that it wrote."""
+    print(text, file=sys.stderr if _files.is_standard_output(file) else sys.stdout)

@@ -15,7 +15,7 @@ from typing import Annotated
 import typer
 
 from marey import _autostart, _check, _doctor
-from marey._cli.shared import Json, print_warnings
+from marey._cli.shared import Json, Sources, print_warnings
 from marey._cli.watcher import watch_this_process
 from marey._native import Error
 from marey._settings import DEFAULT_FULL_EVERY, Settings, is_disabled, parse_size, parse_spans
@@ -99,7 +99,7 @@ def doctor(as_json: Json = False) -> None:
 
 
 def check(
-    trace: Annotated[Path, typer.Argument(metavar="TRACE", help="A folder that marey recorded.")],
+    trace: Sources,
     repair: Annotated[bool, typer.Option("--repair", help="First seal what killed processes left behind.")] = False,
     as_json: Json = False,
 ) -> None:

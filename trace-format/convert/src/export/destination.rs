@@ -1,13 +1,11 @@
-//! The output file: the format that its name asks for, and a hidden draft that becomes it by one rename.
+//! The output file, and the format that its name asks for.
 
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use marey_format::Trace;
 
 use crate::Error;
 
@@ -25,63 +23,30 @@ pub(super) enum Encoding {
 pub(super) struct Destination<'a> {
     pub encoding: Encoding,
     is_compressed: bool,
-    given: &'a Path,
-    /// With links followed, so that a link stays one.
-    target: PathBuf,
+    path: &'a Path,
 }
 
 impl<'a> Destination<'a> {
-    pub(super) fn of(given: &'a Path) -> Result<Self, Error> {
-        let name = given.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    pub(super) fn of(path: &'a Path) -> Result<Self, Error> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         let plain = name.strip_suffix(".gz");
         let encoding = match plain.unwrap_or(&name).rsplit_once('.') {
             Some((_, "pftrace" | "perfetto-trace" | "pb")) => Encoding::Perfetto,
             Some((_, "json")) => Encoding::Chrome,
-            _ => return Err(Error::not_exported(given, ENDINGS)),
+            _ => return Err(Error::not_exported(path, ENDINGS)),
         };
-        let target = given.canonicalize().or_else(|_| std::path::absolute(given)).map_err(Error::io(given))?;
-        if target.exists() && !target.is_file() {
-            return Err(Error::not_exported(given, "it is a folder, a pipe or a device; name a file"));
-        }
-        Ok(Self { encoding, is_compressed: plain.is_some(), given, target })
-    }
-
-    /// Refuses a name that would cost the user the very data that is exported.
-    pub(super) fn spare(&self, trace: &Trace) -> Result<(), Error> {
-        let names = [self.given.file_name(), self.target.file_name()];
-        let mut sources = trace.processes().iter().filter_map(|process| process.source.as_ref());
-        if self.target.exists() && sources.any(|source| names.contains(&Some(source.file.as_ref()))) {
-            let reason = "the trace was imported from a file of that name, which would be lost; choose another name";
-            return Err(Error::not_exported(self.given, reason));
-        }
-        let describes = |folder: &Path| folder.ends_with("processes") && folder.with_file_name("steps").is_dir();
-        if self.target.parent().is_some_and(describes) {
-            return Err(Error::not_exported(self.given, "that folder is part of a trace; choose another"));
-        }
-        Ok(())
+        Ok(Self { encoding, is_compressed: plain.is_some(), path })
     }
 
     pub(super) fn write(&self, fill: impl FnOnce(&mut dyn Write) -> Result<(), Error>) -> Result<(), Error> {
-        let failed = |error: io::Error| Error::io(self.given)(error);
-        // The nearest that exists, so that a failure leaves no new folders behind.
-        let parent = self.target.ancestors().skip(1).find(|parent| parent.exists()).unwrap_or(&self.target);
-        let mut builder = tempfile::Builder::new();
-        let draft = builder.prefix(".marey-export-").permissions(Permissions::from_mode(0o666)).tempfile_in(parent);
-        // Its own errors would name the draft.
-        let draft = draft.map_err(|error| failed(error.kind().into()))?;
-        let mut file = draft.as_file();
-        if let Ok(replaced) = self.target.metadata() {
-            file.set_permissions(replaced.permissions()).map_err(failed)?;
-        }
+        let mut file = File::create(self.path).map_err(Error::io(self.path))?;
         if self.is_compressed {
-            let mut encoder = GzEncoder::new(file, Compression::new(GZIP_LEVEL));
+            let mut encoder = GzEncoder::new(&file, Compression::new(GZIP_LEVEL));
             fill(&mut encoder)?;
-            encoder.finish().map_err(failed)?;
+            encoder.finish().map_err(Error::io(self.path))?;
         } else {
             fill(&mut file)?;
         }
-        file.sync_all().map_err(failed)?;
-        self.target.parent().map_or(Ok(()), fs::create_dir_all).map_err(failed)?;
-        draft.persist(&self.target).map(drop).map_err(|error| failed(error.error))
+        file.sync_all().map_err(Error::io(self.path))
     }
 }

@@ -47,7 +47,7 @@ impl Manifest {
         }
         let clock_origin_ns = process.clock_origin_ns.take().map(|origin| origin.to_string());
         // The file holds one attempt, whatever its processes' lifetimes were.
-        let process = Process { started_ns: None, updated_ns: None, ..process };
+        let process = Process { started_ns: None, updated_ns: None, spool: None, ..process };
         self.processes.push(Described { process, groups, clock_origin_ns });
         self.processes.len() - 1
     }

@@ -58,7 +58,7 @@ pub fn check_export_name(path: &Path) -> Result<(), Error> {
     Destination::of(path).map(drop)
 }
 
-/// Writes the format that the file's ending names. The file appears, or is replaced, whole or not at all.
+/// Writes the format that the file's ending names. After a failure the file may be half written, so give a draft.
 pub fn export(
     trace: &Trace,
     path: &Path,
@@ -67,7 +67,6 @@ pub fn export(
     progress: &Progress,
 ) -> Result<Exported, Error> {
     let destination = Destination::of(path)?;
-    destination.spare(trace)?;
     overlay.check().map_err(|reason| Error::not_exported(path, reason))?;
     let job = Job { trace, path, excerpt, overlay, progress };
     let survey = Survey::of(&job)?;

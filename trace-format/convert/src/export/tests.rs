@@ -335,12 +335,13 @@ fn impossible_times_are_left_out_and_counted() {
 #[test]
 fn a_bad_clock_or_an_interruption_writes_nothing() {
     let (folder, trace) = (tempfile::tempdir().unwrap(), Trace::from_recordings(vec![recording(0, 1000..2000)]));
-    let (path, progress) = (folder.path().join("a.json"), Progress::default());
+    let (path, interrupt) = (folder.path().join("a.json"), marey_format::stored::interrupt::Interrupt::default());
+    let progress = Progress::stopped_by(interrupt.clone());
     let overlay =
         Overlay { clocks: [(0, ClockMap { rate: -1.0, ..ClockMap::default() })].into(), ..Overlay::default() };
     let error = export(&trace, &path, &Excerpt::default(), &overlay, &progress).unwrap_err();
     assert!(error.to_string().ends_with("the clock of process 0 has the rate -1"), "{error}");
-    progress.cancel();
+    interrupt.raise();
     assert!(matches!(
         export(&trace, &path, &Excerpt::default(), &Overlay::default(), &progress),
         Err(Error::Cancelled)

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
-use super::{Format, Progress, input};
+use super::{Format, Progress, archive, input};
 use crate::Error;
+use crate::export::manifest;
 
 const MAX_DEPTH: usize = 4;
 const MAX_FILES: usize = 1 << 20;
@@ -23,12 +24,24 @@ pub(super) struct Found {
     pub bytes: u64,
 }
 
+/// What a file's first bytes say of it.
+enum Content {
+    Trace { format: Format, is_own_export: bool },
+    Archive { reason: String },
+    Other,
+}
+
+/// Whether a file is one that marey imports, and could not write again.
+pub fn is_another_tools_trace(path: &Path) -> bool {
+    matches!(identify(path), Ok(Content::Trace { is_own_export: false, .. }))
+}
+
 /// The files in their natural order, and warnings about those that may have been traces.
-pub(super) fn discover(sources: &[PathBuf]) -> Result<(Vec<Found>, Vec<String>), Error> {
+pub(super) fn discover(sources: &[PathBuf], progress: &Progress) -> Result<(Vec<Found>, Vec<String>), Error> {
     let (mut files, mut recorded) = (Vec::new(), Vec::new());
     for source in sources {
         for path in expand(source)? {
-            list(&path, &mut files, &mut recorded)?;
+            list(&path, &mut files, &mut recorded, progress)?;
         }
     }
     let mut seen = HashSet::new();
@@ -36,16 +49,22 @@ pub(super) fn discover(sources: &[PathBuf]) -> Result<(Vec<Found>, Vec<String>),
     files.sort_by_cached_key(|(path, _)| natural_order(&path.to_string_lossy()));
 
     let identified: Vec<_> = files.par_iter().map(|(path, _)| identify(path)).collect();
+    progress.check()?;
     let (mut found, mut warnings) = (Vec::new(), Vec::new());
     for ((path, name), identity) in files.into_iter().zip(identified) {
         match identity {
-            Ok(Some(format)) => {
+            Ok(Content::Trace { format, .. }) => {
                 found.push(Found { bytes: path.metadata().map_or(0, |it| it.len()), path, name, format })
             }
-            Err(reason) if sources == [path.clone()] => return Err(Error::NotATrace { path, reason }),
+            Err(reason) | Ok(Content::Archive { reason }) if sources == [path.clone()] => {
+                return Err(Error::NotATrace { path, reason });
+            }
             // A rank that died while it wrote leaves such a file.
             Err(reason) if looks_like_a_trace(&name) => warnings.push(format!("{name} was skipped, because {reason}")),
-            Ok(None) | Err(_) => {}
+            Ok(Content::Archive { reason }) if archive::is_named_as_one(&name) || looks_like_a_trace(&name) => {
+                warnings.push(format!("{name} was skipped, because {reason}"));
+            }
+            Ok(_) | Err(_) => {}
         }
     }
     match recorded.first() {
@@ -69,7 +88,12 @@ fn expand(source: &Path) -> Result<Vec<PathBuf>, Error> {
     if matches.is_empty() { Err(missing("it does not exist, and matches no file")) } else { Ok(matches) }
 }
 
-fn list(root: &Path, files: &mut Vec<(PathBuf, String)>, recorded: &mut Vec<PathBuf>) -> Result<(), Error> {
+fn list(
+    root: &Path,
+    files: &mut Vec<(PathBuf, String)>,
+    recorded: &mut Vec<PathBuf>,
+    progress: &Progress,
+) -> Result<(), Error> {
     if !root.is_dir() && !root.is_file() {
         return Err(Error::refused(root, "it is a pipe or a device; save its bytes to a file first"));
     }
@@ -79,6 +103,7 @@ fn list(root: &Path, files: &mut Vec<(PathBuf, String)>, recorded: &mut Vec<Path
         !is_recorded && (entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
     };
     for entry in WalkDir::new(root).follow_links(true).max_depth(MAX_DEPTH).into_iter().filter_entry(is_wanted) {
+        progress.check()?;
         let path = match entry {
             Ok(entry) if entry.file_type().is_file() => entry.into_path(),
             Err(error) if error.depth() == 0 => return Err(Error::io(root)(error.into())),
@@ -96,16 +121,21 @@ fn list(root: &Path, files: &mut Vec<(PathBuf, String)>, recorded: &mut Vec<Path
     Ok(())
 }
 
-/// `None` for a file that is plainly something else.
-fn identify(path: &Path) -> Result<Option<Format>, String> {
+/// The error says why the file is of no use.
+fn identify(path: &Path) -> Result<Content, String> {
     let (progress, mut head) = (Progress::default(), Vec::new());
     let unreadable = |error| format!("it cannot be read ({error})");
     let mut bytes = input::open(path, &progress).map_err(unreadable)?;
     for length in HEAD_BYTES {
         let outcome = (&mut bytes).take(length - head.len() as u64).read_to_end(&mut head);
+        if let Some(reason) = archive::refusal(&head) {
+            return Ok(Content::Archive { reason });
+        }
         let verdicts: Vec<_> = Format::ALL.iter().map(|format| format.recognises(path, &head)).collect();
         if let Some(at) = verdicts.iter().position(|&verdict| verdict == Some(true)) {
-            return Ok(Some(Format::ALL[at]));
+            let own_key = format!("\"{}\"", manifest::KEY);
+            let is_own_export = memchr::memmem::find(&head, own_key.as_bytes()).is_some();
+            return Ok(Content::Trace { format: Format::ALL[at], is_own_export });
         }
         outcome.map_err(unreadable)?;
         if head.trim_ascii().len() <= 1 || head.iter().all(|&byte| byte == 0) {
@@ -115,7 +145,7 @@ fn identify(path: &Path) -> Result<Option<Format>, String> {
             break;
         }
     }
-    Ok(None)
+    Ok(Content::Other)
 }
 
 fn looks_like_a_trace(name: &str) -> bool {

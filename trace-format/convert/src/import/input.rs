@@ -4,11 +4,14 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::Progress;
 use crate::Error;
 
 const BLOCK_BYTES: usize = 256 << 10;
+/// Files up to this size are held in memory side by side.
+const SMALL_BYTES: usize = 4 << 20;
 
 type Bytes<'a> = Box<dyn Read + Send + 'a>;
 
@@ -75,6 +78,36 @@ pub(super) fn read_ahead(
         });
         consume(&mut Blocks { blocks, current: Cursor::default() })
     })
+}
+
+/// Large files that are read into memory take turns, so that a folder of them needs no more than the largest does.
+pub(super) fn turn_at_memory() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Bytes that their reader keeps. Once they are many, it waits for [`turn_at_memory`], and keeps that until dropped.
+pub(super) struct HeldInMemory<'a> {
+    bytes: Bytes<'a>,
+    count: usize,
+    turn: Option<MutexGuard<'static, ()>>,
+}
+
+impl<'a> HeldInMemory<'a> {
+    pub(super) fn new(bytes: Bytes<'a>) -> Self {
+        Self { bytes, count: 0, turn: None }
+    }
+}
+
+impl Read for HeldInMemory<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.count > SMALL_BYTES && self.turn.is_none() {
+            self.turn = Some(turn_at_memory());
+        }
+        let count = self.bytes.read(buffer)?;
+        self.count += count;
+        Ok(count)
+    }
 }
 
 struct Blocks {

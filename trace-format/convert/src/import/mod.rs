@@ -1,13 +1,14 @@
 //! From files, folders and patterns to one trace.
 
+mod archive;
 mod discover;
-mod draft;
 pub(crate) mod input;
 mod plan;
 mod progress;
 mod tasks;
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use marey_format::internal::{Engine, Layout};
@@ -15,12 +16,15 @@ use walkdir::WalkDir;
 
 use crate::stage::Stage;
 use crate::{Error, flight_recorder, kineto, nsys, pipeline};
+pub use discover::is_another_tools_trace;
 use discover::{Found, discover};
-use draft::Draft;
 pub(crate) use progress::Meter;
 pub use progress::Progress;
 pub use tasks::run_task;
 use tasks::{Reading, Runner};
+
+/// Of all of one process's groups. A few bytes can stand for a million members, so readers stop listing them past this.
+pub(crate) const MAX_MEMBERS: usize = 4_000_000;
 
 /// Where a folder holds several, the first of these is imported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
@@ -59,16 +63,20 @@ impl Format {
     fn read(self, path: &Path, stage: &mut Stage, progress: &Progress) -> Result<(), Error> {
         match self {
             Self::Kineto => input::read_ahead(path, progress, |bytes| kineto::read(path, bytes, stage)),
-            Self::Pipeline => pipeline::read(path, stage),
+            Self::Pipeline => {
+                let _turn = input::turn_at_memory();
+                pipeline::read(path, stage, progress)
+            }
             Self::Nsys => nsys::read(path, input::open(path, progress).map_err(Error::io(path))?, stage, progress),
             Self::FlightRecorder => {
-                flight_recorder::read(path, input::open(path, progress).map_err(Error::io(path))?, stage)
+                let mut bytes = input::HeldInMemory::new(input::open(path, progress).map_err(Error::io(path))?);
+                flight_recorder::read(path, &mut bytes, stage)
             }
         }
     }
 }
 
-/// Writes the trace in `sources` to a folder that does not exist or is empty. It appears whole or not at all.
+/// Writes the trace in `sources` into `folder`. After a failure that holds part of a trace, so give it a draft.
 pub fn import(sources: &[PathBuf], folder: &Path, progress: &Progress) -> Result<(), Error> {
     import_on(None, sources, folder, progress)
 }
@@ -80,8 +88,10 @@ pub fn import_on(
     folder: &Path,
     progress: &Progress,
 ) -> Result<(), Error> {
-    let (draft, runner) = (Draft::new(folder)?, Runner { engine, progress });
-    let (mut found, mut warnings) = discover(sources)?;
+    let runner = Runner { engine, progress };
+    let (mut found, mut warnings) = discover(sources, progress)?;
+    let scratch = folder.join(".scratch");
+    fs::create_dir_all(&scratch).map_err(Error::io(folder))?;
     if found.len() > 1 {
         found.retain(|file| !nsys::is_exported_report(&file.path));
     }
@@ -89,7 +99,7 @@ pub fn import_on(
     for &format in Format::ALL {
         let files: Vec<_> = found.iter().filter(|file| file.format == format).collect();
         if stages.is_empty() {
-            stages = stage_all(&files, &draft, &runner, &mut warnings)?;
+            stages = stage_all(&files, &scratch, &runner, &mut warnings)?;
         } else if let [first, ..] = files[..] {
             let (count, name) = (files.len(), &first.name);
             warnings
@@ -102,40 +112,57 @@ pub fn import_on(
     }
     plan::assign(&mut stages, warnings)?;
     nsys::link_groups(stages.iter_mut().flat_map(|(_, stage)| &mut stage.captures));
-    let layout = Layout::new(draft.trace());
+    progress.check()?;
+    let layout = Layout::new(folder);
     layout.create_folders()?;
     runner.write(stages.into_iter().map(|(file, stage)| (file.bytes, stage)).collect(), &layout)?;
-    draft.publish()
+    fs::remove_dir_all(&scratch).map_err(Error::io(folder))
 }
 
-/// The same for a trace that is in marey's format already.
-pub fn copy(source: &Path, folder: &Path) -> Result<(), Error> {
-    // Listed before the draft exists, which may lie inside it.
-    let entries: Vec<_> = WalkDir::new(source).follow_links(true).into_iter().collect();
-    let draft = Draft::new(folder)?;
-    for entry in entries {
+/// Copies a trace that is in marey's format already into an empty folder. Nothing becomes more public than it was.
+pub fn copy(source: &Path, folder: &Path, progress: &Progress) -> Result<(), Error> {
+    // The folder may lie inside the source.
+    let real_folder = folder.canonicalize().map_err(Error::io(folder))?;
+    let is_own_copy = |entry: &walkdir::DirEntry| {
+        entry.file_type().is_dir() && entry.path().canonicalize().is_ok_and(|path| path == real_folder)
+    };
+    for entry in WalkDir::new(source).follow_links(true).into_iter().filter_entry(|entry| !is_own_copy(entry)) {
+        progress.check()?;
         let entry = entry.map_err(|error| Error::io(source)(error.into()))?;
-        let copy = draft.trace().join(entry.path().strip_prefix(source).unwrap_or(Path::new("")));
-        match entry.file_type().is_dir() {
-            true => fs::create_dir_all(&copy).map_err(Error::io(folder))?,
-            false => _ = fs::copy(entry.path(), &copy).map_err(Error::io(entry.path()))?,
+        let copy = folder.join(entry.path().strip_prefix(source).unwrap_or(Path::new("")));
+        if entry.file_type().is_file() {
+            fs::copy(entry.path(), &copy).map_err(Error::io(entry.path()))?;
+        } else if entry.file_type().is_dir() {
+            if entry.depth() > 0 {
+                fs::create_dir(&copy).map_err(Error::io(&copy))?;
+            }
+            keep_private(entry.path(), &copy).map_err(Error::io(&copy))?;
         }
     }
-    draft.publish()
+    Ok(())
+}
+
+/// Takes from a folder's copy the rights that the group and others did not have in the original.
+fn keep_private(original: &Path, copy: &Path) -> std::io::Result<()> {
+    let withheld = 0o077 & !original.metadata()?.permissions().mode();
+    let mode = copy.metadata()?.permissions().mode();
+    if mode & withheld != 0 {
+        fs::set_permissions(copy, Permissions::from_mode(mode & !withheld))?;
+    }
+    Ok(())
 }
 
 fn stage_all<'a>(
     files: &[&'a Found],
-    draft: &Draft,
+    scratch: &Path,
     runner: &Runner,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<(&'a Found, Stage)>, Error> {
-    fs::create_dir_all(draft.scratch()).map_err(Error::io(&draft.scratch()))?;
     let reading = |(index, file): (usize, &&Found)| Reading {
         path: file.path.clone(),
         format: file.format,
         bytes: file.bytes,
-        scratch: draft.scratch().join(format!("{}-{index}", file.format.name())),
+        scratch: scratch.join(format!("{}-{index}", file.format.name())),
     };
     let read = runner.read(files.iter().enumerate().map(reading).collect())?;
     let mut stages: Vec<_> = files.iter().zip(read).map(|(&file, (stage, skipped))| (file, stage, skipped)).collect();

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use marey_format::FORMAT_VERSION;
-use marey_format::internal::{Nanos, RankTime};
+use marey_format::internal::{Nanos, Process, RankTime};
 
+use super::MAX_MEMBERS;
 use super::discover::Found;
 use crate::Error;
 use crate::assemble::UNTIMED;
@@ -28,6 +29,14 @@ pub(super) fn assign(stages: &mut [(&Found, Stage)], mut warnings: Vec<String>) 
     let mut entries = Vec::new();
     for (file, stage) in stages {
         for capture in &mut stage.captures {
+            if let Some(rank) = capture.rank.filter(|&rank| rank >= Process::MAX_RANKS) {
+                let reason = format!("its rank {rank} is past the limit of {} ranks", Process::MAX_RANKS);
+                return Err(Error::refused(&file.path, reason));
+            }
+            if capture.process.groups.values().map(|group| group.ranks.len()).sum::<usize>() > MAX_MEMBERS {
+                let reason = format!("its groups have over {MAX_MEMBERS} members in all, which is the limit");
+                return Err(Error::refused(&file.path, reason));
+            }
             capture.base = capture.base.or(base);
             capture.process.world_size = capture.process.world_size.or(world_size);
             tidy_steps(capture);
@@ -60,7 +69,11 @@ pub(super) fn assign(stages: &mut [(&Found, Stage)], mut warnings: Vec<String>) 
                 None => rank,
             },
             None => {
-                let named = entry.capture.likely_rank.or(rank_in_name(&entry.file.name));
+                let named = entry
+                    .capture
+                    .likely_rank
+                    .filter(|&rank| rank < Process::MAX_RANKS)
+                    .or(rank_in_name(&entry.file.name));
                 let named = named.filter(|&rank| clash(rank).is_none());
                 let is_its_own = |windows: &[Entry]| windows.iter().all(|other| other.may_precede(&entry));
                 let earlier = || ranks.iter().find(|((size, _), all)| *size == world_size && is_its_own(all));
@@ -118,12 +131,12 @@ impl Entry<'_> {
     /// Whether both can be windows of one process. Containers give many processes one id, so that alone is not enough.
     fn may_precede(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.capture, &other.capture);
-        let is_shared = |step: &marey_format::internal::Step| theirs.steps.iter().any(|other| other.step == step.step);
+        let numbers = |capture: &Capture| capture.steps.iter().map(|step| step.step).collect::<BTreeSet<_>>();
         ours.pid.is_some()
             && (ours.pid, &ours.process.host) == (theirs.pid, &theirs.process.host)
             && rank_in_name(&self.file.name) == rank_in_name(&other.file.name).or(rank_in_name(&self.file.name))
             && !self.overlaps(other)
-            && !ours.steps.iter().any(is_shared)
+            && numbers(ours).is_disjoint(&numbers(theirs))
     }
 }
 
@@ -175,7 +188,9 @@ fn number_steps_onwards(windows: &mut [Entry]) {
             continue;
         };
         if first < next {
-            capture.steps.iter_mut().for_each(|step| step.step = step.step.map(|number| number + next - first));
+            for step in &mut capture.steps {
+                step.step = step.step.map(|number| number.saturating_sub(first).saturating_add(next));
+            }
             capture.warn("its files repeat step numbers, as two runs would; the later steps were numbered onwards");
         }
         next = capture.steps.last().and_then(|step| step.step).map_or(next, |last| last.saturating_add(1));

@@ -1,31 +1,38 @@
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use marey_format::stored::interrupt::Interrupt;
 
 use crate::Error;
 
 const ROWS_PER_REPORT: u64 = 1 << 14;
 
 /// Lets another thread watch an import, and stop it.
-#[derive(Default)]
 pub struct Progress {
     /// Each byte of a file counts twice: when it is read, and when its rows are written.
     total: AtomicU64,
     done: AtomicU64,
-    is_cancelled: AtomicBool,
+    interrupt: Interrupt,
+}
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self::stopped_by(Interrupt::of_this_thread())
+    }
 }
 
 impl Progress {
+    pub fn stopped_by(interrupt: Interrupt) -> Self {
+        Self { total: AtomicU64::new(0), done: AtomicU64::new(0), interrupt }
+    }
+
     /// From 0 to 1.
     pub fn fraction(&self) -> f64 {
         (self.done.load(Relaxed) as f64 / self.total.load(Relaxed).max(1) as f64).min(1.0)
     }
 
-    pub fn cancel(&self) {
-        self.is_cancelled.store(true, Relaxed);
-    }
-
     pub(crate) fn check(&self) -> Result<(), Error> {
-        if self.is_cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+        if self.interrupt.is_raised() { Err(Error::Cancelled) } else { Ok(()) }
     }
 
     pub(crate) fn expect(&self, bytes: u64) {

@@ -169,11 +169,17 @@ pub(crate) fn link_groups<'a>(captures: impl Iterator<Item = &'a mut Capture>) {
             members.entry((name.clone(), size)).or_default().insert(place, capture.process.rank);
         }
     }
+    let is_whole = |((_, size), ranks): &((String, i32), BTreeMap<i32, i32>)| ranks.len() == *size as usize;
+    let mut lists = BTreeMap::<_, std::sync::Arc<[i32]>>::new();
+    for (group, ranks) in members.into_iter().filter(is_whole) {
+        lists.insert(group, ranks.into_values().collect());
+    }
     for capture in &mut captures {
         for (name, &(_, size)) in &capture.places {
-            let ranks = &members[&(name.clone(), size)];
-            if let Some(group) = capture.process.groups.get_mut(name).filter(|_| ranks.len() == size as usize) {
-                group.ranks = ranks.values().copied().collect();
+            if let Some(ranks) = lists.get(&(name.clone(), size))
+                && let Some(group) = capture.process.groups.get_mut(name)
+            {
+                group.ranks = ranks.clone();
             }
         }
     }

@@ -18,10 +18,9 @@ pub(crate) fn try_import(files: &[(&str, &[u8])]) -> Result<Imported, Error> {
         std::fs::create_dir_all(source.join(name).parent().unwrap()).unwrap();
         std::fs::write(source.join(name), bytes).unwrap();
     }
-    let outcome = import(&[source], &output, &Progress::default());
-    let left = std::fs::read_dir(scratch.path()).unwrap().count();
-    assert_eq!(left, 1 + usize::from(outcome.is_ok()), "the import left something behind");
-    outcome?;
+    import(&[source], &output, &Progress::default())?;
+    let mut left = std::fs::read_dir(&output).unwrap().map(|entry| entry.unwrap().file_name());
+    assert_eq!(left.find(|name| name.to_string_lossy().starts_with('.')), None, "the import left its scratch behind");
     assert_eq!(marey_format::internal::check(&output).unwrap().problems, [""; 0]);
     let trace = Trace::open(output).unwrap();
     let recordings = (0..trace.processes().len()).map(|process| trace.read(process).unwrap()).collect();

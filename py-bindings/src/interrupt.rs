@@ -1,0 +1,124 @@
+//! Long calls that Ctrl-C can stop.
+//!
+//! Python acts on a signal only on its main thread, and only when asked to. So the work runs on threads of its own,
+//! while the calling thread waits and asks. After an interrupt the call returns whether or not the work has stopped,
+//! which is why the work must own all that it uses.
+
+use std::cell::OnceCell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
+
+use marey_format::stored::interrupt::Interrupt;
+use pyo3::prelude::*;
+
+use crate::to_python;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How long interrupted work is given to close its files, before the caller removes them.
+const GRACE: Duration = Duration::from_millis(300);
+/// As much as a main thread has.
+const STACK_BYTES: usize = 8 << 20;
+
+/// Python code that the work wants run on the calling thread. An error ends the call.
+type Errand = Box<dyn FnOnce(Python) -> PyResult<()> + Send>;
+
+enum Message {
+    Errand(Errand),
+    Finished,
+}
+
+thread_local! {
+    static CALLER: OnceCell<Sender<Message>> = const { OnceCell::new() };
+}
+
+/// Runs `work` without the GIL, and raises what a signal handler raises meanwhile.
+pub(crate) fn interruptibly<T: Send + 'static>(
+    py: Python,
+    work: impl FnOnce() -> PyResult<T> + Send + 'static,
+) -> PyResult<T> {
+    interruptibly_with_ticks(py, Interrupt::default(), |_| Ok(()), work)
+}
+
+/// The same, with `tick` called ten times a second.
+pub(crate) fn interruptibly_with_ticks<T: Send + 'static>(
+    py: Python,
+    interrupt: Interrupt,
+    tick: impl Fn(Python) -> PyResult<()> + Send,
+    work: impl FnOnce() -> PyResult<T> + Send + 'static,
+) -> PyResult<T> {
+    py.detach(move || {
+        let (to_caller, messages) = channel();
+        let (result_sender, result) = channel();
+        let threads = threads_for(interrupt.clone(), to_caller.clone())?;
+        threads.spawn(move || {
+            // Sending fails only if the caller has given up.
+            drop(result_sender.send(catch_unwind(AssertUnwindSafe(work))));
+            drop(to_caller.send(Message::Finished));
+        });
+        if let Err(error) = serve(messages, tick) {
+            interrupt.raise();
+            drop(result.recv_timeout(GRACE));
+            return Err(error);
+        }
+        match result.recv().map_err(to_python)? {
+            Ok(outcome) => outcome,
+            Err(panic) => resume_unwind(panic),
+        }
+    })
+}
+
+/// For work that borrows, and so cannot be left behind. After an interrupt this waits until it has stopped.
+pub(crate) fn interruptibly_and_wait<T: Send>(py: Python, work: impl FnOnce() -> PyResult<T> + Send) -> PyResult<T> {
+    py.detach(move || {
+        let interrupt = Interrupt::default();
+        let (to_caller, messages) = channel();
+        let (result_sender, result) = channel();
+        threads_for(interrupt.clone(), to_caller.clone())?.in_place_scope(|scope| {
+            scope.spawn(move |_| {
+                drop(result_sender.send(catch_unwind(AssertUnwindSafe(work))));
+                drop(to_caller.send(Message::Finished));
+            });
+            serve(messages, |_| Ok(())).inspect_err(|_| interrupt.raise())
+        })?;
+        result.recv().map_err(to_python)?.unwrap_or_else(|panic| resume_unwind(panic))
+    })
+}
+
+/// Runs Python code on the thread that called into Rust, where Ctrl-C reaches it. `None` if the call was interrupted.
+pub(crate) fn on_calling_thread<T: Send + 'static>(
+    code: impl FnOnce(Python) -> PyResult<T> + Send + 'static,
+) -> Option<T> {
+    let (reply_sender, reply) = channel();
+    let errand = move |py: Python| -> PyResult<()> {
+        drop(reply_sender.send(code(py)?));
+        Ok(())
+    };
+    let caller = CALLER.with(|caller| caller.get().cloned())?;
+    caller.send(Message::Errand(Box::new(errand))).ok()?;
+    reply.recv().ok()
+}
+
+/// Each call has its own pool, so that abandoned work never holds up the next call, and an interrupt stops no other.
+fn threads_for(interrupt: Interrupt, to_caller: Sender<Message>) -> PyResult<rayon::ThreadPool> {
+    let bind = move |_| {
+        interrupt.bind_this_thread();
+        CALLER.with(|caller| drop(caller.set(to_caller.clone())));
+    };
+    let builder = rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).start_handler(bind);
+    builder.build().map_err(|error| to_python(format!("cannot start threads ({error}); lower RAYON_NUM_THREADS")))
+}
+
+/// Returns once the work has finished, or Python has raised an exception.
+fn serve(messages: Receiver<Message>, tick: impl Fn(Python) -> PyResult<()>) -> PyResult<()> {
+    loop {
+        match messages.recv_timeout(POLL_INTERVAL) {
+            Ok(Message::Finished) => return Ok(()),
+            Ok(Message::Errand(errand)) => Python::attach(errand)?,
+            Err(_) => Python::attach(|py| {
+                py.check_signals()?;
+                tick(py)
+            })?,
+        }
+    }
+}
