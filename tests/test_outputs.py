@@ -76,6 +76,13 @@ def test_an_export_is_spared_when_it_is_the_source_and_replaced_when_it_is_not()
     assert_refused("would be lost", "export", "logs", "-o", "logs/job.json")
 
 
+def test_a_plot_spares_its_tables():
+    os.symlink("speeds.csv", "plot.html")
+    assert_refused("would be lost", "colocate", "speeds.csv", "--plot", "plot.html")
+    Path("other.csv").write_text(SPEEDS)
+    assert_refused("would be lost", "colocate", "other.csv", "--jobs", "speeds.csv", "--plot", "plot.html")
+
+
 def test_python_spares_a_source_after_a_change_of_folder():
     marey.open("logs").export("job.json")
     os.link("job.json", "logs/page.html")
@@ -185,6 +192,14 @@ def test_a_url_is_refused_as_any_input_or_output(url):
         ["report", "logs", "-o", f"{url}.html"],
         ["demo", "-o", url],
         ["diff", "logs", url],
+        ["predict", f"{url}.csv"],
+        ["elastic", url, "--global-batch", "8"],
+        ["colocate", f"job={url}"],
+        ["colocate", f"{url}/day=1"],
+        ["colocate", "speeds.csv", "--jobs", f"{url}.csv"],
+        ["colocate", "speeds.csv", "--plot", f"{url}.html"],
+        ["predict", RECORDED, "--configs", f"{url}.csv"],
+        ["predict", RECORDED, "--gpu-table", f"{url}.csv"],
         *([name, url] for name in ["analyze", "hang", "check", "place", "watch", "capture"]),
     ]
     for words in commands:

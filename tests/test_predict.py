@@ -73,7 +73,7 @@ def test_a_rate_may_be_written_in_bits_or_bytes(two_nodes, rate):
         (["--gpu", "H100"], "--recorded-gpu"),
         (["--bucket-size", "1MiB"], "does not show each gradient"),
         (["--strategy", "star"], "choose from ring"),
-        (["--plot", "curve.png"], "must end in .html"),
+        (["--plot", "curve.png"], "ends in .html"),
     ],
 )
 def test_what_the_trace_cannot_answer_is_refused_with_the_remedy(two_nodes, words, message):

@@ -12,16 +12,18 @@ mod report;
 mod results;
 mod tables;
 
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
+use serde::Serialize;
 
 use crate::interrupt::interruptibly;
 
 pyo3::create_exception!(marey, Error, PyException, "Input that marey cannot use. The message says why.");
 
-pub(crate) fn to_python(error: impl std::fmt::Display) -> PyErr {
+pub(crate) fn to_python(error: impl Display) -> PyErr {
     Error::new_err(marey_format::internal::printable(&error.to_string()))
 }
 
@@ -31,6 +33,17 @@ pub(crate) fn analyse_owned<T: Send + 'static>(
     analysis: impl FnOnce() -> PyResult<T> + Send + 'static,
 ) -> PyResult<T> {
     interruptibly(py, || marey_diagnose::guarded(analysis).map_err(to_python)?)
+}
+
+/// The same, for a result that crosses as its JSON and its text.
+pub(crate) fn answer<R: Serialize + Display + 'static, E: Display + 'static>(
+    py: Python,
+    analysis: impl FnOnce() -> Result<R, E> + Send + 'static,
+) -> PyResult<analysis::JsonAndText> {
+    analyse_owned(py, || {
+        let result = analysis().map_err(to_python)?;
+        Ok((serde_json::to_string(&result).map_err(to_python)?, result.to_string()))
+    })
 }
 
 /// The same for an analysis that borrows.

@@ -9,8 +9,9 @@ use pyo3::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::analysis::{JsonAndText, Steps, Trace, present, selection};
-use crate::to_python;
+use crate::analysis::{JsonAndText, Steps, Trace, selection};
+use crate::interrupt::interruptibly;
+use crate::{analyse_owned, answer, to_python};
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(read_sheet, module)?)?;
@@ -41,14 +42,14 @@ fn opened(traces: &[Py<Trace>]) -> Vec<&marey_format::Trace> {
 #[pyfunction]
 fn read_sheet(py: Python, path: PathBuf, schema: &str) -> PyResult<String> {
     let schema = parse(schema)?;
-    py.detach(|| as_json(marey_convert::read_sheet(&path, &schema)))
+    interruptibly(py, move || as_json(marey_convert::read_sheet(&path, &schema)))
 }
 
 #[pyfunction]
-fn read_records(py: Python, name: &str, records: &str, schema: &str) -> PyResult<String> {
+fn read_records(py: Python, name: String, records: &str, schema: &str) -> PyResult<String> {
     let schema = parse(schema)?;
     let records: Vec<_> = parse(records)?;
-    py.detach(|| as_json(Sheet::from_records(name, &records, &schema)))
+    interruptibly(py, move || as_json(Sheet::from_records(&name, &records, &schema)))
 }
 
 #[pyfunction]
@@ -59,26 +60,26 @@ fn unit_factor(kind: &str, unit: &str) -> PyResult<Option<f64>> {
 
 #[pyfunction]
 fn predict(py: Python, traces: Vec<Py<Trace>>, steps: Steps, request: &str) -> PyResult<JsonAndText> {
-    let (traces, request) = (opened(&traces), parse(request)?);
-    present(py, || marey_plan::predict(&traces, &selection(None, steps), &request))
+    let request = parse(request)?;
+    answer(py, move || marey_plan::predict(&opened(&traces), &selection(None, steps), &request))
 }
 
 #[pyfunction]
 fn predict_from_table(py: Python, request: &str) -> PyResult<JsonAndText> {
     let (rows, configs, warnings): (Vec<Measurement>, Vec<Config>, _) = parse(request)?;
-    present(py, || marey_plan::predict_from_table(&rows, &configs, warnings))
+    answer(py, move || marey_plan::predict_from_table(&rows, &configs, warnings))
 }
 
 #[pyfunction]
 fn elastic(py: Python, traces: Vec<Py<Trace>>, steps: Steps, request: &str) -> PyResult<JsonAndText> {
-    let (traces, request) = (opened(&traces), parse(request)?);
-    present(py, || marey_plan::elastic(&traces, &selection(None, steps), &request))
+    let request = parse(request)?;
+    answer(py, move || marey_plan::elastic(&opened(&traces), &selection(None, steps), &request))
 }
 
 #[pyfunction]
 fn colocate(py: Python, traces: Vec<Py<Trace>>, steps: Steps, request: &str) -> PyResult<JsonAndText> {
-    let (traces, request) = (opened(&traces), parse(request)?);
-    present(py, || marey_plan::colocate(&traces, &selection(None, steps), &request))
+    let request = parse(request)?;
+    answer(py, move || marey_plan::colocate(&opened(&traces), &selection(None, steps), &request))
 }
 
 #[pyclass(frozen, module = "marey._native")]
@@ -87,17 +88,17 @@ struct Placer(marey_plan::Placer);
 #[pymethods]
 impl Placer {
     #[staticmethod]
-    fn of_trace(py: Python, trace: &Trace, steps: Steps, request: &str) -> PyResult<Self> {
+    fn of_trace(py: Python, trace: Py<Trace>, steps: Steps, request: &str) -> PyResult<Self> {
         let request = parse(request)?;
-        py.detach(|| marey_plan::Placer::of_trace(&trace.0, &selection(None, steps), &request))
-            .map(Self)
-            .map_err(to_python)
+        analyse_owned(py, move || {
+            marey_plan::Placer::of_trace(&trace.get().0, &selection(None, steps), &request).map(Self).map_err(to_python)
+        })
     }
 
     #[staticmethod]
     fn of_file(py: Python, path: PathBuf, request: &str) -> PyResult<Self> {
         let request = parse(request)?;
-        py.detach(|| {
+        interruptibly(py, move || {
             let graph = parse(&as_json(marey_convert::read_cost_graph(&path))?)?;
             marey_plan::Placer::of_costs(&graph, &request)
                 .map(Self)
@@ -105,20 +106,20 @@ impl Placer {
         })
     }
 
-    fn search(&self, py: Python, seed: u64) -> Vec<usize> {
-        py.detach(|| self.0.search(seed))
+    fn search(placer: Py<Self>, py: Python, seed: u64) -> PyResult<Vec<usize>> {
+        interruptibly(py, move || Ok(placer.get().0.search(seed)))
     }
 
     fn features(&self) -> PyResult<String> {
         serde_json::to_string(&self.0.features()).map_err(to_python)
     }
 
-    fn rate(&self, py: Python, assignments: Vec<Vec<usize>>) -> PyResult<Vec<(f64, bool)>> {
-        py.detach(|| self.0.rate(&assignments)).map_err(to_python)
+    fn rate(placer: Py<Self>, py: Python, assignments: Vec<Vec<usize>>) -> PyResult<Vec<(f64, bool)>> {
+        interruptibly(py, move || placer.get().0.rate(&assignments).map_err(to_python))
     }
 
-    fn finish(&self, py: Python, assignment: Vec<usize>, method: &str) -> PyResult<JsonAndText> {
-        present(py, || self.0.finish(assignment, method))
+    fn finish(placer: Py<Self>, py: Python, assignment: Vec<usize>, method: String) -> PyResult<JsonAndText> {
+        answer(py, move || placer.get().0.finish(assignment, &method))
     }
 }
 

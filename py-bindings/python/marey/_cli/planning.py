@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import json
 import os
@@ -10,7 +11,7 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from marey import _files, _native, _trace
+from marey import _files, _native, _report, _trace
 from marey._cli.shared import Attempt, Json, Steps, show
 from marey._planning import colocate as _colocate
 from marey._planning import elastic as _elastic
@@ -68,7 +69,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Predict the step time on more ranks, with another batch, GPU or network."""
-    _check_page(plot)
+    page = _checked_page(plot, *source, configs, gpu_table)
     result = _predict.predict(
         source if any(map(inputs.is_table, source)) else inputs.open_traces(source, attempt),
         world_size=world_size,
@@ -86,7 +87,7 @@ def predict(
         recorded_gpu=recorded_gpu,
         steps=steps,
     )
-    _present(result, plot, as_json)
+    _present(result, page, as_json)
 
 
 def elastic(
@@ -105,7 +106,7 @@ def elastic(
     as_json: Json = False,
 ) -> None:
     """Share a batch among unequal devices, and plan for those that come and go."""
-    _check_page(plot)
+    page = _checked_page(plot, *traces, schedule)
     result = _elastic.elastic(
         inputs.open_traces(traces, attempt),
         global_batch=global_batch,
@@ -118,7 +119,7 @@ def elastic(
         recorded_batch_size=recorded_batch_size,
         steps=steps,
     )
-    _present(result, plot, as_json)
+    _present(result, page, as_json)
 
 
 def place(
@@ -144,7 +145,7 @@ def place(
     as_json: Json = False,
 ) -> None:
     """Split a model over devices, for a pipeline or for one process."""
-    _check_page(plot)
+    page = _checked_page(plot, source, devices, gpu_table)
     result = _place.place(
         source if attempt is None else _trace.open(source, attempt=attempt),
         devices=devices,
@@ -160,7 +161,7 @@ def place(
         gpu_table=gpu_table,
         steps=steps,
     )
-    _present(result, plot, as_json)
+    _present(result, page, as_json)
 
 
 def colocate(
@@ -182,7 +183,8 @@ def colocate(
     as_json: Json = False,
 ) -> None:
     """Say how jobs slow each other on one GPU, and which should share."""
-    _check_page(plot)
+    named = [text.partition("=")[2] for text in [*sources, *(shared or [])]]
+    page = _checked_page(plot, *sources, *named, jobs)
     beside = {}
     for text in shared or []:
         names, _, trace = text.partition("=")
@@ -201,16 +203,19 @@ def colocate(
         max_slowdown=max_slowdown,
         steps=steps,
     )
-    _present(result, plot, as_json)
+    _present(result, page, as_json)
 
 
-def _check_page(plot: str | None) -> None:
-    if plot is not None and not plot.lower().endswith((".html", ".htm")):
-        raise _native.Error(f"{plot!r} must end in .html, since a plot is a page")
+def _checked_page(plot: str | None, *inputs: str | None) -> str | None:
+    # This also refuses a URL among the inputs, which may hold a `=` and so look like a job's name and its trace.
+    paths = [_files.local_path(path) for path in inputs if path]
+    return None if plot is None else _report.check_name(plot, _files.Inputs(paths))
 
 
-def _present(result: Result, plot: str | None, as_json: bool) -> None:
-    if plot is not None:
-        with _files.replacing(plot) as out:
+def _present(result: Result, page: str | None, as_json: bool) -> None:
+    if page is not None:
+        with _files.replacing(page) as out:
             out.write(result.plot().to_html(config={"displaylogo": False}).encode())
-    show(result, as_json)
+    is_output_taken = page is not None and _files.is_standard_output(page)
+    with contextlib.redirect_stdout(sys.stderr if is_output_taken else sys.stdout):
+        show(result, as_json)

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from marey import _native, _trace
+from marey import _files, _native, _trace
 from marey._importing import Sources
 from marey._planning.tables import Schema
 from marey._trace import Trace
@@ -39,7 +39,7 @@ def read_table(name: str, table: Table, schema: Schema, warnings: list[str]) -> 
     """Each row also has its `origin`, for messages."""
     wanted = json.dumps(dataclasses.asdict(schema))
     if isinstance(table, str | os.PathLike):
-        sheet = json.loads(_native.read_sheet(os.path.expanduser(table), wanted))
+        sheet = json.loads(_native.read_sheet(_files.local_path(table), wanted))
     else:
         records = json.dumps(_records(name, table, schema.most_rows), ensure_ascii=False)
         sheet = json.loads(_native.read_records(name, records, wanted))
