@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,8 @@ class Cluster:
     kernels: int = 8
     is_light: bool = False
     slow: int | None = None
+    # From this step on, the slow GPU is sound again.
+    slow_until: int | None = None
     # From this step on, loading takes a fifth of a step longer on all ranks.
     slower_from: int | None = None
 
@@ -38,9 +40,12 @@ class Cluster:
         """Returns the number of rows."""
         variants = [_Step(self, seed, 0) for seed in range(VARIANTS)]
         variants += [_Step(self, seed, variants[0].length // 5) for seed in range(VARIANTS)]
+        if self.slow_until:
+            variants += [_Step(replace(self, slow=None), seed, 0) for seed in range(VARIANTS)]
         numbers = numpy.arange(self.steps)
         chosen = numpy.random.default_rng(0).integers(VARIANTS, size=self.steps)
         chosen += VARIANTS * (numbers >= (self.slower_from or self.steps))
+        chosen += 2 * VARIANTS * (numbers >= (self.slow_until or self.steps))
         lengths = numpy.array([step.length for step in variants])[chosen]
         began, rows = EPOCH_NS + numpy.cumsum(lengths) - lengths, 0
         (folder / "processes").mkdir(parents=True)

@@ -41,11 +41,18 @@ def test_a_long_run_is_diagnosed_in_blocks_with_the_figures_of_one(long_run):
     assert trace.what_if(fix_rank=3).to_dict()["gain_ns"] == pytest.approx(finding["gain_ns"], rel=0.001)
 
 
-def test_analyze_finds_a_change_before_the_steps_that_it_judges(long_run):
+def test_analyze_judges_every_block_of_a_long_run(long_run):
     analysis = marey.open(long_run).analyze().to_dict()
     assert [(change["step"], change["cause"]) for change in analysis["changes"]] == [(9000, "data_loading")]
-    assert analysis["findings"][0]["steps"][0] == 20_000
-    assert any("steps from 20000 on" in warning for warning in analysis["warnings"])
+    assert analysis["findings"][0]["steps"] == list(range(1, 30_000))
+
+
+def test_a_straggler_that_has_gone_by_the_last_block_is_still_named_and_drawn(tmp_path):
+    Cluster(8, 13_000, layers=1, is_light=True, slow=3, slow_until=6000).write(tmp_path)
+    trace = marey.open(tmp_path)
+    (finding,) = trace.analyze().to_dict()["findings"]
+    assert (finding["ranks"], finding["steps"][-1]) == ([3], 5999)
+    assert any("The rest is of steps 0 to 6499" in line for line in trace.report().to_dict()["left_out"])
 
 
 def test_chosen_steps_and_ranks_read_no_other_row_groups(tmp_path):

@@ -84,6 +84,7 @@ impl Trace {
             without_data_loading,
             without_gc,
             without_synchronisation,
+            without_breaks: Vec::new(),
             transfer_speed,
         };
         present(py, || marey_diagnose::what_if(&self.0, &selection(ranks, steps), &changes))

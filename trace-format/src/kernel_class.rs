@@ -51,6 +51,12 @@ pub fn is_communication_kernel(name: &str) -> bool {
     (holds_any(KNOWN) && !holds_any(LOCAL)) || std::env::var(VARIABLE).is_ok_and(is_listed)
 }
 
+/// Whether the host spins on memory that this kernel writes, and so waits for it in no call that a profiler sees.
+/// DeepEP does that to learn how many tokens will come.
+pub fn is_polled_by_host(name: &str) -> bool {
+    name.contains("notify_dispatch")
+}
+
 /// Such as `all_gather` for `c10d::_allgather_base_`, `nccl:all_gather` or `ncclDevKernel_AllGather_RING_LL`.
 pub fn operation_named(name: &str) -> NameId {
     // A name that holds another comes before it. NCCL's `SendRecv` kernel carries any mix of messages.

@@ -58,7 +58,7 @@ pub mod internal {
     pub use crate::excerpt::{decode_excerpt, encode_excerpt};
     pub use crate::gaps::name_ranks;
     pub use crate::journal::{FullJournal, Journals};
-    pub use crate::kernel_class::{is_communication_kernel, operation_named};
+    pub use crate::kernel_class::{is_communication_kernel, is_polled_by_host, operation_named};
     pub use crate::layout::Layout;
     pub use crate::model_graph::{GraphOperator, GraphParameter, GraphTensor, ModelGraph, ModuleCall};
     pub use crate::names::{NameId, Names, words};
@@ -71,7 +71,7 @@ pub mod internal {
     pub use crate::request::CaptureRequest;
     pub use crate::schema::*;
     pub use crate::seal::{SealStage, seal, seal_observed, write_whole_part};
-    pub use crate::step_summary::{StepSummary, interrupts_training};
+    pub use crate::step_summary::{KINDS as SUMMARISED_KINDS, StepSummary, interrupts_training};
     pub use crate::table::{ColumnSpec, Table, TableSpec};
     pub use crate::time::{Nanos, RankTime};
     pub use crate::warning::{Severity, Warning, WarningKind, Warnings};

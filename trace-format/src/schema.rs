@@ -167,10 +167,14 @@ tables! {
         algorithm: Option<NameId>,
         /// NCCL's protocol, such as `LL128`
         protocol: Option<NameId>,
-        /// NCCL's communicator id in hexadecimal, the same on all members
+        /// NCCL's communicator id in hexadecimal, the same on all members; in an import that names no group, this process's handle of the group
         communicator: Option<NameId>,
         /// The best witness: `nccl` (its plugin), `torch` (the launch), `kernel` (only the kernel) or `inferred` (only idle time)
         source: Option<NameId>,
+        /// In an import that names no group, this rank's place in the group
+        group_rank: Option<i32>,
+        /// In an import that names no group, the peer's place in the group
+        peer_group_rank: Option<i32>,
         /// Further arguments, as a JSON object
         args: Option<NameId>,
     }

@@ -7,7 +7,7 @@ use crate::schema::Step;
 use crate::time::{Nanos, RankTime};
 
 /// In the order in which they claim time that lies in several.
-const KINDS: [NameId; 6] =
+pub const KINDS: [NameId; 6] =
     [words::RECOMPILATION, words::COMPILATION, words::CHECKPOINT, words::EVALUATION, words::GC, words::DATA_LOADING];
 /// A step may never end, so the older spans are merged past this many.
 const MOST_KEPT: usize = 4096;

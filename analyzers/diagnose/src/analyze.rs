@@ -1,24 +1,29 @@
 //! The whole diagnosis on one screen: what changed, the verdict, then where a step's time goes.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, Warning, WarningKind};
+use marey_format::internal::{Nanos, WarningKind};
 use marey_graph::{Job, SegmentKind, Selection, median};
 use serde::Serialize;
 
-use crate::bottlenecks::{Bottleneck, bottlenecks};
+use crate::blocks::{Block, merge};
+use crate::bottlenecks::{Bottleneck, Gains, bottlenecks, gains};
 use crate::critical_path::{KindShare, Totals, kind_in_words, paths};
-use crate::history::{Attempt, history};
+use crate::history::{Attempt, StepTime, history};
 use crate::onsets::{Onset, onsets};
 use crate::peers::Peers;
 use crate::stragglers::Stragglers;
 use crate::text::{count, numbered, paragraph, percent, table, time};
 use crate::wall_time::WallTime;
-use crate::{Error, ratio};
+use crate::{Error, mean, ratio, share};
 
-/// The path of a long run is taken from this many steps, to bound its memory.
+/// The path of a long run is taken from about this many steps, to bound its time and memory.
 const MOST_PATHS: usize = 500;
+/// They are taken in stretches of this many, since single steps at a stride could fall in with a periodic pause.
+const STRETCH: usize = 50;
 const SHOWN_CHANGES: usize = 3;
 
 #[derive(Debug, Serialize)]
@@ -38,23 +43,145 @@ pub struct Analysis {
     /// The ranks at each place of the pipelines, if there are any.
     #[serde(skip)]
     pub stages: Vec<Vec<i32>>,
+    /// All that were selected, in order.
     #[serde(skip)]
-    steady_steps: usize,
+    pub steps: Vec<StepTime>,
+    #[serde(skip)]
+    steps_on_path: usize,
     #[serde(skip)]
     is_mostly_light: bool,
 }
 
 pub fn analyze(trace: &Trace, selection: &Selection) -> Result<Analysis, Error> {
-    Ok(Analysis::with_job(trace, selection)?.0)
+    Ok(Analysis::of(trace, selection, &selection.blocks(trace)?)?.0)
+}
+
+/// What the blocks of a run add up to.
+#[derive(Default)]
+struct Tally {
+    blocks: Vec<Block>,
+    steps: Vec<StepTime>,
+    /// For each block, means per steady step.
+    paths: Vec<Vec<KindShare>>,
+    gains: Vec<Gains>,
+    steps_on_path: usize,
+    light_steps: usize,
+    stages: Vec<Vec<i32>>,
+}
+
+impl Tally {
+    fn add(&mut self, job: &Job, most_paths: usize) {
+        let steady: Vec<_> = (0..job.steps.len()).filter(|&index| job.steps[index].steady).collect();
+        let sampled = sample(&steady, most_paths);
+        self.paths.push(Totals::of(&paths(job, &sampled)).kinds());
+        self.steps_on_path += sampled.len();
+
+        let peers = Peers::of(job);
+        let block = Block::judge(job, &peers);
+        self.gains.push(if block.result.findings.is_empty() { gains(job, &peers) } else { Gains::new() });
+        self.blocks.push(block);
+        self.stages = peers.stage_numbers();
+        self.steps.extend(StepTime::of_selected(job));
+        for step in job.steady_steps() {
+            let is_light = step.members.iter().any(|&(part, step)| !job.parts[part].profile[step].has_operators);
+            self.light_steps += usize::from(is_light);
+        }
+    }
+}
+
+/// About `most` of these steps, in stretches that are spread over them.
+fn sample(steps: &[usize], most: usize) -> Vec<usize> {
+    if steps.len() <= most {
+        return steps.to_vec();
+    }
+    let mut sampled = Vec::new();
+    for share in steps.chunks(steps.len().div_ceil(most.div_ceil(STRETCH))) {
+        let start = share.len().saturating_sub(STRETCH) / 2;
+        sampled.extend(share[start..].iter().take(STRETCH));
+    }
+    sampled
+}
+
+impl Analysis {
+    /// Also gives one block of the run to draw, with its job: where the first finding costs most, or else the last.
+    pub fn with_job<'a>(trace: &'a Trace, selection: &Selection) -> Result<(Self, Job<'a>, Selection), Error> {
+        let mut blocks = selection.blocks(trace)?;
+        let (mut analysis, mut job) = Self::of(trace, selection, &blocks)?;
+        let findings = &mut analysis.stragglers.findings;
+        let last = blocks.len() - 1;
+        let shown = findings.first().map_or(last, |first| first.worst_block);
+        if shown != last {
+            drop(job);
+            job = Job::new(trace, &blocks[shown])?;
+        }
+        if last > 0 && !findings.is_empty() {
+            // An edit holds for one block's job only.
+            for own in Stragglers::of(&job, &Peers::of(&job)).findings {
+                let is_same = |ranks: &[i32]| own.ranks.iter().all(|rank| ranks.contains(rank));
+                if let Some(merged) = findings.iter_mut().find(|it| it.cause == own.cause && is_same(&it.ranks)) {
+                    merged.fix = own.fix;
+                }
+            }
+        }
+        Ok((analysis, job, blocks.swap_remove(shown)))
+    }
+
+    /// Also gives the job of the last block. Only one block's is held at a time.
+    fn of<'a>(trace: &'a Trace, selection: &Selection, blocks: &[Selection]) -> Result<(Self, Job<'a>), Error> {
+        let history = history(trace, selection)?;
+        let (last, earlier) = blocks.split_last().ok_or(marey_graph::Error::Empty)?;
+        let (mut tally, most_paths) = (Tally::default(), (MOST_PATHS / blocks.len()).max(STRETCH));
+        for block in earlier {
+            tally.add(&Job::new(trace, block)?, most_paths);
+            tally.blocks.iter_mut().for_each(Block::forget_fixes);
+        }
+        let job = Job::new(trace, last)?;
+        tally.add(&job, most_paths);
+
+        let steady: Vec<_> = tally.steps.iter().filter(|step| step.steady).map(|step| step.duration).collect();
+        let (mut path, mut gains) = (BTreeMap::<_, Nanos>::new(), Gains::new());
+        for ((block, own_path), own_gains) in tally.blocks.iter().zip(tally.paths).zip(tally.gains) {
+            let weight = block.steady_steps as f64 / steady.len() as f64;
+            for KindShare { kind, duration_ns } in own_path {
+                *path.entry(kind).or_default() += share(duration_ns, weight);
+            }
+            for (kind, gain) in own_gains {
+                *gains.entry(kind).or_default() += share(gain, weight);
+            }
+        }
+        let mut path: Vec<_> = path.into_iter().map(|(kind, duration_ns)| KindShare { kind, duration_ns }).collect();
+        path.sort_by_key(|part| Reverse(part.duration_ns));
+
+        let mut stragglers = merge(tally.blocks);
+        if let Some(text) = history.last().and_then(gaps) {
+            stragglers.warnings.add(WarningKind::MissingDetail, text);
+        }
+        if !stragglers.findings.is_empty() {
+            gains.clear();
+        }
+        let analysis = Self {
+            bottlenecks: bottlenecks(gains, mean(steady.iter().copied())),
+            stragglers,
+            changes: onsets(&history, Some(&job), None),
+            wall_time: WallTime::of(&history, &tally.steps),
+            warm_up_steps: tally.steps.iter().filter(|step| step.warm_up).map(|step| step.number).collect(),
+            path,
+            stages: tally.stages,
+            steps: tally.steps,
+            steps_on_path: tally.steps_on_path,
+            is_mostly_light: tally.light_steps * 2 > steady.len(),
+            measured_step_ns: median(steady).unwrap_or_default(),
+        };
+        Ok((analysis, job))
+    }
 }
 
 /// What the recorder saw nothing of, with the remedy.
 fn gaps(own: &Attempt) -> Option<&'static str> {
-    own.trace
-        .processes()
-        .iter()
-        .all(|process| process.source.is_none() && process.versions.contains_key("torch"))
-        .then_some(())?;
+    let processes = own.trace.processes();
+    if !processes.iter().all(|process| process.source.is_none() && process.versions.contains_key("torch")) {
+        return None;
+    }
     if own.entries.is_empty() {
         return Some("no steps were seen, so the whole run counts as one; record with --step-on, or call marey.step()");
     }
@@ -62,54 +189,6 @@ fn gaps(own: &Attempt) -> Option<&'static str> {
     (is_known && own.entries.len() > 1 && !own.entries.iter().any(|entry| entry.has_loading)).then_some(
         "no data loader was seen, so any loading counts as the host's time; name yours with --span data_loading=MODULE:FUNCTION",
     )
-}
-
-impl Analysis {
-    /// Changes and wall time are of the whole selection. The job, and so the verdict, is of its last block.
-    pub fn with_job<'a>(trace: &'a Trace, selection: &Selection) -> Result<(Self, Job<'a>, Selection), Error> {
-        let (history, mut blocks) = (history(trace, selection)?, selection.blocks(trace)?);
-        let latest = blocks.pop().unwrap_or_default();
-        let job = Job::new(trace, &latest)?;
-        let mut analysis = Self::of(&job, &history);
-        let warnings = &mut analysis.stragglers.warnings;
-        warnings.extend(history.last().and_then(gaps).map(|text| Warning::new(WarningKind::MissingDetail, text)));
-        if let Some(steps) = latest.steps.as_ref().filter(|_| !blocks.is_empty()) {
-            warnings.add(WarningKind::StepsLeftOut, format!(
-                "the run is long, so the verdict and the path are of its steps from {} on; choose others with --steps, \
-                 or go through all with `marey stragglers`",
-                steps.start
-            ));
-        }
-        Ok((analysis, job, latest))
-    }
-
-    fn of(job: &Job, history: &[Attempt]) -> Self {
-        let steady: Vec<_> = (0..job.steps.len()).filter(|&index| job.steps[index].steady).collect();
-        // The latest steps, since a stride could fall in with a periodic pause.
-        let path = Totals::of(&paths(job, &steady[steady.len().saturating_sub(MOST_PATHS)..])).kinds();
-        let peers = Peers::of(job);
-        let stragglers = Stragglers::of(job, &peers);
-        let light = job
-            .steady_steps()
-            .filter(|step| step.members.iter().any(|&(part, step)| !job.parts[part].profile[step].has_operators));
-        Self {
-            bottlenecks: if stragglers.findings.is_empty() { bottlenecks(job, &peers) } else { Vec::new() },
-            stragglers,
-            changes: onsets(history, Some(job)),
-            wall_time: WallTime::of(history),
-            measured_step_ns: median(job.steady_durations(&job.recorded)).unwrap_or_default(),
-            warm_up_steps: job
-                .steps
-                .iter()
-                .filter(|step| step.selected && step.warm_up)
-                .map(|step| step.number)
-                .collect(),
-            path,
-            stages: peers.stage_numbers(),
-            steady_steps: steady.len(),
-            is_mostly_light: light.count() * 2 > steady.len(),
-        }
-    }
 }
 
 impl Display for Analysis {
@@ -128,22 +207,11 @@ impl Display for Analysis {
             paragraph(out, "", &format!("{lead}: {}.", bottleneck.text))?;
             paragraph(out, "  Try: ", bottleneck.advice)?;
         }
-        self.wall_time.iter().try_for_each(|wall_time| wall_time.write_losses(out))?;
-        let mut steps =
-            format!("The median step takes {}, over {}", time(self.measured_step_ns), count(self.steady_steps, "step"));
-        if !self.warm_up_steps.is_empty() {
-            steps += &format!(" (left out as warm-up: {})", numbered("step", &self.warm_up_steps));
+        if let Some(wall_time) = &self.wall_time {
+            wall_time.write_losses(out)?;
         }
-        if let Some(WallTime { mean_step_ns: mean, p99_step_ns: p99, .. }) = self.wall_time {
-            steps += &format!(". Over the whole run the mean is {}, and the 99th percentile {}", time(mean), time(p99));
-        }
-        let which = if self.steady_steps > MOST_PATHS {
-            format!("the last {MOST_PATHS} steps")
-        } else {
-            "the steady steps".to_owned()
-        };
         writeln!(out)?;
-        paragraph(out, "", &format!("{steps}. The critical path, averaged over {which}:"))?;
+        paragraph(out, "", &self.describe_steps())?;
         let whole = self.path.iter().map(|part| part.duration_ns).sum();
         let rows = self.path.iter().filter(|part| ratio(part.duration_ns, whole) >= 0.005).map(|part| {
             let note = if part.kind == SegmentKind::Untraced && self.is_mostly_light {
@@ -159,5 +227,27 @@ impl Display for Analysis {
         });
         table(out, ["time", "share", "<kind"], rows)?;
         self.stragglers.write_waiting(out, 4)
+    }
+}
+
+impl Analysis {
+    fn describe_steps(&self) -> String {
+        let steady = self.steps.iter().filter(|step| step.steady).count();
+        let mut text = format!("The median step takes {}, over {}", time(self.measured_step_ns), count(steady, "step"));
+        if !self.warm_up_steps.is_empty() {
+            text += &format!(" (left out as warm-up: {})", numbered("step", &self.warm_up_steps));
+        }
+        if let Some(wall_time) = self.wall_time.as_ref().filter(|wall_time| wall_time.step_count > 1) {
+            let which = match wall_time.step_count {
+                all if all == steady => "Their mean is".to_owned(),
+                all => format!("Over all {all} steps after warm-up the mean is"),
+            };
+            let (mean, p99) = (time(wall_time.mean_step_ns), time(wall_time.p99_step_ns));
+            text += &format!(". {which} {mean}, and the 99th percentile {p99}");
+        }
+        match self.steps_on_path {
+            all if all == steady => format!("{text}. The critical path, averaged over the steady steps:"),
+            some => format!("{text}. The critical path, averaged over {some} steady steps from all over the run:"),
+        }
     }
 }

@@ -33,10 +33,10 @@ pub struct CollectiveKind {
 /// Those that took the most time, first. Waiting cannot be told from transfer in one that was not matched.
 pub(crate) fn collective_kinds(job: &Job) -> Vec<CollectiveKind> {
     let mut alike = BTreeMap::<_, Vec<(Nanos, Nanos)>>::new();
-    for communication in job.communications().filter(|it| it.is_steady && it.members.len() > 1) {
+    for communication in job.communications().filter(|it| it.is_steady && it.is_matched) {
         let call = communication.members[0].call;
         let op = if call.pattern.is_message() { "send" } else { &*call.op };
-        let wait = mean(communication.members.iter().map(|member| member.transfer_start - member.start));
+        let wait = mean(communication.members.iter().map(|member| member.wait));
         let key = (op, call.group.as_deref(), group_size(job, &communication), call.bytes);
         alike.entry(key).or_default().push((communication.transfer, wait));
     }

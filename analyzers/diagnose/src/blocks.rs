@@ -4,10 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use marey_format::internal::{Nanos, WarningKind, Warnings};
+use marey_graph::{Edits, Job};
 
 use crate::bandwidth::{CollectiveKind, MOST_KINDS};
 use crate::findings::{Evidence, Finding, Persistence, sorted};
-use crate::stragglers::{RankWaiting, Stragglers, Verdict};
+use crate::peers::Peers;
+use crate::stragglers::{RankWaiting, Stragglers, Verdict, late_among, most_blamed};
 use crate::suspects::EXACT_THRESHOLD;
 use crate::text::{count, time};
 use crate::{ratio, share};
@@ -16,10 +18,35 @@ const MOST_EPISODES: usize = 3;
 
 pub(crate) struct Block {
     pub result: Stragglers,
-    /// The first and the last steady step, and how many there are.
-    pub steps: (i64, i64, usize),
-    pub mean_step: Nanos,
-    pub has_doubts: bool,
+    /// Of the steady steps.
+    first_step: i64,
+    last_step: i64,
+    pub steady_steps: usize,
+    mean_step: Nanos,
+    has_doubts: bool,
+    has_stages: bool,
+}
+
+impl Block {
+    pub(crate) fn judge(job: &Job, peers: &Peers) -> Self {
+        let steady = || job.steady_steps().map(|step| step.number);
+        Self {
+            result: Stragglers::of(job, peers),
+            first_step: steady().min().unwrap_or(0),
+            last_step: steady().max().unwrap_or(0),
+            steady_steps: steady().count(),
+            mean_step: peers.mean_step,
+            has_doubts: !job.doubts.is_empty(),
+            has_stages: peers.stages.len() > 1,
+        }
+    }
+
+    /// They hold for this block's job only, and grow with its steps.
+    pub(crate) fn forget_fixes(&mut self) {
+        for finding in &mut self.result.findings {
+            finding.fix = Edits::default();
+        }
+    }
 }
 
 /// There must be at least one.
@@ -27,8 +54,8 @@ pub(crate) fn merge(mut blocks: Vec<Block>) -> Stragglers {
     if blocks.len() == 1 {
         return blocks.remove(0).result;
     }
-    let steady: usize = blocks.iter().map(|block| block.steps.2).sum();
-    let weights: Vec<_> = blocks.iter().map(|block| block.steps.2 as f64 / steady as f64).collect();
+    let steady: usize = blocks.iter().map(|block| block.steady_steps).sum();
+    let weights: Vec<_> = blocks.iter().map(|block| block.steady_steps as f64 / steady as f64).collect();
     let mean_step = blocks.iter().zip(&weights).map(|(block, &weight)| share(block.mean_step, weight)).sum();
     let even =
         |(block, weight): (&Block, &f64)| block.mean_step.0 as f64 * weight / block.result.slowdown.unwrap_or(1.0);
@@ -37,7 +64,10 @@ pub(crate) fn merge(mut blocks: Vec<Block>) -> Stragglers {
         findings(&mut blocks, &weights).into_iter().partition(|it| it.gain_ns >= share(mean_step, EXACT_THRESHOLD));
     let ranks = ranks(&blocks, &weights);
 
-    let in_block = |block: &Block| format!("in steps {} to {}, {}", block.steps.0, block.steps.1, block.result.reason);
+    let can_name_late = !blocks.iter().any(|block| block.has_doubts || block.has_stages);
+    let late_ranks = if can_name_late { late_among(&ranks, mean_step) } else { Vec::new() };
+    let in_block =
+        |block: &Block| format!("in steps {} to {}, {}", block.first_step, block.last_step, block.result.reason);
     let unsettled: Vec<_> = blocks.iter().filter(|block| block.result.verdict == Verdict::Inconclusive).collect();
     let (verdict, reason) = match (blocks.iter().find(|block| block.has_doubts), findings.first()) {
         (Some(block), _) => (Verdict::Inconclusive, in_block(block)),
@@ -45,7 +75,10 @@ pub(crate) fn merge(mut blocks: Vec<Block>) -> Stragglers {
         (None, None) if unsettled.len() * 4 > blocks.len() => (Verdict::Inconclusive, in_block(unsettled[0])),
         (None, None) => {
             let (steps, ranks) = (count(steady, "steady step"), count(ranks.len(), "rank"));
-            (Verdict::Healthy, format!("no rank holds up the others for long, over {steps} on {ranks}"))
+            (
+                Verdict::Healthy,
+                format!("no rank holds up the others for long, over {steps} on {ranks}{}", most_blamed(&late_ranks)),
+            )
         }
     };
     let mut warnings = Warnings::default();
@@ -61,6 +94,7 @@ pub(crate) fn merge(mut blocks: Vec<Block>) -> Stragglers {
         slowdown: Some(slowdown),
         findings,
         ranks,
+        late_ranks,
         collectives: collectives(blocks),
         warnings,
     }
@@ -84,8 +118,9 @@ fn findings(blocks: &mut [Block], weights: &[f64]) -> Vec<Finding> {
     let join = |mut found: Vec<(usize, Finding)>| {
         let (first, all) = (found[0].0, || found.iter().map(|(_, finding)| finding));
         let steps = sorted(all().flat_map(|it| it.steps.iter().copied()));
-        let since = blocks[first..].iter().map(|block| block.steps.2).sum::<usize>();
-        let before_onset = steps.first().map_or(0, |step| step.saturating_sub(blocks[first].steps.0).max(0) as usize);
+        let since = blocks[first..].iter().map(|block| block.steady_steps).sum::<usize>();
+        let before_onset =
+            steps.first().map_or(0, |step| step.saturating_sub(blocks[first].first_step).max(0) as usize);
         let is_lasting = steps.len() * 5 >= since.saturating_sub(before_onset) * 4;
         let from_step = if first == 0 { found[0].1.from_step } else { steps.first().copied() };
         let (ranks, hosts) =
@@ -104,8 +139,19 @@ fn findings(blocks: &mut [Block], weights: &[f64]) -> Vec<Finding> {
             _ if is_lasting => Persistence::Persistent,
             _ => Persistence::Intermittent,
         };
-        let text = format!("{}, in steps {} to {}", worst.text, blocks[block].steps.0, blocks[block].steps.1);
-        Some(Finding { ranks, hosts, steps, persistence, from_step, gain_ns, text, ..worst })
+        let text = format!("{}, in steps {} to {}", worst.text, blocks[block].first_step, blocks[block].last_step);
+        Some(Finding {
+            ranks,
+            hosts,
+            steps,
+            persistence,
+            from_step,
+            gain_ns,
+            text,
+            worst_block: block,
+            fix: Edits::default(),
+            ..worst
+        })
     };
     let mut findings: Vec<_> = alike.into_values().filter_map(join).collect();
     findings.sort_by_key(|finding| Reverse(finding.gain_ns));

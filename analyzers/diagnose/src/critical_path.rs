@@ -183,6 +183,7 @@ pub fn kind_in_words(kind: SegmentKind) -> &'static str {
     match kind {
         SegmentKind::Compute => "compute",
         SegmentKind::Transfer => "transfer",
+        SegmentKind::Unmatched => "waiting or transfer",
         SegmentKind::Memory => "memory",
         SegmentKind::Launch => "launch",
         SegmentKind::Host => "host",

@@ -9,6 +9,7 @@ use crate::findings::{Cause, Description, Persistence, sorted};
 use crate::mean;
 use crate::peers::Peers;
 use crate::suspects::Suspect;
+use crate::tables::layout::readable;
 use crate::text::{numbered, time};
 
 const RANKS_WITH_EVIDENCE: usize = 3;
@@ -33,6 +34,7 @@ pub(crate) fn describe(peers: &Peers, group: &[Suspect]) -> Description {
     };
     let lag = time(mean(worst.behind.iter().map(|&step| worst.own[step] - worst.usual[step])));
     let (who, how_often, doing) = (numbered("rank", &ranks), how_often(peers, &worst.behind), worst.doing());
+    let doing = worst.slow_place(peers).map_or(doing.to_owned(), |place| format!("more in {place}"));
     Description {
         claim: format!("{who} {spend} {lag} {how_often} {doing} {others}"),
         remedy: if worst.cause == Cause::MoreWork { "spreading the work" } else { "fixing it" },
@@ -56,7 +58,8 @@ impl Suspect {
     pub(crate) fn doing(&self) -> &'static str {
         match (self.cost, self.cause) {
             (_, Cause::MoreWork) => "on extra work",
-            (Cost::Device, Cause::SlowDevice) => "more on the same kernels",
+            (_, Cause::SlowOperator) => "more in one operator",
+            (Cost::Device, Cause::SlowDevice) if !self.lacks_sizes() => "more on the same kernels",
             (Cost::Device, _) => "more on its kernels",
             (Cost::Stall, _) if !self.has_readings => "in stalls of its host",
             (Cost::Work, Cause::SlowDevice) => "more on the same work",
@@ -64,6 +67,23 @@ impl Suspect {
             (Cost::Work, _) => "more on its work",
             (cost, _) => spent_on(cost),
         }
+    }
+
+    fn lacks_sizes(&self) -> bool {
+        self.work.as_ref().is_some_and(|work| !work.has_sizes())
+    }
+
+    /// Where one operator stands alone: its costliest kernel, or without a device the operator itself.
+    fn slow_place(&self, peers: &Peers) -> Option<String> {
+        let operator = self.work.as_ref().filter(|_| self.cause == Cause::SlowOperator)?.lone_operator()?;
+        let (part, _) = peers.ranks[self.rank].steps[self.behind[0]];
+        let mut kernels = BTreeMap::<&str, Nanos>::new();
+        for task in peers.parts[part].tasks().filter(|task| task.operator == Some(operator)) {
+            *kernels.entry(task.name).or_default() += task.busy;
+        }
+        let name = kernels.into_iter().max_by_key(|&(_, busy)| busy).map_or(operator, |(name, _)| name);
+        // Without a kernel's template arguments and parameters.
+        Some(readable(name).split(['<', '(']).next()?.to_owned()).filter(|short| !short.is_empty())
     }
 
     fn evidence(&self, peers: &Peers) -> Vec<String> {
@@ -109,6 +129,14 @@ impl Suspect {
             (Cause::HostStall, Cost::Stall) if !self.has_readings => {
                 "The trace has no CPU times to say why. Look for other users of its cores, Python's garbage collector, \
                  logging and locks; `marey record` tells them apart."
+            }
+            (Cause::SlowOperator, _) => {
+                "Compare that operator's input values between the ranks. Repeated indices (padding, or a masked share of \
+                 a vocabulary), denormal numbers or another algorithm can slow one operator on sound hardware."
+            }
+            (Cause::SlowDevice, Cost::Device) if self.lacks_sizes() => {
+                "Without input sizes the trace cannot tell a slow GPU from a batch that is always larger. Compare the \
+                 batches, then check that GPU's clocks, temperature and power cap with nvidia-smi -q."
             }
             (Cause::SlowDevice, Cost::Device) => CHECK_THE_GPU,
             (Cause::Unknown, Cost::Work) if peers.has_device_work => {

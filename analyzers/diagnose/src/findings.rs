@@ -18,6 +18,7 @@ use crate::{mean, share};
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     SlowDevice,
+    SlowOperator,
     MoreWork,
     StageImbalance,
     DataLoading,
@@ -58,6 +59,9 @@ pub struct Finding {
     /// What its gain is the replay of.
     #[serde(skip)]
     pub fix: Edits,
+    /// In a long run, the block of steps in which it costs most.
+    #[serde(skip)]
+    pub(crate) worst_block: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -142,6 +146,7 @@ fn describe(job: &Job, peers: &Peers, fault: &Fault, gain: Nanos, is_hidden: boo
         evidence: evidence.into_iter().map(|text| Evidence { text }).collect(),
         advice,
         fix,
+        worst_block: 0,
     }
 }
 

@@ -44,9 +44,8 @@ pub fn glance(trace: &Trace, now: RankTime) -> Result<Glance, Error> {
         step_ns.map_or(0, |step| crate::ratio(JUDGED_TIME, step) as usize).clamp(JUDGED_STEPS, MOST_JUDGED_STEPS);
     let is_recording = processes.iter().any(Process::is_recording);
     // The ranks' journals are not all equally far.
-    let written =
-        entries.last().map_or(now, |last| last.end() - Nanos::from_millis(if is_recording { 1000 } else { 0 }));
-    let whole = &entries[..entries.partition_point(|entry| entry.end() <= written)];
+    let written = entries.last().map_or(now, |last| last.end - Nanos::from_millis(if is_recording { 1000 } else { 0 }));
+    let whole = &entries[..entries.partition_point(|entry| entry.end <= written)];
     let judged =
         whole.len().checked_sub(wanted).map(|first| whole[first].step..whole[whole.len() - 1].step.saturating_add(1));
     let is_suspect = processes.iter().any(|process| process.stall.is_some() || process.was_killed());
@@ -58,7 +57,7 @@ pub fn glance(trace: &Trace, now: RankTime) -> Result<Glance, Error> {
         was_killed: processes.iter().any(Process::was_killed),
         step: entries.last().map(|entry| entry.step),
         step_ns,
-        changes: onsets(&history, None),
+        changes: onsets(&history, None, is_recording.then_some(written)),
         judged_from: judged.as_ref().map(|steps| steps.start),
         stragglers: judged.and_then(|steps| stragglers(trace, &Selection::default().with_steps(steps)).ok()),
         hang_text: hang.as_ref().map(Hang::to_string),

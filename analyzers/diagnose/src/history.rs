@@ -2,7 +2,7 @@
 
 use marey_format::Trace;
 use marey_format::internal::{Nanos, RankTime, Step, StepSummary, Table, ran_before};
-use marey_graph::{Error, Selection};
+use marey_graph::{Error, Job, Selection};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -21,6 +21,7 @@ pub(crate) struct Entry {
     pub step: i64,
     /// On the lowest rank that has it.
     pub start: RankTime,
+    pub end: RankTime,
     /// The mean of the ranks.
     pub duration: Nanos,
     /// The most that any rank spent, since the others wait for it.
@@ -30,11 +31,30 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(crate) fn training(&self) -> Nanos {
-        self.duration - self.breaks.into_iter().flatten().sum()
+        (self.duration - self.breaks.into_iter().flatten().sum()).max(Nanos(0))
     }
+}
 
-    pub(crate) fn end(&self) -> RankTime {
-        self.start + self.duration
+/// A step whose rows are there, as the replay times it. That includes the work that its devices finish after the marks.
+#[derive(Clone, Copy, Debug)]
+pub struct StepTime {
+    pub number: i64,
+    pub duration: Nanos,
+    pub steady: bool,
+    pub warm_up: bool,
+    pub is_partial: bool,
+}
+
+impl StepTime {
+    pub(crate) fn of_selected(job: &Job) -> impl Iterator<Item = Self> {
+        let selected = job.steps.iter().zip(job.recorded.durations()).filter(|(step, _)| step.selected);
+        selected.map(|(step, duration)| Self {
+            number: step.number,
+            duration,
+            steady: step.steady,
+            warm_up: step.warm_up,
+            is_partial: step.is_partial,
+        })
     }
 }
 
@@ -72,31 +92,15 @@ impl Attempt {
     fn of(trace: Trace, selection: Selection, most_processes: usize) -> Result<Self, Error> {
         let mut processes = selection.processes(&trace)?;
         processes.truncate(most_processes);
-        let mut totals = FxHashMap::<i64, (Entry, i64)>::default();
+        let mut totals = FxHashMap::<i64, Total>::default();
         for batch in processes.chunks(2 * rayon::current_num_threads()) {
             let read = |&process: &usize| summarised_steps(&trace, process, process < processes[0] + SUMMARISED.0);
             let batch: Vec<_> = batch.par_iter().map(read).collect::<Result<_, _>>()?;
             for entry in batch.iter().flatten().filter_map(entry).filter(|entry| selection.has_step(entry.step)) {
-                let (total, ranks) = totals.entry(entry.step).or_insert((Entry { duration: Nanos(0), ..entry }, 0));
-                (total.duration, *ranks) = (total.duration + entry.duration, *ranks + 1);
-                total.has_loading |= entry.has_loading;
-                if let Some(own) = entry.breaks {
-                    let most = total.breaks.get_or_insert(own);
-                    *most = std::array::from_fn(|kind| most[kind].max(own[kind]));
-                }
+                totals.entry(entry.step).and_modify(|total| total.add(entry)).or_insert_with(|| Total::new(entry));
             }
         }
-        let finish = |(total, ranks): (Entry, i64)| {
-            let duration = Nanos(total.duration.0 / ranks);
-            let mut left = duration;
-            let fit = |length: Nanos| {
-                let length = length.clamp(Nanos(0), left);
-                left = left - length;
-                length
-            };
-            Entry { duration, breaks: total.breaks.map(|breaks| breaks.map(fit)), ..total }
-        };
-        let mut entries: Vec<_> = totals.into_values().map(finish).collect();
+        let mut entries: Vec<_> = totals.into_values().map(Total::finish).collect();
         entries.sort_unstable_by_key(|entry| entry.step);
         Ok(Self { trace, selection, entries })
     }
@@ -107,12 +111,47 @@ impl Attempt {
     }
 }
 
+/// One step, summed over its ranks.
+struct Total {
+    sum: Entry,
+    ranks: i64,
+    longest: Nanos,
+}
+
+impl Total {
+    fn new(entry: Entry) -> Self {
+        Self { sum: entry, ranks: 1, longest: entry.duration }
+    }
+
+    fn add(&mut self, entry: Entry) {
+        self.ranks += 1;
+        self.longest = self.longest.max(entry.duration);
+        self.sum.duration += entry.duration;
+        self.sum.has_loading |= entry.has_loading;
+        if let Some(own) = entry.breaks {
+            let most = self.sum.breaks.get_or_insert(own);
+            *most = std::array::from_fn(|kind| most[kind].max(own[kind]));
+        }
+    }
+
+    /// Breaks are cut to the longest rank's step and not to the mean, since the others may wait in their next one.
+    fn finish(self) -> Entry {
+        let (mut breaks, mut left) = (self.sum.breaks, self.longest);
+        for length in breaks.iter_mut().flatten() {
+            *length = (*length).clamp(Nanos(0), left);
+            left = left - *length;
+        }
+        Entry { duration: Nanos(self.sum.duration.0 / self.ranks), breaks, ..self.sum }
+    }
+}
+
 fn entry(row: &Step) -> Option<Entry> {
     let time = marey_graph::extent(row.start_ns, row.duration_ns)?;
     let breaks = [row.recompilation_ns, row.compilation_ns, row.checkpoint_ns, row.evaluation_ns];
     Some(Entry {
         step: row.step?,
         start: time.start,
+        end: time.end,
         duration: time.end - time.start,
         breaks: breaks.iter().any(Option::is_some).then(|| breaks.map(Option::unwrap_or_default)),
         has_loading: row.data_loading_ns > Some(Nanos(0)),

@@ -17,12 +17,14 @@ mod glance;
 mod hang;
 mod history;
 mod imbalance;
+mod lateness;
 mod links;
 mod machines;
 mod onsets;
 mod parallelism;
 mod peers;
 mod results;
+mod starvation;
 mod stragglers;
 mod summary;
 mod suspects;
@@ -41,7 +43,9 @@ pub use diff::{Change, Diff, DiffError, Difference, Gate, Side, Trend, diff};
 pub use findings::{Cause, Finding, Persistence};
 pub use glance::{Glance, glance};
 pub use hang::{Hang, hang, hang_in};
-pub use marey_graph::{Selection, guarded, run_task};
+pub use history::StepTime;
+pub use lateness::late_ranks;
+pub use marey_graph::{Break, Selection, guarded, run_task};
 pub use onsets::{Onset, OnsetCause};
 pub use parallelism::{Parallelism, Split, splits, stages};
 pub use results::{CollectiveResult, Results, results};
@@ -60,7 +64,7 @@ pub enum Error {
     #[error("rank {0} has no steady step to fix; `marey summary` lists the ranks and their steps")]
     NothingToFix(i32),
     #[error(
-        "no kernel, outermost operator or collective is named like {0}; a pattern must fit the whole name, as *gemm* does"
+        "no kernel, collective, annotation, module or outermost operator is named like {0}; a pattern must fit the whole name, as *gemm* does"
     )]
     NothingToScale(String),
 }

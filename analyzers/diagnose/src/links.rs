@@ -9,6 +9,7 @@ use marey_graph::{Cost, Job, median};
 
 use crate::findings::{Description, Persistence, sorted};
 use crate::peers::Peers;
+use crate::starvation::is_starved;
 use crate::suspects::Suspect;
 use crate::text::{bandwidth, bytes, numbered, time};
 use crate::{mean, ratio, share};
@@ -92,7 +93,9 @@ impl SlowLinks {
             let (first, members) = (&communication.members[0], &communication.members);
             let ranks = sorted(members.iter().filter_map(|member| peers.index_of(member.rank)));
             let (Some(size), Some(step)) = (first.call.bytes, peers.step_index(first.step)) else { continue };
-            if ranks.len() > 1 && !(first.call.device.is_none() && ranks.iter().any(is_contended)) {
+            let lacks_cpu = |rank: &usize| is_contended(rank) || is_starved(peers.ranks[*rank].steps[step].1);
+            let is_slowed_by_hosts = first.call.device.is_none() && ranks.iter().any(lacks_cpu);
+            if communication.is_matched && ranks.len() > 1 && !is_slowed_by_hosts {
                 let hosts = sorted(ranks.iter().map(|&rank| &peers.ranks[rank].process.host)).len();
                 let op = if first.call.pattern.is_message() { "send" } else { &*first.call.op };
                 let series = alike.entry((op, size, ranks.len(), hosts)).or_default().entry(ranks).or_default();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use marey_format::internal::{Nanos, Process};
-use marey_graph::{Cost, Job, StepProfile, median};
+use marey_graph::{Cost, Job, Part, Pattern, StepProfile, median};
 
 use crate::mean;
 
@@ -24,6 +24,7 @@ impl Rank<'_> {
 }
 
 pub(crate) struct Peers<'a> {
+    pub parts: &'a [Part],
     /// In the order of their numbers. Elsewhere a rank is an index into this.
     pub ranks: Vec<Rank<'a>>,
     /// Every rank is in one class, with its peers.
@@ -55,7 +56,16 @@ impl<'a> Peers<'a> {
         let ranks: Vec<_> = complete.map(rank).collect();
         let (mean_step, median_step) = (mean(durations.iter().copied()), median(durations).unwrap_or_default());
         let ((classes, stages), lacks_hosts) = (classes(job, &ranks), job.parts.iter().all(|part| part.lacks_host()));
-        Self { classes, stages, has_device_work: job.has_device_work(), lacks_hosts, ranks, mean_step, median_step }
+        Self {
+            parts: &job.parts,
+            classes,
+            stages,
+            has_device_work: job.has_device_work(),
+            lacks_hosts,
+            ranks,
+            mean_step,
+            median_step,
+        }
     }
 
     pub(crate) fn stage_numbers(&self) -> Vec<Vec<i32>> {
@@ -92,17 +102,38 @@ impl<'a> Peers<'a> {
     }
 }
 
+/// The groups in which every rank sends before it has received anything, as in ring attention. In a pipeline only the
+/// first stage can. The first steady step tells.
+fn rings<'a>(job: &'a Job) -> BTreeSet<Option<&'a str>> {
+    let mut is_ring = BTreeMap::<_, bool>::new();
+    for &(part, step) in job.steady_steps().take(1).flat_map(|step| &step.members) {
+        let messages = job.parts[part].calls.iter().filter(|call| call.step == step && call.pattern.is_message());
+        let groups: BTreeSet<_> = messages.clone().map(|call| call.group.as_deref()).collect();
+        for group in groups {
+            let with = |pattern| {
+                messages.clone().filter(move |call| call.pattern == pattern && call.group.as_deref() == group)
+            };
+            let first_send = with(Pattern::Send).map(|call| call.run.start).min();
+            let first_received = with(Pattern::Receive).map(|call| call.run.end).min();
+            *is_ring.entry(group).or_insert(true) &=
+                first_send.zip(first_received).is_some_and(|(sent, received)| sent < received);
+        }
+    }
+    is_ring.into_iter().filter(|&(_, is_ring)| is_ring).map(|(group, _)| group).collect()
+}
+
 /// Ranks that pass messages to each other are stages of one pipeline, and no two of them are peers. Peers have the same
 /// place in their pipelines, and call the same kinds of collective.
 fn classes(job: &Job, ranks: &[Rank]) -> (Vec<Vec<usize>>, Vec<Vec<usize>>) {
     let mut collectives = BTreeMap::<i32, BTreeSet<&str>>::new();
     let mut partners = BTreeMap::<i32, BTreeSet<i32>>::new();
     let steady: BTreeSet<_> = job.steady_steps().map(|step| step.number).collect();
+    let rings = rings(job);
     for part in &job.parts {
         for call in part.calls.iter().filter(|call| steady.contains(&part.profile[call.step].number)) {
             if !call.pattern.is_message() {
                 collectives.entry(part.rank).or_default().insert(&call.op);
-            } else if let Some(peer) = call.peer {
+            } else if let Some(peer) = call.peer.filter(|_| !rings.contains(&call.group.as_deref())) {
                 partners.entry(part.rank).or_default().insert(peer);
                 partners.entry(peer).or_default().insert(part.rank);
             }

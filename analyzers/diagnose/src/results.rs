@@ -48,7 +48,7 @@ pub fn results(trace: &Trace, steps: Option<std::ops::Range<i64>>) -> Result<Res
     let mut collectives = Vec::new();
     for (index, communication) in job.communications().enumerate() {
         let (members, size) = (&communication.members, group_size(&job, &communication));
-        let is_matched = members.len() > 1;
+        let is_matched = communication.is_matched;
         collectives.extend(members.iter().filter(|member| selection.has_step(member.step)).map(|member| {
             let (call, transfer) = (member.call, is_matched.then(|| member.end - member.transfer_start));
             CollectiveResult {
@@ -62,7 +62,7 @@ pub fn results(trace: &Trace, steps: Option<std::ops::Range<i64>>) -> Result<Res
                 bytes: call.bytes,
                 start: member.start,
                 duration: member.end - member.start,
-                wait: is_matched.then(|| member.transfer_start - member.start),
+                wait: is_matched.then_some(member.wait),
                 transfer,
                 last_rank: is_matched.then(|| members[members.len() - 1].rank),
                 bandwidths: transfer.and_then(|transfer| rates(&call.op, call.bytes, size, transfer)),

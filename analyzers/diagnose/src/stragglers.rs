@@ -13,14 +13,17 @@ use crate::bandwidth::{CollectiveKind, collective_kinds};
 use crate::blocks::{Block, merge};
 use crate::evidence::spent_on;
 use crate::faults::faults;
-use crate::findings::{Finding, findings};
+use crate::findings::{Finding, findings, sorted};
 use crate::imbalance::{UNEVEN_STAGE, even_out_kernels, even_out_phases};
+use crate::lateness::late_ranks;
 use crate::peers::Peers;
 use crate::suspects::{FEWEST_STEPS, set_cost, step_medians};
 use crate::text::{bytes, count, numbered, paragraph, percent, rate, table, time};
 use crate::{Error, mean, ratio};
 
 const FEWEST_COLLECTIVES: usize = 10;
+/// As a share of all steady steps together.
+const NOTABLE_LATE_START: f64 = 0.05;
 
 /// A job that loses this much to uneven ranks is not called healthy, even if no rank and cause can be named.
 const UNEXPLAINED_SLOWDOWN: f64 = 1.2;
@@ -41,6 +44,8 @@ pub struct Stragglers {
     pub slowdown: Option<f64>,
     pub findings: Vec<Finding>,
     pub ranks: Vec<RankWaiting>,
+    /// Those with which most waiting begins, the most blamed first. Every stage of a pipeline is late, so it has none.
+    pub late_ranks: Vec<i32>,
     pub collectives: Vec<CollectiveKind>,
     #[serde(flatten)]
     pub warnings: Warnings,
@@ -57,15 +62,14 @@ pub struct RankWaiting {
 }
 
 pub fn stragglers(trace: &Trace, selection: &Selection) -> Result<Stragglers, Error> {
-    let judge = |block: &Selection| {
-        let job = Job::new(trace, block)?;
-        let (peers, steady) = (Peers::of(&job), || job.steady_steps().map(|step| step.number));
-        let mut result = Stragglers::of(&job, &peers);
-        result.findings.iter_mut().for_each(|finding| finding.fix = Edits::default());
-        let steps = (steady().min().unwrap_or(0), steady().max().unwrap_or(0), steady().count());
-        Ok(Block { result, steps, mean_step: peers.mean_step, has_doubts: !job.doubts.is_empty() })
-    };
-    Ok(merge(selection.blocks(trace)?.iter().map(judge).collect::<Result<_, Error>>()?))
+    let mut blocks = Vec::new();
+    for block in selection.blocks(trace)? {
+        let job = Job::new(trace, &block)?;
+        let mut judged = Block::judge(&job, &Peers::of(&job));
+        judged.forget_fixes();
+        blocks.push(judged);
+    }
+    Ok(merge(blocks))
 }
 
 /// For a running job, from the latest steps of the ranks that answered. Whatever goes wrong is an `inconclusive`.
@@ -80,6 +84,7 @@ pub fn stragglers_so_far(recordings: Vec<Recording>, missing_ranks: &[i32], warn
         slowdown: None,
         findings: Vec::new(),
         ranks: Vec::new(),
+        late_ranks: Vec::new(),
         collectives: Vec::new(),
         warnings: trace.typed_warnings().clone(),
     });
@@ -119,6 +124,7 @@ impl Stragglers {
             || (slowdown(true), job.waiting(), collective_kinds(job)),
         );
 
+        let late_start = late_start(job, &waiting);
         let mut totals = BTreeMap::<i32, (Waiting, Option<Nanos>)>::new();
         for (index, (part, waiting)) in job.parts.iter().zip(waiting).enumerate() {
             let (total, clock_error) = totals.entry(part.rank).or_default();
@@ -135,8 +141,11 @@ impl Stragglers {
         });
         let ranks: Vec<_> = ranks.collect();
 
+        let can_name_late = job.doubts.is_empty() && peers.stages.len() <= 1;
+        let late_ranks = if can_name_late { late_among(&ranks, peers.mean_step) } else { Vec::new() };
+
         let (mut warnings, have) = (job.warnings.clone(), count(steady, "steady step"));
-        let (verdict, reason) = match findings.first() {
+        let (verdict, mut reason) = match findings.first() {
             _ if !job.doubts.is_empty() => (Verdict::Inconclusive, job.doubts.texts().join("; ")),
             None if has_only_devices => (
                 Verdict::Healthy,
@@ -154,16 +163,25 @@ impl Stragglers {
                 );
                 (Verdict::Stragglers, first.text.clone())
             }
-            None if steady >= FEWEST_STEPS && comparable => without_findings(peers, &ranks, slowdown(false)),
+            None if steady >= FEWEST_STEPS && comparable => without_findings(peers, slowdown(false)),
             None if comparable => {
-                let late = most_blamed(peers, &ranks).unwrap_or_default();
-                (Verdict::Inconclusive, format!("{have} cannot rule out a straggler; it takes {FEWEST_STEPS}{late}"))
+                (Verdict::Inconclusive, format!("{have} cannot rule out a straggler; it takes {FEWEST_STEPS}"))
             }
             _ => {
                 (Verdict::Inconclusive, format!("{have} cannot tell a straggler from chance; it takes {FEWEST_STEPS}"))
             }
         };
-        Self { verdict, reason, slowdown: Some(spread), findings, ranks, collectives, warnings }
+        if findings.is_empty() && comparable {
+            reason += &most_blamed(&late_ranks);
+        } else if findings.is_empty() && !late_ranks.is_empty() {
+            reason += &format!(". Most waiting begins with {}", numbered("rank", &sorted(late_ranks.iter().copied())));
+        }
+        match late_start {
+            Some(text) if verdict != Verdict::Stragglers => reason = format!("{reason}. Also, {text}"),
+            Some(text) => warnings.add(WarningKind::LateStart, text),
+            None => {}
+        }
+        Self { verdict, reason, slowdown: Some(spread), findings, ranks, late_ranks, collectives, warnings }
     }
 
     pub(crate) fn write_verdict(&self, out: &mut Formatter) -> fmt::Result {
@@ -196,20 +214,22 @@ impl Stragglers {
         rows.sort();
         writeln!(out, "\nWaiting in an average step{which}:")?;
         let rows = rows.into_iter().map(|(rank, wait, blame)| [rank.to_string(), time(wait), time(blame)]);
-        table(out, ["rank", "waits for others", "keeps others waiting"], rows)
+        // With one other rank there is nothing to add up.
+        let blame =
+            if self.ranks.len() > 2 { "keeps others waiting, summed over them" } else { "keeps others waiting" };
+        table(out, ["rank", "waits for others", blame], rows)
     }
 }
 
-fn without_findings(peers: &Peers, waiting: &[RankWaiting], unevenness: f64) -> (Verdict, String) {
+fn without_findings(peers: &Peers, unevenness: f64) -> (Verdict, String) {
     if let Some(reason) = busiest_stage(peers) {
         return (Verdict::Inconclusive, reason);
     }
     if unevenness >= if peers.has_device_work { UNEXPLAINED_SLOWDOWN_ON_DEVICES } else { UNEXPLAINED_SLOWDOWN } {
         let longer = percent(unevenness - 1.0);
-        let mut reason = format!(
+        let reason = format!(
             "steps take {longer} longer than with even ranks, but no rank is behind for one cause often enough to be named"
         );
-        reason.extend(most_blamed(peers, waiting));
         return (Verdict::Inconclusive, reason);
     }
     let steps = count(peers.ranks[0].steps.len(), "steady step");
@@ -218,19 +238,29 @@ fn without_findings(peers: &Peers, waiting: &[RankWaiting], unevenness: f64) -> 
         reason += ". Ranks whose work differs, such as a pipeline's stages, were compared only in their pauses and in operators that they share";
     }
     reason.extend(longest_pause(peers));
-    reason.extend(most_blamed(peers, waiting).filter(|_| peers.has_device_work && peers.stages.is_empty()));
     (Verdict::Healthy, reason)
 }
 
+pub(crate) fn late_among(ranks: &[RankWaiting], mean_step: Nanos) -> Vec<i32> {
+    late_ranks(&ranks.iter().map(|rank| (rank.rank, rank.blame_ns)).collect::<Vec<_>>(), mean_step)
+}
+
 /// Ranks can be late without costing anything: if the others need as long, they would only wait elsewhere.
-fn most_blamed(peers: &Peers, waiting: &[RankWaiting]) -> Option<String> {
-    let all: Nanos = waiting.iter().map(|rank| rank.blame_ns).sum();
-    let late: Vec<_> = waiting.iter().filter(|rank| ratio(rank.blame_ns, all) >= 0.3).collect();
-    let is_marked = ratio(late.iter().map(|rank| rank.blame_ns).sum(), all) >= 0.7 && late.len() * 2 <= waiting.len();
-    let is_long = ratio(mean(waiting.iter().map(|rank| rank.wait_ns)), peers.mean_step) >= 0.1;
-    let who = numbered("rank", &late.iter().map(|rank| rank.rank).collect::<Vec<_>>());
-    (is_marked && is_long).then(|| {
-        format!(". Most waiting begins with {who}, but no one cause there would shorten the step if it were fixed")
+pub(crate) fn most_blamed(late_ranks: &[i32]) -> String {
+    if late_ranks.is_empty() {
+        return String::new();
+    }
+    let who = numbered("rank", &sorted(late_ranks.iter().copied()));
+    format!(". Most waiting begins with {who}, but no one cause there would shorten the step if it were fixed")
+}
+
+/// Says so if much of the steady steps went to waiting for a rank whose profiler had yet to start.
+fn late_start(job: &Job, waiting: &[Waiting]) -> Option<String> {
+    let (part, latest) = waiting.iter().enumerate().max_by_key(|(_, own)| own.late_start)?;
+    let all_steps = job.steady_durations(&job.recorded).into_iter().sum();
+    (ratio(latest.late_start, all_steps) >= NOTABLE_LATE_START).then(|| {
+        let (rank, length) = (job.parts[part].rank, time(latest.late_start));
+        format!("{length} of waiting at the start is nobody's fault: the recording of rank {rank} had not yet begun")
     })
 }
 

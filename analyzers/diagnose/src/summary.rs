@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use marey_format::Trace;
-use marey_format::internal::{
-    Nanos, RankTime, Table, Tables, Warning, WarningKind, Warnings, is_communication_kernel, words,
-};
+use marey_format::internal::{Nanos, RankTime, Table, Warning, WarningKind, Warnings, is_communication_kernel, words};
 use marey_graph::{Selection, median};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -29,7 +27,7 @@ pub struct RankSummary {
     pub rank: i32,
     pub host: Option<String>,
     pub steps: usize,
-    /// From mark to mark on this rank, without the first step of each recording unless there is no other.
+    /// As this rank alone saw it, with the work that its devices finish after the marks. It is without the first step of each recording unless there is no other.
     pub median_step_ns: Option<Nanos>,
     pub collective_count: usize,
     pub kernel_count: i64,
@@ -61,11 +59,13 @@ pub fn summary(trace: &Trace, selection: &Selection) -> Result<Summary, Error> {
         let mut tally = Tally::default();
         for process in processes {
             let recording = trace.read_times(process)?;
-            tally.add(&recording.tables, selection);
-            for (_, split) in tables::time::measure(&View::new(&recording, selection), &[]) {
+            let view = View::new(&recording, selection);
+            tally.add(&view, selection);
+            for (_, split) in tables::time::measure(&view, &[]) {
                 tally.summary.time_split.get_or_insert_default().merge(split);
             }
-            tally.damage.extend(recording.damage);
+            let unseen = view.unseen.map(|unseen| unseen.warning);
+            tally.damage.extend(recording.damage.into_iter().chain(unseen));
             (tally.summary.rank, tally.summary.host) = (rank, recording.process.host);
         }
         tally.summary.median_step_ns = median(tally.step_lengths.drain(..));
@@ -94,15 +94,19 @@ fn widen(a: (i64, i64), b: (i64, i64)) -> (i64, i64) {
 }
 
 impl Tally {
-    fn add(&mut self, tables: &Tables, selection: &Selection) {
+    fn add(&mut self, view: &View, selection: &Selection) {
+        let tables = view.tables;
         let selected =
             |step: Option<i64>| selection.steps.is_none() || step.is_some_and(|step| selection.has_step(step));
         let numbers = || tables.steps.step.iter().flatten();
         self.step_range = numbers().map(|number| (number, number)).chain(self.step_range).reduce(widen);
         let first = numbers().min();
         let steps: Vec<_> = tables.steps.rows().filter(|row| selected(row.step)).collect();
-        let measured = steps.iter().filter(|row| row.step != first || steps.len() == 1);
-        self.step_lengths.extend(measured.filter_map(|row| row.duration_ns));
+        for (step, length) in view.step_lengths() {
+            if selection.has_step(step) && (Some(step) != first || steps.len() == 1) {
+                self.step_lengths.push(length);
+            }
+        }
         let summary = &mut self.summary;
         summary.steps += steps.len();
         summary.collective_count += tables.collectives.step.iter().filter(|&step| selected(step)).count();
@@ -151,7 +155,7 @@ impl Display for Summary {
             let host = host.chars().take(32).collect();
             [rank.rank.to_string(), host, rank.steps.to_string(), step, rank.collective_count.to_string()]
         });
-        table(out, ["rank", "<host", "steps", "median step", "collectives"], steps)?;
+        table(out, ["rank", "<host", "steps", "its median step", "collectives"], steps)?;
         if self.ranks.iter().all(|rank| rank.kernel_count == 0 && rank.gpu_busy_ns == Nanos(0)) {
             return Ok(());
         }
@@ -167,6 +171,7 @@ impl Display for Summary {
             let [compute, comm, memory, idle] =
                 [split.compute_ns, split.exposed_comm_ns, split.memory_ns, split.idle_ns]
                     .map(|part| percent(part.0 as f64 / split.total_ns.0.max(1) as f64));
+            let idle = if split.unknown_ns > Nanos(0) { "unknown".to_owned() } else { idle };
             let hidden = split.overlap_share().map_or("-".to_owned(), percent);
             Some([rank.rank.to_string(), time(split.total_ns), compute, comm, memory, idle, hidden])
         });

@@ -114,7 +114,7 @@ fn among(peers: &Peers, ranks: &[usize], cost: Cost, has_peers: bool) -> Vec<Sus
         let cause = match cost {
             Cost::Work | Cost::Device => match work.as_ref().map_or(Cause::Unknown, WorkComparison::cause) {
                 // Larger inputs cost a host nothing, and its speed says nothing of the device that it feeds.
-                Cause::MoreWork | Cause::SlowDevice if cost != peers.work() => Cause::Unknown,
+                Cause::MoreWork | Cause::SlowDevice | Cause::SlowOperator if cost != peers.work() => Cause::Unknown,
                 cause => cause,
             },
             Cost::Loading => Cause::DataLoading,

@@ -3,10 +3,11 @@
 use std::fmt::{self, Display, Formatter};
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, WarningKind, Warnings};
-use marey_graph::{Cost, Edits, Job, Selection, median};
+use marey_format::internal::{Nanos, WarningKind, Warnings, matches};
+use marey_graph::{Break, Cost, Edits, Job, Selection, median};
 use serde::Serialize;
 
+use crate::blocks::merge_warnings;
 use crate::faults::{Fault, faults};
 use crate::findings::sorted;
 use crate::peers::Peers;
@@ -17,11 +18,12 @@ use crate::{Error, mean, ratio, share};
 #[derive(Clone, Debug, Default)]
 pub struct Changes {
     pub fixed_ranks: Vec<i32>,
-    /// Factors on the durations of the kernels, operators and collectives whose names fit these patterns.
+    /// Factors on the durations of the kernels, spans and collectives whose names fit these patterns.
     pub scales: Vec<(String, f64)>,
     pub without_data_loading: bool,
     pub without_gc: bool,
     pub without_synchronisation: bool,
+    pub without_breaks: Vec<Break>,
     /// How many times as fast all transfers are.
     pub transfer_speed: Option<f64>,
 }
@@ -32,7 +34,10 @@ pub struct WhatIf {
     /// Medians over the steady steps.
     pub measured_step_ns: Nanos,
     pub predicted_step_ns: Nanos,
-    /// Mean per steady step.
+    /// Means over the steady steps. With a pattern, or a break removed, the steps that have a break count too.
+    pub measured_mean_step_ns: Nanos,
+    pub predicted_mean_step_ns: Nanos,
+    /// The difference of those means.
     pub gain_ns: Nanos,
     #[serde(flatten)]
     pub warnings: Warnings,
@@ -40,29 +45,43 @@ pub struct WhatIf {
     changes: Vec<String>,
     #[serde(skip)]
     only_fixes_ranks: bool,
+    /// The changes aim at communications that could not be matched.
+    #[serde(skip)]
+    is_partly_priced: bool,
 }
 
 pub fn what_if(trace: &Trace, selection: &Selection, asked: &Changes) -> Result<WhatIf, Error> {
     let (mut measured, mut predicted, mut last) = (Vec::new(), Vec::new(), None::<WhatIf>);
+    let (mut measured_all, mut predicted_all) = (Vec::new(), Vec::new());
+    let counts_breaks = !asked.scales.is_empty() || !asked.without_breaks.is_empty();
     let mut unmatched: Vec<_> = asked.scales.iter().map(|(pattern, _)| pattern).collect();
     for block in selection.blocks(trace)? {
         let job = Job::new(trace, &block)?;
         unmatched.retain(|pattern| !job.parts.iter().any(|part| part.has_name_like(pattern)));
         let (mut result, edits) = edits_for(&job, asked)?;
         measured.extend(job.steady_durations(&job.recorded));
-        predicted.extend(job.steady_durations(&job.replay(&edits)));
+        let replay = job.replay(&edits);
+        predicted.extend(job.steady_durations(&replay));
+        let averaged = if counts_breaks { Job::settled_durations } else { Job::steady_durations };
+        measured_all.extend(averaged(&job, &job.recorded));
+        predicted_all.extend(averaged(&job, &replay));
         if let Some(earlier) = last {
             result.changes.retain(|line| !earlier.changes.contains(line));
             result.changes.splice(..0, earlier.changes);
-            result.warnings = earlier.warnings.into_iter().chain(result.warnings).collect();
+            result.is_partly_priced |= earlier.is_partly_priced;
+            let of_block = std::mem::replace(&mut result.warnings, earlier.warnings);
+            merge_warnings(&mut result.warnings, &of_block);
         }
         last = Some(result);
     }
     if let Some(&pattern) = unmatched.first() {
         return Err(Error::NothingToScale(pattern.clone()));
     }
+    let (measured_mean_step_ns, predicted_mean_step_ns) = (mean(measured_all), mean(predicted_all));
     Ok(WhatIf {
-        gain_ns: mean(measured.iter().copied()) - mean(predicted.iter().copied()),
+        measured_mean_step_ns,
+        predicted_mean_step_ns,
+        gain_ns: measured_mean_step_ns - predicted_mean_step_ns,
         measured_step_ns: median(measured).unwrap_or_default(),
         predicted_step_ns: median(predicted).unwrap_or_default(),
         ..last.unwrap_or_default()
@@ -96,13 +115,45 @@ fn edits_for(job: &Job, asked: &Changes) -> Result<(WhatIf, Edits), Error> {
         edits.removed.extend(is_asked.then_some(cost));
         changes.extend(is_asked.then(|| text.to_owned()));
     }
+    edits.removed_breaks.clone_from(&asked.without_breaks);
+    for kind in &asked.without_breaks {
+        let text = match kind {
+            Break::Recompilation => "nothing is compiled again",
+            Break::Compilation => "nothing is compiled for the first time after warm-up",
+            Break::Checkpoint => "no checkpoint holds up training",
+            Break::Evaluation => "no time goes to evaluation",
+        };
+        changes.push(text.to_owned());
+    }
     edits.without_synchronisation = asked.without_synchronisation;
     changes.extend(asked.without_synchronisation.then(|| "the host never asks to wait for the device".to_owned()));
     edits.transfer_factor = asked.transfer_speed.map(f64::recip);
     changes.extend(asked.transfer_speed.map(|speed| format!("transfers are {speed} times as fast")));
 
     let only_fixes_ranks = changes.len() == rank_changes;
-    Ok((WhatIf { fixed_ranks, warnings, only_fixes_ranks, changes, ..WhatIf::default() }, edits))
+    let is_partly_priced = aims_at_unmatched(job, asked);
+    if is_partly_priced {
+        let text = "communications that were not matched on all their ranks keep their time, since it may be waiting";
+        warnings.add(WarningKind::UnmatchedCommunication, text);
+    }
+    Ok((WhatIf { fixed_ranks, warnings, only_fixes_ranks, is_partly_priced, changes, ..WhatIf::default() }, edits))
+}
+
+/// Whether more than a tenth of the communications' time that the changes aim at cannot be priced.
+fn aims_at_unmatched(job: &Job, asked: &Changes) -> bool {
+    if asked.transfer_speed.is_none() && asked.scales.is_empty() {
+        return false;
+    }
+    let (mut all, mut unmatched) = (Nanos(0), Nanos(0));
+    for communication in job.communications().filter(|it| it.is_steady) {
+        let call = communication.members[0].call;
+        let fits = |name: &str| asked.scales.iter().any(|(pattern, _)| matches(pattern, name));
+        if asked.transfer_speed.is_some() || fits(&call.op) || call.kernel.as_deref().is_some_and(fits) {
+            all += communication.transfer;
+            unmatched += if communication.is_matched { Nanos(0) } else { communication.transfer };
+        }
+    }
+    ratio(unmatched, all) > 0.1
 }
 
 fn fix_ranks(
@@ -162,6 +213,22 @@ impl Display for WhatIf {
         };
         let (step, gain) = (from_to(self.measured_step_ns, self.predicted_step_ns), self.gain_ns);
         let text = match gain.0 {
+            0 if self.is_partly_priced => format!(
+                "The trace cannot tell what this gains; record all ranks. The median step takes {}.",
+                time(self.measured_step_ns)
+            ),
+            // What happens in only some steps hardly moves the median.
+            1.. if gain > share(self.measured_step_ns - self.predicted_step_ns, 2.0) => {
+                let mean = from_to(self.measured_mean_step_ns, self.predicted_mean_step_ns);
+                if time(self.measured_step_ns) == time(self.predicted_step_ns) {
+                    format!(
+                        "{subject} takes the mean step {mean}. The median step stays at {}.",
+                        time(self.measured_step_ns)
+                    )
+                } else {
+                    format!("{subject} takes the mean step {mean}, and the median step {step}.")
+                }
+            }
             0 => format!("{subject} gains nothing. The median step takes {}.", time(self.measured_step_ns)),
             1.. => format!("{subject} takes the median step {step}, and gains {} a step on average.", time(gain)),
             _ => format!(
@@ -169,7 +236,9 @@ impl Display for WhatIf {
                 time(Nanos(0) - gain)
             ),
         };
-        paragraph(out, "", &text)?;
+        let caveat =
+            if self.is_partly_priced && gain.0 != 0 { " That is only the part that can be priced." } else { "" };
+        paragraph(out, "", &format!("{text}{caveat}"))?;
         self.changes.iter().try_for_each(|change| paragraph(out, "  - ", change))
     }
 }

@@ -18,6 +18,12 @@ const SAME_SIZE: f64 = 1.02;
 /// A device is slow by much the same factor in every step. Inputs that differ are not so regular.
 const STEADY_FACTOR: f64 = 1.15;
 
+/// An operator stands alone if it takes this many times as long as on the peer, though it is at most this share of the
+/// peer's work, and accounts for this share of the excess. A slow device would slow the largest operators too.
+const LONE_FACTOR: f64 = 3.0;
+const LONE_SIZE: f64 = 0.25;
+const LONE_SHARE: f64 = 0.8;
+
 /// One rank against another, summed over steps that have operators.
 pub(crate) struct WorkComparison {
     peer: String,
@@ -83,6 +89,17 @@ impl WorkComparison {
         factors.len() >= FEWEST_STEPS && factors[factors.len() - 1 - outliers] <= factors[outliers] * STEADY_FACTOR
     }
 
+    /// The one operator that is far slower than on the peer, while the others are not.
+    pub(crate) fn lone_operator(&self) -> Option<&str> {
+        let (name, &[own, peer]) = self.operators.iter().max_by_key(|(_, [own, peer])| own.time - peer.time)?;
+        let stands_alone = peer.calls > 0
+            && !is_larger(&[own, peer])
+            && ratio(own.time, peer.time) >= LONE_FACTOR
+            && ratio(peer.time, self.work[1]) <= LONE_SIZE
+            && ratio(own.time - peer.time, self.work[0] - self.work[1]) >= LONE_SHARE;
+        stands_alone.then_some(name)
+    }
+
     pub(crate) fn cause(&self) -> Cause {
         let excess = self.work[0] - self.work[1];
         if excess <= Nanos(0) {
@@ -91,6 +108,8 @@ impl WorkComparison {
         let explains = |[own, peer]: [Nanos; 2]| ratio(own - peer, excess) >= 0.5;
         if explains(self.time_in(is_larger)) {
             Cause::MoreWork
+        } else if self.lone_operator().is_some() {
+            Cause::SlowOperator
         } else if explains(self.time_in(is_same_size)) || self.is_steadily_slower() {
             Cause::SlowDevice
         } else if self.cost == Cost::Work && explains(self.time_outside()) {
@@ -119,6 +138,10 @@ impl WorkComparison {
             (Cause::MoreWork, Some((text, own, peer)), _) => {
                 let more = own.input_elements as f64 / peer.input_elements.max(1) as f64 - 1.0;
                 format!("{text}, on inputs that are {} larger", percent(more))
+            }
+            (Cause::SlowOperator, ..) => {
+                let text = worst(|_| true).map(|(text, ..)| text).unwrap_or_default();
+                format!("{text}, in as many calls; the rest of its work is about as fast as there")
             }
             (Cause::SlowDevice, _, Some((text, ..))) => format!("{text}, on inputs of the same size"),
             (Cause::SlowDevice, ..) => {

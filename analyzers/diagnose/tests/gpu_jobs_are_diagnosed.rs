@@ -175,7 +175,10 @@ fn a_collective_that_one_profile_missed_does_not_shift_the_others() {
     recordings[0].tables.collectives.retain(|row| row.correlation != missed);
     recordings[0].tables.kernels.retain(|row| row.correlation != missed);
     let result = diagnose(recordings);
-    assert_eq!(result.warnings.texts(), ["1 of 79 communications could not be matched, and count as transfer"]);
+    assert_eq!(
+        result.warnings.texts(),
+        ["1 of 79 communications could not be matched, so their waiting cannot be told from transfer"]
+    );
     assert_eq!(result.findings[0].ranks, [1]);
 }
 

@@ -442,11 +442,12 @@ fn a_missing_rank_leaves_findings_but_no_verdict() {
             [1] DataLoading 50000 us
         "#]],
     );
-    expect!["rank 2 did not send a history in time"].assert_eq(&stragglers_so_far(recordings, &[2], Vec::new()).reason);
+    expect!["rank 2 did not send a history in time"]
+        .assert_eq(&stragglers_so_far(recordings, &[2], Default::default()).reason);
     expect![[r#"
         Inconclusive: no rank has finished a recorded step.
     "#]]
-    .assert_eq(&stragglers_so_far(Vec::new(), &[], Vec::new()).to_string());
+    .assert_eq(&stragglers_so_far(Vec::new(), &[], Default::default()).to_string());
 }
 
 #[test]

@@ -16,6 +16,8 @@ pub enum BarKind {
     Compute,
     Memory,
     Transfer,
+    /// A communication whose other members were not found: waiting or transfer.
+    Unmatched,
     /// For other ranks.
     Waiting,
     /// The host of a device waits, mostly for that device.
@@ -91,8 +93,11 @@ impl Job<'_> {
                 Activity::Wait if has_device_work => BarKind::Blocked,
                 Activity::Wait => BarKind::Waiting,
             };
-            let (name, module, time) =
-                (&observed.names[piece.name], own.text(Some(piece.module)), self.aligned(part, &time));
+            let (name, module, time) = (
+                &observed.names[piece.name],
+                own.text(Some(observed.timeline.nesting[piece.context].module)),
+                self.aligned(part, &time),
+            );
             match bars.last_mut().filter(|last| (last.kind, last.name, last.module) == (kind, name, module)) {
                 Some(last) => last.time.end = time.end,
                 None => {

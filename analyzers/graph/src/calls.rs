@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::device::{DeviceWork, WorkKind};
 use crate::marks::{Marks, extent};
+use crate::nesting::Break;
 
 /// Who must have arrived before a member can finish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -50,6 +51,21 @@ pub struct Call {
     pub device: Option<i32>,
     pub kernel: Option<Arc<str>>,
     pub(crate) work: Option<usize>,
+    /// The break from training in which it was launched.
+    pub(crate) in_break: Option<Break>,
+    /// Set if a kernel carried it and the trace does not name its group.
+    pub(crate) clues: Option<Box<GroupClues>>,
+}
+
+/// What hints at the group of a call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct GroupClues {
+    pub stream: Option<i64>,
+    /// What this process calls the group.
+    pub handle: Option<Arc<str>>,
+    /// This rank's place in the group.
+    pub place: Option<i32>,
+    pub peer_place: Option<i32>,
 }
 
 impl Call {
@@ -76,12 +92,31 @@ impl Call {
             device: None,
             kernel: None,
             work: None,
+            in_break: None,
+            clues: None,
         }
     }
 
     /// Its size, if all members must have the same.
     pub(crate) fn shared_bytes(&self) -> Option<i64> {
         self.bytes.filter(|_| matches!(&*self.op, "all_reduce" | "reduce_scatter" | "broadcast" | "reduce"))
+    }
+
+    /// Only its kernel's name tells one unknown operation from another.
+    pub(crate) fn telling_kernel(&self) -> Option<&Arc<str>> {
+        self.kernel.as_ref().filter(|_| &*self.op == "unknown")
+    }
+
+    pub(crate) fn join_group(&mut self, name: &Arc<str>, place: Option<i32>) {
+        self.group = Some(name.clone());
+        if let Some(clues) = &mut self.clues {
+            clues.place = place;
+        }
+    }
+
+    /// Whether the trace names its group, or gives the places that tell an inferred one from its neighbours.
+    pub(crate) fn has_sure_group(&self) -> bool {
+        self.group.is_some() && self.clues.as_ref().is_none_or(|clues| clues.place.is_some())
     }
 
     pub(crate) fn end(&self) -> RankTime {
@@ -122,6 +157,14 @@ pub(crate) fn on_device(tables: &Tables, device: &DeviceWork) -> Vec<Call> {
             device: Some(stream.device),
             kernel: Some(tables.names.share(work.name)),
             work: Some(index),
+            clues: row.group_name.is_none().then(|| {
+                Box::new(GroupClues {
+                    stream: stream.id,
+                    handle: row.communicator.map(|handle| tables.names.share(handle)),
+                    place: row.group_rank,
+                    peer_place: row.peer_group_rank,
+                })
+            }),
             ..Call::new(row, tables, step, work.asked_at(), work.time.clone())
         }));
     }

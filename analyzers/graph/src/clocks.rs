@@ -10,7 +10,7 @@ use std::ops::{Add, Sub};
 use marey_format::internal::{Nanos, Process, RankTime};
 use serde::Serialize;
 
-use crate::calls::Pattern;
+use crate::calls::{Call, Pattern};
 use crate::matching::{Meeting, Member};
 use crate::median;
 use crate::part::Part;
@@ -74,6 +74,25 @@ struct Sample {
     inherited_error: Nanos,
 }
 
+/// Calls whose members finish together. All but the first are believed only if their ends agree closely.
+#[derive(Clone, Copy, PartialEq)]
+enum Evidence {
+    BarriersOfGroups,
+    OtherBarriers,
+    AllToAll,
+}
+
+impl Evidence {
+    fn given_by(call: &Call) -> Option<Self> {
+        match call.pattern {
+            Pattern::Barrier if call.group.is_some() => Some(Self::BarriersOfGroups),
+            Pattern::Barrier => Some(Self::OtherBarriers),
+            Pattern::Rooted if &*call.op == "all_to_all" => Some(Self::AllToAll),
+            _ => None,
+        }
+    }
+}
+
 struct Fitter<'a> {
     parts: &'a [Part],
     meetings: &'a [Meeting],
@@ -101,8 +120,12 @@ impl Clocks {
         });
         let mut fitter = Fitter { parts, meetings, shared: shared.collect(), fits: [(0, ClockFit::default())].into() };
         while fitter.shared.iter().any(|(clock, _)| !fitter.fits.contains_key(clock)) {
-            let attempts: [fn(&Fitter) -> _; 3] =
-                [|it| it.by_barriers(true), |it| it.by_barriers(false), |it| it.by_messages()];
+            let attempts: [fn(&Fitter) -> _; 4] = [
+                |it| it.by_ends(Evidence::BarriersOfGroups),
+                |it| it.by_ends(Evidence::OtherBarriers),
+                |it| it.by_messages(),
+                |it| it.by_ends(Evidence::AllToAll),
+            ];
             let Some(found) = attempts.iter().map(|attempt| attempt(&fitter)).find(|found: &Vec<_>| !found.is_empty())
             else {
                 break;
@@ -136,11 +159,11 @@ impl Fitter<'_> {
         (clock, time - added, self.fits.get(&clock))
     }
 
-    fn by_barriers(&self, with_groups: bool) -> Vec<(usize, ClockFit)> {
+    fn by_ends(&self, evidence: Evidence) -> Vec<(usize, ClockFit)> {
         let (mut samples, mut coincident) = (BTreeMap::<usize, Vec<Sample>>::new(), COINCIDENT);
         for meeting in self.meetings {
             let call = meeting[0].of(self.parts);
-            if call.pattern != Pattern::Barrier || call.group.is_some() != with_groups {
+            if Evidence::given_by(call) != Some(evidence) {
                 continue;
             }
             coincident = if call.work.is_none() { COINCIDENT_ON_HOST } else { coincident };
@@ -154,7 +177,7 @@ impl Fitter<'_> {
         let enough = samples.into_iter().filter(|(_, samples)| samples.len() >= FEWEST_BARRIERS);
         enough
             .map(|(clock, samples)| (clock, line_through(samples)))
-            .filter(|(_, fit)| with_groups || fit.error <= coincident)
+            .filter(|(_, fit)| evidence == Evidence::BarriersOfGroups || fit.error <= coincident)
             .collect()
     }
 

@@ -8,6 +8,7 @@ use marey_format::internal::{Nanos, RankTime, matches};
 use serde::{Deserialize, Serialize};
 
 use crate::hooks::Hook;
+use crate::nesting::Break;
 use crate::transfer_edits::{AddedTransfer, Price};
 
 /// A use of the host's time, or of the device's. Waiting is not one.
@@ -98,13 +99,16 @@ pub struct Edits {
     pub parts: BTreeMap<usize, Edit>,
     /// Costs that no rank has any more.
     pub removed: Vec<Cost>,
-    /// Factors on the kernels, operators and transfers whose names fit these patterns.
+    /// Breaks that no rank takes any more. All that runs or is launched inside them goes too.
+    pub removed_breaks: Vec<Break>,
+    /// Factors on the kernels, transfers and spans whose names fit these patterns. A span includes the host's time inside
+    /// it and the kernels launched from it.
     pub scales: Vec<(String, f64)>,
     /// The host no longer asks to wait for the device.
     pub without_synchronisation: bool,
     /// Each transfer takes the median of those of its kind and size.
     pub median_transfers: bool,
-    /// A factor on every transfer.
+    /// A factor on every transfer that was matched.
     pub transfer_factor: Option<f64>,
     /// The longest that some transfers may take, by index into [`crate::Job::communications`].
     pub transfer_limits: BTreeMap<usize, Nanos>,
@@ -122,8 +126,12 @@ impl Edits {
     pub(crate) fn changes(&self, part: usize) -> bool {
         self.parts.contains_key(&part)
             || !self.removed.is_empty()
-            || !self.scales.is_empty()
+            || self.aims_at_spans()
             || self.without_synchronisation
+    }
+
+    pub(crate) fn aims_at_spans(&self) -> bool {
+        !self.scales.is_empty() || !self.removed_breaks.is_empty()
     }
 
     /// All that bears on one part's skeleton.
@@ -131,6 +139,7 @@ impl Edits {
         Self {
             parts: self.parts.get(&part).map(|edit| (part, edit.clone())).into_iter().collect(),
             removed: self.removed.clone(),
+            removed_breaks: self.removed_breaks.clone(),
             scales: self.scales.clone(),
             without_synchronisation: self.without_synchronisation,
             ..Self::default()

@@ -1,5 +1,6 @@
 //! What keeps a job's graph from being the whole story. Any such doubt rules out a verdict.
 
+use marey_format::Trace;
 use marey_format::internal::{WarningKind, Warnings};
 
 use crate::job::Job;
@@ -22,9 +23,16 @@ pub(crate) fn note(job: &mut Job) {
     job.warnings.extend(job.doubts.clone());
     let Matching { calls, unmatched } = matching;
     if unmatched > 0 && job.doubts.is_empty() && job.ranks().len() > 1 {
-        let text = format!("{unmatched} of {calls} communications could not be matched, and count as transfer");
+        let text = format!(
+            "{unmatched} of {calls} communications could not be matched, so their waiting cannot be told from transfer"
+        );
         job.warnings.add(WarningKind::UnmatchedCommunication, text);
     }
+}
+
+pub(crate) fn world_size(trace: &Trace) -> usize {
+    let stated = trace.processes().iter().filter_map(|process| process.world_size).max().unwrap_or(0);
+    trace.ranks().len().max(stated.max(0) as usize)
 }
 
 fn count_unmatched(job: &Job) -> Matching {
@@ -46,16 +54,21 @@ fn count_unmatched(job: &Job) -> Matching {
 fn find(job: &Job, &Matching { calls, unmatched }: &Matching) -> Warnings {
     let mut doubts = Warnings::default();
     let present = job.steady_steps().map(|step| step.members.len()).max().unwrap_or(0);
-    let world = job.trace.processes().iter().filter_map(|process| process.world_size).max().unwrap_or(0);
-    let world = job.trace.ranks().len().max(world.max(0) as usize);
+    let world = world_size(job.trace);
     if present < world {
         let text = format!(
-            "only {present} of {world} ranks are in the analysis, and waiting for the others looks like transfer"
+            "only {present} of {world} ranks are in the analysis, so waiting for the others cannot be told from transfer"
         );
         doubts.add(WarningKind::MissingRanks, text);
     }
     if let Some(loss) = job.warnings.iter().find(|warning| warning.is_data_loss()) {
-        doubts.add(loss.kind, "rows are missing, so some work may look like a stall or a wait");
+        let text = match loss.kind {
+            WarningKind::UnseenDeviceWork => {
+                "the trace does not show all that the device did, so it may only seem idle"
+            }
+            _ => "rows are missing, so some work may look like a stall or a wait",
+        };
+        doubts.add(loss.kind, text);
     }
     if !job.parts.iter().all(shows_waits) {
         let text = "the trace lacks operators and CPU times, so waiting cannot be told from other time";

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, RankTime, Recording, WarningKind, Warnings};
+use marey_format::internal::{Nanos, Process, RankTime, Recording, WarningKind, Warnings};
 use rayon::prelude::*;
 
-use crate::clocks::{ClockFit, Clocks};
+use crate::clocks::{ClockFit, Clocks, JobTime};
 use crate::costs::Edits;
 use crate::doubts;
 use crate::job_steps::{self, JobStep};
@@ -46,6 +46,8 @@ pub struct Job<'a> {
     pub doubts: Warnings,
     pub(crate) meetings: Vec<Meeting>,
     pub(crate) clocks: Clocks,
+    /// Some ranks of the job are not in the analysis.
+    lacks_ranks: bool,
     /// The replay with no edit.
     pub recorded: Replay,
 }
@@ -91,16 +93,30 @@ impl<'a> Job<'a> {
         if !steps.iter().any(|step| step.selected) {
             return Err(Error::NoSuchStep { first: first.number, last: last.number });
         }
+        matching::groups::infer(&mut parts);
         let meetings = matching::propose(&parts, trace.processes());
         let clocks = Clocks::fit(&parts, trace.processes(), &meetings);
         let meetings = matching::verify(meetings, &parts, &clocks);
         let mut warnings = trace.typed_warnings().clone();
         warnings.extend(damage.into_iter().flatten());
         let recorded = Replay::default();
-        let mut job = Self { trace, parts, steps, warnings, doubts: Warnings::default(), meetings, clocks, recorded };
+        let lacks_ranks = parts.chunk_by(|a, b| a.rank == b.rank).count() < doubts::world_size(trace);
+        let mut job = Self {
+            trace,
+            parts,
+            steps,
+            warnings,
+            doubts: Warnings::default(),
+            meetings,
+            clocks,
+            lacks_ranks,
+            recorded,
+        };
 
         job.recorded = job.replay(&Edits::default());
-        let uneven = job_steps::classify(&mut job.steps, &job.parts, &job.recorded.durations().collect::<Vec<_>>());
+        let durations: Vec<_> = job.recorded.durations().collect();
+        let first_kept = trace.processes().iter().filter_map(Process::first_whole_step).max();
+        let uneven = job_steps::classify(&mut job.steps, &job.parts, &durations, first_kept);
         if uneven > 0 {
             job.warnings.add(
                 WarningKind::StepsLeftOut,
@@ -166,6 +182,11 @@ impl<'a> Job<'a> {
         self.clocks.of(part)
     }
 
+    /// Whether work that ran is missing from the graph.
+    pub fn has_lost_work(&self) -> bool {
+        self.doubts.has_data_loss()
+    }
+
     pub fn has_device_work(&self) -> bool {
         self.parts.iter().any(Part::has_device_work)
     }
@@ -179,9 +200,44 @@ impl<'a> Job<'a> {
         self.steps.iter().zip(replay.durations()).filter(|(step, _)| step.steady).map(|(_, length)| length).collect()
     }
 
+    /// The same for the steady steps and those that a break from training interrupts.
+    pub fn settled_durations(&self, replay: &Replay) -> Vec<Nanos> {
+        self.steps.iter().zip(replay.durations()).filter(|(step, _)| step.settled).map(|(_, length)| length).collect()
+    }
+
     pub fn is_steady(&self, part: usize, step: usize) -> bool {
         let number = self.parts[part].profile[step].number;
         self.steps.binary_search_by_key(&number, |step| step.number).is_ok_and(|index| self.steps[index].steady)
+    }
+
+    /// Whether all members of a communication were found. Only then can its waiting be told from its transfer.
+    pub(crate) fn is_matched(&self, meeting: usize) -> bool {
+        let members = &self.meetings[meeting];
+        let (part, call) = (&self.parts[members[0].part], members[0].of(&self.parts));
+        if call.pattern.is_message() {
+            return members.len() > 1;
+        }
+        let groups = &self.trace.processes()[part.process].groups;
+        match call.group.as_deref().and_then(|name| groups.get(name)).map(|group| group.ranks.len()) {
+            Some(size @ 1..) => members.len() >= size,
+            _ => members.len() > 1 && !self.lacks_ranks,
+        }
+    }
+
+    /// When a part began to record, if that was with this step. What it did before is not known.
+    pub(crate) fn recording_start(&self, part: usize, step: usize) -> Option<JobTime> {
+        let marked = &self.parts[part].marks.steps[step];
+        let is_start = marked.opens_window && !self.parts[part].lacks_host();
+        is_start.then(|| self.clocks.align(part, marked.time.start))
+    }
+
+    /// When the step before this one ended, if that was warm-up or had a break. Any waiting until then belongs to it,
+    /// though the ranks that wait have gone on to their next step.
+    pub(crate) fn end_of_disturbance(&self, part: usize, step: usize) -> Option<JobTime> {
+        let number = self.parts[part].profile[step].number;
+        let before = self.steps.partition_point(|step| step.number < number).checked_sub(1)?;
+        let JobStep { warm_up, settled, steady, .. } = self.steps[before];
+        (warm_up || (settled && !steady)).then(|| self.recorded.step_time(before).end)
     }
 
     /// The number of the window of one of a part's steps.

@@ -22,6 +22,10 @@ pub struct JobStep {
     pub warm_up: bool,
     /// Selected, whole, not warm-up or interrupted, and recorded by all ranks at one level of detail.
     pub steady: bool,
+    /// Steady, or so but for a compilation, a checkpoint or an evaluation.
+    pub settled: bool,
+    /// Only a part of it was recorded, so its length says nothing.
+    pub is_partial: bool,
 }
 
 pub(crate) fn collect(parts: &[Part], selection: &Selection) -> Vec<JobStep> {
@@ -41,26 +45,39 @@ pub(crate) fn collect(parts: &[Part], selection: &Selection) -> Vec<JobStep> {
         selected: selection.has_step(number),
         warm_up: false,
         steady: false,
+        settled: false,
+        is_partial: false,
     };
     members.into_iter().map(step).collect()
 }
 
+/// How many of a job's first steps are warm-up.
+pub fn slow_start(durations: impl Iterator<Item = Nanos>, usual: Nanos) -> usize {
+    let slow = durations.skip(1).take_while(|duration| duration.0 as f64 > usual.0 as f64 * SLOW_START).count();
+    (1 + slow).min(LONGEST_WARM_UP)
+}
+
 /// Flags warm-up and steady steps, and returns how many others were left out of the figures.
-pub(crate) fn classify(steps: &mut [JobStep], parts: &[Part], durations: &[Nanos]) -> usize {
-    let usual = median(durations.iter().copied()).unwrap_or_default().0 as f64;
-    let slow = durations.iter().skip(1).take_while(|duration| duration.0 as f64 > usual * SLOW_START).count();
+///
+/// The steps before `first_kept` were deleted to keep within a size.
+pub(crate) fn classify(steps: &mut [JobStep], parts: &[Part], durations: &[Nanos], first_kept: Option<i64>) -> usize {
+    let usual = median(durations.iter().copied()).unwrap_or_default();
     // In a recording that begins in mid-run, a slow step is a fault like any other.
-    let slow_start = if steps[0].number == 0 { (1 + slow).min(LONGEST_WARM_UP) } else { 0 };
+    let slow_start = if steps[0].number == 0 { slow_start(durations.iter().copied(), usual) } else { 0 };
     let are_samples = steps.iter().all(|step| step.opens_window);
-    for (index, step) in steps.iter_mut().enumerate() {
+    for index in 0..steps.len() {
         // Ranks enter a window at different times, so its first step is no measure of the others.
-        let enters = step.members.iter().any(|&(part, step)| parts[part].skeleton.step_nodes[step].opening.is_some());
-        step.warm_up = (enters && !are_samples) || index < slow_start;
+        let opens = |&(part, step): &(usize, usize)| parts[part].skeleton.step_nodes[step].opening.is_some();
+        let enters = !are_samples && steps[index].members.iter().any(opens);
+        // The job was in full swing there, and only what led into the step is gone.
+        let follows_deleted = enters && first_kept.is_some_and(|first| first > 0 && first == steps[index].number);
+        steps[index].is_partial = follows_deleted || is_stub(steps, index, parts);
+        steps[index].warm_up = (enters && !follows_deleted) || index < slow_start;
     }
-    let stubs: Vec<_> = (0..steps.len()).map(|index| is_stub(steps, index, parts)).collect();
-    let has_whole = steps.iter().zip(&stubs).any(|(step, is_stub)| step.selected && !is_stub);
-    let chosen = steps.iter_mut().zip(stubs).filter(|(step, is_stub)| step.selected && !(has_whole && *is_stub));
-    let mut candidates: Vec<_> = chosen.map(|(step, _)| step).collect();
+    if !steps.iter().any(|step| step.selected && !step.is_partial) {
+        steps.iter_mut().for_each(|step| step.is_partial = false);
+    }
+    let mut candidates: Vec<_> = steps.iter_mut().filter(|step| step.selected && !step.is_partial).collect();
     if candidates.iter().all(|step| step.warm_up) {
         let first = usize::from(candidates.len() > 1);
         candidates.iter_mut().skip(first).for_each(|step| step.warm_up = false);
@@ -75,12 +92,16 @@ pub(crate) fn classify(steps: &mut [JobStep], parts: &[Part], durations: &[Nanos
     // A checkpoint or an evaluation is no fault of the rank that does it. Where most steps have one, it is the job.
     let is_interrupted =
         |step: &JobStep| step.members.iter().any(|&(part, step)| parts[part].profile[step].is_interrupted);
-    if candidates.iter().filter(|step| is_interrupted(step)).count() * 2 < candidates.len() {
-        candidates.retain(|step| !is_interrupted(step));
+    let are_breaks_rare = candidates.iter().filter(|step| is_interrupted(step)).count() * 2 < candidates.len();
+    let is_usual = |step: &JobStep| !(are_breaks_rare && is_interrupted(step));
+    let best = candidates.iter().filter(|step| is_usual(step)).map(|step| standing(step)).max();
+    let mut uneven = 0;
+    for step in candidates {
+        step.settled = Some(standing(step)) == best;
+        step.steady = step.settled && is_usual(step);
+        uneven += usize::from(is_usual(step) && !step.steady);
     }
-    let best = candidates.iter().map(|step| standing(step)).max();
-    candidates.iter_mut().for_each(|step| step.steady = Some(standing(step)) == best);
-    candidates.iter().filter(|step| !step.steady).count()
+    uneven
 }
 
 /// torch.profiler marks a step from the last call of `step()` until it stops, in which next to nothing happens.

@@ -20,6 +20,7 @@ mod job;
 mod job_steps;
 mod marks;
 mod matching;
+mod nesting;
 mod observed;
 mod part;
 mod path;
@@ -36,6 +37,7 @@ mod slack;
 mod timeline;
 mod timetable;
 mod transfer_edits;
+mod unseen;
 mod waiting;
 
 pub use bars::{Bar, BarKind, Scope};
@@ -45,8 +47,9 @@ pub use communications::{Attendance, Communication};
 pub use costs::{Cost, Costs, Edit, Edits};
 pub use hooks::Hook;
 pub use job::{Error, Job};
-pub use job_steps::JobStep;
-pub use marks::extent;
+pub use job_steps::{JobStep, slow_start};
+pub use marks::{extent, whole_extent};
+pub use nesting::Break;
 pub use part::{Part, Task};
 pub use path::{Segment, SegmentKind};
 pub use profile::{DeviceProfile, OperatorTotal, StepProfile, Throttling};
@@ -56,6 +59,7 @@ pub use selection::Selection;
 pub use skeleton::Skeleton;
 pub use timetable::{Moment, Timetable};
 pub use transfer_edits::{AddedTransfer, Price};
+pub use unseen::{UnseenWork, unseen_work};
 pub use waiting::Waiting;
 
 /// `partition_point`, for a walk that finds its next place near the end of what is left.

@@ -65,6 +65,12 @@ impl Marks {
                 steps.push(MarkedStep { number, time, has_operators, opens_window, window });
             }
         }
+        // An import makes one step of each of a rank's files that have no marks.
+        if let ([row], [step]) = (&rows[..], &mut steps[..])
+            && row.thread.is_none()
+        {
+            step.time = until_the_host_ends(tables, step.time.clone());
+        }
         Self { left_out: rows.len() - steps.len(), steps, thread, marked: true }
     }
 
@@ -91,15 +97,38 @@ impl Marks {
     }
 }
 
-fn whole_recording(tables: &Tables) -> Option<MarkedStep> {
+/// The time from the first row to the end of the last. That is the one step of a recording with no marks.
+pub fn whole_extent(tables: &Tables) -> Option<Range<RankTime>> {
     let spans = tables.spans.rows().map(|row| extent(row.start_ns, row.duration_ns));
     let kernels = tables.kernels.rows().map(|row| extent(row.start_ns?, row.duration_ns));
     let collectives = tables.collectives.rows().map(|row| extent(row.start_ns?, row.duration_ns));
     let launches = tables.collectives.launch_ns.iter().map(|launch| extent(launch?, Some(Nanos(0))));
     let all = spans.chain(kernels).chain(collectives).chain(launches).flatten();
-    let time = all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).filter(|time| !time.is_empty())?;
+    all.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).filter(|time| !time.is_empty())
+}
+
+fn whole_recording(tables: &Tables) -> Option<MarkedStep> {
+    let time = until_the_host_ends(tables, whole_extent(tables)?);
     let has_operators = tables.spans.kind.iter().any(|kind| kind == words::OPERATOR);
     Some(MarkedStep { number: 0, time, has_operators, opens_window: true, window: 0 })
+}
+
+/// No thread marked this step, so the host's part in it ends with the host's last row. Were it to last as long as the
+/// device's, the host would seem to be what the step waits for.
+fn until_the_host_ends(tables: &Tables, time: Range<RankTime>) -> Range<RankTime> {
+    if tables.kernels.is_empty() || tables.spans.is_empty() {
+        return time;
+    }
+    let on_host = tables.spans.rows().filter(|row| row.kind != words::OTHER);
+    let spans = on_host.map(|row| extent(row.start_ns, row.duration_ns));
+    let calls = tables.collectives.rows().map(|row| match row.device {
+        Some(_) => extent(row.launch_ns?, Some(Nanos(0))),
+        None => extent(row.start_ns?, row.duration_ns),
+    });
+    let last = spans.chain(calls).flatten().map(|row| row.end).max();
+    // A step holds the moments before its end, and the last row may be a launch.
+    let end = last.map(|last| last + Nanos(1)).filter(|&end| time.start < end);
+    time.start..end.map_or(time.end, |end| end.min(time.end))
 }
 
 fn commonest(threads: impl Iterator<Item = Option<i64>>) -> Option<i64> {

@@ -12,7 +12,7 @@ use crate::costs::{Cost, Costs, scaled};
 use crate::device::{DeviceWork, WorkKind};
 use crate::marks::Marks;
 use crate::profile::{DeviceProfile, OperatorTotal, StepProfile};
-use crate::timeline::{Activity, Timeline};
+use crate::timeline::{Activity, Piece, Timeline};
 
 /// A host that feeds a GPU does nothing for this long, unless something holds it up.
 const PAUSE: Nanos = Nanos::from_millis(2);
@@ -60,6 +60,9 @@ impl Observed {
         calls.extend(calls::on_device(&tables, &device));
         calls.sort_by_key(|call| (call.launch, call.sequence));
         calls.shrink_to_fit();
+        for call in calls.iter_mut().filter(|call| !call.background) {
+            call.in_break = timeline.nesting[timeline.launching_context(call.launch)].in_break;
+        }
         device.forget_lookups();
         let by_device = DeviceProfile::of(&device, &tables.names, marks.steps.len());
         // Other sizes choose other kernels, so kernels are compared by the operator that they serve, and its inputs.
@@ -96,19 +99,19 @@ impl Observed {
         updates.map(|scope| scope.time.start).collect()
     }
 
-    /// The host's costs in a time that lies between two neighbouring readings, with each piece of its work scaled.
-    pub(crate) fn costs(&self, time: Range<RankTime>, mut scale_of: impl FnMut(NameId, RankTime) -> f64) -> Costs {
+    /// The host's costs in a time that lies between two neighbouring readings, with each piece scaled.
+    pub(crate) fn costs(&self, time: Range<RankTime>, mut scale_of: impl FnMut(&Piece, RankTime) -> f64) -> Costs {
         let interval = self.scheduling.interval_at(time.start);
         let queue_share = interval.map_or(0.0, |index| self.scheduling.intervals[index].queue_share);
         let mut costs: Costs = Costs::default();
         for (time, piece) in self.timeline.within(time) {
-            let length = time.end - time.start;
+            let length = scaled(time.end - time.start, scale_of(&piece, time.start));
             match piece.activity {
                 Activity::Wait => {}
                 Activity::Loading => costs[Cost::Loading] += length,
                 Activity::Gc => costs[Cost::Gc] += length,
                 Activity::Stall | Activity::Pause => costs[Cost::Stall] += length,
-                _ => costs[Cost::Work] += scaled(length, scale_of(piece.name, time.start)),
+                _ => costs[Cost::Work] += length,
             }
         }
         for cost in [Cost::Work, Cost::Loading, Cost::Gc] {

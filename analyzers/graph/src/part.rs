@@ -20,6 +20,7 @@ use crate::profile::{StepProfile, Throttling};
 use crate::rank_graph::RankGraph;
 use crate::reduction::{Made, give_up};
 use crate::skeleton::Skeleton;
+use crate::unseen::unseen_work;
 
 /// A rank that recorded several times has several.
 #[derive(Debug, Serialize, Deserialize)]
@@ -87,6 +88,7 @@ impl Detail {
 impl Part {
     pub(crate) fn of(process: usize, recording: Recording) -> Made {
         let (rank, mut damage) = (recording.process.rank, recording.damage);
+        damage.extend(unseen_work(&recording.tables).map(|unseen| unseen.warning));
         let throttling = Throttling::of(&recording.tables);
         let (observed, calls, mut profile) = Observed::of(recording.tables);
         if observed.marks.left_out > 0 {
@@ -208,11 +210,10 @@ impl Part {
 
     /// Whether a factor for this pattern would change anything.
     pub fn has_name_like(&self, pattern: &str) -> bool {
-        self.with_detail(|Detail { observed: Observed { device, timeline, marks, names, .. }, .. }| {
+        self.with_detail(|Detail { observed: Observed { device, timeline, names, .. }, .. }| {
             let on_device =
                 device.works.iter().flat_map(|work| [Some(work.name), work.operator, work.outermost_operator]);
-            let pieces = marks.steps.iter().flat_map(|step| timeline.within(step.time.clone()));
-            let on_host = pieces.filter(|(_, piece)| piece.activity.is_work()).map(|(_, piece)| piece.name);
+            let on_host = timeline.nesting.names();
             let used: FxHashSet<_> = on_device.flatten().chain(on_host).collect();
             let mut texts = used.into_iter().map(|name| &names[name]).chain(self.calls.iter().map(|call| &*call.op));
             texts.any(|name| matches(pattern, name))

@@ -12,6 +12,7 @@ use crate::device::WorkKind;
 use crate::job::Job;
 use crate::part::Part;
 use crate::rank_graph::{Edge, Lane};
+use crate::replay::CallInMeeting;
 use crate::timeline::{Activity, Piece};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -19,6 +20,8 @@ use crate::timeline::{Activity, Piece};
 pub enum SegmentKind {
     Compute,
     Transfer,
+    /// A communication whose other members were not found: waiting or transfer.
+    Unmatched,
     Memory,
     Launch,
     Host,
@@ -53,9 +56,12 @@ impl Job<'_> {
         let (mut node, mut part) = step.last;
         while let Some(edge) = replay.causes[node].map(|edge| replay.edges[edge]) {
             let (start, own) = (replay.times[edge.from].max(step.time.start), &self.parts[edge.part]);
-            if let Some(call) = edge.call.map(|call| &own.calls[call]) {
+            if let Some(CallInMeeting { call, meeting }) = edge.call {
+                let call = &own.calls[call as usize];
+                let kind =
+                    if self.is_matched(meeting as usize) { SegmentKind::Transfer } else { SegmentKind::Unmatched };
                 let module = own.module_of(call);
-                let segment = Segment { device: call.device, module, ..own.segment(SegmentKind::Transfer, &call.op) };
+                let segment = Segment { device: call.device, module, ..own.segment(kind, &call.op) };
                 path.reach_back(start, segment);
             } else if start < path.cursor {
                 if let Some(&origin) = own.skeleton.origins.get(node - replay.firsts[edge.part]) {
@@ -153,7 +159,7 @@ impl Part {
         };
         Segment {
             operator: self.text(Some(piece.operator)),
-            module: self.text(Some(piece.module)),
+            module: self.text(Some(self.observed().timeline.nesting[piece.context].module)),
             ..self.segment(kind, name)
         }
     }
@@ -168,6 +174,7 @@ impl Part {
             Lane::Host { .. } | Lane::Synchronisation | Lane::Order => {
                 return self.segment(SegmentKind::Untraced, UNRECORDED);
             }
+            Lane::Backlog { work } => (work, SegmentKind::Untraced, "work launched before the recording"),
             Lane::Launch { work } => (work, SegmentKind::Launch, "from launch to kernel"),
             Lane::Gap { work } if time.end - time.start > LONGEST_GAP => (work, SegmentKind::Untraced, "idle device"),
             Lane::Gap { work } => (work, SegmentKind::Launch, "between kernels"),

@@ -18,6 +18,8 @@ use crate::profile::StepProfile;
 const GLOO_WORKERS: usize = 2;
 /// The counters are read at most this long before an annotation begins.
 const READING: Nanos = Nanos(20_000);
+/// An idle device starts a kernel within this of its launch.
+const LONGEST_WAKE_UP: Nanos = Nanos::from_millis(1);
 
 /// Where an edge's time is spent. A step or a work is given by its index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +33,10 @@ pub(crate) enum Lane {
     Worker,
     /// From its launch to the start of this work.
     Launch {
+        work: u32,
+    },
+    /// From the start of a recording to the device's first work, which was queued behind work that is not in it.
+    Backlog {
         work: u32,
     },
     /// From other work to the start of this.
@@ -322,6 +328,7 @@ impl Builder<'_> {
         }
         let openings: Vec<_> = graph.step_nodes.iter().filter_map(|step| step.opening).collect();
         let (mut last_on_stream, mut waits) = (vec![None; device.streams.len()], device.stream_waits.iter().peekable());
+        let mut started_devices = BTreeSet::new();
         let (mut causes, mut windows) = (Vec::new(), Vec::with_capacity(works.len()));
         for (index, (work, &WorkNodes { launch, start, end })) in device.works.iter().zip(&*works).enumerate() {
             let window = openings.partition_point(|&opening| opening < launch.unwrap_or(start));
@@ -335,6 +342,15 @@ impl Builder<'_> {
             causes.extend(before.map(|other| (works[other].end, after_work, device.stream_delay)));
             if causes.is_empty() && window > 0 {
                 causes.push((openings[window - 1], after_work, Nanos(0)));
+            }
+            let is_first = started_devices.insert((window, device.streams[work.stream].device));
+            if let (true, Some(launch), 1..) = (is_first, launch, window) {
+                let opening = openings[window - 1];
+                let queued = graph.times[start] - graph.times[launch];
+                if queued > LONGEST_WAKE_UP.max(graph.times[launch] - graph.times[opening]) {
+                    let backlog = graph.times[start] - graph.times[opening];
+                    causes.push((opening, Lane::Backlog { work: index as u32 }, backlog));
+                }
             }
             let last = causes.iter().map(|&(from, _, usual)| (graph.times[from] + usual, from)).max();
             for (from, lane, usual) in causes.drain(..) {

@@ -20,7 +20,20 @@ pub(crate) struct Edge {
     /// Whose time it is.
     pub part: usize,
     /// Set for a transfer.
-    pub call: Option<usize>,
+    pub call: Option<CallInMeeting>,
+}
+
+/// Indices into a part's calls and into the job's meetings. They are narrow, because a large job has millions of edges.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CallInMeeting {
+    pub call: u32,
+    pub meeting: u32,
+}
+
+impl CallInMeeting {
+    pub(crate) fn new(call: usize, meeting: usize) -> Self {
+        Self { call: call as u32, meeting: meeting as u32 }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -93,7 +106,8 @@ impl Replay {
         change_lengths(job, edits, &mut transfers);
         replay.take_turns(job, edits, &mut transfers);
         replay.add_transfers(skeletons, edits);
-        for Transfer { member: Member { part, call }, after, end: to, length, .. } in transfers {
+        for Transfer { meeting, member: Member { part, call }, after, end: to, length } in transfers {
+            let call = CallInMeeting::new(call, meeting);
             replay.edges.extend(after.map(|from| Edge { from, to, length, part, call: Some(call) }));
         }
         replay.propagate();

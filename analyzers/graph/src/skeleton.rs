@@ -7,7 +7,9 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::costs::{Cost, Costs, Edit, Edits, scaled};
+use crate::device::Work;
 use crate::hooks::Anchor;
+use crate::nesting::ContextId;
 use crate::observed::Observed;
 use crate::rank_graph::{CallNodes, Edge, Lane, RankGraph, StepNodes};
 
@@ -116,7 +118,7 @@ struct Editor<'a> {
     edit: Option<&'a Edit>,
     /// For each step its factors, and those of its phases; then the same for what is in no step. Empty with no change.
     steps: Vec<(Costs<f64>, &'a [f64])>,
-    scales: FxHashMap<[Option<NameId>; 3], f64>,
+    scales: FxHashMap<(ContextId, [Option<NameId>; 3]), f64>,
 }
 
 impl<'a> Editor<'a> {
@@ -150,12 +152,17 @@ impl<'a> Editor<'a> {
                 let given = edit.and_then(|edit| edit.kernel_lengths.get(&observed.names[work.name]));
                 let on_device =
                     edit.and_then(|edit| edit.device_factors.get(&(observed.marks.steps[work.step?].number, device)));
-                let scale = self.scale_of([Some(work.name), work.operator, work.outermost_operator])
+                let scale = self.scale_of_work(work)
                     * on_device.unwrap_or(&1.0)
                     * edit.and_then(|edit| edit.task_factors.get(index as usize)).unwrap_or(&1.0)
                     * self.in_phase(work.step, work.asked_at()).unwrap_or(1.0);
                 let factors = &self.steps[work.step.unwrap_or(self.steps.len() - 1)].0;
                 scaled(given.copied().unwrap_or(edge.length), factors[Cost::Device] * scale)
+            }
+            // The gaps between kernels go with the kernels.
+            Lane::Launch { work } | Lane::Gap { work } if !edits.removed_breaks.is_empty() => {
+                let context = self.context_of(&observed.device.works[work as usize]);
+                if self.is_removed(context) { Nanos(0) } else { edge.length }
             }
             _ => edge.length,
         })
@@ -168,13 +175,14 @@ impl<'a> Editor<'a> {
         if observed.device.works.is_empty() {
             factors[Cost::Work] *= self.in_phase(Some(step), time.start).unwrap_or(1.0);
         }
-        match recorded.filter(|_| edits.scales.is_empty() && by_time.is_none()) {
+        match recorded.filter(|_| !edits.aims_at_spans() && by_time.is_none()) {
             Some((length, true)) => return scaled(length, factors[Cost::Work]),
             Some((length, false)) if !factors.changes_host() => return length,
             _ => {}
         }
-        let costs = observed.costs(time, |name, start| {
-            self.scale_of([Some(name), None, None]) * by_time.map_or(1.0, |edit| edit.host_factor_at(start))
+        let costs = observed.costs(time, |piece, start| {
+            let by_time = by_time.filter(|_| piece.activity.is_work()).map_or(1.0, |edit| edit.host_factor_at(start));
+            self.scale_of(piece.context, [None; 3]) * by_time
         });
         Cost::ON_HOST.into_iter().map(|cost| scaled(costs[cost], factors[cost])).sum()
     }
@@ -184,11 +192,35 @@ impl<'a> Editor<'a> {
         factors.get(self.observed.phase_at(step?, time)).copied()
     }
 
-    fn scale_of(&mut self, names: [Option<NameId>; 3]) -> f64 {
-        if self.edits.scales.is_empty() {
+    fn context_of(&self, work: &Work) -> ContextId {
+        match work.launch {
+            Some(launch) if !work.is_background => self.observed.timeline.launching_context(launch),
+            _ => ContextId::ROOT,
+        }
+    }
+
+    fn is_removed(&self, context: ContextId) -> bool {
+        let in_break = self.observed.timeline.nesting[context].in_break;
+        in_break.is_some_and(|kind| self.edits.removed_breaks.contains(&kind))
+    }
+
+    fn scale_of_work(&mut self, work: &Work) -> f64 {
+        if !self.edits.aims_at_spans() {
             return 1.0;
         }
-        let texts = names.into_iter().flatten().map(|name| &self.observed.names[name]);
-        *self.scales.entry(names).or_insert_with(|| self.edits.scale_of(texts))
+        self.scale_of(self.context_of(work), [Some(work.name), work.operator, work.outermost_operator])
+    }
+
+    /// The factor on what runs, or is launched, inside these spans and has these names of its own.
+    fn scale_of(&mut self, context: ContextId, own: [Option<NameId>; 3]) -> f64 {
+        if !self.edits.aims_at_spans() {
+            return 1.0;
+        }
+        if self.is_removed(context) {
+            return 0.0;
+        }
+        let names = own.into_iter().flatten().chain(self.observed.timeline.nesting.names_around(context));
+        let texts = names.map(|name| &self.observed.names[name]);
+        *self.scales.entry((context, own)).or_insert_with(|| self.edits.scale_of(texts))
     }
 }

@@ -9,6 +9,7 @@ use marey_format::internal::{NameId, Nanos, RankTime, Table, Tables, words};
 use rustc_hash::FxHashSet;
 
 use crate::marks::{Marks, extent};
+use crate::nesting::{Break, ContextId, Nesting};
 use crate::observed::Operator;
 use crate::scopes::{Scope, ScopeFinder};
 use crate::{partition_near, partition_near_end};
@@ -47,9 +48,10 @@ pub(crate) struct Piece {
     pub start: RankTime,
     pub activity: Activity,
     pub name: NameId,
-    /// The outermost computing operator around it. Like the module, it is empty if there is none.
+    /// The outermost computing operator around it. It is empty if there is none.
     pub operator: NameId,
-    pub module: NameId,
+    /// The spans around it. Those inside a computing operator, a loader or a collection are left out.
+    pub context: ContextId,
 }
 
 /// Pieces that cover all of time. The thread leaves no event inside an open piece, so it may have slept through one.
@@ -61,6 +63,7 @@ pub(crate) struct Timeline {
     /// When the thread that marks steps had handed over to another, such as autograd's. Disjoint and in order.
     pub handed_over: Vec<Range<RankTime>>,
     pub scopes: Vec<Scope>,
+    pub nesting: Nesting,
 }
 
 const NOTHING: Piece = Piece {
@@ -68,7 +71,7 @@ const NOTHING: Piece = Piece {
     activity: Activity::Untraced,
     name: words::EMPTY,
     operator: words::EMPTY,
-    module: words::EMPTY,
+    context: ContextId::ROOT,
 };
 
 /// A thread that does nothing for longer has handed back.
@@ -91,15 +94,20 @@ impl Timeline {
         // Stable, because that sort makes use of the long stretches that are in order already.
         order.sort();
 
-        let mut timeline =
-            Self { pieces: vec![NOTHING], hint: AtomicUsize::new(0), handed_over: Vec::new(), scopes: Vec::new() };
+        let mut timeline = Self {
+            pieces: vec![NOTHING],
+            hint: AtomicUsize::new(0),
+            handed_over: Vec::new(),
+            scopes: Vec::new(),
+            nesting: Nesting::new(),
+        };
         let (mut operators, mut finder) = (Vec::new(), ScopeFinder::default());
         let mut open = Vec::<(RankTime, Piece)>::new();
         let mut operator_activities = vec![None; tables.names.count()];
         for (start, Reverse(end), Reverse(row)) in order {
             timeline.close(&mut open, start);
-            let name = spans.name.get(row);
-            let activity = match spans.kind.get(row) {
+            let (kind, name) = (spans.kind.get(row), spans.name.get(row));
+            let activity = match kind {
                 words::OPERATOR => {
                     *operator_activities[name.index()].get_or_insert_with(|| operator_activity(tables, name))
                 }
@@ -117,7 +125,10 @@ impl Timeline {
             let mut piece = Piece { start, ..parent };
             if !inherits {
                 (piece.activity, piece.name) = (activity, name);
-                piece.module = spans.module.get(row).unwrap_or(parent.module);
+            }
+            // A backward pass is compiled inside the operator that first runs it.
+            if !inherits || Break::of_span(kind).is_some() {
+                piece.context = timeline.nesting.enter(parent.context, kind, name, spans.module.get(row));
             }
             if !inherits && activity == Activity::Compute {
                 let input_elements = spans.input_elements.get(row).unwrap_or(0);
@@ -127,7 +138,8 @@ impl Timeline {
                     finder.computing_operator(start);
                 }
             } else if !inherits && activity == Activity::Host {
-                finder.span(&tables.names, spans.kind.get(row), name, start..end, piece.module != words::EMPTY);
+                let is_in_module = timeline.nesting[piece.context].module != words::EMPTY;
+                finder.span(&tables.names, kind, name, start..end, is_in_module);
             }
             if spans.thread.get(row) != marks.thread {
                 match timeline.handed_over.last_mut() {
@@ -140,6 +152,7 @@ impl Timeline {
         }
         timeline.close(&mut open, RankTime(i64::MAX));
         timeline.pieces.shrink_to_fit();
+        timeline.nesting.finish();
         (Self { scopes: finder.scopes, ..timeline }, operators)
     }
 
@@ -154,7 +167,7 @@ impl Timeline {
     fn push(&mut self, piece: Piece) {
         self.pieces.pop_if(|last| last.start == piece.start);
         let continues =
-            |last: &Piece| (last.activity, last.name, last.module) == (piece.activity, piece.name, piece.module);
+            |last: &Piece| (last.activity, last.name, last.context) == (piece.activity, piece.name, piece.context);
         if piece.activity.is_open() || !self.pieces.last().is_some_and(continues) {
             self.pieces.push(piece);
         }
@@ -207,6 +220,13 @@ impl Timeline {
 
     pub(crate) fn at(&self, time: RankTime) -> Piece {
         self.pieces[self.index(time)]
+    }
+
+    /// The spans from which work was launched at this moment, without the launching call itself.
+    pub(crate) fn launching_context(&self, launch: RankTime) -> ContextId {
+        // A launch is timed by the end of its call, which may be the end of its operator too.
+        let context = self.at(launch - Nanos(1)).context;
+        if self.nesting[context].kind == words::API { self.nesting[context].parent } else { context }
     }
 
     /// The pieces that tile this time, each with its share of it.

@@ -7,7 +7,7 @@ use crate::clocks::JobTime;
 use crate::costs::{Edits, scaled};
 use crate::job::Job;
 use crate::median;
-use crate::replay::{Edge, Replay, Transfer};
+use crate::replay::{CallInMeeting, Edge, Replay, Transfer};
 use crate::skeleton::Skeleton;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -54,6 +54,14 @@ pub(crate) fn change_lengths(job: &Job, edits: &Edits, transfers: &mut [Transfer
     // What is left of a clock's error can make one negative, and that is no time to save.
     for Transfer { meeting, member, length, .. } in transfers.iter_mut().filter(|transfer| transfer.length > Nanos(0)) {
         let call = member.of(&job.parts);
+        if call.in_break.is_some_and(|kind| edits.removed_breaks.contains(&kind)) {
+            *length = Nanos(0);
+            continue;
+        }
+        // Much of an unmatched call may be waiting, which no faster link shortens.
+        if !job.is_matched(*meeting) && !edits.prices.contains_key(meeting) {
+            continue;
+        }
         let scale = edits.scale_of([Some(&*call.op), call.kernel.as_deref()].into_iter().flatten());
         let limited = edits.transfer_limits.get(meeting).map_or(*length, |&limit| limit.min(*length));
         *length = scaled(limited, scale * edits.transfer_factor.unwrap_or(1.0));
@@ -68,7 +76,7 @@ impl Replay {
         priced.sort_by_key(|(_, transfer)| (transfer.member.part, transfer.member.call));
         // By link: the end before the latest, the latest, and the time on the wire of all that share that end.
         let mut links = FxHashMap::<_, (Option<usize>, usize, Nanos)>::default();
-        for (wire, Transfer { member, end, length, .. }) in priced {
+        for (wire, Transfer { meeting, member, end, length, .. }) in priced {
             let (call, wire) = (member.of(&job.parts), scaled(wire, edits.transfer_factor.unwrap_or(1.0)));
             // The host may wait for messages in any order.
             if call.pattern.is_message() && call.work.is_none() {
@@ -83,7 +91,8 @@ impl Replay {
             *shared += wire;
             // A stream keeps its own order.
             if let Some(from) = before.filter(|_| call.work.is_none()) {
-                self.edges.push(Edge { from, to: *end, length: *shared, part: member.part, call: Some(member.call) });
+                let call = Some(CallInMeeting::new(member.call, *meeting));
+                self.edges.push(Edge { from, to: *end, length: *shared, part: member.part, call });
             }
         }
     }

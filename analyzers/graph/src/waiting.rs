@@ -23,7 +23,10 @@ pub struct Waiting {
     /// The host slept, or a kernel spun, for a communication that another rank had not yet reached.
     pub wait: Nanos,
     /// The waiting of others that began here.
+    /// It is summed over those ranks, so it can be longer than a step.
     pub blame: Nanos,
+    /// The longest that another rank waited for this one before it began to record. That is in neither of the above.
+    pub late_start: Nanos,
 }
 
 #[derive(Clone)]
@@ -41,20 +44,25 @@ impl Job<'_> {
     /// Totals over the steady steps, in the order of [`Job::parts`].
     pub fn waiting(&self) -> Vec<Waiting> {
         let total = |(part, steps): (usize, Vec<Waiting>)| {
-            let steady = || steps.iter().enumerate().filter(|&(step, _)| self.is_steady(part, step));
-            Waiting { wait: steady().map(|it| it.1.wait).sum(), blame: steady().map(|it| it.1.blame).sum() }
+            let mut total = Waiting::default();
+            for (_, own) in steps.iter().enumerate().filter(|&(step, _)| self.is_steady(part, step)) {
+                total.wait += own.wait;
+                total.blame += own.blame;
+                total.late_start += own.late_start;
+            }
+            total
         };
         self.waiting_by_step().into_iter().enumerate().map(total).collect()
     }
 
     /// For each part and each of its steps. Blame counts in the step in which the others waited.
     pub fn waiting_by_step(&self) -> Vec<Vec<Waiting>> {
-        let mut waits = self.waits();
+        let mut totals: Vec<_> = self.parts.iter().map(|part| vec![Waiting::default(); part.profile.len()]).collect();
+        let mut waits = self.waits(&mut totals);
         let each = waits.iter().enumerate().flat_map(|(part, own)| (0..own.len()).map(move |index| (part, index)));
         let mut in_order: Vec<_> = each.collect();
         in_order.sort_by_key(|&(part, index)| waits[part][index].time.end);
 
-        let mut totals: Vec<_> = self.parts.iter().map(|part| vec![Waiting::default(); part.profile.len()]).collect();
         for (part, index) in in_order {
             let (wait, length) = (&waits[part][index], waits[part][index].time.end - waits[part][index].time.start);
             let origins = trace_back(wait, &waits[part][..index], &waits[wait.late_part]);
@@ -70,8 +78,8 @@ impl Job<'_> {
         totals
     }
 
-    /// Each part's, disjoint and in order.
-    fn waits(&self) -> Vec<Vec<Wait>> {
+    /// Each part's, disjoint and in order. It notes late starts in `totals`.
+    fn waits(&self, totals: &mut [Vec<Waiting>]) -> Vec<Vec<Wait>> {
         let mut meeting_of: Vec<_> = self.parts.iter().map(|part| vec![0; part.calls.len()]).collect();
         let mut attendees = Vec::with_capacity(self.meetings.len());
         for (index, meeting) in self.meetings.iter().enumerate() {
@@ -83,7 +91,8 @@ impl Job<'_> {
         for meeting in self.meetings.iter().filter(|meeting| meeting.len() > 1) {
             // A thread is there once it has launched, and a device once its kernel runs.
             let arrival = |call: &Call| if call.work.is_some() { call.run.start } else { call.launch };
-            let arrivals = meeting.iter().map(|at| (self.clocks.align(at.part, arrival(at.of(&self.parts))), at.part));
+            let arrivals =
+                meeting.iter().map(|at| (self.clocks.align(at.part, arrival(at.of(&self.parts))), at.part, at.call));
             let mut arrivals: Vec<_> = arrivals.collect();
             arrivals.sort_unstable();
             for member in meeting {
@@ -92,11 +101,19 @@ impl Job<'_> {
                 let needed = match call.pattern {
                     Pattern::Barrier | Pattern::Receive => arrivals.len(),
                     Pattern::Rooted | Pattern::Send => {
-                        arrivals.partition_point(|&(at, _)| at <= align(wait.end)).max(1)
+                        arrivals.partition_point(|&(at, ..)| at <= align(wait.end)).max(1)
                     }
                 };
-                let (last_arrival, late_part) = arrivals[needed - 1];
-                let time = align(wait.start)..align(wait.end).min(last_arrival);
+                let (last_arrival, late_part, late_call) = arrivals[needed - 1];
+                let mut time = align(wait.start)..align(wait.end).min(last_arrival);
+                // Profilers start at different times, and a rank is not late while its own has yet to.
+                let late_step = self.parts[late_part].calls[late_call].step;
+                if let Some(seen_since) = self.recording_start(late_part, late_step) {
+                    let late_start = &mut totals[late_part][late_step].late_start;
+                    *late_start = (seen_since.min(time.end) - time.start).max(*late_start);
+                    time.start = time.start.max(seen_since);
+                }
+                time.start = time.start.max(self.end_of_disturbance(member.part, call.step).unwrap_or(time.start));
                 if time.is_empty() || late_part == member.part {
                     continue;
                 }

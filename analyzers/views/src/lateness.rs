@@ -1,6 +1,5 @@
 //! Who is late, and doing what, which is worth saying even where no fix is known.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use marey_diagnose::text::time;
@@ -20,18 +19,16 @@ const DOINGS: [(BarKind, &str); 7] = [
     (BarKind::Untraced, "outside anything recorded"),
 ];
 
-/// Sentences. There are none for a pipeline, in which every stage is late for the next.
+/// Sentences on the ranks that the verdict calls late.
 pub(crate) fn lateness(scene: &Scene, splits: &BTreeMap<i32, Split>) -> Vec<String> {
-    let (ranks, step) = (&scene.analysis.stragglers.ranks, scene.analysis.measured_step_ns);
-    let all: i64 = ranks.iter().map(|rank| rank.blame_ns.0).sum();
-    let mut late: Vec<_> = ranks.iter().filter(|rank| rank.blame_ns.0 > all / 5).collect();
-    late.sort_by_key(|rank| Reverse(rank.blame_ns));
-    let (mean_wait, blamed) = (Nanos(all / ranks.len() as i64), late.iter().map(|rank| rank.blame_ns.0).sum::<i64>());
-    let is_marked = blamed > all / 10 * 7 && late.len() * 2 <= ranks.len();
-    if !is_marked || mean_wait.0 <= step.0 / 20 || !scene.job.doubts.is_empty() || scene.has_stages() {
+    let (verdict, step) = (&scene.analysis.stragglers, scene.analysis.measured_step_ns);
+    if verdict.late_ranks.is_empty() {
         return Vec::new();
     }
-    let lines = late.iter().map(|late| {
+    let all: i64 = verdict.ranks.iter().map(|rank| rank.blame_ns.0).sum();
+    let mean_wait = Nanos(all / verdict.ranks.len() as i64);
+    let late = verdict.late_ranks.iter().filter_map(|&late| verdict.ranks.iter().find(|rank| rank.rank == late));
+    let lines = late.map(|late| {
         let spent = |split: &Split, kind| split.get(&kind).copied().unwrap_or_default();
         let excess = |&(kind, doing): &(BarKind, &'static str)| {
             let usual = median(splits.values().map(|split| spent(split, kind)))?;

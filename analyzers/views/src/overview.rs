@@ -56,9 +56,16 @@ impl<'a> Overview<'a> {
         drawn: &[usize],
         notes: BTreeSet<&str>,
     ) -> Result<Self, Error> {
-        let (job, analysis, all) = (scene.job, &scene.analysis, scene.selected.len());
+        let (job, analysis, all) = (scene.job, &scene.analysis, scene.analysis.steps.len());
         let (number, ranks) = (|step: usize| job.steps[step].number, job.ranks().len());
         let mut left_out = Vec::new();
+        if let (true, [first, .., last]) = (scene.selected.len() < all, &scene.selected[..]) {
+            left_out.push(format!(
+                "The verdict and the line of step times are of the whole run. The rest is of steps {} to {}; `--steps` gives others.",
+                number(*first),
+                number(*last)
+            ));
+        }
         if drawn.len() < all {
             left_out.push(format!(
                 "{} of {all} steps can be opened: the slowest, and others spread over the run. `--steps` gives the rest.",
@@ -68,14 +75,14 @@ impl<'a> Overview<'a> {
         left_out.extend(notes.into_iter().map(str::to_owned));
 
         let width = all.div_ceil(MOST_POINTS);
-        let slowest = |steps: &[usize]| steps.iter().copied().max_by_key(|&step| scene.duration(step));
-        let point =
-            |step| Point { step: number(step), duration_ns: scene.duration(step), steady: job.steps[step].steady };
-        let steps = scene.selected.chunks(width).filter_map(slowest).map(point).collect();
+        let mut steps = Vec::new();
+        for slowest in analysis.steps.chunks(width).filter_map(|steps| steps.iter().max_by_key(|step| step.duration)) {
+            steps.push(Point { step: slowest.number, duration_ns: slowest.duration, steady: slowest.steady });
+        }
         left_out.extend((width > 1).then(|| format!("The line of step times has the slowest of each {width} steps.")));
 
         let heat_maps = heat_maps(scene);
-        if heat_maps[0].rows.len() < ranks || heat_maps[0].columns.len() < all {
+        if heat_maps[0].rows.len() < ranks || heat_maps[0].columns.len() < scene.selected.len() {
             left_out.push("A cell of the heat map has the largest value of its ranks and steps.".to_owned());
         }
         let steady: Vec<_> = scene.selected.iter().copied().filter(|&step| job.steps[step].steady).collect();
@@ -103,7 +110,7 @@ impl<'a> Overview<'a> {
             change_steps: analysis
                 .changes
                 .iter()
-                .filter(|it| it.attempt == job.trace.attempt() && selection.has_step(it.step))
+                .filter(|it| it.attempt == job.trace.attempt())
                 .map(|it| it.step)
                 .collect(),
             first_step: number(drawn[0]),

@@ -12,14 +12,14 @@ use crate::scene::{Member, Scene};
 pub(crate) type Split = BTreeMap<BarKind, Nanos>;
 
 /// Where several are under way, the first counts. A device's idle time so goes to what its host was doing.
-const ON_DEVICE: [BarKind; 9] = {
+const ON_DEVICE: [BarKind; 10] = {
     use BarKind::*;
-    [Compute, Memory, Transfer, Waiting, DataLoading, Gc, Stall, Host, Untraced]
+    [Compute, Memory, Transfer, Unmatched, Waiting, DataLoading, Gc, Stall, Host, Untraced]
 };
 /// A communication in the background costs a thread nothing until it sleeps.
-const ON_HOST: [BarKind; 9] = {
+const ON_HOST: [BarKind; 10] = {
     use BarKind::*;
-    [Compute, Memory, DataLoading, Gc, Stall, Host, Untraced, Transfer, Waiting]
+    [Compute, Memory, DataLoading, Gc, Stall, Host, Untraced, Transfer, Unmatched, Waiting]
 };
 
 /// Over these steps, given as indices into the job's.
@@ -50,8 +50,9 @@ fn divide(scene: &Scene, member: &Member, time: &Range<JobTime>, split: &mut Spl
     let bars = host.chain(job.device_bars(member.part, time.clone())).map(|bar| (bar.kind, bar.time));
     // A rank that is ahead is in the next step's communications already.
     let next = (member.step + 1 < part.profile.len()).then(|| Member { step: member.step + 1, ..*member });
-    let calls = [member].into_iter().chain(&next).flat_map(|member| scene.calls(member)).flat_map(|(_, call)| {
-        [(BarKind::Waiting, call.start..call.transfer_start), (BarKind::Transfer, call.transfer_start..call.end)]
+    let calls = [member].into_iter().chain(&next).flat_map(|member| scene.calls(member)).flat_map(|(index, call)| {
+        let rest = if scene.communications[index].is_matched { BarKind::Transfer } else { BarKind::Unmatched };
+        [(BarKind::Waiting, call.start..call.transfer_start), (rest, call.transfer_start..call.end)]
     });
     let mut edges = vec![(time.end, 0, 0)];
     for (kind, span) in bars.chain(calls) {
@@ -60,7 +61,7 @@ fn divide(scene: &Scene, member: &Member, time: &Range<JobTime>, split: &mut Spl
         edges.extend([(start, place, 1), (end.max(start), place, -1)]);
     }
     edges.sort_unstable();
-    let (mut open, mut since) = ([0; 9], time.start);
+    let (mut open, mut since) = ([0; 10], time.start);
     for (at, place, change) in edges {
         if at > since {
             let kind = open.iter().position(|&count| count > 0).map_or(rest, |place| order[place]);

@@ -7,6 +7,7 @@ KINDS = {
     "compute": ("#0072b2", "compute"),
     "memory": ("#56b4e9", "copies"),
     "transfer": ("#009e73", "transfer"),
+    "unmatched": ("#8a9e3a", "waiting or transfer"),
     "waiting": ("#e69f00", "waiting"),
     "blocked": ("#eadfc4", "host waits for its GPU"),
     "data_loading": ("#cc79a7", "data loading"),

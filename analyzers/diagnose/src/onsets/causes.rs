@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::history::{Attempt, summarised_steps};
+use crate::starvation::is_starved;
 use crate::text::{from_to, numbered};
 
 /// A cost must account for this share of the change to be named.
@@ -37,6 +38,8 @@ pub(super) struct Side {
     ranks: usize,
     batch_size: Option<i64>,
     is_full: bool,
+    /// Most ranks are short of CPU.
+    is_starved: bool,
     /// It lacks stalls, transfers and the device's work.
     is_summary: bool,
 }
@@ -76,6 +79,7 @@ impl Side {
             batch_size: median(found.iter().filter_map(|it| it.1.batch_size)),
             is_full: median(found.iter().map(|it| it.2)).unwrap_or_default(),
             costs: found.into_iter().flat_map(|it| it.0).collect(),
+            is_starved: false,
             is_summary: true,
         }
     }
@@ -88,6 +92,7 @@ impl Side {
             }
         }
         let (mut costs, mut levels, mut sizes) = (BTreeMap::<_, Vec<Nanos>>::new(), Vec::new(), Vec::new());
+        let mut starved = Vec::new();
         for &(index, at) in
             job.steps.iter().filter(|step| numbers.contains(&step.number)).flat_map(|step| &step.members)
         {
@@ -115,6 +120,7 @@ impl Side {
             });
             note(OnsetCause::Transfer, fresh.sum());
             levels.push(profile.has_operators);
+            starved.push(is_starved(profile));
             sizes.extend(job.trace.processes()[part.process].batch_size);
         }
         Self {
@@ -122,6 +128,7 @@ impl Side {
             ranks: job.ranks().len(),
             batch_size: median(sizes),
             is_full: median(levels).unwrap_or_default(),
+            is_starved: median(starved).unwrap_or_default(),
             is_summary: false,
         }
     }
@@ -131,8 +138,18 @@ impl Side {
 pub(super) fn explain(before: &Side, after: &Side, change: Nanos) -> (OnsetCause, Vec<i32>, String) {
     let both = || after.costs.iter().filter_map(|(key, &later)| Some((*key, *before.costs.get(key)?, later)));
     let growth = |earlier: Nanos, later: Nanos| (later - earlier).0.saturating_mul(change.0.signum()) as f64;
+    // Gloo's threads queue for a CPU too, so transfers that slow down as the queue grows say nothing of the link.
+    let queue = both().filter(|it| it.0.0 == OnsetCause::CpuContention);
+    let queue = queue.max_by(|a, b| growth(a.1, a.2).total_cmp(&growth(b.1, b.2)));
+    let starvation = queue.filter(|_| {
+        if change.0 > 0 { after.is_starved && !before.is_starved } else { before.is_starved && !after.is_starved }
+    });
     let largest = both().max_by(|a, b| growth(a.1, a.2).total_cmp(&growth(b.1, b.2)));
     let largest = largest.filter(|it| growth(it.1, it.2) >= LEAST_SHARE * change.0.abs() as f64);
+    let largest = match largest {
+        None | Some(((OnsetCause::Transfer, _), ..)) => starvation.or(largest),
+        other => other,
+    };
     let mut setup = Vec::new();
     setup.extend(
         (before.ranks != after.ranks).then(|| format!("the job went from {} to {} ranks", before.ranks, after.ranks)),

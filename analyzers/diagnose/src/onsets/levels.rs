@@ -10,11 +10,11 @@ use marey_graph::median;
 
 use crate::ratio;
 
-/// A level lasts for this many steps, and also for this share of the run or this long.
+/// A level lasts for this many steps, and also for this share of the run so far, or this long.
 const FEWEST_STEPS: usize = 20;
 const LEAST_SHARE: f64 = 0.05;
 const LONG_ENOUGH: Nanos = Nanos::from_millis(600_000);
-const LEAST_CHANGE: f64 = 0.1;
+pub(super) const LEAST_CHANGE: f64 = 0.1;
 /// Neighbouring steps are alike, so a level's own wandering is taken from the medians of this many stretches of it.
 const STRETCHES: usize = 6;
 const TIMES_THE_WANDERING: f64 = 4.0;
@@ -28,12 +28,18 @@ fn level(length: Nanos) -> f64 {
     (length.0.max(1) as f64).ln()
 }
 
-/// They tile the series.
-pub(super) fn levels(steps: &[Nanos]) -> Vec<Range<usize>> {
+/// In steps, after so many at this pace.
+pub(super) fn shortest_level(steps_so_far: usize, pace: Nanos) -> usize {
+    let long_enough = (LEAST_SHARE * steps_so_far as f64).min(ratio(LONG_ENOUGH, pace));
+    (long_enough.ceil() as usize).max(FEWEST_STEPS)
+}
+
+/// The levels that tile the series. Each has at least `shortest` steps, unless there is only one.
+pub(super) fn levels(steps: &[Nanos], shortest: usize) -> Vec<Range<usize>> {
     let mut pieces: Vec<_> = cut(steps).into_iter().map(|range| Piece::of(steps, range)).collect();
     // Joining moves an edge's best place, and a moved edge may no longer be believed.
     for _ in 0..2 {
-        while let Some(at) = weakest_edge(&pieces) {
+        while let Some(at) = weakest_edge(&pieces, shortest) {
             let later = pieces.remove(at + 1);
             pieces[at] = Piece::of(steps, pieces[at].range.start..later.range.end);
         }
@@ -73,7 +79,6 @@ struct Piece {
     range: Range<usize>,
     level: f64,
     wandering: f64,
-    lasts: bool,
 }
 
 impl Piece {
@@ -82,24 +87,17 @@ impl Piece {
         let stretches = own
             .chunks(own.len().div_ceil(STRETCHES).max(1))
             .map(|stretch| (level(usual(stretch)) - level(middle)).powi(2));
-        let is_long =
-            own.len() as f64 >= LEAST_SHARE * steps.len() as f64 || own.len() as f64 >= ratio(LONG_ENOUGH, middle);
-        Self {
-            level: level(middle),
-            wandering: (stretches.sum::<f64>() / STRETCHES as f64).sqrt(),
-            lasts: own.len() >= FEWEST_STEPS && is_long,
-            range,
-        }
+        Self { level: level(middle), wandering: (stretches.sum::<f64>() / STRETCHES as f64).sqrt(), range }
     }
 }
 
 /// Of those that cannot be believed, the one between the nearest levels.
-fn weakest_edge(pieces: &[Piece]) -> Option<usize> {
+fn weakest_edge(pieces: &[Piece], shortest: usize) -> Option<usize> {
     let doubtful = pieces.windows(2).enumerate().filter_map(|(at, pair)| {
         let (apart, wandering) =
             ((pair[0].level - pair[1].level).abs(), pair[0].wandering.hypot(pair[1].wandering) / 2_f64.sqrt());
-        let is_believed =
-            pair[0].lasts && pair[1].lasts && apart >= LEAST_CHANGE.ln_1p().max(TIMES_THE_WANDERING * wandering);
+        let is_believed = pair.iter().all(|piece| piece.range.len() >= shortest)
+            && apart >= LEAST_CHANGE.ln_1p().max(TIMES_THE_WANDERING * wandering);
         (!is_believed).then_some((apart, at))
     });
     doubtful.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, at)| at)
@@ -115,44 +113,4 @@ fn sharpen(steps: &[Nanos], before: &Piece, after: &Piece) -> usize {
         }
     }
     best.1
-}
-
-#[cfg(test)]
-mod tests {
-    use marey_graph::sketch::Random;
-
-    use super::*;
-
-    /// Steps of 100 ms times `factor`, with noise that lingers, a pause in every tenth step and a rare stall.
-    fn edges(seed: u64, count: usize, factor: impl Fn(usize) -> f64) -> Vec<usize> {
-        let (mut random, mut lingering) = (Random(seed), 0.0);
-        let step = |at: usize| {
-            let mut noise = || (0..3).map(|_| random.below(2001) as f64 / 1000.0 - 1.0).sum::<f64>();
-            lingering = 0.8 * lingering + 0.01 * noise();
-            let pauses = if at % 10 == 3 { 1.6 } else { 1.0 } * if noise() > 2.5 { 20.0 } else { 1.0 };
-            Nanos((1e8 * factor(at) * pauses * (1.0 + lingering + 0.02 * noise())) as i64)
-        };
-        levels(&(0..count).map(step).collect::<Vec<_>>()).iter().skip(1).map(|range| range.start).collect()
-    }
-
-    #[test]
-    fn noise_pauses_and_short_episodes_are_no_change() {
-        for seed in 0..100 {
-            assert_eq!(edges(seed, 300, |_| 1.0), [0; 0], "seed {seed}");
-            assert_eq!(edges(seed, 2000, |at| if (700..760).contains(&at) { 2.0 } else { 1.0 }), [0; 0], "seed {seed}");
-        }
-        assert_eq!(edges(0, 100_000, |_| 1.0), [0; 0]);
-        assert_eq!(edges(0, 0, |_| 1.0), [0; 0]);
-    }
-
-    #[test]
-    fn each_lasting_change_is_placed_within_a_few_steps() {
-        for seed in 0..100 {
-            let found = edges(seed, 1000, |at| if (400..600).contains(&at) { 1.2 } else { 1.0 });
-            assert!(matches!(found[..], [397..=403, 597..=603]), "seed {seed}: {found:?}");
-        }
-        // Only the last two in a hundred steps, but they take hours.
-        let found = edges(0, 50_000, |at| if at < 49_000 { 100.0 } else { 120.0 });
-        assert!(matches!(found[..], [48_997..=49_003]), "{found:?}");
-    }
 }

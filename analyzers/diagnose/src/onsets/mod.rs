@@ -2,9 +2,9 @@
 
 mod causes;
 mod levels;
+mod reviews;
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use chrono::{DateTime, Timelike};
 use marey_format::internal::{Nanos, RankTime};
@@ -16,7 +16,8 @@ use crate::ratio;
 use crate::text::{from_to, percent};
 pub use causes::OnsetCause;
 use causes::{Side, explain};
-use levels::{levels, usual};
+use levels::usual;
+use reviews::{Change, changes};
 
 /// Only so many of the latest changes are worth reading the rows around them.
 const CHANGES_IN_DETAIL: usize = 3;
@@ -39,18 +40,24 @@ pub struct Onset {
 }
 
 /// In order. `job` is of the last attempt, and spares reading again the steps that it has.
-pub(crate) fn onsets(history: &[Attempt], job: Option<&Job>) -> Vec<Onset> {
+///
+/// `written` is set while the job runs: the moment up to which all ranks have written their steps.
+pub(crate) fn onsets(history: &[Attempt], job: Option<&Job>, written: Option<RankTime>) -> Vec<Onset> {
     let own = history.last().map_or(0, |attempt| attempt.trace.attempt());
-    let series: Vec<_> =
+    let mut series: Vec<_> =
         history.iter().flat_map(|attempt| attempt.settled().iter().map(move |it| (attempt, it))).collect();
+    if let Some(written) = written {
+        while series.pop_if(|(_, entry)| entry.end > written).is_some() {}
+    }
     let durations: Vec<_> = series.iter().map(|(_, entry)| entry.training()).collect();
-    let levels = levels(&durations);
-    let onset = |(index, pair): (usize, &[Range<usize>])| {
+    let changes = changes(&durations, written.is_none());
+    let onset = |(index, change): (usize, &Change)| {
+        let pair = [&change.before, &change.after];
         let [before, after] = [0, 1].map(|side| usual(&durations[pair[side].clone()]));
         let (attempt, at) = (series[pair[1].start].0.trace.attempt(), series[pair[1].start].1);
         let sides = [nearest(series[pair[0].clone()].iter().rev()), nearest(series[pair[1].clone()].iter())];
         let [earlier, later] = sides.each_ref().map(|(attempt, numbers)| (*attempt, numbers));
-        let is_recent = index + CHANGES_IN_DETAIL + 1 >= levels.len();
+        let is_recent = index + CHANGES_IN_DETAIL >= changes.len();
         let in_detail = |(attempt, numbers): (&Attempt, &BTreeSet<i64>)| {
             let has_all = |job: &&Job| {
                 let held = job.steps.iter().filter(|step| step.selected && numbers.contains(&step.number));
@@ -77,7 +84,7 @@ pub(crate) fn onsets(history: &[Attempt], job: Option<&Job>) -> Vec<Onset> {
             format!("since {place}{}, steps take {size}, {}{why}", time_of_day(at.start), from_to(before, after));
         Onset { step: at.step, attempt, before_step_ns: before, after_step_ns: after, cause, ranks, text }
     };
-    levels.windows(2).enumerate().map(onset).collect()
+    changes.iter().enumerate().map(onset).collect()
 }
 
 /// The first steps of a level, which is never empty, that lie in one attempt.

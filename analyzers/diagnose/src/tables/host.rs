@@ -1,6 +1,6 @@
 //! The training thread's time in each step, divided by what it was doing.
 
-use marey_format::internal::{Nanos, Table, words};
+use marey_format::internal::{Nanos, SUMMARISED_KINDS, Table, words};
 
 use super::Spec;
 use super::cover::{Claims, Stretch, stretch};
@@ -52,9 +52,9 @@ pub(crate) fn measure(view: &View, by: &[Key]) -> Rows<Spent> {
 /// What keeps the training thread from training. A collection on any thread holds the GIL.
 pub(super) fn claim_pauses(view: &View, claims: &mut Claims) {
     let main = view.main_thread();
-    claims.add("gc", view.span_times(words::GC, |_, _| true));
-    for kind in [words::DATA_LOADING, words::COMPILATION, words::CHECKPOINT] {
-        claims.add(words::ALL[kind.index()], view.span_times(kind, |thread, _| thread == main));
+    // In the order of the columns of `steps`, so that the tables and the wall time agree.
+    for kind in SUMMARISED_KINDS {
+        claims.add(words::ALL[kind.index()], view.span_times(kind, |thread, _| thread == main || kind == words::GC));
     }
 }
 

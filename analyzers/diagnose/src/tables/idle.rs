@@ -46,6 +46,7 @@ pub(crate) fn measure(view: &View, by: &[Key]) -> Rows<Gaps> {
                 let drained = waits.within(&(gap.start..gap.start + USUAL_GAP)).next().is_some();
                 let mut parts = Vec::new();
                 match launch {
+                    _ if view.has_unseen_work(frame.step) => {}
                     Some(launch) => {
                         let host = if drained { "after_sync" } else { "host" };
                         parts.extend(claims.divide(&common(&gap, &(gap.start..launch.start)), host));

@@ -18,7 +18,7 @@ pub(super) const SPEC: Spec = Spec {
     build: |request| request.build(measure),
 };
 
-/// Compute, exposed communication, memory and idle add up to the total.
+/// Compute, exposed communication, memory, idle and unknown add up to the total.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct TimeSplit {
     pub total_ns: Nanos,
@@ -26,6 +26,8 @@ pub struct TimeSplit {
     pub exposed_comm_ns: Nanos,
     pub memory_ns: Nanos,
     pub idle_ns: Nanos,
+    /// What would be idle, in steps that launched work which the trace does not show.
+    pub unknown_ns: Nanos,
     /// Communication that compute hides.
     pub overlap_ns: Nanos,
 }
@@ -54,12 +56,15 @@ pub(crate) fn measure(view: &View, by: &[Key]) -> Rows<TimeSplit> {
         for frame in &frames {
             let Some(split) = groups.at(&Labels { step: frame.step, device, ..Labels::default() }) else { continue };
             let [compute, communication, kernels, busy] = covers.each_ref().map(|cover| cover.length_in(&frame.time));
+            let rest = length(&frame.time) - busy;
+            let unknown_ns = if view.has_unseen_work(frame.step) { rest } else { Nanos(0) };
             split.merge(TimeSplit {
                 total_ns: length(&frame.time),
                 compute_ns: compute,
                 exposed_comm_ns: kernels - compute,
                 memory_ns: busy - kernels,
-                idle_ns: length(&frame.time) - busy,
+                idle_ns: rest - unknown_ns,
+                unknown_ns,
                 overlap_ns: communication - (kernels - compute),
             });
         }
@@ -74,6 +79,7 @@ impl Measure for TimeSplit {
         Column::new("exposed_comm_ns", Unit::Time, "exposed comm"),
         Column::new("memory_ns", Unit::Time, "memory"),
         Column::new("idle_ns", Unit::Time, "idle"),
+        Column::new("unknown_ns", Unit::Time, ""),
         Column::new("overlap_ns", Unit::Time, ""),
         Column::new("overlap_share", Unit::Share, "comm hidden"),
     ];
@@ -85,11 +91,12 @@ impl Measure for TimeSplit {
         self.exposed_comm_ns += other.exposed_comm_ns;
         self.memory_ns += other.memory_ns;
         self.idle_ns += other.idle_ns;
+        self.unknown_ns += other.unknown_ns;
         self.overlap_ns += other.overlap_ns;
     }
 
     fn values(self) -> Vec<Value> {
-        let Self { total_ns, compute_ns, exposed_comm_ns, memory_ns, idle_ns, overlap_ns } = self;
-        values![total_ns, compute_ns, exposed_comm_ns, memory_ns, idle_ns, overlap_ns, self.overlap_share()]
+        let Self { total_ns, compute_ns, exposed_comm_ns, memory_ns, idle_ns, unknown_ns, overlap_ns } = self;
+        values![total_ns, compute_ns, exposed_comm_ns, memory_ns, idle_ns, unknown_ns, overlap_ns, self.overlap_share()]
     }
 }

@@ -8,7 +8,7 @@ use marey_format::internal::{
     Kernel, NameId, Nanos, Process, RankTime, Recording, Table, Tables, Warning, WarningKind, Warnings,
     is_communication_kernel, words,
 };
-use marey_graph::{Error, Selection};
+use marey_graph::{Error, Selection, UnseenWork, unseen_work, whole_extent};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -49,6 +49,7 @@ pub(crate) struct View<'a> {
     selection: &'a Selection,
     /// In order of start.
     pub(super) work: Vec<Work>,
+    pub(crate) unseen: Option<UnseenWork>,
     tree: OnceCell<Tree>,
     notes: RefCell<BTreeSet<&'static str>>,
 }
@@ -66,7 +67,8 @@ pub(crate) fn each_view<T: Send>(
         let (seen, notes) = (look(&view), view.notes.take());
         let mut steps: Vec<_> = recording.tables.steps.step.iter().flatten().collect();
         steps.extend(view.step(None));
-        Ok((seen, steps, notes, recording.damage))
+        let unseen = view.unseen.map(|unseen| unseen.warning);
+        Ok((seen, steps, notes, recording.damage.into_iter().chain(unseen).collect::<Vec<_>>()))
     };
     let parts: Vec<_> = selection.processes(trace)?.into_par_iter().map(one).collect::<Result<_, Error>>()?;
     let steps = || parts.iter().flat_map(|part| &part.1).copied();
@@ -100,7 +102,15 @@ impl<'a> View<'a> {
         };
         let mut work: Vec<_> = tables.kernels.rows().enumerate().filter_map(finished).collect();
         work.sort_by_key(|work| work.time.start);
-        Self { process, tables, selection, work, tree: OnceCell::new(), notes: RefCell::default() }
+        Self {
+            process,
+            tables,
+            selection,
+            work,
+            unseen: unseen_work(tables),
+            tree: OnceCell::new(),
+            notes: RefCell::default(),
+        }
     }
 
     /// A recording with no marks is all step 0.
@@ -184,6 +194,9 @@ impl<'a> View<'a> {
 
     /// The steps as the devices see them, and between steps the time from the first device work to the last.
     pub(super) fn device_frames(&self) -> Vec<Frame> {
+        if self.tables.steps.is_empty() {
+            return whole_extent(self.tables).map(|time| Frame { step: None, time }).into_iter().collect();
+        }
         let mut ends = FxHashMap::<Option<i64>, RankTime>::default();
         for work in &self.work {
             let end = ends.entry(self.tables.kernels.step.get(work.row)).or_insert(work.end);
@@ -197,6 +210,16 @@ impl<'a> View<'a> {
             frames.extend(ends.map(|(first, last)| Frame { step: None, time: first.start..last.end }));
         }
         frames
+    }
+
+    /// Whether the device may have worked in this step where the trace shows nothing.
+    pub(super) fn has_unseen_work(&self, step: Option<i64>) -> bool {
+        self.unseen.as_ref().is_some_and(|unseen| unseen.steps.contains(&step))
+    }
+
+    /// Each step's length, with the work that the devices finish after its mark.
+    pub(crate) fn step_lengths(&self) -> impl Iterator<Item = (i64, Nanos)> {
+        self.device_frames().into_iter().filter_map(|frame| Some((frame.step?, frame.time.end - frame.time.start)))
     }
 
     /// Of the work at this index.

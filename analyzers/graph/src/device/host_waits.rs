@@ -1,8 +1,8 @@
-//! When the host waited for a device: in a call that synchronises, or because the queue of launches was full.
+//! When the host waited for a device: in a call that synchronises, by polling, or because the queue of launches was full.
 
 use std::ops::Range;
 
-use marey_format::internal::{Nanos, RankTime, Table, Tables, words};
+use marey_format::internal::{Nanos, RankTime, Table, Tables, is_polled_by_host, words};
 use rustc_hash::FxHashMap;
 
 use super::api::{ApiCall, ApiCalls, Purpose};
@@ -15,6 +15,8 @@ const FULL_QUEUE: i64 = 512;
 const SURELY_FULL_QUEUE: i64 = 768;
 /// A call that returns sooner was not held.
 const QUICK_CALL: Nanos = Nanos(10_000);
+/// A polling host goes on within this of the end of its kernel, which writes its answer a little before that.
+const POLL_ERROR: Nanos = Nanos(200_000);
 
 #[derive(Clone, Debug)]
 pub(crate) struct HostWait {
@@ -34,6 +36,7 @@ pub(super) fn find(device: &DeviceWork, calls: &ApiCalls, tables: &Tables, marks
         .filter(|call| call.thread.is_none_or(|thread| device.threads.contains(&thread)));
     let mut waits: Vec<_> = on_host.filter_map(|call| finder.wait_in(call)).collect();
     waits.extend(finder.unseen_waits(tables, marks));
+    waits.extend(polls(device, calls, tables));
     waits.sort_by_key(|wait| wait.time.end);
 
     // The threads count as one, which was not waiting while any of them launched work.
@@ -46,6 +49,22 @@ pub(super) fn find(device: &DeviceWork, calls: &ApiCalls, tables: &Tables, marks
         previous_end = time.end;
         !time.is_empty()
     });
+    waits
+}
+
+/// A host that polls for a kernel makes no call from its launch until just about its end.
+fn polls(device: &DeviceWork, calls: &ApiCalls, tables: &Tables) -> Vec<HostWait> {
+    let mut waits = Vec::new();
+    for (index, work) in device.works.iter().enumerate() {
+        if work.kind != WorkKind::Communication || !is_polled_by_host(&tables.names[work.name]) {
+            continue;
+        }
+        let next_call = calls.all.get(calls.all.partition_point(|call| Some(call.correlation) <= work.order));
+        let Some((launch, next_call)) = work.launch.zip(next_call) else { continue };
+        if (next_call.time.start - work.time.end).0.abs() <= POLL_ERROR.0 {
+            waits.push(HostWait { time: launch..work.time.end, work: index, is_asked_for: false });
+        }
+    }
     waits
 }
 

@@ -17,9 +17,7 @@ pub(super) fn propose(parts: &[Part], calls: Vec<(Channel, Member)>) -> Vec<Meet
     for (channel, member) in calls {
         let call = member.of(parts);
         let step = parts[member.part].profile[call.step].number;
-        // Only its kernel's name tells one unknown operation from another.
-        let what =
-            (!call.pattern.is_message()).then(|| (&call.op, call.kernel.as_ref().filter(|_| &*call.op == "unknown")));
+        let what = (!call.pattern.is_message()).then(|| (&call.op, call.telling_kernel()));
         let size = call.shared_bytes().filter(|_| !call.pattern.is_message());
         alike.entry((step, channel, what, size, call.work.is_some())).or_default().push(member);
     }

@@ -1,6 +1,8 @@
 //! Which calls on different ranks are one communication.
 
 mod by_order;
+pub(crate) mod groups;
+mod series;
 
 use std::collections::hash_map::Entry;
 
@@ -104,10 +106,10 @@ fn tolerance(meeting: &[Member], parts: &[Part], clocks: &Clocks) -> Nanos {
     error + error + if meeting[0].of(parts).work.is_some() { DEVICE_TOLERANCE } else { HOST_TOLERANCE }
 }
 
-/// Where no group is recorded, several groups may have made the same call. Those who left together were one.
+/// Where the group is not known for sure, several groups may have made the same call. Those who left together were one.
 fn split_by_ends(mut meeting: Meeting, parts: &[Part], clocks: &Clocks) -> Vec<Meeting> {
     let Some(call) = meeting.first().map(|member| member.of(parts)) else { return Vec::new() };
-    if call.group.is_some() || call.pattern != Pattern::Barrier || call.work.is_none() {
+    if call.has_sure_group() || call.pattern != Pattern::Barrier || call.work.is_none() {
         return vec![meeting];
     }
     let end = |member: &Member| clocks.align(member.part, member.of(parts).run.end);

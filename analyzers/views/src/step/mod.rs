@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::flow::{Lane, lanes};
-use crate::rows::{label, marey_rows, total_blame};
+use crate::rows::{label, marey_rows};
 use crate::scene::{Member, Scene};
 use crate::tables::shortened;
 use bands::{Band, Bands, Cell, Message};
@@ -158,9 +158,6 @@ fn late_ranks(scene: &Scene, step: usize) -> BTreeSet<i32> {
     if is_telling || !scene.job.doubts.is_empty() || (scene.has_stages() && named.is_empty()) {
         return if is_telling { named } else { BTreeSet::new() };
     }
-    let all = total_blame(&members).0;
-    let matters = all / members.len() as i64 > scene.duration(step).0 / 20;
-    let even = all / members.len() as i64;
-    let is_late = |member: &&Member| matters && member.waiting.blame.0 > (all / 5).max(even + even / 2);
-    members.iter().filter(is_late).map(|member| member.rank).collect()
+    let blames: Vec<_> = members.iter().map(|member| (member.rank, member.waiting.blame)).collect();
+    marey_diagnose::late_ranks(&blames, scene.duration(step)).into_iter().collect()
 }

@@ -155,7 +155,7 @@ pub(crate) fn path(scene: &Scene, step: usize, rows: &[Vec<Member>], ruler: Rule
         let row = row_of.get(&segment.rank).copied().or(legs.last().map(|last| last.row)).unwrap_or(0);
         let part = &scene.job.parts[rows[row][0].part];
         let lane = match segment.kind {
-            SegmentKind::Transfer => "calls",
+            SegmentKind::Transfer | SegmentKind::Unmatched => "calls",
             _ if segment.device.is_none() && part.has_device_work() && !part.lacks_host() => "host",
             _ => "work",
         };

@@ -27,8 +27,8 @@
  * @property {{clock_error_ns: number | null}[]} ranks
  * @property {string[]} warnings
  *
- * @typedef {"compilation_ns" | "recompilation_ns" | "checkpoint_ns" | "evaluation_ns" | "restart_ns"} Loss
- * @typedef {{total_ns: number} & Record<Loss, number | null>} WallTime
+ * @typedef {{kind: string, duration_ns: number, share: number}} Loss
+ * @typedef {{total_ns: number, start_up_ns: number, compilation_ns: number | null, losses: Loss[]}} WallTime
  * @typedef {{ranks: number[], cause: string, text: string, evidence: {text: string}[], advice: string}} Finding
  * @typedef {"blame" | "waiting" | "compute"} Measure
  * @typedef {([ns: number, rank: number, step: number] | null)[][]} Grid

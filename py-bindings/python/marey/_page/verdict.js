@@ -3,7 +3,7 @@
 import { button, find, make } from "marey/dom.js";
 import { count, heading, time } from "marey/format.js";
 
-/** @import { Loss, Overview, WallTime } from "marey/types.js" */
+/** @import { Overview, WallTime } from "marey/types.js" */
 
 const VERDICTS = { stragglers: "Straggler", healthy: "Healthy", inconclusive: "Inconclusive" };
 
@@ -46,12 +46,12 @@ export function writeWords(overview, showFinding) {
 
 /** @param {WallTime} wallTime */
 function lossCards(wallTime) {
-  /** @type {Loss[]} */
-  const kinds = ["compilation_ns", "recompilation_ns", "checkpoint_ns", "evaluation_ns", "restart_ns"];
-  const losses = kinds
-    .filter((kind) => wallTime[kind])
-    .map((kind) => `${kind.slice(0, -3)} ${time(wallTime[kind] ?? 0)}`);
-  return losses.length > 0 ? [card("Not training", `${losses.join(", ")}, of ${time(wallTime.total_ns)}`, [])] : [];
+  const { losses, start_up_ns: startUp, total_ns: total, compilation_ns: compilation } = wallTime;
+  const parts = losses.map((loss) => `${loss.kind} ${time(loss.duration_ns)} (${Math.round(100 * loss.share)}%)`);
+  const sentences = [];
+  if (startUp > 0 && (compilation || parts.length > 0)) sentences.push(`start-up ${time(startUp)}`);
+  if (parts.length > 0) sentences.push(`${parts.join(", ")}, of ${time(total - startUp)}`);
+  return sentences.length > 0 ? [card("Not training", sentences.join("; then "), [])] : [];
 }
 
 /**

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use marey_format::internal::{Collective, Span, words};
+use marey_format::internal::{Collective, NameId, Span, words};
 
 use crate::stage::Call;
 
@@ -21,10 +21,18 @@ pub(super) struct Calls {
     first_waiting: usize,
     /// Sends and receives since the last launch. In a batch, they are launched together after the last has returned.
     batch: Vec<CallId>,
+    /// The operator or annotation that the latest of them was asked for in.
+    around_batch: Option<NameId>,
 }
 
 impl Calls {
-    pub(super) fn note(&mut self, enclosing: Option<CallId>, span: &Span, facts: &Call) -> CallId {
+    pub(super) fn note(
+        &mut self,
+        enclosing: Option<CallId>,
+        operator: Option<NameId>,
+        span: &Span,
+        facts: &Call,
+    ) -> CallId {
         let id = match enclosing.and_then(|id| Some((id, self.get(id)?))) {
             Some((id, (call, _))) => {
                 *call = call.or(facts);
@@ -39,30 +47,48 @@ impl Calls {
             self.forgotten += 1;
             self.batch.retain(|id| id.0 >= self.forgotten);
         }
-        self.batch.extend(matches!(row.op, words::SEND | words::RECV).then_some(id));
+        if matches!(row.op, words::SEND | words::RECV) {
+            self.batch.push(id);
+            self.around_batch = operator;
+        }
         id
     }
 
     /// What an API call carries, if it launches a communication kernel.
     #[inline]
-    pub(super) fn launch(&mut self, enclosing: Option<CallId>, span: &Span) -> Vec<Call> {
+    pub(super) fn launch(&mut self, enclosing: Option<CallId>, operator: Option<NameId>, span: &Span) -> Vec<Call> {
         let own = enclosing.and_then(|id| self.get(id)).map(|(call, is_carried)| {
             *is_carried |= call.is_on_device;
             *call
         });
-        let Some(own) = own else { return Vec::new() };
+        match own {
+            Some(own) if own.row.op == words::UNKNOWN => {
+                let carried = self.take_batch(group_of(&own), span);
+                if carried.is_empty() { vec![own] } else { carried }
+            }
+            Some(own) => vec![own],
+            // Before 2.3, PyTorch launched a batch right after its last message, and inside no span of its own.
+            None if !self.batch.is_empty() && operator == self.around_batch => {
+                self.take_batch(Collective::default(), span)
+            }
+            None => Vec::new(),
+        }
+    }
+
+    /// The messages of this launch's thread that nothing has carried yet.
+    fn take_batch(&mut self, group: Collective, launch: &Span) -> Vec<Call> {
         let mut carried = Vec::new();
-        for id in if own.row.op == words::UNKNOWN { std::mem::take(&mut self.batch) } else { Vec::new() } {
+        for id in std::mem::take(&mut self.batch) {
             match self.get(id) {
-                Some((call, is_carried @ false)) if call.row.thread == span.thread => {
+                Some((call, is_carried @ false)) if call.row.thread == launch.thread => {
                     *is_carried = true;
-                    carried.push(call.or(&Call { row: group_of(&own), ..Call::of(words::UNKNOWN) }));
+                    carried.push(call.or(&Call { row: group, ..Call::of(words::UNKNOWN) }));
                 }
                 Some((_, false)) => self.batch.push(id),
                 _ => {}
             }
         }
-        if carried.is_empty() { vec![own] } else { carried }
+        carried
     }
 
     /// Gloo's workers take calls in order, but two of them may start in the other order, which sizes can show.

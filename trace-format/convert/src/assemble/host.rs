@@ -93,7 +93,8 @@ impl<'a> HostSweep<'a> {
         match role {
             Role::Launch => {
                 let Context { operator, module, call, .. } = context;
-                let (start, step, thread, calls) = (row.start_ns, row.step, row.thread, self.calls.launch(call, &row));
+                let (start, step, thread, calls) =
+                    (row.start_ns, row.step, row.thread, self.calls.launch(call, operator, &row));
                 let own = row.correlation.filter(|&id| id > 0).map(|id| (id, step));
                 output.first_launch = output.first_launch.into_iter().chain(own).min();
                 launch = row.correlation.zip(Some(Launch { start, end, step, thread, operator, module, calls }));
@@ -103,7 +104,7 @@ impl<'a> HostSweep<'a> {
                 let find = |sequence| self.forward_modules.iter().find_map(|modules| modules.get(&sequence).copied());
                 (context.module, context.is_backward) = (row.sequence.and_then(find).or(context.module), true);
             }
-            Role::Call(call) => context.call = Some(self.calls.note(context.call, &row, &call)),
+            Role::Call(call) => context.call = Some(self.calls.note(context.call, context.operator, &row, &call)),
             Role::Plain | Role::Communicates(_) | Role::Verbatim => {}
         }
         row.module = row.module.or(context.module);

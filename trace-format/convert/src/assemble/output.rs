@@ -113,11 +113,18 @@ impl<'a, 'b> Output<'a, 'b> {
     /// Completes a call's group and peer from what the file says of its process groups.
     pub(super) fn call(&mut self, Call { mut row, peer_in_group, .. }: Call) -> Result<(), Error> {
         let (groups, texts) = (&self.capture.process.groups, self.owner.encoder.texts);
+        // The number that came with a handle counts all messages of the group, so the two sides do not agree on it.
+        if row.group_rank.is_some() && matches!(row.op, words::SEND | words::RECV) {
+            row.sequence = None;
+        }
         if row.group_name.is_none() {
             row.group_name = self.capture.only_group;
         }
         if let (None, Some(place), Some(name)) = (row.peer, peer_in_group, row.group_name) {
             row.peer = groups.get(&texts.get(name)?).and_then(|group| group.ranks.get(place as usize).copied());
+        }
+        if row.group_name.is_none() {
+            row.peer_group_rank = peer_in_group;
         }
         self.collective(row)
     }

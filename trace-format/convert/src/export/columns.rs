@@ -76,7 +76,7 @@ rows! {
     }
     collectives: Collective {
         step group_name sequence bytes peer launch_ns correlation thread launch_id dtype tag device stream algorithm
-        protocol communicator source args
+        protocol communicator source group_rank peer_group_rank args
     }
     syncs: Synchronization { step correlation device stream awaited_stream awaited_correlation }
     thread_times: ThreadTime { step thread cpu_ns run_queue_ns }

@@ -60,8 +60,23 @@ pub(super) fn described(op: NameId, event: &Event, process: &mut Process, texts:
                 description: text("Process Group Description"),
             }
         });
+    } else {
+        note_unnamed_group(&mut call, event, texts);
     }
     call
+}
+
+/// Before PyTorch named groups, the inputs of `record_param_comms` were the data, if there is any, and then a sequence
+/// number, this process's handle of the group, and its place in the group. A wait has no handle, and belongs to no call.
+fn note_unnamed_group(call: &mut Call, event: &Event, texts: &mut Texts) {
+    let values = strings(event, "Concrete Inputs");
+    let mut numbers = values.iter().skip_while(|value| value.is_empty()).map(|value| value.parse::<i64>().ok());
+    let [Some(sequence), Some(handle), Some(place)] = [(); 3].map(|()| numbers.next().flatten()) else { return };
+    if handle != 0 {
+        call.row.communicator = Some(texts.intern(&format!("{handle:x}")));
+        call.row.group_rank = place.try_into().ok();
+        call.row.sequence = Some(sequence);
+    }
 }
 
 fn set_size(call: &mut Call, elements: Option<i64>, element: Option<(&str, i64)>, texts: &mut Texts) {

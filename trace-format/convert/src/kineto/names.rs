@@ -15,7 +15,15 @@ pub(super) enum Category {
     Sync,
     /// It only repeats other events, as an annotation drawn over its kernels does.
     Derived,
+    /// It is kept as a span of the kind `other`.
+    Unknown {
+        names_accelerator: bool,
+    },
 }
+
+/// Words in the categories that the backends of other accelerators write.
+const ACCELERATORS: &[&str] =
+    &["mtia", "hpu", "npu", "xpu", "tpu", "mlu", "mps", "musa", "neuron", "privateuse1", "kernel"];
 
 impl Category {
     pub(super) fn of(raw: &[u8]) -> Self {
@@ -30,7 +38,10 @@ impl Category {
             "gpu_memset" | "memset" => Self::Device(words::MEMSET),
             "cuda_sync" => Self::Sync,
             "gpu_user_annotation" | "trace" => Self::Derived,
-            _ => Self::Host(words::OTHER),
+            other => {
+                let names_accelerator = other.split(['_', ' ', '-']).any(|word| ACCELERATORS.contains(&word));
+                Self::Unknown { names_accelerator }
+            }
         }
     }
 }

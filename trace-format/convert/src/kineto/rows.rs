@@ -22,6 +22,7 @@ pub(super) struct Damage {
     pub unreadable: u64,
     untimed: u64,
     foreign: u64,
+    on_unknown_accelerator: u64,
 }
 
 /// A JSON value, interned.
@@ -75,6 +76,7 @@ impl<'a> Rows<'a> {
         capture.count(stored::MENDED_JSON, damage.mended);
         capture.count("events_were_left_out_because_they_were_damaged_beyond_mending", damage.unreadable);
         capture.count(stored::FOREIGN_EVENTS, damage.foreign);
+        capture.count(stored::UNKNOWN_ACCELERATOR, damage.on_unknown_accelerator);
         capture.count(UNTIMED, damage.untimed);
         self.capture
     }
@@ -115,6 +117,12 @@ impl<'a> Rows<'a> {
         self.is_mended |= name.is_mended;
         let duration_ns = Some(duration);
         match category {
+            Category::Unknown { names_accelerator } => {
+                let is_on_device = names_accelerator || event.arg("stream").or(event.arg("device")).is_some();
+                self.damage.on_unknown_accelerator += u64::from(is_on_device);
+                let row = Span { start_ns: start, duration_ns, kind: words::OTHER, name: name.id, ..Span::default() };
+                self.add_span(event, name, row);
+            }
             Category::Host(kind) => {
                 self.add_span(
                     event,

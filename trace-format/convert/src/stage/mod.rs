@@ -100,6 +100,7 @@ impl Call {
             algorithm: ours.algorithm.or(theirs.algorithm),
             protocol: ours.protocol.or(theirs.protocol),
             communicator: ours.communicator.or(theirs.communicator),
+            group_rank: ours.group_rank.or(theirs.group_rank),
             ..ours
         };
         Self {
