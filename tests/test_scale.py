@@ -52,7 +52,8 @@ def test_a_straggler_that_has_gone_by_the_last_block_is_still_named_and_drawn(tm
     trace = marey.open(tmp_path)
     (finding,) = trace.analyze().to_dict()["findings"]
     assert (finding["ranks"], finding["steps"][-1]) == ([3], 5999)
-    assert any("The rest is of steps 0 to 6499" in line for line in trace.report().to_dict()["left_out"])
+    report = command("report", tmp_path, "-o", tmp_path / "report.html", "--json")
+    assert any("The rest is of steps 0 to 6499" in line for line in json.loads(report.stdout)["left_out"])
 
 
 def test_chosen_steps_and_ranks_read_no_other_row_groups(tmp_path):

@@ -99,11 +99,11 @@ fn a_slow_gpu_is_named_with_its_host_and_its_throttling() {
                drain it.
 
         Waiting in an average step:
-          rank  waits for others  keeps others waiting
-             0             20 ms                     0
-             1             20 ms                     0
-             2                 0                 61 ms
-             3             20 ms                     0
+          rank  waits for others  keeps others waiting, summed over them
+             0             20 ms                                       0
+             1             20 ms                                       0
+             2                 0                                   61 ms
+             3             20 ms                                       0
 
         The collectives that take the most time, each:
           operation   ranks    size  count  waiting  transfer  bus bandwidth

@@ -37,9 +37,9 @@ fn the_analysis_puts_the_verdict_first() {
           Try: Give its DataLoader more workers or more prefetching, and check the
                storage and the shard that it reads.
 
-        The median step takes 99 ms, over 10 steps (left out as warm-up: step 0). Over
-        the whole run the mean is 99 ms, and the 99th percentile 99 ms. The critical
-        path, averaged over the steady steps:
+        The median step takes 99 ms, over 10 steps (left out as warm-up: step 0). Their
+        mean is 99 ms, and the 99th percentile 99 ms. The critical path, averaged over
+        the steady steps:
             time  share  kind
            51 ms    52%  data loading
            45 ms    45%  compute
@@ -385,10 +385,10 @@ fn blame_goes_to_where_the_waiting_began() {
                name.
 
         Waiting in an average step:
-          rank  waits for others  keeps others waiting
-             0                 0                 98 ms
-             1             49 ms                1.0 ms
-             2             50 ms                     0
+          rank  waits for others  keeps others waiting, summed over them
+             0                 0                                   98 ms
+             1             49 ms                                  1.0 ms
+             2             50 ms                                       0
 
         The collectives that take the most time, each:
           operation  ranks    size  count  waiting  transfer  bus bandwidth
@@ -438,7 +438,7 @@ fn a_missing_rank_leaves_findings_but_no_verdict() {
     check(
         recordings.clone(),
         expect![[r#"
-            Inconclusive: only 2 of 3 ranks are in the analysis, and waiting for the others looks like transfer
+            Inconclusive: only 2 of 3 ranks are in the analysis, so waiting for the others cannot be told from transfer
             [1] DataLoading 50000 us
         "#]],
     );
@@ -461,7 +461,7 @@ fn one_rank_is_no_straggler_and_few_steps_prove_nothing() {
     check(
         record(2, 3, true, |rank, _| with(["gc 1", "gc 50"][rank])),
         expect![[r#"
-            Inconclusive: 2 steady steps cannot tell a straggler from chance; it takes 4
+            Inconclusive: 2 steady steps cannot tell a straggler from chance; it takes 4. Most waiting begins with rank 1
         "#]],
     );
 }

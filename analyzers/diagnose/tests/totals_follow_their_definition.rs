@@ -38,9 +38,9 @@ fn overlapping_and_merged_kernels_are_totalled() {
     // An expectation loses the indent that all its lines share, so one line must have none.
     expect![[r#"
         summary
-          rank  host  steps  median step  collectives
-             0  node      3       6.0 ms            3
-             1  node      3       6.0 ms            3
+          rank  host  steps  its median step  collectives
+             0  node      3           6.0 ms            3
+             1  node      3           6.0 ms            3
 
           rank  kernels  kernel time  GPU busy  compute  communication  overlap
              0       43       880 ns    820 ns   750 ns          80 ns    30 ns
@@ -55,7 +55,7 @@ fn overlapping_and_merged_kernels_are_totalled() {
 #[test]
 fn ranks_and_steps_select() {
     let select = |rank, steps| summary(&trace(), &Selection { ranks: Some([rank].into()), steps: Some(steps) });
-    expect![[r#"{"ranks":[{"rank":0,"host":"node","steps":1,"median_step_ns":6000000,"collective_count":1,"kernel_count":3,"kernel_ns":280,"gpu_busy_ns":220,"compute_ns":150,"comm_ns":80,"overlap_ns":30,"time_split":{"total_ns":6000000,"compute_ns":0,"exposed_comm_ns":0,"memory_ns":0,"idle_ns":6000000,"overlap_ns":0}}],"warnings":[]}"#]].assert_eq(&serde_json::to_string(&select(0, 0..1).unwrap()).unwrap());
+    expect![[r#"{"ranks":[{"rank":0,"host":"node","steps":1,"median_step_ns":6000000,"collective_count":1,"kernel_count":3,"kernel_ns":280,"gpu_busy_ns":220,"compute_ns":150,"comm_ns":80,"overlap_ns":30,"time_split":{"total_ns":6000000,"compute_ns":0,"exposed_comm_ns":0,"memory_ns":0,"idle_ns":6000000,"unknown_ns":0,"overlap_ns":0}}],"warnings":[],"warning_details":[]}"#]].assert_eq(&serde_json::to_string(&select(0, 0..1).unwrap()).unwrap());
     expect!["the trace has no rank 2; its ranks are from 0 to 1"].assert_eq(&select(2, 0..1).unwrap_err().to_string());
     expect!["the trace has none of the steps asked for; its steps are from 0 to 2"]
         .assert_eq(&select(0, 7..9).unwrap_err().to_string());

@@ -30,8 +30,7 @@ pub struct Attendance<'a> {
     /// When the last of those whom it needed arrived.
     pub transfer_start: JobTime,
     pub end: JobTime,
-    /// From its start to that of the transfer, less what belongs to an earlier step's break or warm-up, and less any
-    /// time in which the last to arrive was not yet recording.
+    /// From its start to that of the transfer, less any time in which the last to arrive was not yet recording.
     pub wait: Nanos,
 }
 
@@ -54,8 +53,7 @@ impl Job<'_> {
                 let transfer_start = starts[needed - 1].max(ready).min(end);
                 let late = meeting[needed - 1];
                 let seen_since = self.recording_start(late.part, late.of(&self.parts).step);
-                let counts_from = seen_since.max(self.end_of_disturbance(member.part, call.step)).unwrap_or(start);
-                let wait = transfer_start - start.max(counts_from).min(transfer_start);
+                let wait = transfer_start - start.max(seen_since.unwrap_or(start)).min(transfer_start);
                 let step = part.profile[call.step].number;
                 let (index, launch) = (member.call, self.align(member.part, call.launch));
                 Attendance {

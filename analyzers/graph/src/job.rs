@@ -231,15 +231,6 @@ impl<'a> Job<'a> {
         is_start.then(|| self.clocks.align(part, marked.time.start))
     }
 
-    /// When the step before this one ended, if that was warm-up or had a break. Any waiting until then belongs to it,
-    /// though the ranks that wait have gone on to their next step.
-    pub(crate) fn end_of_disturbance(&self, part: usize, step: usize) -> Option<JobTime> {
-        let number = self.parts[part].profile[step].number;
-        let before = self.steps.partition_point(|step| step.number < number).checked_sub(1)?;
-        let JobStep { warm_up, settled, steady, .. } = self.steps[before];
-        (warm_up || (settled && !steady)).then(|| self.recorded.step_time(before).end)
-    }
-
     /// The number of the window of one of a part's steps.
     pub(crate) fn window_of(&self, part: usize, step: usize) -> usize {
         self.parts[part].marks.steps[step].window

@@ -22,6 +22,8 @@ pub struct JobStep {
     pub warm_up: bool,
     /// Selected, whole, not warm-up or interrupted, and recorded by all ranks at one level of detail.
     pub steady: bool,
+    /// Some rank compiled, saved a checkpoint or evaluated in it.
+    pub has_break: bool,
     /// Steady, or so but for a compilation, a checkpoint or an evaluation.
     pub settled: bool,
     /// Only a part of it was recorded, so its length says nothing.
@@ -41,6 +43,7 @@ pub(crate) fn collect(parts: &[Part], selection: &Selection) -> Vec<JobStep> {
     let step = |(number, members): (i64, Vec<(usize, usize)>)| JobStep {
         number,
         opens_window: members.iter().all(|&(part, step)| parts[part].skeleton.step_nodes[step].opening.is_some()),
+        has_break: members.iter().any(|&(part, step)| parts[part].profile[step].is_interrupted),
         members,
         selected: selection.has_step(number),
         warm_up: false,
@@ -90,10 +93,8 @@ pub(crate) fn classify(steps: &mut [JobStep], parts: &[Part], durations: &[Nanos
     };
     candidates.retain(|step| !step.warm_up);
     // A checkpoint or an evaluation is no fault of the rank that does it. Where most steps have one, it is the job.
-    let is_interrupted =
-        |step: &JobStep| step.members.iter().any(|&(part, step)| parts[part].profile[step].is_interrupted);
-    let are_breaks_rare = candidates.iter().filter(|step| is_interrupted(step)).count() * 2 < candidates.len();
-    let is_usual = |step: &JobStep| !(are_breaks_rare && is_interrupted(step));
+    let are_breaks_rare = candidates.iter().filter(|step| step.has_break).count() * 2 < candidates.len();
+    let is_usual = |step: &JobStep| !(are_breaks_rare && step.has_break);
     let best = candidates.iter().filter(|step| is_usual(step)).map(|step| standing(step)).max();
     let mut uneven = 0;
     for step in candidates {

@@ -113,7 +113,6 @@ impl Job<'_> {
                     *late_start = (seen_since.min(time.end) - time.start).max(*late_start);
                     time.start = time.start.max(seen_since);
                 }
-                time.start = time.start.max(self.end_of_disturbance(member.part, call.step).unwrap_or(time.start));
                 if time.is_empty() || late_part == member.part {
                     continue;
                 }
@@ -131,7 +130,7 @@ impl Job<'_> {
                 waits[member.part].push(Wait { time, late_part, last_met, step, origins: Vec::new() });
             }
         }
-        for waits in &mut waits {
+        for (part, waits) in waits.iter_mut().enumerate() {
             // Kernels on several streams may wait at once, and that time passes once. The longest wait has it.
             waits.sort_by_key(|wait| (wait.time.start, Reverse(wait.time.end)));
             let mut covered = JobTime(i64::MIN);
@@ -139,8 +138,30 @@ impl Job<'_> {
                 (wait.time.start, covered) = (wait.time.start.max(covered), wait.time.end.max(covered));
                 !wait.time.is_empty()
             });
+            for in_step in waits.chunk_by_mut(|a, b| a.step == b.step) {
+                let mut excused = self.lead_after_break(part, in_step[0].step);
+                for wait in in_step {
+                    let length = excused.min(wait.time.end - wait.time.start);
+                    wait.time.start = wait.time.start + length;
+                    excused = excused - length;
+                }
+            }
+            waits.retain(|wait| !wait.time.is_empty());
         }
         waits
+    }
+
+    /// How far a part is ahead as it enters a step, if another took a break in the step before. It waits that time
+    /// out here, though it belongs to the break.
+    fn lead_after_break(&self, part: usize, step: usize) -> Nanos {
+        let Some(before) = step.checked_sub(1) else { return Nanos(0) };
+        let own = &self.parts[part];
+        let index = self.steps.binary_search_by_key(&own.profile[before].number, |step| step.number);
+        let Some(index) = index.ok().filter(|&index| self.steps[index].has_break && !self.steps[index].steady) else {
+            return Nanos(0);
+        };
+        let own_end = self.recorded.times[self.recorded.firsts[part] + own.skeleton.step_nodes[before].end];
+        (self.recorded.step_time(index).end - own_end).max(Nanos(0))
     }
 }
 
