@@ -79,16 +79,19 @@ struct Sample {
 enum Evidence {
     BarriersOfGroups,
     OtherBarriers,
+    /// One profiled step may hold no more between two replicas.
+    TwoBarriersOnDevices,
     AllToAll,
 }
 
 impl Evidence {
-    fn given_by(call: &Call) -> Option<Self> {
-        match call.pattern {
-            Pattern::Barrier if call.group.is_some() => Some(Self::BarriersOfGroups),
-            Pattern::Barrier => Some(Self::OtherBarriers),
-            Pattern::Rooted if &*call.op == "all_to_all" => Some(Self::AllToAll),
-            _ => None,
+    fn is_given_by(self, call: &Call) -> bool {
+        let is_barrier = call.pattern == Pattern::Barrier;
+        match self {
+            Self::BarriersOfGroups => is_barrier && call.group.is_some(),
+            Self::OtherBarriers => is_barrier && call.group.is_none(),
+            Self::TwoBarriersOnDevices => is_barrier && call.group.is_some() && call.work.is_some(),
+            Self::AllToAll => &*call.op == "all_to_all",
         }
     }
 }
@@ -120,9 +123,10 @@ impl Clocks {
         });
         let mut fitter = Fitter { parts, meetings, shared: shared.collect(), fits: [(0, ClockFit::default())].into() };
         while fitter.shared.iter().any(|(clock, _)| !fitter.fits.contains_key(clock)) {
-            let attempts: [fn(&Fitter) -> _; 4] = [
+            let attempts: [fn(&Fitter) -> _; 5] = [
                 |it| it.by_ends(Evidence::BarriersOfGroups),
                 |it| it.by_ends(Evidence::OtherBarriers),
+                |it| it.by_ends(Evidence::TwoBarriersOnDevices),
                 |it| it.by_messages(),
                 |it| it.by_ends(Evidence::AllToAll),
             ];
@@ -163,7 +167,7 @@ impl Fitter<'_> {
         let (mut samples, mut coincident) = (BTreeMap::<usize, Vec<Sample>>::new(), COINCIDENT);
         for meeting in self.meetings {
             let call = meeting[0].of(self.parts);
-            if Evidence::given_by(call) != Some(evidence) {
+            if !evidence.is_given_by(call) {
                 continue;
             }
             coincident = if call.work.is_none() { COINCIDENT_ON_HOST } else { coincident };
@@ -174,7 +178,8 @@ impl Fitter<'_> {
                 samples.entry(clock).or_default().push(Sample { time, lead: time - together, inherited_error });
             }
         }
-        let enough = samples.into_iter().filter(|(_, samples)| samples.len() >= FEWEST_BARRIERS);
+        let fewest = if evidence == Evidence::TwoBarriersOnDevices { 2 } else { FEWEST_BARRIERS };
+        let enough = samples.into_iter().filter(|(_, samples)| samples.len() >= fewest);
         enough
             .map(|(clock, samples)| (clock, line_through(samples)))
             .filter(|(_, fit)| evidence == Evidence::BarriersOfGroups || fit.error <= coincident)

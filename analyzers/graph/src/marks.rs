@@ -41,7 +41,7 @@ impl Marks {
     pub(crate) fn of(tables: &Tables) -> Self {
         let thread = commonest(tables.steps.thread.iter())
             .or_else(|| commonest(tables.collectives.thread.iter()).filter(|_| tables.kernels.is_empty()))
-            .or_else(|| commonest(tables.spans.thread.iter()));
+            .or_else(|| commonest(threads_of_known_spans(tables)));
         if tables.steps.is_empty() {
             return Self { steps: whole_recording(tables).into_iter().collect(), thread, marked: false, left_out: 0 };
         }
@@ -129,6 +129,12 @@ fn until_the_host_ends(tables: &Tables, time: Range<RankTime>) -> Range<RankTime
     // A step holds the moments before its end, and the last row may be a launch.
     let end = last.map(|last| last + Nanos(1)).filter(|&end| time.start < end);
     time.start..end.map_or(time.end, |end| end.min(time.end))
+}
+
+/// The events of an accelerator that marey does not know are spans too, and are on no thread of the host.
+fn threads_of_known_spans(tables: &Tables) -> impl Iterator<Item = Option<i64>> {
+    let spans = tables.spans.thread.iter().zip(tables.spans.kind.iter());
+    spans.filter(|&(_, kind)| kind != words::OTHER).map(|(thread, _)| thread)
 }
 
 fn commonest(threads: impl Iterator<Item = Option<i64>>) -> Option<i64> {

@@ -74,4 +74,6 @@ def _history(session: Session, steps: int, limit: int) -> bytes:
 
 def _inconclusive(reason: str) -> Stragglers:
     content = json.loads(_native.stragglers_of_excerpts([], [])[0])
-    return Stragglers(json.dumps({**content, "warnings": [reason]}), "Inconclusive: there are no steps to compare.")
+    content["warnings"] = [reason]
+    content["warning_details"] = [{"kind": "other", "severity": "caution", "text": reason}]
+    return Stragglers(json.dumps(content), "Inconclusive: there are no steps to compare.")

@@ -107,7 +107,10 @@ class Stragglers(Result):
     """Whether some ranks hold the others up, why, and what fixing them would gain."""
 
     def _draw(self, figure: Figure, content: dict[str, Any]) -> None:
-        series = {"wait_ns": ("waits for others", "waiting"), "blame_ns": ("keeps others waiting, summed over them", "blame")}
+        series = {
+            "wait_ns": ("waits for others", "waiting"),
+            "blame_ns": ("keeps others waiting, summed over them", "blame"),
+        }
         _bars_by_rank(figure, content["ranks"], series, "ms a step")
         figure.update_layout(title=f"Verdict: {content['verdict']}")
 

@@ -89,7 +89,7 @@ class _News:
         self._told: set[tuple[str, str]] = set()
 
     def in_glance(self, glance: Event) -> Iterator[Event]:
-        shared = {"attempt": glance["attempt"], "step": glance["step"], "warnings": glance["warnings"]}
+        shared = {key: glance[key] for key in ("attempt", "step", "warnings", "warning_details")}
         for kind, text, details in self._events(glance):
             yield {"kind": kind, **shared, **details, "text": text}
 

@@ -11,12 +11,13 @@ use std::sync::Arc;
 use marey_format::internal::Nanos;
 
 use super::series::{Role, Series, all_series};
+use crate::median;
 use crate::part::Part;
 
 /// Every series is compared with every other, which takes too long past this many recordings.
 const MOST_PARTS: usize = 1024;
 /// Any two calls finish together under some offset. One that is not zero has to explain this many.
-const FEWEST_CALLS_FOR_AN_OFFSET: usize = 3;
+const FEWEST_CALLS_FOR_AN_OFFSET: usize = 2;
 
 /// By rank, how far its clock is ahead of the lowest rank's.
 type Offsets = BTreeMap<i32, Nanos>;
@@ -84,19 +85,21 @@ fn best_offset(own: &[Series], aligned: &[&Series], offsets: &Offsets) -> Option
     }
     let mut best = None;
     for &offset in suggested.iter().flatten().chain([&Nanos(0)]) {
-        let (mut explained, mut calls) = (0, 0);
+        let (mut middles, mut calls) = (Vec::new(), 0);
         for (series, found) in own.iter().zip(&suggested) {
-            let nearest = found.get(found.partition_point(|&other| other < offset - series.tolerance));
-            if nearest.is_some_and(|&other| other <= offset + series.tolerance) {
-                explained += 1;
+            let first = found.partition_point(|&other| other < offset - series.tolerance);
+            let end = found.partition_point(|&other| other <= offset + series.tolerance);
+            if first < end {
+                middles.push(found[(first + end) / 2]);
                 calls += series.compared_calls();
             }
         }
-        if calls >= FEWEST_CALLS_FOR_AN_OFFSET || (explained > 0 && offset == Nanos(0)) {
-            best = best.max(Some((explained, Reverse(offset.0.unsigned_abs()), offset)));
+        if calls >= FEWEST_CALLS_FOR_AN_OFFSET || (calls > 0 && offset == Nanos(0)) {
+            // The middle of what the series suggest is taken, or the errors of rank after rank would add up.
+            best = best.max(Some((middles.len(), Reverse(offset.0.unsigned_abs()), median(middles))));
         }
     }
-    best.map(|(.., offset)| offset)
+    best.and_then(|(.., offset)| offset)
 }
 
 fn groups<'a>(aligned: &[&'a Series], offsets: &Offsets) -> Vec<Vec<&'a Series>> {

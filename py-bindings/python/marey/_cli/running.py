@@ -39,8 +39,9 @@ def watch(
         for event in events:
             print(end=erase, file=sys.stderr, flush=True)
             # The same warning comes back with other numbers.
-            fresh = {"".join(filter(str.isalpha, line)): line for line in event["warnings"]}
-            print_warnings([line for key, line in fresh.items() if key not in warned and "still recording" not in line])
+            lines = [it["text"] for it in event["warning_details"] if it["kind"] != "still_recording"]
+            fresh = {"".join(filter(str.isalpha, line)): line for line in lines}
+            print_warnings([line for key, line in fresh.items() if key not in warned])
             warned.update(fresh)
             if as_json:
                 print(json.dumps(event), flush=True)
