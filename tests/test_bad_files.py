@@ -84,14 +84,16 @@ def test_any_name_will_do_for_a_source_or_an_output(name):
     assert marey.check(f"{name}.json")["valid"]
 
 
-def test_a_rank_past_the_limit_is_refused_or_left_out():
-    with pytest.raises(marey.Error, match=r"a\.json cannot be imported: its rank 2000000000 is past the limit"):
-        marey.open(write_profile("a.json", rank=2_000_000_000))
+@pytest.mark.parametrize("field", ["rank", "world_size"])
+def test_a_number_of_ranks_past_the_limit_is_refused_or_left_out(field):
+    reason = f"its {field.replace('_', ' ')} 2147483647 is past the limit"
+    with pytest.raises(marey.Error, match=f"a.json cannot be imported: {reason}"):
+        marey.open(write_profile("a.json", **{field: 2**31 - 1}))
     description = sorted(Path(shutil.copytree(FIXTURES / "version-1-gpu", "run")).glob("processes/*"))[1]
-    description.write_text(json.dumps(json.loads(description.read_text()) | {"rank": 2**31 - 1}))
+    description.write_text(json.dumps(json.loads(description.read_text()) | {field: 2**31 - 1}))
     trace = marey.open("run")
     assert [rank["rank"] for rank in trace.summary().to_dict()["ranks"]] == [0]
-    assert "its rank 2147483647 is past the limit" in trace.warnings[0]
+    assert reason in trace.warnings[0]
 
 
 def test_a_tiny_part_cannot_hold_millions_of_rows():

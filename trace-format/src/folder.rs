@@ -35,7 +35,7 @@ impl Folder {
         let described = files_ending(&layout.processes(), ".json")?;
         let mut lists = FxHashSet::<Arc<[i32]>>::default();
         for (name, file) in &described {
-            match Process::load(name, file) {
+            match Process::load(name, file).and_then(|process| within_limit(process, file)) {
                 Ok(mut process) => {
                     // Each of ten thousand ranks may list all the others.
                     for Group { ranks, .. } in process.groups.values_mut() {
@@ -84,6 +84,17 @@ impl Folder {
 
     pub(crate) fn has_finished_step(&self, attempt: &[Process]) -> bool {
         attempt.iter().any(|process| !self.reader(process).table::<Steps>(&mut Names::default()).is_empty())
+    }
+}
+
+/// Analyses list the ranks that left no recording, so the world size must be no larger than a rank can be.
+fn within_limit(process: Process, file: &Path) -> Result<Process, Error> {
+    match process.world_size {
+        Some(size) if size > Process::MAX_RANKS => Err(Error::damaged(
+            file,
+            format!("its world size {size} is past the limit of {} ranks", Process::MAX_RANKS),
+        )),
+        _ => Ok(process),
     }
 }
 

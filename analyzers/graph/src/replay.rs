@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use marey_format::internal::Nanos;
+use marey_format::stored::interrupt::stop_if_interrupted;
 
 use crate::calls::Pattern;
 use crate::clocks::JobTime;
@@ -87,6 +88,7 @@ impl Replay {
     }
 
     pub(crate) fn run(job: &Job, skeletons: &[&Skeleton], edits: &Edits) -> Self {
+        stop_if_interrupted();
         let (mut replay, members) = (Self::default(), job.meetings.iter().map(Vec::len).sum::<usize>());
         replay.edges.reserve_exact(skeletons.iter().map(|it| it.delays.len()).sum::<usize>() + 4 * members);
         for (part, skeleton) in skeletons.iter().enumerate() {

@@ -1,6 +1,7 @@
 //! Simulated annealing, with a fixed number of steps so that a seed gives one answer on any machine.
 
 use fastrand::Rng;
+use marey_format::stored::interrupt::stop_if_interrupted;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Score {
@@ -47,6 +48,7 @@ pub(crate) fn anneal<S: Clone>(
     let (mut cooling, mut best) = (Cooling::new(temperature, steps), (score(&start), start));
     let (mut energy, mut current, mut next) = (best.0.energy, best.1.clone(), best.1.clone());
     for _ in 0..steps {
+        stop_if_interrupted();
         next.clone_from(&current);
         change(&mut next, random);
         let found = score(&next);

@@ -1,6 +1,7 @@
 //! The cut of an order of groups into runs, one for each device, with the least load on the busiest.
 
 use fastrand::Rng;
+use marey_format::stored::interrupt::stop_if_interrupted;
 
 use super::cut_points::CutPoints;
 use super::problem::{Assignment, Phase, Problem};
@@ -123,6 +124,7 @@ fn cut_within(problem: &Problem, order: &[usize], places: &[usize], moves: &[Vec
     let by_pace: Vec<_> = fastest_first(problem).into_iter().map(|device| &problem.devices[device]).collect();
     let quickest = [false, true].map(|is_cpu| by_pace.iter().find(|device| device.is_cpu == is_cpu));
     for end in (1..=last).rev() {
+        stop_if_interrupted();
         let mut open = Vec::new();
         for (state, tail) in best[end].iter().enumerate().filter(|(_, tail)| tail.worst <= bound) {
             open.extend(moves[state].iter().map(|next| (state, tail.worst, next)));

@@ -1,6 +1,7 @@
 //! The searches: a start by dynamic programming or list scheduling, then local moves.
 
 use fastrand::Rng;
+use marey_format::stored::interrupt::stop_if_interrupted;
 use rayon::prelude::*;
 
 use super::intervals::{best_cut, fastest_first, random_order};
@@ -135,6 +136,7 @@ fn balance(
     let (mut cooling, mut best) = (Cooling::new(temperature, steps), (score(&tallies), assignment.clone()));
     let mut energy = best.0.energy;
     for _ in 0..steps {
+        stop_if_interrupted();
         let mut changes = propose(problem, &assignment, order, random);
         changes.iter_mut().for_each(|change| apply(&mut tallies, &mut assignment, change));
         let found = score(&tallies);

@@ -29,14 +29,7 @@ pub(super) fn assign(stages: &mut [(&Found, Stage)], mut warnings: Vec<String>) 
     let mut entries = Vec::new();
     for (file, stage) in stages {
         for capture in &mut stage.captures {
-            if let Some(rank) = capture.rank.filter(|&rank| rank >= Process::MAX_RANKS) {
-                let reason = format!("its rank {rank} is past the limit of {} ranks", Process::MAX_RANKS);
-                return Err(Error::refused(&file.path, reason));
-            }
-            if capture.process.groups.values().map(|group| group.ranks.len()).sum::<usize>() > MAX_MEMBERS {
-                let reason = format!("its groups have over {MAX_MEMBERS} members in all, which is the limit");
-                return Err(Error::refused(&file.path, reason));
-            }
+            check_limits(capture).map_err(|reason| Error::refused(&file.path, reason))?;
             capture.base = capture.base.or(base);
             capture.process.world_size = capture.process.world_size.or(world_size);
             tidy_steps(capture);
@@ -104,6 +97,20 @@ pub(super) fn assign(stages: &mut [(&Found, Stage)], mut warnings: Vec<String>) 
             process.started_ns = Some(*entry.extent.start());
             process.warnings.extend(warnings.iter().filter(|_| window == 0).cloned());
         }
+    }
+    Ok(())
+}
+
+fn check_limits(capture: &Capture) -> Result<(), String> {
+    let most = Process::MAX_RANKS;
+    if let Some(rank) = capture.rank.filter(|&rank| rank >= most) {
+        return Err(format!("its rank {rank} is past the limit of {most} ranks"));
+    }
+    if let Some(size) = capture.process.world_size.filter(|&size| size > most) {
+        return Err(format!("its world size {size} is past the limit of {most} ranks"));
+    }
+    if capture.process.groups.values().map(|group| group.ranks.len()).sum::<usize>() > MAX_MEMBERS {
+        return Err(format!("its groups have over {MAX_MEMBERS} members in all, which is the limit"));
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use marey_format::internal::{Group, NameId, Process, words};
 
 use super::event::Event;
 use crate::communication::{element_type, operation};
+use crate::import::MAX_MEMBERS;
 use crate::json::decimal::integer;
 use crate::json::scan::unquoted;
 use crate::json::text::{compact, decode};
@@ -50,6 +51,9 @@ pub(super) fn described(op: NameId, event: &Event, process: &mut Process, texts:
 
     if let Some(name) = text("Process Group Name").filter(|name| !name.is_empty()) {
         call.row.group_name = Some(texts.intern(&name));
+        if !process.groups.contains_key(&name) && has_too_many_members(process) {
+            return call;
+        }
         process.groups.entry(name).or_insert_with(|| {
             let size = number("Group size");
             let spaced = || evenly_spaced(number("Global rank start")?, number("Global rank stride")?, size?);
@@ -77,6 +81,11 @@ fn note_unnamed_group(call: &mut Call, event: &Event, texts: &mut Texts) {
         call.row.group_rank = place.try_into().ok();
         call.row.sequence = Some(sequence);
     }
+}
+
+/// The import refuses such a file once it has been read.
+fn has_too_many_members(process: &Process) -> bool {
+    process.groups.values().map(|group| group.ranks.len()).sum::<usize>() > MAX_MEMBERS
 }
 
 fn set_size(call: &mut Call, elements: Option<i64>, element: Option<(&str, i64)>, texts: &mut Texts) {
