@@ -47,6 +47,15 @@ def test_files_folders_patterns_and_lists_all_open(tmp_path):
     assert len(json.loads(run("summary", *files, "--json").stdout)["ranks"]) == 2
 
 
+def test_the_versions_of_kinetos_libraries_are_kept_and_the_jobs_own_are_not(tmp_path):
+    profile = json.loads(write_profile(tmp_path / "a.json").read_text())
+    versions = {"rocprofiler-sdk_version": 1.1, "xpupti_version": "0.12", "private_model_version": "7"}
+    (tmp_path / "a.json").write_text(json.dumps(versions | profile))
+    marey.open(tmp_path / "a.json").save(tmp_path / "out")
+    [process] = forked.processes(tmp_path / "out")
+    assert process["versions"] == {"rocprofiler-sdk": "1.1", "xpupti": "0.12"}
+
+
 def test_a_temporary_import_goes_with_its_trace_and_can_be_saved(tmp_path, monkeypatch):
     (tmp_path / "temporary").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))

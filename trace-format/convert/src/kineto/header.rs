@@ -9,6 +9,21 @@ use crate::export::manifest;
 use crate::json::decimal::integer;
 use crate::stage::{CaptureId, Stage};
 
+/// The libraries whose versions Kineto writes. A job's own `*_version` keys are its private metadata.
+const COMPONENTS: &[&str] = &[
+    "cupti",
+    "cuda_runtime",
+    "cuda_driver",
+    "roctracer",
+    "rocprofiler-sdk",
+    "hip_runtime",
+    "hip_driver",
+    "xpupti",
+    "pti",
+    "level_zero",
+    "sycl_compiler",
+];
+
 #[derive(Default)]
 pub(super) struct Header {
     base: Option<Nanos>,
@@ -35,8 +50,7 @@ impl Header {
             b"host_name" => self.host = text(&value()),
             _ => {
                 let component = str::from_utf8(key).ok().and_then(|key| key.strip_suffix("_version"));
-                let known = ["cupti", "cuda_runtime", "cuda_driver", "roctracer", "hip_runtime", "hip_driver"];
-                let component = component.filter(|component| known.contains(component));
+                let component = component.filter(|component| COMPONENTS.contains(component));
                 self.versions.extend(component.and_then(|name| Some((name.to_owned(), text(&value())?))));
             }
         }
