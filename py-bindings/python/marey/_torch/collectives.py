@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import weakref
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.distributed as dist
@@ -48,6 +49,8 @@ def attach(session: Session, gpu: GpuSource | None) -> None:
     groups = _Groups(session)
     groups.learn_rank()
     session.before_mark.append(groups.learn_rank)
+    if hasattr(dist.ProcessGroup, "reconfigure"):
+        session.wrap(dist.ProcessGroup, "reconfigure", groups.around_reconfigure)
     Interposer.install()
     Interposer.listener = _Listener(session, groups, gpu)
     session.undo_at_end(lambda: setattr(Interposer, "listener", None))
@@ -71,6 +74,11 @@ class _Group:
 
 
 class _Groups:
+    # The name and members of each group that has been reconfigured. They outlast a recording, as the group does.
+    _reconfigured: ClassVar[weakref.WeakKeyDictionary[dist.ProcessGroup, tuple[str, list[int]]]] = (
+        weakref.WeakKeyDictionary()
+    )
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._known: dict[int, tuple[weakref.ref[dist.ProcessGroup], _Group]] = {}
@@ -87,17 +95,50 @@ class _Groups:
             known = self._known[id(group)] = weakref.ref(group), self._describe(group)
         return known[1]
 
+    def around_reconfigure(self, reconfigure: Callable[..., Any], group: Any, opts: Any) -> Any:
+        """It changes the members in place, and torch.distributed goes on listing the old ones. Some of the new ones
+        may have made other calls than the rest, so in the trace it is a new group that counts from 0.
+        """
+        members: list[int] = []
+        with self._session.sparing_the_job("the members of a reconfigured group"):
+            members = _members_after(self.of(group).ranks, group.get_reconfigure_handle(), opts.handles)
+        work = reconfigure(group, opts)
+        with self._session.sparing_the_job("the members of a reconfigured group"):
+            self._known.pop(id(group), None)
+            self._reconfigured[group] = f"{group.group_name}#{opts.uuid}", members
+        return work
+
     def _describe(self, group: dist.ProcessGroup) -> _Group:
         self.learn_rank()
         try:
             ranks, config = dist.get_process_group_ranks(group), dist.get_backend_config(group)
         except (KeyError, ValueError, RuntimeError):  # made without torch.distributed's knowledge
             ranks, config = [], group.name()
+        name, ranks = self._reconfigured.get(group, (group.group_name, ranks))
+        if len(ranks) != group.size():  # reconfigured while nothing was recording
+            ranks = []
         by_device = dict(entry.split(":", 1) for entry in str(config).split(",") if ":" in entry)
         backends = {is_gpu: by_device.get("cuda" if is_gpu else "cpu", str(config)) for is_gpu in (False, True)}
         backend = ",".join(sorted(set(by_device.values()))) or str(config)
-        self._session.native.add_group(group.group_name, ranks, backend, group.group_desc or None)
-        return _Group(group.group_name, ranks, backends)
+        self._session.native.add_group(name, ranks, backend, group.group_desc or None)
+        return _Group(name, ranks, backends)
+
+
+def _members_after(members: list[int], own_handle: str, handles: list[str] | set[str]) -> list[int]:
+    """The global ranks behind the handles of a reconfiguration, or none if some are not known.
+
+    A handle is `backend:place in the group:uuid of the last reconfiguration:...`, and Gloo's goes on with its rank.
+    """
+    own_uuid, ranks = own_handle.split(":")[2], []
+    for handle in sorted(handles) if isinstance(handles, set) else handles:
+        backend, place, uuid, rest = handle.split(":")[:4]
+        if backend == "gloo":
+            ranks.append(int(rest))
+        elif uuid == own_uuid and 0 <= int(place) < len(members):
+            ranks.append(members[int(place)])
+        else:
+            return []
+    return ranks if len(set(ranks)) == len(ranks) else []
 
 
 class _Operator:

@@ -24,6 +24,8 @@ pub(super) struct Entry<'a> {
     /// The group's counts of collectives and of messages. A batch counts as one.
     pub collectives: Option<i64>,
     pub messages: Option<i64>,
+    /// Its number among all the group's calls, messages included, where `pg_status` counts by that.
+    pub op_id: Option<i64>,
     pub created: RankTime,
     pub progress: Progress,
     is_batch_end: bool,
@@ -43,7 +45,8 @@ pub(super) enum State {
     Scheduled,
     Started,
     Completed,
-    /// Finished or failed. Older versions say no more of Gloo's work.
+    /// No longer watched, with no word of its end. Older versions say no more of Gloo's work, nor newer ones of a
+    /// backend whose work has no result to wait for.
     Retired,
 }
 
@@ -59,9 +62,16 @@ pub(super) fn read<'a>(listed: Value<'a>, status: Value<'a>) -> (Vec<Entry<'a>>,
     if entries.iter().all(|entry| entry.id.is_some()) {
         entries.sort_by_key(|entry| entry.id);
     }
+    forget_earlier_members(&mut entries);
     let knows_gloos_end = entries.iter().any(|it| it.backend == "gloo" && it.progress.state == State::Completed);
-    for entry in entries.iter_mut().filter(|entry| entry.backend == "gloo" && !knows_gloos_end) {
-        if entry.raw.get("retired").integer() == Some(1) {
+    for entry in &mut entries {
+        let has_no_end = match entry.backend {
+            "gloo" => !knows_gloos_end,
+            // These retire work that has timed out, too. The hook that records all other backends never does.
+            "nccl" | "xccl" | "" => false,
+            _ => entry.progress.state == State::Scheduled,
+        };
+        if has_no_end && entry.raw.get("retired").integer() == Some(1) {
             entry.progress.state = State::Retired;
         }
     }
@@ -91,6 +101,12 @@ impl<'a> Entry<'a> {
             completed: time("time_discovered_completed_ns"),
             duration: duration.map(|millis| Nanos((millis * 1e6).round() as i64)),
         };
+        let collectives = number("collective_seq_id").or_else(|| number("seq_id"));
+        let messages = number("p2p_seq_id");
+        // PyTorch's hook numbers calls from 0. A backend that records by itself starts at 1, and but for Gloo puts its
+        // count of collectives or of messages in `pg_status`.
+        let calls = collectives.unwrap_or(0).saturating_add(messages.unwrap_or(0));
+        let counts_by_op_id = |op_id: &i64| matches!(backend, "gloo" | "nccl2" | "nccl-lazy") || *op_id < calls;
         Some(Self {
             raw,
             id: number("record_id"),
@@ -99,8 +115,9 @@ impl<'a> Entry<'a> {
             backend,
             op: operation(function),
             places: (ours.parse().ok(), theirs.parse().ok()),
-            collectives: number("collective_seq_id").or_else(|| number("seq_id")),
-            messages: number("p2p_seq_id"),
+            collectives,
+            messages,
+            op_id: number("op_id").filter(counts_by_op_id),
             created: time("time_created_ns")
                 .or_else(|| Some(RankTime(time("time_created_us")?.0.checked_mul(1000)?)))?,
             progress,
@@ -115,6 +132,24 @@ impl<'a> Entry<'a> {
     fn batch(&self) -> (Cow<'a, str>, Option<i64>, Option<i64>) {
         (self.group.clone(), self.collectives, self.messages)
     }
+}
+
+/// A group that is reconfigured counts from 1 again, and the dump lists only its new members. So what went before is
+/// left out.
+fn forget_earlier_members(entries: &mut Vec<Entry>) {
+    let mut latest_starts = BTreeMap::new();
+    let mut has_begun = BTreeSet::new();
+    for (at, entry) in entries.iter().enumerate() {
+        if entry.op_id.is_none() || entry.is_message() {
+            continue;
+        }
+        let is_first = has_begun.insert(entry.group.clone());
+        if !is_first && entry.collectives == Some(1) {
+            latest_starts.insert(entry.group.clone(), at);
+        }
+    }
+    let mut places = 0..;
+    entries.retain(|entry| places.next() >= latest_starts.get(&entry.group).copied());
 }
 
 /// NCCL's calls in a batch stay `scheduled` for ever. Only the entry that ends the batch has its progress.

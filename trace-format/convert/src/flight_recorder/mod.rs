@@ -21,6 +21,8 @@ const MAX_BYTES: u64 = 256 << 20;
 const ROUGH_TIMES: &str = "a Flight Recorder dump holds only the last communications, with rough times; \
                            it is for `marey hang`";
 const EMPTY: &str = "its dump lists no communication: none was unfinished, or the Flight Recorder was off";
+const NO_ENDS: &str = "its dump says of some communications only that they were called, so it cannot show one that \
+                       all ranks called and none finished";
 
 pub(crate) fn recognises(head: &[u8]) -> Option<bool> {
     let has = |key: &str| memchr::memmem::find(head, key.as_bytes()).is_some();
@@ -56,6 +58,9 @@ pub(crate) fn read(path: &Path, source: impl Read, stage: &mut Stage) -> Result<
     capture.warn(ROUGH_TIMES);
     if entries.is_empty() {
         capture.warn(EMPTY);
+    }
+    if entries.iter().any(|entry| entry.progress.state == entries::State::Retired && entry.backend != "gloo") {
+        capture.warn(NO_ENDS);
     }
     rows::stage(&entries, stage, id);
     if document.is_overspent() {

@@ -93,6 +93,7 @@ fn arguments(entry: &Entry, has_frames: bool) -> String {
     let mut arguments = Map::from_iter([("state".to_owned(), state.into())]);
     let mut keep = |key: &str, number: Option<i64>| arguments.extend(number.map(|it| (key.to_owned(), it.into())));
     keep("timeout_ms", entry.raw.get("timeout_ms").integer());
+    keep("op_id", entry.op_id);
     keep("p2p_seq_id", entry.messages.filter(|&count| count > 0));
     keep("collective_seq_id", entry.collectives.filter(|_| entry.is_message()));
     let describe = |frame: Value| {
