@@ -1,7 +1,13 @@
 """`marey.record` beside a torch whose CUDA entry points are stand-ins that launch into the double."""
 
+import contextlib
 import ctypes
+import importlib
 import os
+import subprocess
+import sys
+import types
+from pathlib import Path
 
 import forked
 import pytest
@@ -9,6 +15,7 @@ import rig
 import torch
 
 import marey
+from marey._torch import nccl_plugin
 
 pytestmark = pytest.mark.skipif(torch.version.cuda is None, reason="this torch was built without CUDA")
 
@@ -85,6 +92,142 @@ def test_cupti_is_held_from_the_start_of_cuda_to_the_end_of_recording(library, t
 def test_a_users_own_nccl_plugin_keeps_its_place(library, tmp_path):
     outcome = forked.run(late_start, library, tmp_path, env={"NCCL_PROFILER_PLUGIN": "theirs.so"})
     assert outcome.value[2:] == ("theirs.so", "theirs.so")
+
+
+def places_of_plugins(library, folder):
+    def build(name, symbol):
+        # Loading it would leave a file behind that is named after the process.
+        trace = f'void __attribute__((constructor)) f(void) {{ char n[999]; sprintf(n, "{folder}/%d", getpid()); '
+        source = f'#include <stdio.h>\n#include <unistd.h>\nint {symbol}; {trace} fclose(fopen(n, "w")); }}'
+        subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / name], input=source.encode(), check=True)
+        return str(folder / name)
+
+    def plugin_under(**environment):
+        os.environ.update(environment)
+        with marey.record(folder / "trace"):
+            plugin = os.environ.get("NCCL_PROFILER_PLUGIN")
+        for name in environment:
+            del os.environ[name]
+        return plugin
+
+    Cuda(library)
+    with_profiler, without = build("with.so", "ncclProfiler_v4"), build("without.so", "ncclNetPlugin_v10")
+    (folder / ".nccl.conf").write_text("NCCL_DEBUG=WARN\r\nNCCL_PROFILER_PLUGIN=inspector\r\n")
+    (folder / "commented.conf").write_text("#NCCL_PROFILER_PLUGIN=inspector\n")
+    (folder / "network.conf").write_text(f"NCCL_NET_PLUGIN=absent,{with_profiler}\n")
+    return {
+        "the user's file": plugin_under(HOME=str(folder)),
+        "a comment": plugin_under(NCCL_CONF_FILE=str(folder / "commented.conf")),
+        "a network plugin": plugin_under(NCCL_CONF_FILE=str(folder / "network.conf")),
+        "a network plugin with no profiler": plugin_under(NCCL_NET_PLUGIN=without),
+        "loaded into the job": (folder / str(os.getpid())).exists(),
+    }
+
+
+def test_a_profiler_that_nccl_would_find_by_itself_keeps_its_place(library, tmp_path):
+    assert forked.run(places_of_plugins, library, tmp_path).value == {
+        "the user's file": None,
+        "a comment": "libnccl-profiler-marey.so",
+        "a network plugin": None,
+        "a network plugin with no profiler": "libnccl-profiler-marey.so",
+        "loaded into the job": False,
+    }
+
+
+def test_a_profiler_under_nccls_default_name_keeps_its_place(tmp_path):
+    build = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libnccl-profiler.so"]
+    subprocess.run(build, input=b"int ncclProfiler_v5;", check=True)
+    # The loader reads its path when a process starts. The module is run alone, to spare the import of torch.
+    code = "import runpy, sys; print(runpy.run_path(sys.argv[1])['find_other_plugin']())"
+    command = [sys.executable, "-c", code, nccl_plugin.__file__]
+    found = subprocess.check_output(command, env={**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}, text=True)
+    assert found == "the profiler in libnccl-profiler.so\n"
+
+
+def beside_the_straggler_detector(library, folder, comes_first):
+    def make_detector():
+        importlib.import_module("nvrx_cupti_module")
+        held = cuda.machine.c.double_held()
+        cuda.machine.c.double_rival_takes_over()
+        return held
+
+    cuda = Cuda(library)
+    (folder / "nvrx_cupti_module.py").touch()
+    sys.path.append(str(folder))
+    held = make_detector() if comes_first else None
+    with marey.record(folder / "trace"):
+        cuda.start()
+        cuda.launch("before")
+        held = held if comes_first else make_detector()
+        cuda.launch("after")
+        marey.step()
+    return held, cuda.machine.c.double_rival_is_recording()
+
+
+@pytest.mark.parametrize("comes_first", [True, False])
+def test_nvidias_straggler_detector_has_cupti_to_itself(library, tmp_path, comes_first):
+    outcome = forked.run(beside_the_straggler_detector, library, tmp_path, comes_first)
+    assert outcome.value == (0, 1)
+    assert [name for _, name, _ in kernels(tmp_path / "trace")] == ([] if comes_first else ["before"])
+    [warning] = outcome.said
+    assert "nvidia-resiliency-ext" in warning
+
+
+def beside_cuspy(library, folder):
+    """It is torch's own Cuspy that subscribes. Only NVIDIA's Python package is a stand-in."""
+    cuda = Cuda(library)
+
+    class AnyMember(type):
+        def __getattr__(cls, name):
+            return cls.numbers.setdefault(name, len(cls.numbers))
+
+    package = sys.modules["cupti"] = sys.modules["cupti.cupti"] = types.ModuleType("cupti")
+    package.__getattr__ = lambda name: AnyMember(name, (int,), {"numbers": {}}) if name[0].isupper() else None
+    with marey.record(folder):
+        cuda.start()
+        cuda.launch("before")
+        from torch.profiler._cuspy import core
+
+        held_after_import = cuda.machine.c.double_held()
+        held = []
+        subscriber = object.__new__(core.cupti_python._PyLibCupti)
+        subscriber._lib = types.SimpleNamespace(
+            cuptiSubscribe_v2=lambda *_: held.append(cuda.machine.c.double_held()) or 0
+        )
+        with contextlib.suppress(core.cupti_python.CuptiError):
+            subscriber.subscribe()
+        cuda.launch("after")
+        marey.step()
+    return held_after_import > 0, held
+
+
+@pytest.mark.skipif(not (Path(torch.__file__).parent / "profiler/_cuspy").exists(), reason="this torch has no Cuspy")
+def test_cuspy_finds_cupti_free(library, tmp_path):
+    outcome = forked.run(beside_cuspy, library, tmp_path)
+    assert outcome.value == (True, [0])
+    assert [name for _, name, _ in kernels(tmp_path)] == ["before"]
+    [warning] = outcome.said
+    assert "Cuspy" in warning
+
+
+def torn_down(library, folder):
+    cuda, held = Cuda(library), []
+    with marey.record(folder / "first"):
+        cuda.start()
+        torch.autograd.profiler._prepare_profiler(None, {torch.profiler.ProfilerActivity.CUDA})
+        torch.autograd.profiler._disable_profiler()
+        marey.step()
+        held.append(cuda.machine.c.double_held())
+    with marey.record(folder / "second"):
+        cuda.start()
+        held.append(cuda.machine.c.double_held())
+    return held
+
+
+def test_cupti_is_not_taken_back_from_a_torch_profiler_that_is_about_to_finalize_it(library, tmp_path):
+    outcome = forked.run(torn_down, library, tmp_path, env={"TEARDOWN_CUPTI": "1"})
+    assert outcome.value == [0, 0]
+    assert sum("TEARDOWN_CUPTI" in warning for warning in outcome.said) == 2
 
 
 def beside_torch_profiler(library, folder):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -60,7 +59,7 @@ def _cupti() -> str:
 def _nccl() -> str:
     import torch
 
-    from marey._torch.cuda import PLUGIN_NAME, PLUGIN_VARIABLE
+    from marey._torch.nccl_plugin import find_other_plugin
 
     _cupti()
     version = torch.cuda.nccl.version()
@@ -68,6 +67,6 @@ def _nccl() -> str:
     fallback = "collectives are recorded without algorithm and protocol"
     if version[:2] < FIRST_NCCL_WITH_PLUGIN:
         raise _native.Error(f"{name} is older than 2.26 and has no usable profiler plugin; {fallback}")
-    if os.environ.get(PLUGIN_VARIABLE, PLUGIN_NAME) != PLUGIN_NAME:
-        raise _native.Error(f"{PLUGIN_VARIABLE} names another plugin, which keeps its place; {fallback}")
+    if (other := find_other_plugin()) is not None:
+        raise _native.Error(f"{other} keeps NCCL's one place for a profiler plugin; {fallback}")
     return f"algorithm and protocol, through the profiler plugin of {name}"

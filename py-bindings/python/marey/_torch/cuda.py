@@ -1,25 +1,34 @@
-"""GPU work: when CUPTI is attached, when it is lent to torch.profiler, and what a CUDA graph holds."""
+"""GPU work: when CUPTI is attached, when it is left to another tool, and what a CUDA graph holds."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 import os
+import sys
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
 from marey import _native
 from marey._session import Session, number_from_environment
 from marey._settings import Detail
+from marey._torch import nccl_plugin
 
-PLUGIN_VARIABLE = "NCCL_PROFILER_PLUGIN"
-# The native module's own soname. NCCL 2.27.3 ignores an absolute path.
-PLUGIN_NAME = "libnccl-profiler-marey.so"
 NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
 DEFAULT_HANG_SECONDS = 30
+
+# It is imported when the detector is made. That takes CUPTI's buffers with no subscription, turns kernel records off
+# after each of its sections, and finalizes CUPTI at its end.
+STRAGGLER_DETECTOR_MODULE = "nvrx_cupti_module"
+STRAGGLER_DETECTOR = "the straggler detector of nvidia-resiliency-ext needs CUPTI for itself"
+# It subscribes outside `_prepare_profiler`, and CUPTI cannot go back from its kind of records to ours.
+CUSPY_MODULE = "torch.profiler._cuspy.core"
+CUSPY = "torch.profiler's Cuspy backend needs CUPTI for itself"
+# Kineto finalizes CUPTI from a thread of its own, some time after it has stopped. Nothing says when that is over.
+TEARDOWN = "torch.profiler shuts CUPTI down when it stops, since TEARDOWN_CUPTI=1 is set"
 
 _graph_ids = itertools.count(1)
 
@@ -30,6 +39,8 @@ def attach(session: Session) -> GpuSource | None:
 
 class GpuSource:
     _has_kineto_run = False
+    # Why no recording in this process may use CUPTI any more.
+    _why_cupti_is_gone: ClassVar[str | None] = None
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -44,7 +55,9 @@ class GpuSource:
         session.on_detail.append(self._set_detail)
         session.after_mark.append(lambda: self._set_detail(self._detail))
         session.undo_at_end(self._stop)
-        self._set_variable(PLUGIN_VARIABLE, PLUGIN_NAME)
+        if nccl_plugin.find_other_plugin() is None:
+            self._set_variable(nccl_plugin.VARIABLE, nccl_plugin.NAME)
+        session.when_each_imported([STRAGGLER_DETECTOR_MODULE, CUSPY_MODULE], self._make_way_for)
         session.wrap(torch.autograd.profiler, "_prepare_profiler", self._before_kineto)
         session.wrap(torch.autograd.profiler, "_disable_profiler", self._after_kineto)
         session.wrap(torch.cuda.CUDAGraph, "capture_begin", self._around_capture_begin)
@@ -84,13 +97,19 @@ class GpuSource:
         if not session.is_recording or self._is_lent or self._gpu is not None:
             return
         with session.sparing_the_job("GPU work"):
+            if self._why_cupti_is_gone is not None:
+                self._give_up_cupti(self._why_cupti_is_gone)
+                return
             if torch.autograd.profiler._is_profiler_enabled:
                 self._lend()
                 return
-            trackers = torch.autograd.profiler.KinetoStepTracker._step_dict
+            has_kineto_run = self._has_kineto_run or bool(torch.autograd.profiler.KinetoStepTracker._step_dict)
+            if has_kineto_run and _does_kineto_tear_down():
+                self._give_up_cupti(TEARDOWN)
+                return
             hang_seconds = number_from_environment("MAREY_HANG_SECONDS") or DEFAULT_HANG_SECONDS
             try:
-                self._gpu = _native.Gpu(session.native, self._has_kineto_run or bool(trackers), hang_seconds)
+                self._gpu = _native.Gpu(session.native, has_kineto_run, hang_seconds)
             except _native.Error as error:
                 session.warn(f"GPU work is not recorded, and host recording goes on: {error}")
                 return
@@ -111,6 +130,26 @@ class GpuSource:
         if self._gpu is not None:
             self._gpu.set_detail(detail)
 
+    def _make_way_for(self, module: str) -> None:
+        if module == STRAGGLER_DETECTOR_MODULE:
+            self._give_up_cupti(STRAGGLER_DETECTOR)
+            return
+        cuspy = sys.modules[CUSPY_MODULE]
+        if cuspy.has_live_subscription():
+            self._give_up_cupti(CUSPY)
+        else:
+            self._session.wrap(cuspy.cupti_python._PyLibCupti, "subscribe", self._before_cuspy)
+
+    def _before_cuspy(self, subscribe: Callable[..., int], *args: Any, **kwargs: Any) -> int:
+        with self._session.sparing_the_job("GPU work"):
+            self._give_up_cupti(CUSPY)
+        return subscribe(*args, **kwargs)
+
+    def _give_up_cupti(self, reason: str) -> None:
+        GpuSource._why_cupti_is_gone = reason
+        self._session.warn(f"GPU work is not recorded from here on, and host recording goes on: {reason}")
+        self._stop()
+
     def _lend(self) -> None:
         self._is_lent = GpuSource._has_kineto_run = True
         self._session.warn("GPU work is missing wherever torch.profiler was running, since it needs CUPTI for itself")
@@ -122,7 +161,11 @@ class GpuSource:
         self, prepare: Callable[..., Any], config: Any, activities: Any, *args: Any, **kwargs: Any
     ) -> Any:
         with self._session.sparing_the_job("GPU work"):
-            if torch.profiler.ProfilerActivity.CUDA in activities and not self._is_lent:
+            if (
+                torch.profiler.ProfilerActivity.CUDA in activities
+                and not self._is_lent
+                and self._why_cupti_is_gone is None
+            ):
                 self._lend()
         return prepare(config, activities, *args, **kwargs)
 
@@ -132,7 +175,9 @@ class GpuSource:
             self._is_lent = False
             _native.end_span(self._gap, "annotation")
             with self._session.sparing_the_job("GPU work"):
-                if self._gpu is not None:
+                if _does_kineto_tear_down():
+                    self._give_up_cupti(TEARDOWN)
+                elif self._gpu is not None:
                     self._gpu.resume()
                 elif torch.cuda.is_initialized():
                     self._start()
@@ -165,6 +210,10 @@ class GpuSource:
         replay(graph, *args, **kwargs)
         if identity in self._graphs_that_step and not self._session.is_stepped_by_hand:
             self._session.mark()
+
+
+def _does_kineto_tear_down() -> bool:
+    return os.environ.get("TEARDOWN_CUPTI") == "1"
 
 
 def _read_memory() -> tuple[int, int] | None:
