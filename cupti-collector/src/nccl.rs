@@ -5,12 +5,15 @@
 //! Only those events are asked for: the others instrument the kernel, or fire for each channel.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::contain_panic;
+use rustc_hash::FxHashMap;
+
 use crate::record::{Event, Label, NcclOperation};
 use crate::ring::{Ring, with_ring};
+use crate::{contain_panic, lock};
 
 const GROUP: u64 = 1;
 const COLLECTIVE: u64 = 2;
@@ -22,11 +25,15 @@ const KERNEL_LAUNCH: u64 = 2048;
 const EVENTS: u64 = GROUP | COLLECTIVE | POINT_TO_POINT;
 const EVENTS_V5: u64 = EVENTS | GROUP_OF_CALLS | COLLECTIVE_CALL | POINT_TO_POINT_CALL | KERNEL_LAUNCH;
 const PARENT_OFFSET: usize = 8;
+/// Where a call's descriptor says whether its stream is being captured into a graph.
+const COLLECTIVE_CALL_CAPTURED_OFFSET: usize = 64;
+const POINT_TO_POINT_CALL_CAPTURED_OFFSET: usize = 56;
 
 /// Handles are numbers, since NCCL passes them on after their events have stopped. It never stops a null one.
 const PLAIN_HANDLE: u64 = 1;
 const LAUNCH_HANDLE: u64 = 2;
-static NEXT_HANDLE: AtomicU64 = AtomicU64::new(3);
+/// It rises in twos. The handle of a captured call is odd, which tells its operation that it is captured too.
+static NEXT_HANDLE: AtomicU64 = AtomicU64::new(4);
 
 static COMMUNICATORS: AtomicU64 = AtomicU64::new(0);
 
@@ -70,10 +77,41 @@ const fn plugin<const VERSION: u8, Init>(init: Init) -> Plugin<Init> {
     }
 }
 
-/// Version 3 gives neither at the start; its id comes with each event.
 struct Communicator {
+    /// Version 3 gives neither this nor `ranks` at the start; its id comes with each event.
     id: u64,
     ranks: i32,
+    /// NCCL reports from one thread at a time as a rule, so nobody waits for this lock.
+    counts: Mutex<Counts>,
+}
+
+/// How many operations a communicator has run. They are counted whether or not anything is being recorded, so the
+/// numbers of its ranks agree whatever each of them has missed.
+#[derive(Default)]
+struct Counts {
+    /// NCCL's own counts, one for each function.
+    collectives: Vec<(Box<[u8]>, u64)>,
+    /// By whether it is a send, and by peer. NCCL does not number these.
+    messages: FxHashMap<(bool, i32), u64>,
+}
+
+impl Counts {
+    /// The place of a collective among those of all functions, from NCCL's number within its own function.
+    fn number_collective(&mut self, function: &[u8], number: u64) -> u64 {
+        let count = number.wrapping_add(1);
+        match self.collectives.iter_mut().find(|(known, _)| **known == *function) {
+            Some((_, known_count)) => *known_count = count,
+            None => self.collectives.push((function.into(), count)),
+        }
+        let total = self.collectives.iter().map(|(_, count)| *count).fold(0, u64::wrapping_add);
+        total.wrapping_sub(1)
+    }
+
+    fn number_message(&mut self, function: &[u8], peer: i32) -> u64 {
+        let count = self.messages.entry((function == b"Send", peer)).or_default();
+        *count += 1;
+        *count - 1
+    }
 }
 
 unsafe extern "C" fn init_v3(context: Context, mask: *mut c_int) -> c_int {
@@ -114,7 +152,7 @@ unsafe extern "C" fn init_v5(
 unsafe fn init(context: Context, mask: *mut c_int, events: u64, id: u64, ranks: i32) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        context.write(Box::into_raw(Box::new(Communicator { id, ranks })));
+        context.write(Box::into_raw(Box::new(Communicator { id, ranks, counts: Mutex::default() })));
         mask.write(events as c_int);
     }
     COMMUNICATORS.fetch_add(1, Relaxed);
@@ -132,6 +170,7 @@ unsafe extern "C" fn finalize(communicator: *mut Communicator) -> c_int {
 /// Where the fields of one kind of event lie in the descriptor.
 struct Offsets {
     communicator: Option<usize>,
+    sequence: Option<usize>,
     function: usize,
     count: usize,
     peer: usize,
@@ -140,14 +179,14 @@ struct Offsets {
 }
 
 const fn offsets(version: u8, kind: u64) -> Option<Offsets> {
-    let (communicator, function, count, peer, dtype, algorithm_and_protocol) = match (version, kind) {
-        (3, COLLECTIVE) => (Some(32), 48, 72, 80, 88, Some(104)),
-        (3, POINT_TO_POINT) => (Some(32), 40, 64, 72, 56, None),
-        (_, COLLECTIVE) => (None, 32, 56, 64, 72, Some(88)),
-        (_, POINT_TO_POINT) => (None, 24, 48, 56, 40, None),
+    let (communicator, sequence, function, count, peer, dtype, algorithm_and_protocol) = match (version, kind) {
+        (3, COLLECTIVE) => (Some(32), Some(40), 48, 72, 80, 88, Some(104)),
+        (3, POINT_TO_POINT) => (Some(32), None, 40, 64, 72, 56, None),
+        (_, COLLECTIVE) => (None, Some(24), 32, 56, 64, 72, Some(88)),
+        (_, POINT_TO_POINT) => (None, None, 24, 48, 56, 40, None),
         _ => return None,
     };
-    Some(Offsets { communicator, function, count, peer, dtype, algorithm_and_protocol })
+    Some(Offsets { communicator, sequence, function, count, peer, dtype, algorithm_and_protocol })
 }
 
 unsafe extern "C" fn start_event<const VERSION: u8>(
@@ -162,18 +201,37 @@ unsafe extern "C" fn start_event<const VERSION: u8>(
             if VERSION < 5 { (descriptor.read().into(), 0) } else { (number(0), number(PARENT_OFFSET)) };
         (kind, parent, communicator.as_ref())
     };
+    // SAFETY: the descriptor of each kind of call has a C `bool` at its offset.
+    let is_captured_call = unsafe {
+        match kind {
+            COLLECTIVE_CALL => descriptor.add(COLLECTIVE_CALL_CAPTURED_OFFSET).read() != 0,
+            POINT_TO_POINT_CALL => descriptor.add(POINT_TO_POINT_CALL_CAPTURED_OFFSET).read() != 0,
+            _ => false,
+        }
+    };
     let id = match kind {
-        GROUP_OF_CALLS | COLLECTIVE_CALL | POINT_TO_POINT_CALL => NEXT_HANDLE.fetch_add(1, Relaxed),
+        GROUP_OF_CALLS | COLLECTIVE_CALL | POINT_TO_POINT_CALL => {
+            NEXT_HANDLE.fetch_add(2, Relaxed) + u64::from(is_captured_call)
+        }
         KERNEL_LAUNCH => LAUNCH_HANDLE,
         _ => PLAIN_HANDLE,
     };
     // SAFETY: NCCL passes a valid place for the handle, and never follows it.
     unsafe { handle.write(std::ptr::without_provenance_mut(id as usize)) };
     contain_panic(|| {
+        // NCCL does not count what is captured, since not every rank reports the replays.
+        let sequence = match (offsets(VERSION, kind), communicator) {
+            (Some(offsets), Some(communicator)) if parent % 2 == 0 => {
+                // SAFETY: the offsets are those of this version and this type of event.
+                Some(unsafe { count_operation(descriptor, &offsets, communicator) })
+            }
+            _ => None,
+        };
         with_ring(|ring| match (offsets(VERSION, kind), communicator) {
             (Some(offsets), Some(communicator)) => {
                 // SAFETY: the offsets are those of this version and this type of event.
                 let operation = unsafe { read_operation(descriptor, &offsets, communicator, ring) };
+                ring.push(Event::NcclSequence(sequence));
                 ring.push(Event::NcclOperation(NcclOperation { call: parent, ..operation }));
             }
             (_, Some(communicator)) if kind == KERNEL_LAUNCH => {
@@ -187,6 +245,24 @@ unsafe extern "C" fn start_event<const VERSION: u8>(
         });
     });
     0
+}
+
+/// Returns the operation's sequence number.
+///
+/// # Safety
+/// `descriptor` must be laid out as `offsets` says.
+unsafe fn count_operation(descriptor: *const u8, offsets: &Offsets, communicator: &Communicator) -> i64 {
+    let mut counts = lock(&communicator.counts);
+    // SAFETY: the caller's promise. The function's name is null or one of NCCL's static strings.
+    let sequence = unsafe {
+        let function = descriptor.add(offsets.function).cast::<*const c_char>().read_unaligned();
+        let function = if function.is_null() { &[] } else { CStr::from_ptr(function).to_bytes() };
+        match offsets.sequence {
+            Some(offset) => counts.number_collective(function, descriptor.add(offset).cast::<u64>().read_unaligned()),
+            None => counts.number_message(function, descriptor.add(offsets.peer).cast::<i32>().read_unaligned()),
+        }
+    };
+    sequence as i64
 }
 
 /// Reads only the members of the event's own type: NCCL's shims between versions leave the rest uninitialised.

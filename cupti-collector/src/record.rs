@@ -71,6 +71,8 @@ pub(crate) enum Event {
     NcclLaunched,
     /// NCCL lists the operations of one kernel next.
     NcclPlan,
+    /// The sequence number of the operation that comes next, on which all ranks agree. A captured one has none.
+    NcclSequence(Option<i64>),
     NcclOperation(NcclOperation),
     /// A span that ends now, and was not known to be one when it began.
     Past {

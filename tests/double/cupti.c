@@ -23,6 +23,8 @@ static uint8_t enabled[256], denied[2][CALL_IDS];
 static __thread int is_in_callback;
 static int is_subscribed, has_system_thread_ids;
 size_t double_dropped;
+/* A test may set this to another release with the same records. */
+uint32_t double_version = CUPTI_API_VERSION;
 /* While this is set, whoever walks a buffer outside a callback waits. */
 _Atomic int double_is_stalled, double_stalled_threads;
 /* A test may set this to NVIDIA's own function. */
@@ -76,7 +78,7 @@ int double_held(void) {
     return held;
 }
 
-CUptiResult cuptiGetVersion(uint32_t *version) { return *version = CUPTI_API_VERSION, CUPTI_SUCCESS; }
+CUptiResult cuptiGetVersion(uint32_t *version) { return *version = double_version, CUPTI_SUCCESS; }
 CUptiResult cuptiGetResultString(CUptiResult result, const char **text) { return *text = "an error", CUPTI_SUCCESS; }
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) { return is_subscribed = 0, CUPTI_SUCCESS; }
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return enabled[kind] = 0, CUPTI_SUCCESS; }

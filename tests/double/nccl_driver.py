@@ -1,9 +1,11 @@
 """Calls the profiler plugin as NCCL does, in each version of its interface, and launches into the double."""
 
 import _ctypes
+import collections
 import ctypes
 import dataclasses
 import threading
+import time
 from ctypes import byref, c_bool, c_char_p, c_int, c_size_t, c_uint8, c_uint64, c_void_p
 
 ALL_REDUCE = "_Z39ncclDevKernel_AllReduce_Sum_f32_RING_LLv"
@@ -12,7 +14,7 @@ COMMUNICATOR = 0xC0FFEE
 
 GROUP, COLL, P2P, GROUP_API, COLL_API, P2P_API, KERNEL_LAUNCH = 1, 2, 4, 256, 512, 1024, 2048
 GROUP_START_API_STOP, GROUP_END_API_START = 23, 24
-LAUNCH_KERNEL_EX = 652
+LAUNCH_KERNEL_EX, STREAM_BATCH_MEM_OP, MEMCPY_ASYNC, MEMCPY_BATCH_ASYNC = 652, 667, 41, 509
 
 _CALL = [("func", c_char_p), ("count", c_size_t), ("datatype", c_char_p)]
 _MEMBERS = {
@@ -42,6 +44,7 @@ class Task:
     communicator: int
     members: dict
     group: c_void_p | None
+    is_captured: bool
     call: c_void_p | None = None
 
     @property
@@ -59,6 +62,7 @@ class Nccl:
         init, self._start, self._stop, self._record_state, self._finalize = functions
         self._descriptors = {kind: _descriptor(abi, kind) for kind in _MEMBERS}
         self._contexts, self._group, self._is_ending, mask = {}, None, False, c_int()
+        self._counts, self.is_capturing = collections.Counter(), False
         for communicator in communicators:
             context, identity, rest = c_void_p(), c_uint64(communicator), (1, ranks, 0, None)
             arguments = {
@@ -77,9 +81,12 @@ class Nccl:
         if self._abi == 5 and not self._group:
             self._group, self._is_ending = self._begin(GROUP_API, communicator, None), False
             assert self._record_state(self._group, GROUP_START_API_STOP, None) == 0
-        task = Task(communicator, {**members, "algo": algorithm.encode(), "proto": b"LL"}, self._group)
+        task = Task(
+            communicator, {**members, "algo": algorithm.encode(), "proto": b"LL"}, self._group, self.is_capturing
+        )
         if self._abi == 5:
-            task.call = self._begin(P2P_API if task.is_message else COLL_API, communicator, self._group, **members)
+            kind = P2P_API if task.is_message else COLL_API
+            task.call = self._begin(kind, communicator, self._group, captured=task.is_captured, **members)
             self._end(task.call)
         return task
 
@@ -105,7 +112,11 @@ class Nccl:
         group, handles = self._begin(GROUP, tasks[0].communicator, None), []
         for task in sorted(tasks, key=lambda task: task.is_message):
             kind, parent = P2P if task.is_message else COLL, task.call if self._abi == 5 else group
-            handles.append(self._begin(kind, task.communicator, parent, comm=task.communicator, **task.members))
+            # NCCL counts each function of each communicator by itself, and leaves out what is captured.
+            counter = task.communicator, task.members["func"]
+            members = {"comm": task.communicator, "seq": self._counts[counter], **task.members}
+            self._counts[counter] += not task.is_captured
+            handles.append(self._begin(kind, task.communicator, parent, **members))
         for handle in *handles, group:
             self._end(handle)
 
@@ -119,6 +130,21 @@ class Nccl:
         self.report(*tasks)
         self.end_group()
         return correlation
+
+    def run_on_copy_engines(self, start=None, waiting=5000):
+        """Copies between two barriers, with no kernel and no report. A barrier's waiting leaves no record."""
+        machine, start = self._machine, start or time.time_ns()
+
+        def barrier(at):
+            machine.c.double_copy(machine.call(MEMCPY_ASYNC), 20, at, at + 10, 4, b"Device", b"Device")
+            machine.call(STREAM_BATCH_MEM_OP, is_driver=True)
+
+        barrier(start)
+        batch = machine.call(MEMCPY_BATCH_ASYNC)
+        for _peer in range(2):
+            machine.c.double_peer_copy(batch, 20, start + waiting, start + waiting + 990, 4096)
+        barrier(start + waiting + 990)
+        self.end_group()
 
     def close(self):
         assert not any(self._finalize(context) for context in self._contexts.values())

@@ -97,6 +97,7 @@ class Machine:
         self.c.double_event.argtypes = [c_uint32, c_uint32, c_uint32, c_uint64]
         self.c.double_stream_wait.argtypes = [c_uint32, c_uint32, c_uint64, c_uint32, c_uint64]
         self.c.double_flood.argtypes = [c_uint32, c_uint64, c_char_p]
+        self.c.double_cycles.restype = c_uint64
         self._names = {}
 
     @contextlib.contextmanager

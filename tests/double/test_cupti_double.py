@@ -1,6 +1,8 @@
 """The CUPTI source, end to end against the double. Each test's body runs in a new process."""
 
 import ctypes
+import os
+import shutil
 import threading
 import time
 
@@ -12,6 +14,7 @@ from rig import select, span, torch_call
 import marey
 from marey import _native
 
+CONCURRENT_KERNEL = 10
 TAKEOVER = "rank 0: another tool has taken over CUPTI, so GPU work is missing; host recording goes on"
 
 
@@ -148,6 +151,120 @@ def test_light_keeps_communication_and_the_busy_time_between(play, tmp_path, ver
     assert not select(tmp_path, "spans", "name")
 
 
+WAITING_KERNELS = [
+    "void deep_ep::internode::dispatch<false, 8>(int4*)",
+    "void nvshmemi_barrier_kernel(int)",
+    "void c10d::symmetric_memory::barrier_kernel(unsigned int**)",
+]
+
+
+def waiting_for_peers(machine, folder):
+    start = time.time_ns()
+    with machine.recording(folder, "light"):
+        for name in WAITING_KERNELS:
+            machine.kernel(machine.call(), "gemm", start=(start := start + 10_000), duration=100)
+            machine.kernel(machine.call(), name, start=start + 100, duration=9000)
+        machine.step("light")
+
+
+def test_light_does_not_count_the_waiting_in_other_libraries_kernels_as_work(play, tmp_path):
+    play(waiting_for_peers)
+    expected = []
+    for name in WAITING_KERNELS:
+        expected += [("busy", 100), (name, 9000)]
+    assert select(tmp_path, "kernels", "name, duration_ns") == expected
+    [rank] = marey.open(tmp_path).summary().to_dict()["ranks"]
+    assert (rank["compute_ns"], rank["comm_ns"]) == (300, 27_000)
+    assert not marey.check(tmp_path)["warnings"]
+
+
+def long_silence(machine, folder):
+    """The job makes three billion calls in the half hour for which CUPTI is lent."""
+    with machine.recording(folder):
+        machine.kernel(machine.call(), "before")
+        machine.gpu.release()
+        ctypes.c_uint32.in_dll(machine.c, "double_correlation").value += 3 * 10**9
+        later = time.time_ns() + 1800 * 10**9
+        with machine.dropping():
+            machine.gpu.resume()
+        machine.kernel(machine.c.double_call(False, 211, later, later + 10), "after", start=later + 20)
+
+
+def test_correlation_ids_go_on_rising_after_a_long_silence(play, tmp_path):
+    play(long_silence)
+    (_, before), (_, after) = select(tmp_path, "kernels", "name, correlation", "start_ns")
+    assert after - before == 3 * 10**9 + 2
+    assert select(tmp_path, "spans", "correlation") == [(before,), (after,)]
+
+
+def on_the_cycle_counter(machine, folder):
+    with machine.recording(folder):
+        times, ticks = [], []
+        for _ in range(2):
+            time.sleep(0.05)
+            before = time.time_ns()
+            ticks.append(machine.c.double_cycles())
+            times.append((before, time.time_ns()))
+        machine.c.double_kernel(machine.call(), 7, *ticks, b"gemm", 0)
+        machine.step()
+    return times
+
+
+def test_times_on_the_processors_counter_which_torch_profiler_leaves_behind_are_converted(play, tmp_path):
+    times = play(on_the_cycle_counter)
+    [found] = select(tmp_path, "kernels", "start_ns, start_ns + duration_ns")
+    for (before, after), converted in zip(times, found, strict=True):
+        assert before - 100_000 < converted < after + 100_000
+
+
+def first_release_of_13_0(machine, folder):
+    ctypes.c_uint32.in_dll(machine.c, "double_version").value = 130_000
+    del os.environ["MAREY_CUPTI_LIBRARY"]
+    return refused(machine, folder)
+
+
+def test_the_cupti_that_can_crash_or_deadlock_the_job_is_left_alone(doubles, tmp_path):
+    library = shutil.copy(doubles["13.0"], tmp_path / "libcupti.so.13")
+    message, held = rig.play(library, first_release_of_13_0, tmp_path / "trace")
+    assert "nvidia-cuda-cupti==13.0.85" in message
+    assert held == 0
+
+
+def replays_after_a_loan(machine, folder, are_ids_stale):
+    def replay(stale=None):
+        _native.graph_event(1, "replaying")
+        launch = machine.call(311)
+        machine.kernel(stale or launch, "gemm", node=2 << 32)
+        machine.step()
+        return launch
+
+    with machine.recording(folder):
+        _native.graph_event(1, "began")
+        with span("mm"):
+            machine.call()
+        _native.graph_event(1, "ending")
+        replay()
+        machine.gpu.release()
+        machine.gpu.resume()
+        first = replay()
+        for _ in range(2):
+            machine.gpu.flush()
+        machine.recorder.history(1)
+        for _ in range(2):
+            replay(first if are_ids_stale else None)
+
+
+@pytest.mark.parametrize(("version", "are_ids_stale"), [("newest", False), ("13.0", False), ("13.0", True)])
+def test_replays_after_a_loan_keep_their_steps_even_if_an_old_cupti_mislabels_them(
+    play, tmp_path, version, are_ids_stale
+):
+    play(replays_after_a_loan, are_ids_stale, version=version)
+    later = None if are_ids_stale else "mm"
+    assert select(tmp_path, "kernels", "step, operator", "start_ns") == [(0, "mm"), (1, "mm"), (2, later), (3, later)]
+    warnings = marey.check(tmp_path)["warnings"]
+    assert ["before 13.1 Update 1" in warning for warning in warnings] == ([True] if are_ids_stale else [])
+
+
 def replays(machine, folder):
     nccl = Nccl(machine)
     with machine.recording(folder, "off"):
@@ -255,6 +372,23 @@ def test_a_client_that_takes_over_is_reported_and_left_alone(play, tmp_path, han
     assert next_recording_seconds < 5, "it waited for buffers that the rival had taken"
     assert select(tmp_path / "next", "kernels", "name") == [("gemm",)]
     assert not marey.check(tmp_path / "next")["warnings"]
+
+
+def kernel_records_turned_off(machine, folder):
+    for detail in "full", "light":
+        with machine.recording(folder / detail, detail):
+            for step in range(5):
+                if step == 2:
+                    machine.c.cuptiActivityDisable(CONCURRENT_KERNEL)
+                machine.kernel(machine.call(), "gemm")
+                machine.step(detail)
+
+
+def test_a_client_that_only_turns_kernel_records_off_is_reported(play, tmp_path):
+    play(kernel_records_turned_off)
+    for detail in "full", "light":
+        [warning] = marey.check(tmp_path / detail)["warnings"]
+        assert "several steps in a row lack kernels" in warning
 
 
 def after_an_untidy_client(machine, folder):

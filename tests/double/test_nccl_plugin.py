@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 from nccl_driver import ALL_REDUCE, COMMUNICATOR, LAUNCH_KERNEL_EX, SEND_RECV, Nccl, on_new_thread
@@ -12,7 +13,7 @@ import marey
 from marey import _native
 
 NAME = f"{COMMUNICATOR:016x}"
-UNREPORTED, TWO_ROWS = "plugin did not report", "has two rows"
+NO_PLUGIN, UNREPORTED, TWO_ROWS = "looks for a plugin only once", "plugin did not report some", "has two rows"
 every_abi = pytest.mark.parametrize("abi", [3, 4, 5])
 
 
@@ -54,7 +55,7 @@ def test_a_collective_is_one_row_joined_to_its_kernel(play, tmp_path, abi):
         ("all_reduce", "0", 0, 400, first, 500, "RING", "LL", NAME),
         ("send", "0", 0, 40, fused, 500, None, None, NAME),
         ("recv", "0", 0, 40, fused, 500, None, None, NAME),
-        ("all_reduce", NAME, 0, 28, last, 500, "RING", "LL", NAME),
+        ("all_reduce", NAME, 1, 28, last, 500, "RING", "LL", NAME),
     ]
     assert_warned(tmp_path)
 
@@ -82,7 +83,7 @@ def test_without_the_plugin_rows_come_from_launches_and_kernels(play, tmp_path):
         ("recv", "torch", 500),
         ("all_reduce", "kernel", 500),
     ]
-    assert_warned(tmp_path, UNREPORTED)
+    assert_warned(tmp_path, NO_PLUGIN)
 
 
 def split_batch(machine, folder):
@@ -121,8 +122,9 @@ def non_blocking(machine, folder, abi):
     return first, fused, threading.get_native_id()
 
 
-def test_a_non_blocking_communicators_kernels_are_joined_to_calls_on_another_thread(play, tmp_path):
-    first, fused, thread = play(non_blocking, 5)
+@every_abi
+def test_a_non_blocking_communicators_kernels_are_joined_to_calls_on_another_thread(play, tmp_path, abi):
+    first, fused, thread = play(non_blocking, abi)
     assert rows(tmp_path, "op, group_name, correlation, duration_ns, algorithm, thread") == [
         ("all_reduce", "0", first, 500, "TREE", thread),
         ("send", "0", fused, 500, None, thread),
@@ -131,17 +133,22 @@ def test_a_non_blocking_communicators_kernels_are_joined_to_calls_on_another_thr
     assert_warned(tmp_path)
 
 
-@pytest.mark.parametrize("abi", [3, 4])
-def test_before_version_5_a_non_blocking_communicators_calls_stay_apart_and_the_trace_says_so(play, tmp_path, abi):
-    first, fused, _ = play(non_blocking, abi)
-    assert select(tmp_path, "collectives", "op, source, bytes, correlation", "op, source") == [
-        ("all_reduce", "nccl", 400, first),
-        ("all_reduce", "torch", 400, None),
-        ("recv", "nccl", 40, fused),
-        ("recv", "torch", 40, None),
-        ("send", "nccl", 40, fused),
-        ("send", "torch", 40, None),
-    ]
+def two_threads_waiting(machine, folder):
+    def second_caller():
+        with torch_call("all_reduce", 400):
+            return on_new_thread(nccl.run, nccl.call("AllReduce", 100))
+
+    nccl = Nccl(machine, 4)
+    with machine.recording(folder):
+        with torch_call("all_reduce", 400):
+            kernel = on_new_thread(second_caller)
+        machine.step()
+    return kernel
+
+
+def test_before_version_5_a_kernel_that_two_threads_wait_for_stays_apart_and_the_trace_says_so(play, tmp_path):
+    kernel = play(two_threads_waiting)
+    assert rows(tmp_path, "source, correlation") == [("torch", None), ("torch", None), ("nccl", kernel)]
     assert_warned(tmp_path, TWO_ROWS)
 
 
@@ -181,6 +188,7 @@ def graph_over_the_network(machine, folder, abi):
     nccl, tasks = Nccl(machine, abi), []
     with machine.recording(folder):
         _native.graph_event(1, "began")
+        nccl.is_capturing = True
         for count, algorithm in (1, "TREE"), (2, "RING"):
             with torch_call("all_reduce", 4 * count, carrier="captured"):
                 tasks.append(nccl.call("AllReduce", count, algorithm))
@@ -238,6 +246,145 @@ def test_a_broadcast_that_nccl_does_not_report_keeps_its_kernel_and_takes_no_oth
     assert_warned(tmp_path, UNREPORTED)
 
 
+def symmetric_kernel(machine, folder):
+    nccl = Nccl(machine)
+    with machine.recording(folder):
+        with torch_call("all_reduce", 400):
+            nccl.launch(nccl.call("AllReduce", 100), name="ncclSymkDevKernel_AllReduce_AGxLL_R_sum_f32", is_blind=True)
+            nccl.end_group()
+        machine.step()
+
+
+def test_a_kernel_for_symmetric_memory_times_its_call_and_the_warning_names_the_cause(play, tmp_path):
+    play(symmetric_kernel)
+    assert rows(tmp_path, "op, duration_ns, algorithm") == [("all_reduce", 500, None)]
+    assert_warned(tmp_path, "symmetric memory")
+
+
+def copy_engines(machine, folder, detail):
+    nccl, start = Nccl(machine), time.time_ns() + 10**9
+    with machine.recording(folder, detail):
+        machine.gpu.watch_communication()
+        machine.step(detail)
+        machine.kernel(machine.call(), "gemm", stream=20, start=start, duration=100)
+        with torch_call("all_gather", 4096):
+            nccl.call("AllGather", 1024)
+            nccl.run_on_copy_engines(start + 100)
+        # PyTorch's own copy, inside a collective that has a kernel.
+        with torch_call("all_reduce", 4):
+            nccl.run(nccl.call("AllReduce", 1), start=start + 7000)
+            machine.c.double_memcpy(machine.call(41), 20, start + 8000, start + 8020, 64)
+        # The double hands over the work first, and the calls at the next flush.
+        machine.gpu.flush()
+        time.sleep(0.05)
+        machine.step(detail)
+    return start
+
+
+@pytest.mark.parametrize("detail", ["full", "light"])
+def test_a_collective_on_the_copy_engines_lasts_from_its_first_copy_to_its_last(play, tmp_path, detail):
+    start = play(copy_engines, detail)
+    assert rows(tmp_path, "op, start_ns, duration_ns, stream") == [
+        ("all_gather", start + 100, 6000, 20),
+        ("all_reduce", start + 7000, 500, 20),
+    ]
+    gemm, copy = ("gemm", "Memcpy HtoD (Pinned -> Device)") if detail == "full" else ("busy", "busy")
+    assert select(tmp_path, "kernels", "name, duration_ns", "start_ns") == [
+        (gemm, 100),
+        ("nccl all_gather on copy engines", 6000),
+        ("ncclDevKernel_AllReduce_Sum_f32_RING_LL()", 500),
+        (copy, 20),
+    ]
+    assert_warned(tmp_path)
+
+
+def copy_engines_in_a_graph(machine, folder):
+    nccl = Nccl(machine)
+    with machine.recording(folder):
+        _native.graph_event(1, "began")
+        with torch_call("all_gather", 4096, carrier="captured"):
+            for function, is_driver in (41, False), (667, True), (41, False), (41, False), (667, True):
+                machine.call(function, is_driver)
+        _native.graph_event(1, "ending")
+        for _ in range(2):
+            _native.graph_event(1, "replaying")
+            launch, start = machine.call(311), time.time_ns()
+            # The driver may run a graph's copies as kernels of its own.
+            for node in range(3):
+                machine.kernel(launch, "memcpy", start=start + 2000 * node, node=(2 << 32) + node)
+            machine.step()
+    nccl.close()
+
+
+def test_each_replay_of_a_collective_on_the_copy_engines_has_its_own_times(play, tmp_path):
+    play(copy_engines_in_a_graph)
+    assert rows(tmp_path, "step, sequence, duration_ns") == [(0, 0, 5000), (1, 1, 5000)]
+    assert_warned(tmp_path)
+
+
+def without_kernels(machine, folder):
+    nccl = Nccl(machine)
+    with machine.recording(folder):
+        for op, size in ("all_reduce", 0), ("all_gather", 0), ("all_gather", 8):
+            with torch_call(op, size):
+                pass
+        with torch_call("all_reduce", 4):
+            nccl.run(nccl.call("AllReduce", 1))
+        machine.step()
+        machine.recorder.history(1)
+        return [row["duration_ns"] for row in marey.open(folder).collectives.to_pylist() if row["sequence"] == 0]
+
+
+def test_an_empty_collective_ends_with_its_call_and_one_whose_work_was_missed_is_reported(play, tmp_path):
+    [duration_while_recording] = play(without_kernels)
+    assert duration_while_recording is not None
+    assert rows(tmp_path, "bytes, duration_ns is not null") == [(0, True), (0, True), (8, False), (4, True)]
+    assert_warned(tmp_path, "finished without any kernel or copy")
+
+
+def outside_torch(machine, folder, abi):
+    def run(*functions):
+        for function in functions:
+            nccl.run(nccl.call(function, 1))
+
+    nccl = Nccl(machine, abi)
+    run("AllReduce", "AllGather", "Send")
+    with machine.recording(folder):
+        run("AllReduce", "Send")
+        machine.gpu.release()
+        run("AllGather", "AllReduce", "Send")
+        machine.gpu.resume()
+        run("AllGather", "Send", "Recv")
+        machine.step()
+
+
+@every_abi
+def test_collectives_outside_torch_keep_nccls_numbers_whatever_this_rank_missed(play, tmp_path, abi):
+    play(outside_torch, abi)
+    expected = [("all_reduce", 2), ("send", 1), ("all_gather", 5), ("send", 3), ("recv", 0)]
+    assert rows(tmp_path, "op, sequence") == expected
+
+
+def captured_outside_torch(machine, folder):
+    nccl = Nccl(machine)
+    with machine.recording(folder):
+        nccl.run(nccl.call("AllReduce", 1))
+        _native.graph_event(1, "began")
+        nccl.is_capturing = True
+        nccl.run(nccl.call("AllReduce", 2), name=None)
+        nccl.is_capturing = False
+        _native.graph_event(1, "ending")
+        _native.graph_event(1, "replaying")
+        machine.kernel(machine.call(311), ALL_REDUCE, node=2 << 32)
+        nccl.run(nccl.call("AllGather", 3))
+        machine.step()
+
+
+def test_replays_outside_torch_have_no_numbers_and_take_none(play, tmp_path):
+    play(captured_outside_torch)
+    assert select(tmp_path, "collectives", "bytes, sequence") == [(4, 0), (8, None), (12, 1)]
+
+
 def reloads(machine, folder):
     with machine.recording(folder):
         for abi in 5, 4, 3, 5:
@@ -249,7 +396,7 @@ def reloads(machine, folder):
 
 def test_the_plugin_works_again_after_nccl_has_closed_it(play, tmp_path):
     play(reloads)
-    expected = [(f"{abi:016x}", sequence) for abi, sequence in [(5, 0), (4, 0), (3, 0), (5, 1)]]
+    expected = [(f"{abi:016x}", sequence) for abi, sequence in [(5, 0), (4, 0), (3, 0), (5, 0)]]
     assert rows(tmp_path, "communicator, sequence") == expected
     assert_warned(tmp_path)
 

@@ -139,6 +139,17 @@ void double_flood(uint32_t pairs, uint64_t time, const char *name) {
     }
 }
 
+/* The counter that torch.profiler makes CUPTI's clock. */
+uint64_t double_cycles(void) {
+#ifdef __aarch64__
+    uint64_t ticks;
+    __asm__ volatile("mrs %0, cntvct_el0" : "=r"(ticks));
+    return ticks;
+#else
+    return __builtin_ia32_rdtsc();
+#endif
+}
+
 CUresult cuInit(unsigned flags) { return CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char *name, int length, CUdevice device) { return snprintf(name, length, "Double"), CUDA_SUCCESS; }

@@ -84,6 +84,28 @@ def graph(out):
     return time_ratio(ours, theirs)
 
 
+def graph_after_lending(out):
+    """A graph is replayed before and after torch.profiler. Its kernels keep their steps, or the trace says why not."""
+    training = Training(**LARGE)
+    training.warm_up_aside()
+
+    def replay(times):
+        for _ in range(times):
+            captured.replay()
+            torch.cuda.synchronize()
+
+    with marey.record(out / "trace"):
+        captured = training.capture()
+        replay(3)
+        profile_with_torch(lambda: replay(1), out)
+        replay(3)
+    replayed = [row for row in rows(out / "trace", "kernels", kind="kernel") if row["graph_node"]]
+    assert len(replayed) == 6 * len({row["graph_node"] for row in replayed})
+    is_mislabelled = any("wrong launch" in warning for warning in warnings_of(out / "trace"))
+    assert is_mislabelled or sorted({row["step"] for row in replayed}) == [0, 1, 2, 4, 5, 6]
+    return {"cupti_gave_wrong_correlation_ids": is_mislabelled}
+
+
 def light(out):
     """The host runs many steps ahead of the device, and each step still gets its own kernels."""
     training = Training(**LARGE)

@@ -20,7 +20,7 @@ ALONE = {
     "overhead": ["overhead_of_marey", "overhead_of_torch_profiler"],
 }
 TOGETHER = {
-    "one_process": ["streams", "takeover", "other_client", "restart", "fork_and_exit"],
+    "one_process": ["streams", "takeover", "graph_after_lending", "other_client", "restart", "fork_and_exit"],
     "two_ranks": ["nccl", "nccl_without_plugin", "nccl_ddp_light", "nccl_graph"],
 }
 LIMIT_S = 100

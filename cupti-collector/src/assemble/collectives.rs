@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use marey_format::internal::{Collective, Collectives, NameId, Nanos, RankTime, Table, words};
+use marey_format::internal::{Collective, Collectives, Kernel, NameId, Nanos, RankTime, Table, words};
 use rustc_hash::FxHashMap;
 
+use super::copy_engine::Copies;
 use super::{Output, Patience};
 use crate::record::{Call, Carrier};
 
@@ -13,6 +14,10 @@ use crate::record::{Call, Carrier};
 const LINGER: Nanos = Nanos::from_millis(200);
 /// Past this, the oldest are written as they stand.
 const MAX_IN_FLIGHT: usize = 16_384;
+/// How long after a later collective of its group has ended the records of an earlier one may still come.
+const LATE_RECORDS: Nanos = Nanos::from_millis(30_000);
+const UNSEEN_WORK: &str = "some collectives finished without any kernel or copy that marey could tie to them, so they \
+    have no times";
 
 /// The next sequence number of each group, and of each direction, peer and tag within a group.
 #[derive(Clone, Default)]
@@ -35,6 +40,10 @@ pub(super) struct Launched {
     handles: (u64, u64),
     running_parts: u32,
     pub ended: Option<RankTime>,
+    /// Only if NCCL runs it on the copy engines.
+    pub copies: Option<Box<Copies>>,
+    /// When a later collective of its group ended. A group works in order, so this one was over by then.
+    overtaken: Option<RankTime>,
 }
 
 #[derive(Default)]
@@ -63,6 +72,35 @@ impl Launched {
     pub(super) fn cover(&mut self, start: Option<RankTime>, end: Option<RankTime>) {
         self.row.start_ns = self.row.start_ns.into_iter().chain(start).min();
         self.ended = self.ended.max(end);
+    }
+
+    /// Notes a kernel that carries it.
+    pub(super) fn run_in(&mut self, kernel: &Kernel) {
+        self.cover(kernel.start_ns, kernel.start_ns.zip(kernel.duration_ns).map(|(start, duration)| start + duration));
+        if self.row.stream.is_none() {
+            self.row.correlation = kernel.correlation;
+            self.row.device = kernel.device;
+            self.row.stream = kernel.stream;
+        }
+    }
+
+    fn is_on_device(&self) -> bool {
+        matches!(self.carrier, Carrier::Device | Carrier::Captured)
+    }
+
+    /// NCCL drops a collective that is empty on all members. This rank's input shows only its own part of that.
+    fn may_have_been_dropped(&self) -> bool {
+        let is_empty = self.row.bytes == Some(0) && !matches!(self.row.op, words::BARRIER | words::SEND | words::RECV);
+        is_empty && self.replay.is_none()
+    }
+
+    /// For one that is known to be over and has no kernel.
+    fn end_without_kernel(&mut self, output: &mut Output) {
+        if self.may_have_been_dropped() {
+            self.cover(Some(self.called), self.returned);
+        } else {
+            output.warnings.insert(UNSEEN_WORK);
+        }
     }
 
     pub(super) fn was_open_at(&self, time: RankTime) -> bool {
@@ -98,6 +136,10 @@ impl InFlight {
         output: &mut Output,
     ) {
         let op = output.label(call.op).name;
+        // NCCL drops an empty collective. With these, one member's empty input means that all are empty.
+        let is_dropped = call.bytes == 0
+            && matches!(op, words::ALL_REDUCE | words::REDUCE_SCATTER | words::BROADCAST | words::REDUCE);
+        let carrier = if is_dropped && call.carrier == Carrier::Device { Carrier::Call } else { call.carrier };
         let row = Collective {
             op,
             group_name: output.name(call.group),
@@ -105,24 +147,24 @@ impl InFlight {
             bytes: (call.bytes >= 0).then_some(call.bytes),
             peer: call.peer,
             tag: matches!(op, words::SEND | words::RECV).then_some(call.tag.into()),
-            start_ns: (call.carrier == Carrier::Call).then_some(time),
+            start_ns: (carrier == Carrier::Call).then_some(time),
             source: Some(words::TORCH),
             ..Collective::default()
         };
-        let (carrier, handles) = (call.carrier, (handle, u64::MAX));
-        let (returned, replay, ended) = (None, None, None);
         let launched = Launched {
             row,
             carrier,
             is_batched: call.is_batched,
             thread,
             called: time,
-            returned,
-            replay,
+            returned: None,
+            replay: None,
             torch_thread,
-            handles,
+            handles: (handle, u64::MAX),
             running_parts: 0,
-            ended,
+            ended: None,
+            copies: None,
+            overtaken: None,
         };
         match carrier {
             Carrier::Captured => self.capturing.push(launched),
@@ -132,7 +174,8 @@ impl InFlight {
 
     /// Collectives outside the recorded steps are counted too, so that all ranks keep the same numbers.
     fn admit(&mut self, mut launched: Launched, thread: i64, time: RankTime, step: Option<i64>, output: &Output) {
-        let (sequence, launch_id) = self.number(&launched.row, output);
+        let sequence = self.sequences.next(&launched.row, output);
+        let launch_id = self.next_launch_id();
         if step.is_some() {
             launched.row = Collective {
                 step,
@@ -147,10 +190,9 @@ impl InFlight {
         }
     }
 
-    /// The next sequence number and launch id.
-    pub(super) fn number(&mut self, row: &Collective, output: &Output) -> (Option<i64>, i64) {
+    pub(super) fn next_launch_id(&mut self) -> i64 {
         self.next_id += 1;
-        (self.sequences.next(row, output), self.next_id)
+        self.next_id
     }
 
     pub(super) fn returned(&mut self, thread: i64, time: RankTime, handle: u64, failed: bool) {
@@ -211,16 +253,49 @@ impl InFlight {
     /// The calls that a kernel might carry, oldest first.
     pub(super) fn on_device(&mut self) -> impl DoubleEndedIterator<Item = &mut Launched> {
         self.unfinished_changed = true;
-        self.launched.values_mut().filter(|call| matches!(call.carrier, Carrier::Device | Carrier::Captured))
+        self.launched.values_mut().filter(|call| call.is_on_device())
+    }
+
+    /// The device's call that a thread was in at some time. A captured one is there once more for each replay.
+    pub(super) fn open_at(&mut self, thread: i64, time: RankTime) -> impl Iterator<Item = &mut Launched> {
+        let captured = self.capturing.iter_mut().chain(self.captured.values_mut().flatten());
+        let all = self.launched.values_mut().chain(captured);
+        all.filter(move |call| call.is_on_device() && call.thread == thread && call.was_open_at(time))
+    }
+
+    /// Whether some call has yet to be tied to its work on the device.
+    pub(super) fn awaits_device_work(&self) -> bool {
+        self.launched.values().rev().any(|call| call.is_on_device() && call.row.stream.is_none())
+    }
+
+    fn note_overtaken(&mut self) {
+        let mut next_ends = FxHashMap::default();
+        for call in self.launched.values_mut().rev() {
+            // Messages may go through communicators of their own.
+            if !call.is_on_device() || matches!(call.row.op, words::SEND | words::RECV) {
+                continue;
+            }
+            match call.ended {
+                Some(ended) => _ = next_ends.insert(call.row.group_name, ended),
+                None => call.overtaken = call.overtaken.or(next_ends.get(&call.row.group_name).copied()),
+            }
+        }
     }
 
     pub(super) fn settle(&mut self, now: RankTime, patience: Patience, output: &mut Output) {
+        self.note_overtaken();
         let mut surplus = self.launched.len().saturating_sub(MAX_IN_FLIGHT);
         self.launched.retain(|_, call| {
             let has_lingered = patience != Patience::Normal || call.ended.is_some_and(|ended| now - ended > LINGER);
             let is_over =
                 (call.is_finished() && has_lingered) || (call.carrier == Carrier::Unseen && call.returned.is_some());
-            let is_due = is_over || patience == Patience::Closing || surplus > 0;
+            let is_passed =
+                call.overtaken.is_some_and(|overtaken| patience == Patience::Closing || now - overtaken > LATE_RECORDS);
+            let was_dropped = patience == Patience::Closing && call.is_on_device() && call.may_have_been_dropped();
+            if (is_passed || was_dropped) && call.row.stream.is_none() {
+                call.end_without_kernel(output);
+            }
+            let is_due = is_over || is_passed || patience == Patience::Closing || surplus > 0;
             surplus = surplus.saturating_sub(1);
             if is_due {
                 output.tables.collectives.push(call.finished_row());

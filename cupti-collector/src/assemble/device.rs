@@ -4,15 +4,17 @@ use marey_format::internal::{DeviceSample, Nanos, RankTime, Span, Table, words};
 
 use super::busy::BusyRuns;
 use super::collectives::InFlight;
-use super::graphs::Graphs;
+use super::copy_engine::{self, CopyEngine};
+use super::graphs::{CorrelationCheck, Graphs};
 use super::launches::{Launch, Launches};
+use super::missing_kernels::MissingKernels;
 use super::nccl::{self, Origin};
 use super::plans::Plans;
 use super::spans::OpenSpans;
 use super::steps::{StepLog, Stretch};
 use super::syncs::Syncs;
 use super::{Output, Patience};
-use crate::cupti::{Activity, ApiCall, DeviceRecord, Role};
+use crate::cupti::{Activity, ApiCall, DeviceRecord, Role, WorkClass};
 use crate::record::Detail;
 
 /// How long work waits for a call that may never have been recorded.
@@ -24,11 +26,18 @@ const UNSURE_STEP: &str =
     "CUPTI did not report the calls around some device work, which may be in the wrong step or none";
 const UNNAMED_GRAPH: &str = "some CUDA graphs were captured before recording began, or hold work that marey did not see \
     captured; their kernels have no operator, and their collectives may lack times or groups";
+const MISLABELLED_GRAPH: &str = "some CUDA graphs' kernels came with the wrong launch, as with CUPTI before 13.1 Update 1 \
+    once tracing has been restarted. Those kernels may be in a neighbouring step and lack their operators, \
+    and their collectives may lack times; use a newer CUPTI, or record once in a process";
 
 #[derive(Default)]
 pub(super) struct DeviceWork {
     pub graphs: Graphs,
     pub plans: Plans,
+    pub copy_engine: CopyEngine,
+    /// Only where CUPTI's ids cannot be trusted.
+    pub correlation_check: Option<CorrelationCheck>,
+    missing_kernels: MissingKernels,
     launches: Launches,
     syncs: Syncs,
     busy: BusyRuns,
@@ -46,12 +55,27 @@ struct Pass<'a> {
     output: &'a mut Output,
 }
 
+#[derive(PartialEq)]
+enum Placement {
+    Written,
+    Waits,
+    /// Later work must wait too, or it would be merged into a `busy` row that spans this.
+    HoldsUpLaterWork,
+}
+
 impl DeviceWork {
     #[inline]
-    pub(super) fn receive(&mut self, activity: Activity, steps: &StepLog, spans: &OpenSpans, output: &mut Output) {
+    pub(super) fn receive(
+        &mut self,
+        activity: Activity,
+        steps: &StepLog,
+        spans: &OpenSpans,
+        in_flight: &mut InFlight,
+        output: &mut Output,
+    ) {
         self.has_news = true;
         match activity {
-            Activity::Api(call) => self.receive_call(&call, steps, spans, output),
+            Activity::Api(call) => self.receive_call(&call, spans, &mut Pass { steps, in_flight, output }),
             Activity::Device(record) => self.arrived.push(record),
             Activity::Sync(record) => self.syncs.add(record),
             Activity::Range { kind, name, thread, start, end } => {
@@ -79,7 +103,7 @@ impl DeviceWork {
     }
 
     #[inline]
-    fn receive_call(&mut self, call: &ApiCall, steps: &StepLog, spans: &OpenSpans, output: &mut Output) {
+    fn receive_call(&mut self, call: &ApiCall, spans: &OpenSpans, pass: &mut Pass) {
         let &ApiCall { correlation, role, name, thread, start, end } = call;
         let time = RankTime(start.0.midpoint(end.0));
         let launch = Launch {
@@ -87,18 +111,20 @@ impl DeviceWork {
             role,
             thread,
             time,
-            stretch: steps.at(time).0,
+            stretch: pass.steps.at(time).0,
             context: spans.context_at(thread, time),
         };
         self.launches.add(launch);
-        self.graphs.note_call(&launch);
+        let is_captured = self.graphs.note_call(&launch);
+        self.copy_engine.note_call(&launch, pass.in_flight);
+        self.missing_kernels.count(launch.stretch, u64::from(role == Role::Launch && !is_captured), 0);
         let is_kept = match launch.stretch.detail {
             Detail::Full => role != Role::Fence,
             Detail::Light => matches!(role, Role::Wait | Role::GraphLaunch),
             Detail::Off => false,
         };
         if is_kept {
-            output.tables.spans.push(Span {
+            pass.output.tables.spans.push(Span {
                 step: launch.stretch.step(),
                 start_ns: start,
                 duration_ns: Some(end - start),
@@ -128,21 +154,28 @@ impl DeviceWork {
         let mut since = rustc_hash::FxHashMap::default();
         let mut work = std::mem::take(&mut self.arrived);
         for (records, first_tried) in self.waiting.drain(..) {
-            since.insert(records[0].row.correlation, first_tried);
+            since.insert(launch_of(&records[0]), first_tried);
             work.extend(records);
         }
         work.sort_by_key(|record| (record.row.correlation, record.row.graph_node));
         let mut pass = Pass { steps, in_flight, output };
         let mut held = 0;
-        for records in work.chunk_by(|a, b| a.row.correlation == b.row.correlation) {
-            let first_tried = since.get(&records[0].row.correlation).copied().unwrap_or(now);
+        let mut is_held_up = false;
+        for records in work.chunk_by(|a, b| launch_of(a) == launch_of(b)) {
+            let first_tried = since.get(&launch_of(&records[0])).copied().unwrap_or(now);
             let waited = match patience {
                 _ if held > MAX_WAITING => LONG_PATIENCE,
                 Patience::Normal => now - first_tried,
                 Patience::Hurried => (now - first_tried).max(CALL_PATIENCE),
                 Patience::Closing => LONG_PATIENCE,
             };
-            if !self.place(records, waited, &mut pass) {
+            let placement = if is_held_up && held <= MAX_WAITING {
+                Placement::Waits
+            } else {
+                self.place(records, waited, &mut pass)
+            };
+            is_held_up |= placement == Placement::HoldsUpLaterWork;
+            if placement != Placement::Written {
                 held += records.len();
                 self.waiting.push((records.to_vec(), first_tried));
             }
@@ -151,23 +184,39 @@ impl DeviceWork {
         self.arrived = work;
         self.busy.end_all(output);
         self.syncs.settle(now, patience == Patience::Closing, &self.launches, steps, output);
+        self.missing_kernels.judge(now, patience, output);
         self.launches.forget_old();
         self.graphs.forget_destroyed(now - LONG_PATIENCE);
     }
 
-    /// Writes the work of one launch. False if it had better wait.
+    /// Writes the work of one launch, unless it had better wait.
     #[inline]
-    fn place(&mut self, records: &[DeviceRecord], waited: Nanos, pass: &mut Pass) -> bool {
+    fn place(&mut self, records: &[DeviceRecord], waited: Nanos, pass: &mut Pass) -> Placement {
         let first = &records[0];
         let correlation = first.row.correlation.unwrap_or_default();
         let launch = self.launches.get(correlation).copied();
+        let is_graph = first.row.graph_node.is_some();
+        if is_graph && let Some(check) = &self.correlation_check {
+            if launch.is_none() && waited < CALL_PATIENCE {
+                return Placement::Waits;
+            }
+            if !launch.is_some_and(|launch| check.is_plausible(records, &launch)) {
+                pass.output.warnings.insert(MISLABELLED_GRAPH);
+                self.place_by_time(records, pass);
+                return Placement::Written;
+            }
+        }
         let stretch = match launch {
             Some(launch) => launch.stretch,
             None => {
                 let (stretch, is_sure) = self.stretch_between_fences(first, pass.steps);
-                let expects_call = stretch.detail == Detail::Full || first.is_nccl || first.row.graph_node.is_some();
+                let expects_call = stretch.detail == Detail::Full || first.class == WorkClass::Nccl || is_graph;
                 if (!is_sure && waited < LONG_PATIENCE) || (expects_call && waited < CALL_PATIENCE) {
-                    return false;
+                    return Placement::Waits;
+                }
+                // Only its call can tell whether a copy is part of a collective.
+                if first.row.kind == words::MEMCPY && waited < CALL_PATIENCE && pass.in_flight.awaits_device_work() {
+                    return Placement::HoldsUpLaterWork;
                 }
                 if !is_sure && stretch.detail != Detail::Off {
                     pass.output.warnings.insert(UNSURE_STEP);
@@ -175,7 +224,6 @@ impl DeviceWork {
                 stretch
             }
         };
-        let is_graph = first.row.graph_node.is_some();
         if let (Some(launch), false) = (&launch, is_graph) {
             self.graphs.note_ran(launch);
         }
@@ -183,17 +231,22 @@ impl DeviceWork {
         if let Some((_, graph)) = replay.as_mut().filter(|(_, graph)| !graph.is_learnt()) {
             graph.learn(records);
             match graph.is_learnt() {
-                false if waited < LONG_PATIENCE => return false,
+                false if waited < LONG_PATIENCE => return Placement::Waits,
                 false => graph.give_up(),
                 true => {}
             }
         }
-        if stretch.detail == Detail::Off {
-            return true;
+        if is_graph && let (Some(check), Some(launch)) = (&mut self.correlation_check, &launch) {
+            check.note_written(records, launch);
         }
+        if stretch.detail == Detail::Off {
+            return Placement::Written;
+        }
+        let replay_time = replay.as_ref().map(|(time, _)| *time);
+        let mut has_collective_copies = false;
         let last_wait = self.launches.waits.around(correlation).0;
         self.syncs.device_of_context.insert(first.context, first.row.device);
-        for &DeviceRecord { mut row, is_nccl, .. } in records {
+        for &DeviceRecord { mut row, class, .. } in records {
             let call = if is_graph {
                 replay.as_ref().and_then(|(_, graph)| graph.captured_from(row.graph_node))
             } else {
@@ -204,8 +257,14 @@ impl DeviceWork {
             }
             let context = call.map(|call| call.context).unwrap_or_default();
             (row.step, row.operator, row.module) = (stretch.step(), context.operator, context.module);
-            if let (Detail::Light, false, Some(start), Some(duration)) =
-                (stretch.detail, is_nccl, row.start_ns, row.duration_ns)
+            self.missing_kernels.count(stretch, 0, u64::from(row.kind == words::KERNEL));
+            if call.is_some_and(|call| self.copy_engine.absorb(&row, &call, replay_time, pass.in_flight)) {
+                self.busy.end_all(pass.output);
+                has_collective_copies = true;
+                continue;
+            }
+            if let (Detail::Light, WorkClass::Local, Some(start), Some(duration)) =
+                (stretch.detail, class, row.start_ns, row.duration_ns)
             {
                 self.busy.add(&row, start, duration, last_wait, pass.output);
                 continue;
@@ -213,14 +272,43 @@ impl DeviceWork {
             if row.duration_ns.is_none() {
                 pass.output.lose("kernels_or_copies_were_not_seen_to_finish", 1);
             }
-            if is_nccl {
+            if class != WorkClass::Local {
                 self.busy.end_all(pass.output);
-                let origin = Origin { call, replay: replay.as_ref().map(|(time, _)| *time) };
+            }
+            if class == WorkClass::Nccl {
+                let origin = Origin { call, replay: replay_time };
                 nccl::join(&row, &origin, &mut self.plans, &self.launches, pass.in_flight, pass.output);
             }
             pass.output.tables.kernels.push(row);
         }
-        true
+        if has_collective_copies {
+            copy_engine::write_complete(pass.in_flight, pass.output);
+        }
+        Placement::Written
+    }
+
+    /// Puts work whose correlation id is wrong in the step that the host was in when it began.
+    fn place_by_time(&mut self, records: &[DeviceRecord], pass: &mut Pass) {
+        let mut records = records.to_vec();
+        records.sort_by_key(|record| record.row.start_ns);
+        for DeviceRecord { mut row, class, .. } in records {
+            let (Some(start), Some(duration)) = (row.start_ns, row.duration_ns) else {
+                pass.output.lose("kernels_or_copies_were_not_seen_to_finish", 1);
+                continue;
+            };
+            let stretch = pass.steps.at(start).0;
+            row.step = stretch.step();
+            row.correlation = None;
+            self.missing_kernels.count(stretch, 0, u64::from(row.kind == words::KERNEL));
+            match (stretch.detail, class) {
+                (Detail::Off, _) => {}
+                (Detail::Light, WorkClass::Local) => self.busy.add(&row, start, duration, None, pass.output),
+                _ => {
+                    self.busy.end_all(pass.output);
+                    pass.output.tables.kernels.push(row);
+                }
+            }
+        }
     }
 
     /// The step of work whose call was not recorded, and whether a fence that has yet to arrive could change it.
@@ -233,4 +321,9 @@ impl DeviceWork {
         let next_fence_is_known = |end| after.is_some_and(|after| steps.at(after).0.start <= end);
         (stretch, before.is_some() && end.is_none_or(|end| began_within(end) || next_fence_is_known(end)))
     }
+}
+
+/// What the records of one launch share. A graph's may wrongly have the id of another call.
+fn launch_of(record: &DeviceRecord) -> (Option<i64>, bool) {
+    (record.row.correlation, record.row.graph_node.is_some())
 }

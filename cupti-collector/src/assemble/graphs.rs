@@ -5,14 +5,17 @@
 
 use std::collections::VecDeque;
 
-use marey_format::internal::{RankTime, words};
-use rustc_hash::FxHashMap;
+use marey_format::internal::{Nanos, RankTime, words};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::launches::Launch;
 use crate::cupti::{DeviceRecord, Role};
 use crate::record::GraphPhase;
 
 const REMEMBERED_REPLAYS: usize = 65_536;
+const REMEMBERED_NODES: usize = 1 << 20;
+/// Device work may seem to begin this long before its launch, as CUPTI's clocks differ.
+const CLOCK_ERROR: Nanos = Nanos::from_millis(1);
 
 #[derive(Default)]
 pub(super) struct Graphs {
@@ -66,11 +69,14 @@ impl Graphs {
         self.graphs.get_mut(&graph).filter(|_| end.is_none_or(|end| launch.time < end))
     }
 
+    /// True if the call was made during a capture.
     #[inline]
-    pub(super) fn note_call(&mut self, launch: &Launch) {
-        if let (Role::Launch | Role::Memory, Some(graph)) = (launch.role, self.capturing(launch)) {
+    pub(super) fn note_call(&mut self, launch: &Launch) -> bool {
+        let Some(graph) = self.capturing(launch) else { return false };
+        if matches!(launch.role, Role::Launch | Role::Memory) {
             graph.calls.push(*launch);
         }
+        true
     }
 
     /// A call whose work ran at once, on a stream outside the capture, is no node.
@@ -86,6 +92,32 @@ impl Graphs {
         let before = self.replays.partition_point(|replay| replay.0 <= launch.time);
         let &(time, _, graph) = self.replays.range(..before).rfind(|replay| replay.1 == launch.thread)?;
         Some((time, self.graphs.get_mut(&graph)?))
+    }
+}
+
+/// Checks the correlation ids of replays, which CUPTI before 13.1 Update 1 gets wrong once tracing has been restarted.
+#[derive(Default)]
+pub(super) struct CorrelationCheck {
+    /// The nodes that each launch has already run.
+    seen: FxHashSet<(i64, Option<i64>)>,
+}
+
+impl CorrelationCheck {
+    /// Whether this work, sorted by node, can all have come from this call.
+    pub(super) fn is_plausible(&self, work: &[DeviceRecord], launch: &Launch) -> bool {
+        let began_before = |record: &DeviceRecord| record.row.start_ns.is_some_and(|it| it + CLOCK_ERROR < launch.time);
+        let ran_already = |record: &DeviceRecord| self.seen.contains(&(launch.correlation, record.row.graph_node));
+        let has_node_twice = work.windows(2).any(|pair| pair[0].row.graph_node == pair[1].row.graph_node);
+        launch.role == Role::GraphLaunch
+            && !has_node_twice
+            && !work.iter().any(|record| began_before(record) || ran_already(record))
+    }
+
+    pub(super) fn note_written(&mut self, work: &[DeviceRecord], launch: &Launch) {
+        if self.seen.len() > REMEMBERED_NODES {
+            self.seen.clear();
+        }
+        self.seen.extend(work.iter().map(|record| (launch.correlation, record.row.graph_node)));
     }
 }
 

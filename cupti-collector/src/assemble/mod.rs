@@ -2,9 +2,11 @@
 
 mod busy;
 mod collectives;
+mod copy_engine;
 mod device;
 mod graphs;
 mod launches;
+mod missing_kernels;
 mod nccl;
 mod output;
 mod plans;
@@ -65,6 +67,11 @@ impl Assembler {
         self.spans.keep_history();
     }
 
+    /// From now on, the correlation ids of a graph's work are checked before they are used.
+    pub(crate) fn distrust_graph_correlations(&mut self) {
+        self.device.correlation_check.get_or_insert_default();
+    }
+
     /// Records must come in the order of their times.
     #[inline]
     pub(crate) fn host(&mut self, thread: i64, &Record { time, ref event }: &Record) {
@@ -118,13 +125,14 @@ impl Assembler {
             Event::NcclLaunching { group, communicator } => device.plans.launching(thread, time, group, communicator),
             Event::NcclLaunched => device.plans.launched(thread, time),
             Event::NcclPlan => device.plans.begin(thread, time),
+            Event::NcclSequence(sequence) => device.plans.number_next(thread, sequence),
             Event::NcclOperation(operation) => device.plans.add(thread, &operation, output),
         }
     }
 
     #[inline]
     pub(crate) fn device(&mut self, activity: Activity) {
-        self.device.receive(activity, &self.steps, &self.spans, &mut self.output);
+        self.device.receive(activity, &self.steps, &self.spans, &mut self.collectives, &mut self.output);
     }
 
     /// Writes the rows that are complete, or have waited long enough.
@@ -139,6 +147,7 @@ impl Assembler {
     pub(crate) fn thread_ended(&mut self, thread: i64) {
         self.spans.forget_thread(thread, &mut self.output);
         self.steps.forget_thread(thread);
+        self.device.copy_engine.forget_thread(thread);
     }
 
     /// All unfinished collectives, if that list has changed.

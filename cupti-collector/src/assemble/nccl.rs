@@ -7,9 +7,12 @@ use super::collectives::{InFlight, Launched, op_of_nccl};
 use super::launches::{Launch, Launches};
 use super::plans::{Operation, Plans};
 
-const NO_PLUGIN: &str = "NCCL's profiler plugin did not report some collectives with their kernels (NCCL before 2.26, a \
-    communicator made before recording began, another plugin in its place, a broadcast in NCCL 2.29 to 2.31, or, before \
-    2.28, use of the network in or just after a CUDA graph); those lack algorithm and protocol";
+const NO_PLUGIN: &str = "NCCL's profiler plugin did not report, so collectives lack algorithm and protocol. NCCL is \
+    older than 2.26, or another plugin has marey's place, or a communicator was made before recording began: NCCL looks \
+    for a plugin only once, so that costs all later communicators too. Begin recording before `init_process_group`";
+const UNREPORTED: &str = "NCCL's profiler plugin did not report some collectives, which lack algorithm and protocol. \
+    NCCL leaves out its kernels for symmetric memory up to 2.30, broadcasts in 2.29 to 2.31, and, before 2.28, use of \
+    the network in or just after a CUDA graph";
 const OTHER_THREAD: &str = "NCCL launched some kernels from a thread of its own, as a non-blocking communicator does, and \
     did not say for which calls; such a collective has two rows, its call's without times and its kernel's";
 
@@ -41,16 +44,21 @@ pub(super) fn join(
         plans.take(&call, origin.replay.is_some(), is_still_ours)
     });
     if plan.is_empty() {
-        output.warnings.insert(NO_PLUGIN);
+        output.warnings.insert(if plans.has_heard_from_nccl() { UNREPORTED } else { NO_PLUGIN });
     }
     let mut carried = callers_of(&plan, origin, in_flight);
     if carried.is_empty() {
         carried = carried_by(origin, in_flight).0;
     }
+    if carried.is_empty() && plan.iter().all(|operation| operation.caller.is_none()) {
+        carried = callers_on_another_thread(&plan, origin, in_flight);
+    }
     if !carried.is_empty() {
         return carried.into_iter().for_each(|call| complete(call, kernel, &plan));
     }
-    if plan.iter().all(|operation| operation.caller.is_none()) && may_be_for_another_thread(origin, in_flight) {
+    if plan.iter().all(|operation| operation.caller.is_none())
+        && !waiting_on_other_threads(origin, in_flight).is_empty()
+    {
         output.warnings.insert(OTHER_THREAD);
     }
     if plan.is_empty() {
@@ -61,31 +69,28 @@ pub(super) fn join(
         });
     }
     for Operation { row, caller } in plan {
-        let row = Collective { group_name: row.communicator, ..on_kernel(row, kernel) };
-        let (sequence, launch_id) = in_flight.number(&row, output);
+        let row = Collective { group_name: row.communicator, ..row };
+        // Replays have no numbers from NCCL. A count of their kernels would be off for good after one loss, so they
+        // get none, and are matched by their order within a step.
+        let sequence = row.sequence.filter(|_| origin.replay.is_none());
         output.tables.collectives.push(Collective {
             step: kernel.step,
             start_ns: kernel.start_ns,
             duration_ns: kernel.duration_ns,
+            correlation: kernel.correlation,
+            device: kernel.device,
+            stream: kernel.stream,
             sequence,
-            launch_id: Some(launch_id),
+            launch_id: Some(in_flight.next_launch_id()),
             launch_ns: origin.replay.or(caller.map(|caller| caller.time)).or(origin.call.map(|call| call.time)),
             thread: caller.map(|caller| caller.thread).or(origin.call.map(|call| call.thread)),
-            peer: None,
             ..row
         });
     }
 }
 
-fn on_kernel(row: Collective, kernel: &Kernel) -> Collective {
-    Collective { correlation: kernel.correlation, device: kernel.device, stream: kernel.stream, ..row }
-}
-
 fn complete(call: &mut Launched, kernel: &Kernel, plan: &[Operation]) {
-    call.cover(kernel.start_ns, kernel.start_ns.zip(kernel.duration_ns).map(|(start, duration)| start + duration));
-    if call.row.stream.is_none() {
-        call.row = on_kernel(call.row, kernel);
-    }
+    call.run_in(kernel);
     // A barrier runs as an all-reduce, and an all-to-all as sends and receives.
     let own = plan.iter().find(|operation| asked_for(call, operation));
     let reported = own.or_else(|| plan.iter().find(|operation| operation.row.op == call.row.op)).or(plan.first());
@@ -109,13 +114,33 @@ fn callers_of<'a>(plan: &[Operation], origin: &Origin, in_flight: &'a mut InFlig
     recent.filter(|call| plan.iter().any(|operation| asked_for(call, operation))).collect()
 }
 
-/// Whether, at the launch, another thread had a PyTorch call that was still waiting for its kernel.
-fn may_be_for_another_thread(origin: &Origin, in_flight: &mut InFlight) -> bool {
-    let Some(launch) = origin.call else { return false };
-    in_flight.on_device().any(|call| {
-        let is_waiting = call.was_open_at(launch.time) || (call.is_batched && call.called <= launch.time);
-        is_waiting && call.thread != launch.thread && call.replay == origin.replay && call.row.stream.is_none()
-    })
+/// The PyTorch calls of other threads that were still waiting for their kernels at the launch.
+fn waiting_on_other_threads<'a>(origin: &Origin, in_flight: &'a mut InFlight) -> Vec<&'a mut Launched> {
+    let Some(launch) = origin.call else { return Vec::new() };
+    let is_waiting = |call: &&mut Launched| {
+        let is_pending = call.was_open_at(launch.time) || (call.is_batched && call.called <= launch.time);
+        is_pending && call.thread != launch.thread && call.replay == origin.replay && call.row.stream.is_none()
+    };
+    in_flight.on_device().filter(is_waiting).collect()
+}
+
+/// A non-blocking communicator launches from a thread of its own while PyTorch waits, and before 2.28 NCCL does not
+/// say for which calls. They are known if only one thread was waiting, and for what the plan holds.
+fn callers_on_another_thread<'a>(
+    plan: &[Operation],
+    origin: &Origin,
+    in_flight: &'a mut InFlight,
+) -> Vec<&'a mut Launched> {
+    let is_in_plan = |call: &Launched| {
+        plan.iter().any(|operation| match call.row.op {
+            words::BARRIER => operation.row.op == words::ALL_REDUCE,
+            words::ALL_TO_ALL | words::GATHER | words::SCATTER => matches!(operation.row.op, words::SEND | words::RECV),
+            op => operation.row.op == op && operation.row.bytes.is_none_or(|bytes| Some(bytes) == call.row.bytes),
+        })
+    };
+    let waiting = waiting_on_other_threads(origin, in_flight);
+    let are_its_callers = waiting.iter().all(|call| call.thread == waiting[0].thread && is_in_plan(call));
+    if are_its_callers { waiting } else { Vec::new() }
 }
 
 /// The PyTorch calls that a kernel carries, going by its launch alone, and when their thread made its next. A kernel

@@ -60,6 +60,8 @@ struct Thread {
     /// When its latest launch or report began.
     active: RankTime,
     report: Report,
+    /// That of the operation that it lists next.
+    sequence: Option<i64>,
 }
 
 /// Where the operations that a thread lists go.
@@ -126,8 +128,20 @@ impl Plans {
         thread
     }
 
+    /// Whether NCCL has told the plugin anything during this recording.
+    pub(super) fn has_heard_from_nccl(&self) -> bool {
+        !self.threads.is_empty() || !self.calls.is_empty()
+    }
+
+    pub(super) fn number_next(&mut self, thread: i64, sequence: Option<i64>) {
+        if let Some(thread) = self.threads.get_mut(&thread) {
+            thread.sequence = sequence;
+        }
+    }
+
     pub(super) fn add(&mut self, thread_id: i64, operation: &NcclOperation, output: &mut Output) {
         let Some(thread) = self.threads.get_mut(&thread_id) else { return };
+        let sequence = thread.sequence.take();
         // Each call is placed once, so the reports of a graph's later replays are not taken for further plans.
         let call = self.calls.remove(&operation.call);
         if let Report::Undecided = thread.report {
@@ -154,7 +168,8 @@ impl Plans {
             Report::Nowhere | Report::Undecided => None,
         };
         if let Some(operations) = operations {
-            operations.push(Operation { row: describe(operation, output), caller: call.map(|(caller, _)| caller) });
+            let row = Collective { sequence, ..describe(operation, output) };
+            operations.push(Operation { row, caller: call.map(|(caller, _)| caller) });
         }
     }
 
@@ -251,8 +266,6 @@ fn describe(operation: &NcclOperation, output: &mut Output) -> Collective {
     Collective {
         op,
         bytes: Some((operation.count as i64).saturating_mul(width * parts)).filter(|_| width * parts > 0),
-        // Within the communicator; it only keeps the messages of different peers apart.
-        peer: matches!(op, words::SEND | words::RECV).then_some(operation.peer),
         dtype: dtype.map(|dtype| output.tables.names.intern(dtype)),
         algorithm: output.name(operation.algorithm),
         protocol: output.name(operation.protocol),

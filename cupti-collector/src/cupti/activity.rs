@@ -35,7 +35,17 @@ pub(crate) struct DeviceRecord {
     /// Complete but for step, operator and module.
     pub row: Kernel,
     pub context: u32,
-    pub is_nccl: bool,
+    pub class: WorkClass,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WorkClass {
+    /// It computes or copies, and waits for no other rank.
+    Local,
+    /// One of NCCL's kernels, which carries collectives.
+    Nccl,
+    /// Another library's kernel that waits inside for other ranks, such as DeepEP's.
+    Communication,
 }
 
 #[derive(Clone, Copy, Debug)]

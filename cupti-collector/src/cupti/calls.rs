@@ -10,6 +10,8 @@ pub(crate) enum Role {
     GraphLaunch,
     /// Blocks the host.
     Wait,
+    /// Has a stream wait for flags in memory. NCCL's collectives on the copy engines wait for their peers this way.
+    PeerBarrier,
     /// Orders streams, or allocates.
     Other,
     /// Made by marey after each mark. Its correlation id divides one step's work from the next's.
@@ -25,9 +27,9 @@ pub(super) struct Function {
 }
 
 impl Function {
-    /// NCCL launches with these, so `light` keeps them once the job communicates.
-    pub(super) fn launches_nccl(&self) -> bool {
-        self.name == "cuLaunchKernelEx"
+    /// NCCL runs collectives with these, so `light` keeps them once the job communicates.
+    pub(super) fn may_carry_collective(&self) -> bool {
+        self.name == "cuLaunchKernelEx" || self.name.contains("Memcpy") || self.role == Role::PeerBarrier
     }
 
     pub(super) fn is_kept_in_light(&self) -> bool {
@@ -67,6 +69,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function(DRIVER, &[126, 440], "cuStreamSynchronize", Role::Wait),
     function(DRIVER, &[121], "cuEventSynchronize", Role::Wait),
     function(DRIVER, &[17, 800], "cuCtxSynchronize", Role::Wait),
+    function(DRIVER, &[462, 463, 667, 668], "cuStreamBatchMemOp", Role::PeerBarrier),
     function(RUNTIME, &[135, 242], "cudaEventRecord", Role::Other),
     function(RUNTIME, &[370, 371], "cudaEventRecordWithFlags", Role::Other),
     function(RUNTIME, &[147, 247], "cudaStreamWaitEvent", Role::Other),

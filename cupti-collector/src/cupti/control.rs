@@ -1,8 +1,8 @@
 //! Taking CUPTI, choosing what it records, and giving it back.
 
 use std::path::PathBuf;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use marey_format::internal::Device;
 
 use super::buffers::{self, POOL};
 use super::calls::{FUNCTIONS, Function};
-use super::feed::Feed;
+use super::feed::{Feed, Link};
 use super::monitor::{self, Request};
 use crate::record::Detail;
 use crate::session::Session;
@@ -36,6 +36,14 @@ const API_KINDS: &[u32] = &[CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_ACTIVITY_KIND_DRI
 /// Above every function's callback id. CUPTI refuses those that it does not know.
 const MAX_CALL_ID: usize = 1200;
 const CUPTI_12_8: u32 = 26;
+/// Its first update mended a crash in flushing and a deadlock in turning kernel records off.
+const CUPTI_13_0_FIRST_RELEASE: u32 = 130_000;
+/// It mended the correlation ids of graph launches in every tracing session after a process's first.
+const CUPTI_13_1_UPDATE_1: u32 = 130_101;
+const LIBRARY_VARIABLE: &str = "MAREY_CUPTI_LIBRARY";
+
+/// Whether marey or torch.profiler has had kernel records on in this process.
+static HAS_TRACED: AtomicBool = AtomicBool::new(false);
 
 /// How long the job waits for CUPTI to hand over its last buffers.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(8);
@@ -52,8 +60,17 @@ fn libraries() -> Result<&'static Libraries, String> {
     static LIBRARIES: OnceLock<Result<Libraries, String>> = OnceLock::new();
     let load = || {
         let driver = Driver::start()?;
-        let chosen = std::env::var_os("MAREY_CUPTI_LIBRARY").map(PathBuf::from);
-        Ok(Libraries { cupti: Cupti::load(&driver, chosen.as_deref())?, driver })
+        let chosen = std::env::var_os(LIBRARY_VARIABLE).map(PathBuf::from);
+        let cupti = Cupti::load(&driver, chosen.as_deref())?;
+        if cupti.version == CUPTI_13_0_FIRST_RELEASE && chosen.is_none() {
+            return Err(format!(
+                "the first release of CUPTI 13.0 can crash or deadlock a job that is being recorded. Install its \
+                 update with `pip install --no-deps nvidia-cuda-cupti==13.0.85`, or accept the risk with \
+                 {LIBRARY_VARIABLE}={}",
+                cupti.path.display()
+            ));
+        }
+        Ok(Libraries { driver, cupti })
     };
     LIBRARIES.get_or_init(load).as_ref().map_err(Clone::clone)
 }
@@ -92,6 +109,7 @@ pub(super) struct Shared {
     pub session: Arc<Session>,
     /// Fences made while kernels were being recorded.
     pub fences: AtomicU64,
+    link: Arc<Link>,
     state: Mutex<State>,
 }
 
@@ -114,7 +132,7 @@ impl Level {
     fn has(self, function: &Function) -> bool {
         match self.detail {
             Detail::Off => false,
-            Detail::Light => function.is_kept_in_light() || (self.communicates && function.launches_nccl()),
+            Detail::Light => function.is_kept_in_light() || (self.communicates && function.may_carry_collective()),
             Detail::Full => true,
         }
     }
@@ -132,8 +150,14 @@ impl Gpu {
         });
         // Whatever an earlier recording left behind.
         std::iter::from_fn(|| POOL.completed.pop()).for_each(buffers::Completed::recycle);
-        let shared = Arc::new(Shared { libraries, session, fences: AtomicU64::new(0), state: Mutex::default() });
-        let (feed, link) = Feed::new(&libraries.cupti, shared.session.clock);
+        let (feed, link) = Feed::new(&libraries.cupti, session.clock);
+        let shared = Arc::new(Shared {
+            libraries,
+            session,
+            fences: AtomicU64::new(0),
+            link: link.clone(),
+            state: Mutex::default(),
+        });
         let requests = monitor::start(shared.clone(), link, hang).map_err(|error| error.to_string())?;
         shared.hold(kineto_has_run)?;
         drop(recorder.commands.send(Command::Attach(Box::new(feed))));
@@ -206,6 +230,7 @@ impl Shared {
         if state.is_held {
             return Ok(());
         }
+        HAS_TRACED.fetch_or(kineto_has_run, Relaxed);
         state.subscription = subscribe(cupti, kineto_has_run)?;
         // It refuses a second call, even one that changes nothing.
         drop(cupti.use_system_thread_ids());
@@ -248,6 +273,12 @@ impl Shared {
         let cupti = &self.libraries.cupti;
         let [was_on, is_on] = [old, new].map(|level| level.detail != Detail::Off);
         let [was_full, is_full] = [old, new].map(|level| level.detail == Detail::Full);
+        if is_on && !was_on {
+            let is_restart = HAS_TRACED.swap(true, Relaxed);
+            if is_restart && cupti.version < CUPTI_13_1_UPDATE_1 {
+                self.link.may_mislabel_graphs.store(true, Relaxed);
+            }
+        }
         if was_on != is_on {
             for &kind in DEVICE_KINDS {
                 if let (Err(failure), true) = (cupti.switch_kind(kind, is_on), is_on) {

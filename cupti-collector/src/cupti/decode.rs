@@ -4,12 +4,13 @@
 use std::mem::offset_of;
 
 use cupti_sys::*;
-use marey_format::internal::{Kernel, NameId, RankTime, words};
+use marey_format::internal::{Kernel, NameId, RankTime, is_communication_kernel, words};
 use rustc_hash::FxHashMap;
 
 use super::calls::FUNCTIONS;
+use super::correlation::Correlations;
 use super::naming::{copy_name, demangle};
-use super::{Activity, ApiCall, CuptiClock, DeviceRecord, Role, SyncRecord};
+use super::{Activity, ApiCall, CuptiClock, DeviceRecord, Role, SyncRecord, WorkClass};
 use crate::assemble::{Assembler, Output};
 
 const MAX_NAMES: usize = 100_000;
@@ -31,13 +32,13 @@ pub(crate) struct Decoder {
     pub records: u64,
     functions: FxHashMap<(u32, u32), Option<(NameId, Role)>>,
     /// By the mangled name itself: its address can be reused once a module is unloaded.
-    kernel_names: FxHashMap<Box<[u8]>, (NameId, bool)>,
+    kernel_names: FxHashMap<Box<[u8]>, (NameId, WorkClass)>,
     /// By address, within one buffer.
-    recent_names: FxHashMap<u64, (NameId, bool)>,
+    recent_names: FxHashMap<u64, (NameId, WorkClass)>,
     extents: FxHashMap<[i32; 3], NameId>,
     /// The ends of NVTX ranges that wait for their other ends. Only a start has a name.
     open_ranges: FxHashMap<u32, (RankTime, Option<(NameId, i64)>)>,
-    latest_correlation: i64,
+    correlations: Correlations,
 }
 
 #[derive(Clone, Copy)]
@@ -73,11 +74,11 @@ macro_rules! device_work {
             duration_ns: start.zip(end).filter(|(start, end)| start <= end).map(|(start, end)| end - start),
             device: Some(device as i32),
             stream: Some(field!($fields, $record, streamId: u32)?.into()),
-            correlation: Some($decoder.widen(field!($fields, $record, correlationId: u32)?)),
+            correlation: Some($decoder.correlations.widen(field!($fields, $record, correlationId: u32)?, start)),
             graph_node: Some(field!($fields, $record, graphNodeId: u64)? as i64).filter(|&node| node != 0),
             ..Kernel::default()
         };
-        DeviceRecord { row, context: field!($fields, $record, contextId: u32)?, is_nccl: false }
+        DeviceRecord { row, context: field!($fields, $record, contextId: u32)?, class: WorkClass::Local }
     }};
 }
 
@@ -135,17 +136,6 @@ impl Decoder {
         })
     }
 
-    /// CUPTI's ids have 32 bits, which a job of some days runs through.
-    #[inline]
-    fn widen(&mut self, correlation: u32) -> i64 {
-        if self.latest_correlation == 0 {
-            self.latest_correlation = correlation.into();
-        }
-        let wide = self.latest_correlation + i64::from(correlation.wrapping_sub(self.latest_correlation as u32) as i32);
-        self.latest_correlation = self.latest_correlation.max(wide);
-        wide
-    }
-
     #[inline]
     fn kernel(
         &mut self,
@@ -172,10 +162,10 @@ impl Decoder {
         row.shared_bytes = field!(fields, Record, staticSharedMemory: i32)?
             .checked_add(field!(fields, Record, dynamicSharedMemory: i32)?);
         let address = u64::from_ne_bytes(fields.bytes(offset_of!(Record, name))?);
-        (row.name, work.is_nccl) = match self.recent_names.get(&address) {
+        (row.name, work.class) = match self.recent_names.get(&address) {
             Some(&known) => known,
             None => {
-                let mut name = (words::UNKNOWN, false);
+                let mut name = (words::UNKNOWN, WorkClass::Local);
                 if address != 0 {
                     strings(address, &mut |mangled| name = self.kernel_name(mangled, output));
                 }
@@ -185,17 +175,23 @@ impl Decoder {
         Some(work)
     }
 
-    fn kernel_name(&mut self, mangled: &[u8], output: &mut Output) -> (NameId, bool) {
+    fn kernel_name(&mut self, mangled: &[u8], output: &mut Output) -> (NameId, WorkClass) {
         if let Some(&known) = self.kernel_names.get(mangled) {
             return known;
         }
         if self.kernel_names.len() >= MAX_NAMES {
             output.lose("kernels_lack_their_name_because_there_were_too_many_different_ones", 1);
-            return (words::UNKNOWN, false);
+            return (words::UNKNOWN, WorkClass::Local);
         }
         let name = demangle(mangled).unwrap_or_else(|| String::from_utf8_lossy(mangled).into_owned());
-        let is_nccl = name.starts_with("nccl") || name.starts_with("void nccl");
-        *self.kernel_names.entry(mangled.into()).or_insert((output.tables.names.intern(&name), is_nccl))
+        let class = if name.starts_with("nccl") || name.starts_with("void nccl") {
+            WorkClass::Nccl
+        } else if is_communication_kernel(&name) {
+            WorkClass::Communication
+        } else {
+            WorkClass::Local
+        };
+        *self.kernel_names.entry(mangled.into()).or_insert((output.tables.names.intern(&name), class))
     }
 
     #[inline]
@@ -217,7 +213,7 @@ impl Decoder {
         }))?;
         let start = clock.convert(field!(fields, Record, start: u64)?)?;
         Some(ApiCall {
-            correlation: self.widen(field!(fields, Record, correlationId: u32)?),
+            correlation: self.correlations.widen(field!(fields, Record, correlationId: u32)?, Some(start)),
             role,
             name,
             thread: field!(fields, Record, threadId: u32)?.into(),
@@ -235,17 +231,16 @@ impl Decoder {
             CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_CONTEXT_SYNCHRONIZE => (words::DEVICE_SYNC, false, false),
             _ => return None,
         };
+        let start = clock.convert(field!(fields, Record, start: u64)?)?;
+        let end = clock.convert(field!(fields, Record, end: u64)?)?;
         Some(SyncRecord {
             kind,
-            correlation: self.widen(field!(fields, Record, correlationId: u32)?),
+            correlation: self.correlations.widen(field!(fields, Record, correlationId: u32)?, Some(start)),
             context: field!(fields, Record, contextId: u32)?,
             stream: field!(fields, Record, streamId: u32).filter(|_| has_stream).map(i64::from),
             event: field!(fields, Record, cudaEventId: u32).filter(|_| has_event),
             event_use: field!(fields, Record, cudaEventSyncId: u64).filter(|_| has_event),
-            time: Some((
-                clock.convert(field!(fields, Record, start: u64)?)?,
-                clock.convert(field!(fields, Record, end: u64)?)?,
-            )),
+            time: Some((start, end)),
         })
     }
 
@@ -253,7 +248,7 @@ impl Decoder {
         type Record = CUpti_ActivityCudaEvent3;
         Some(SyncRecord {
             kind: words::EVENT_RECORD,
-            correlation: self.widen(field!(fields, Record, correlationId: u32)?),
+            correlation: self.correlations.widen(field!(fields, Record, correlationId: u32)?, None),
             context: field!(fields, Record, contextId: u32)?,
             stream: field!(fields, Record, streamId: u32).map(i64::from),
             event: field!(fields, Record, eventId: u32),

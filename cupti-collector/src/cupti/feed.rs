@@ -2,8 +2,8 @@
 
 use std::ffi::CStr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam_queue::ArrayQueue;
 use cupti_sys::Cupti;
@@ -22,6 +22,8 @@ pub(super) struct Link {
     pub used_devices: AtomicU64,
     /// How many calls and pieces of device work have been decoded.
     pub records: AtomicU64,
+    /// From now on, CUPTI may give a graph's work the wrong correlation id.
+    pub may_mislabel_graphs: AtomicBool,
     pub samples: ArrayQueue<DeviceSample>,
 }
 
@@ -44,6 +46,7 @@ impl Feed {
         let link = Arc::new(Link {
             used_devices: AtomicU64::new(0),
             records: AtomicU64::new(0),
+            may_mislabel_graphs: AtomicBool::new(false),
             samples: ArrayQueue::new(1024),
         });
         let (first_reading, decoder) = (CuptiClock::read(clock), Decoder::default());
@@ -62,6 +65,9 @@ impl Feed {
     pub(crate) fn decode(&mut self, delivery: Delivery, assembler: &mut Assembler, mut tape: Option<&mut Tape>) {
         while let Some(sample) = self.link.samples.pop() {
             assembler.device(Activity::Sample(sample));
+        }
+        if self.link.may_mislabel_graphs.swap(false, Relaxed) {
+            assembler.distrust_graph_correlations();
         }
         for buffer in delivery.0 {
             self.starts.clear();

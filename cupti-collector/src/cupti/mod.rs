@@ -7,12 +7,13 @@ mod buffers;
 mod calls;
 mod clock;
 mod control;
+mod correlation;
 mod decode;
 mod feed;
 mod monitor;
 mod naming;
 
-pub(crate) use activity::{Activity, ApiCall, DeviceRecord, SyncRecord};
+pub(crate) use activity::{Activity, ApiCall, DeviceRecord, SyncRecord, WorkClass};
 pub(crate) use calls::Role;
 pub(crate) use clock::CuptiClock;
 pub use control::{Gpu, probe_cupti};
