@@ -3,7 +3,7 @@
 use marey_diagnose::hang;
 use marey_format::Trace;
 use marey_format::internal::{
-    Collective, Group, Kernel, NameId, Nanos, Process, RankTime, Recording, Source, Table, words,
+    Collective, Group, Kernel, NameId, Nanos, Process, RankTime, Recording, Source, Stack, Table, words,
 };
 
 const SECOND: i64 = 1_000_000_000;
@@ -163,6 +163,21 @@ fn in_a_cycle_the_few_who_went_elsewhere_are_blamed() {
     dumped(&["a>1?", "a>0?"], "hung 0:deadlock 1:deadlock");
     dumped(&["a>1?", "b1?"], "hung 0:deadlock 1:deadlock?");
     dumped(&["a>1? a<1?", "b1? b2?"], "hung 0:deadlock? 1:deadlock?");
+}
+
+#[test]
+fn a_rank_that_only_posted_its_receive_makes_a_deadlock_unsure() {
+    let stalled_in = |frames: [&str; 2]| {
+        let stall = |process: &mut Process| {
+            let stack = Stack { is_training: true, frames: vec![frames[process.rank as usize].to_owned()] };
+            process.stall.get_or_insert_default().stacks.push(stack);
+            process.updated_ns = Some(RankTime(60 * SECOND));
+        };
+        verdict(&job(&["a<1?", "a<0?"], stall))
+    };
+    let receive = "recv (distributed_c10d.py:3000)";
+    assert_eq!(stalled_in([receive, receive]), "hung 0:deadlock 1:deadlock");
+    assert_eq!(stalled_in(["load (train.py:12)", receive]), "hung 0:deadlock? 1:deadlock?");
 }
 
 #[test]

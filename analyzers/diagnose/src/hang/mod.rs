@@ -28,6 +28,8 @@ const LAG: Nanos = Nanos::from_millis(2000);
 const FLUSH: Nanos = Nanos::from_millis(35_000);
 /// Earlier steps of a recording are not read.
 const RECENT_STEPS: i64 = 1000;
+const OTHER_BACKEND: &str = "`_dump_fr_trace()` gives Gloo's dump. For NCCL's, pass `backend=\"nccl2\"`, or call \
+                             `_dump_nccl_trace()` where PyTorch has no such argument.";
 
 #[derive(Debug, Serialize)]
 pub struct Hang {
@@ -181,15 +183,21 @@ fn judge(job: &Job, waits: &Waits, timing: &Timing, roots: &mut Roots) -> (Outco
             let text =
                 "Some ranks finished what others had not reached, so the dumps are of different moments or runs.";
             withdraw(Outcome::Inconclusive, text)
+        } else if job.records.values().any(|record| record.lacks_main_backend()) {
+            let text =
+                format!("The dumps hold only the job's Gloo groups, and ranks may wait in others. {OTHER_BACKEND}");
+            withdraw(Outcome::Inconclusive, &text)
         } else if !waits.all.is_empty() {
             (Outcome::Hung, format!("{} This holds if the job stood still when it was dumped.", blame(roots)))
         } else if !has(Life::Dumped) {
             withdraw(Outcome::NotHung, "Every communication in this profile finished.")
         } else if job.records.values().all(|record| record.calls.is_empty() && record.process.last_sequences.is_empty())
         {
-            let text = "The dumps are empty. Run the job with TORCH_FR_BUFFER_SIZE=2000, or TORCH_NCCL_TRACE_BUFFER_SIZE \
-                        in older versions of PyTorch.";
-            withdraw(Outcome::Inconclusive, text)
+            let text = format!(
+                "The dumps are empty. Run the job with TORCH_FR_BUFFER_SIZE=2000, or TORCH_NCCL_TRACE_BUFFER_SIZE in \
+                 older versions of PyTorch. {OTHER_BACKEND}"
+            );
+            withdraw(Outcome::Inconclusive, &text)
         } else if !job.unrecorded.is_empty() {
             withdraw(Outcome::Inconclusive, "No rank that left a dump waits in a communication.")
         } else {

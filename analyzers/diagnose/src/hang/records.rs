@@ -74,7 +74,12 @@ pub(super) struct Call {
     pub may_have_failed: bool,
     /// Its backend shows no ends, so it is unfinished only if somebody has not called it.
     pub is_blind: bool,
-    pub follows_messages: bool,
+    /// In a dump, how many messages its rank had passed in the group by then.
+    pub earlier_messages: i64,
+    /// In a dump, what the rank's entry in `last_sequences` became with this call, unless that is `sequence`.
+    pub op_id: Option<i64>,
+    /// A receive that returned at once, so its rank may not be waiting for it.
+    pub is_only_posted: bool,
     /// The line of the job's own code that made it.
     pub place: Option<String>,
 }
@@ -85,6 +90,7 @@ pub(super) struct Call {
 struct Arguments {
     state: String,
     p2p_seq_id: i64,
+    op_id: Option<i64>,
     collective_seq_id: Option<i64>,
     frames: Vec<Frame>,
 }
@@ -192,6 +198,16 @@ impl<'a> Record<'a> {
         }
     }
 
+    /// PyTorch dumps each backend apart, and Gloo's unless asked for another. A dump of Gloo's groups that lacks the
+    /// default group is of a job that mostly runs on something else.
+    pub(super) fn lacks_main_backend(&self) -> bool {
+        let groups = &self.process.groups;
+        let has_gloo = groups.values().any(|group| group.backend.as_deref() == Some("gloo"));
+        let is_described = groups.values().any(|group| group.description.as_deref().is_some_and(|it| !it.is_empty()));
+        let has_default = groups.values().any(|group| group.description.as_deref() == Some("default_pg"));
+        self.life == Life::Dumped && has_gloo && is_described && !has_default
+    }
+
     /// Its place in `calls`.
     pub(super) fn find(&self, channel: &Channel, sequence: i64) -> Option<usize> {
         self.slots.get(&(channel.clone(), sequence)).copied()
@@ -277,12 +293,27 @@ fn calls(process: &Process, tables: &Tables, life: Life) -> (Vec<Call>, HashMap<
             is_finished,
             may_have_failed,
             is_blind,
-            follows_messages: arguments.p2p_seq_id > 0,
+            earlier_messages: arguments.p2p_seq_id.max(0),
+            op_id: arguments.op_id,
+            is_only_posted: row.op == words::RECV && is_only_posted(process, &row, &arguments.frames),
             place: place(&arguments.frames),
         });
     }
     calls.reverse();
     (calls, launched)
+}
+
+/// A dump has the frames of the call. A recording has the stacks of the stall, where a blocking receive is innermost.
+fn is_only_posted(process: &Process, receive: &Collective, frames: &[Frame]) -> bool {
+    let has_frame = |name| frames.iter().any(|frame| frame.name.as_deref() == Some(name));
+    if has_frame("irecv") {
+        return !has_frame("recv");
+    }
+    // On a GPU the stream waits, wherever the host goes.
+    let stacks = process.stall.as_ref().map_or(&[][..], |stall| &stall.stacks);
+    let is_in_receive = stacks.iter().flat_map(|stack| &stack.frames).any(|frame| frame.starts_with("recv ("));
+    let is_on_host = process.groups.values().all(|group| group.backend.as_deref().is_none_or(|it| it == "gloo"));
+    receive.device.is_none() && is_on_host && !stacks.is_empty() && !is_in_receive
 }
 
 /// The innermost frame of Python that is not PyTorch's own.

@@ -181,7 +181,11 @@ impl<'a> Search<'a> {
             };
             let has_left = state == State::Dead || (state == State::Exited && first.is_some());
             let is_free = queue.clone().next().is_none() || (has_left && needs_nobody);
-            if is_free {
+            let may_be_done = !wanting.is_empty() && wanting.iter().all(|wait| wait.maybe_finished.contains(&rank));
+            if is_free && may_be_done {
+                let text = format!("either {lack} or has finished it. A dump with finished entries would tell.");
+                self.add_cause(rank, state, false, text);
+            } else if is_free {
                 self.add_cause(rank, state, true, text);
             } else if outrun_in.is_some() {
                 self.add(rank, state, false, text);
@@ -340,6 +344,10 @@ impl<'a> Search<'a> {
             self.waits.queues[rank].iter().all(|&(at, _)| self.job.records[rank].calls[at].row.op == words::SEND)
         };
         let senders: Vec<_> = ranks.iter().copied().filter(only_sends).collect();
+        // Nor does a receive that was only posted. But a rank may be waiting for that one, so nobody is sure.
+        let has_only_posted =
+            |rank: &i32| self.waits.queues[rank].iter().all(|&(at, _)| self.job.records[rank].calls[at].is_only_posted);
+        let may_be_stuck_on_host = ranks.iter().any(has_only_posted);
         let mut parties = BTreeMap::<_, usize>::new();
         ranks.iter().for_each(|rank| *parties.entry(self.waits.queues[rank][0].1).or_default() += 1);
         let majority = parties.into_iter().find(|&(_, size)| 2 * size > ranks.len()).map(|(index, _)| index);
@@ -352,8 +360,15 @@ impl<'a> Search<'a> {
             let text =
                 format!("waits in {}{} for {others}, and is waited for in turn.", call.describe(), from(Some(call)));
             let is_sure = if senders.is_empty() || senders.len() == ranks.len() { is_plain } else { senders == [rank] };
-            if Some(index) != majority {
-                self.add(rank, State::Deadlock, is_sure, text);
+            if has_only_posted(&rank) {
+                let text = format!(
+                    "posted {}{}, and is waiting for it or is held up on the host.",
+                    call.describe(),
+                    from(Some(call))
+                );
+                self.add(rank, State::Deadlock, false, text);
+            } else if Some(index) != majority {
+                self.add(rank, State::Deadlock, is_sure && !may_be_stuck_on_host, text);
             }
         }
     }

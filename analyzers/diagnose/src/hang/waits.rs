@@ -19,6 +19,8 @@ pub(super) struct Wait<'a> {
     pub call: &'a Call,
     pub waiting: Vec<Caller<'a>>,
     pub absent: Vec<i32>,
+    /// Those of `absent` whose dumps leave open that they have finished it.
+    pub maybe_finished: Vec<i32>,
     pub finished: Vec<i32>,
     /// They left no record, or one that is out of date.
     pub unknown: Vec<i32>,
@@ -38,6 +40,7 @@ enum Standing {
     Called(usize),
     Finished,
     Absent,
+    AbsentOrFinished,
 }
 
 impl<'a> Waits<'a> {
@@ -94,7 +97,7 @@ impl<'a> Waits<'a> {
 impl<'a> Wait<'a> {
     fn around(job: &'a Job, record: &'a Record, caller: Caller<'a>) -> Self {
         let (Caller { rank, call, .. }, [absent, finished, unknown, odd]) = (caller, Default::default());
-        let mut wait = Self { call, waiting: vec![caller], absent, finished, unknown, odd };
+        let mut wait = Self { call, waiting: vec![caller], absent, maybe_finished: Vec::new(), finished, unknown, odd };
         let members = match (call.is_message(), call.row.sequence) {
             (true, _) => call.row.peer.as_slice(),
             (false, Some(_)) => job.members(record, &call.channel.group),
@@ -113,6 +116,10 @@ impl<'a> Wait<'a> {
                 Standing::Called(at) => wait.waiting.push(Caller { rank: member, at, call: &other.calls[at] }),
                 Standing::Finished => wait.finished.push(member),
                 Standing::Absent => wait.absent.push(member),
+                Standing::AbsentOrFinished => {
+                    wait.absent.push(member);
+                    wait.maybe_finished.push(member);
+                }
             }
         }
         wait
@@ -147,12 +154,21 @@ impl<'a> Wait<'a> {
 }
 
 fn in_collective(other: &Record, call: &Call, sequence: i64) -> Standing {
-    // PyTorch's own counter holds the number of a message if that came last.
-    let counted = other.process.last_sequences.get(&*call.channel.group).filter(|_| !call.follows_messages);
-    match other.find(&call.channel, sequence) {
-        Some(at) => Standing::Called(at),
-        None if other.launched.get(&call.channel).or(counted) >= Some(&sequence) => Standing::Finished,
-        None => Standing::Absent,
+    if let Some(at) = other.find(&call.channel, sequence) {
+        return Standing::Called(at);
+    }
+    if let Some(&last) = other.launched.get(&call.channel) {
+        return if last >= sequence { Standing::Finished } else { Standing::Absent };
+    }
+    // A dump with no entry of the group has only PyTorch's counter. Messages move that too, and each rank has its own.
+    let counter = other.process.last_sequences.get(&*call.channel.group);
+    let least_once_called = call.op_id.map_or(sequence, |op_id| op_id.saturating_sub(call.earlier_messages));
+    if counter < Some(&least_once_called) {
+        Standing::Absent
+    } else if call.earlier_messages > 0 {
+        Standing::AbsentOrFinished
+    } else {
+        Standing::Finished
     }
 }
 
