@@ -16,6 +16,7 @@ def shrinking(folder):
     rank, store = dist.get_rank(), dist.FileStore(str(folder / "store"), 3)
     dist.barrier()
     dist.destroy_process_group()
+    untouched = vars(dist.ProcessGroup)["reconfigure"]
     with marey.record(folder / "trace"):
         dist.init_process_group("gloo", store=store, rank=rank, world_size=3, enable_reconfigure=True)
         for uuid, members in (1, [0, 1, 2]), (2, [2, 0]):
@@ -25,6 +26,7 @@ def shrinking(folder):
                 dist.broadcast(torch.ones(1), group_src=0)
                 dist.all_reduce(torch.ones(1))
         marey.step()
+    assert vars(dist.ProcessGroup)["reconfigure"] is untouched
     return pickle.loads(torch._C._distributed_c10d._dump_fr_trace(includeStackTraces=False))
 
 

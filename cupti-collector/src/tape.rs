@@ -25,6 +25,7 @@ enum Entry {
     Host(i64, Record),
     Buffer { cupti_version: u32, hex: String, starts: Vec<u32>, clock: CuptiClock, strings: BTreeMap<u64, String> },
     Settle(RankTime, Patience),
+    DistrustGraphCorrelations,
 }
 
 pub(crate) struct Tape {
@@ -71,6 +72,10 @@ impl Tape {
         });
     }
 
+    pub(crate) fn distrust_graph_correlations(&mut self) {
+        self.write(&Entry::DistrustGraphCorrelations);
+    }
+
     pub(crate) fn settle(&mut self, now: RankTime, patience: Patience) {
         self.write(&Entry::Settle(now, patience));
         drop(self.to_file.send(std::mem::take(&mut self.lines)));
@@ -96,6 +101,7 @@ pub fn replay_tape(tape: &str) -> Result<(marey_format::internal::Tables, Vec<St
         match serde_json::from_str(line)? {
             Entry::Labels(texts) => assembler.learn_labels(&texts),
             Entry::Host(thread, record) => assembler.host(thread, &record),
+            Entry::DistrustGraphCorrelations => assembler.distrust_graph_correlations(),
             Entry::Settle(now, patience) => assembler.settle(now, patience),
             Entry::Buffer { hex, starts, clock, strings, .. } => {
                 let byte = |at: usize| u8::from_str_radix(hex.get(at..at + 2).unwrap_or_default(), 16);

@@ -68,6 +68,9 @@ impl Feed {
         }
         if self.link.may_mislabel_graphs.swap(false, Relaxed) {
             assembler.distrust_graph_correlations();
+            if let Some(tape) = &mut tape {
+                tape.distrust_graph_correlations();
+            }
         }
         for buffer in delivery.0 {
             self.starts.clear();
