@@ -170,6 +170,7 @@ fn a_rank_that_only_posted_its_receive_makes_a_deadlock_unsure() {
     let stalled_in = |frames: [&str; 2]| {
         let stall = |process: &mut Process| {
             let stack = Stack { is_training: true, frames: vec![frames[process.rank as usize].to_owned()] };
+            process.groups.get_mut("a").unwrap().backend = Some("gloo".to_owned());
             process.stall.get_or_insert_default().stacks.push(stack);
             process.updated_ns = Some(RankTime(60 * SECOND));
         };

@@ -295,7 +295,7 @@ fn calls(process: &Process, tables: &Tables, life: Life) -> (Vec<Call>, HashMap<
             is_blind,
             earlier_messages: arguments.p2p_seq_id.max(0),
             op_id: arguments.op_id,
-            is_only_posted: row.op == words::RECV && is_only_posted(process, &row, &arguments.frames),
+            is_only_posted: row.op == words::RECV && is_only_posted(process, backend, &arguments.frames),
             place: place(&arguments.frames),
         });
     }
@@ -304,16 +304,15 @@ fn calls(process: &Process, tables: &Tables, life: Life) -> (Vec<Call>, HashMap<
 }
 
 /// A dump has the frames of the call. A recording has the stacks of the stall, where a blocking receive is innermost.
-fn is_only_posted(process: &Process, receive: &Collective, frames: &[Frame]) -> bool {
+fn is_only_posted(process: &Process, backend: Option<&str>, frames: &[Frame]) -> bool {
     let has_frame = |name| frames.iter().any(|frame| frame.name.as_deref() == Some(name));
     if has_frame("irecv") {
         return !has_frame("recv");
     }
-    // On a GPU the stream waits, wherever the host goes.
     let stacks = process.stall.as_ref().map_or(&[][..], |stall| &stall.stacks);
     let is_in_receive = stacks.iter().flat_map(|stack| &stack.frames).any(|frame| frame.starts_with("recv ("));
-    let is_on_host = process.groups.values().all(|group| group.backend.as_deref().is_none_or(|it| it == "gloo"));
-    receive.device.is_none() && is_on_host && !stacks.is_empty() && !is_in_receive
+    // On a GPU the stream waits, wherever the host goes.
+    backend == Some("gloo") && !stacks.is_empty() && !is_in_receive
 }
 
 /// The innermost frame of Python that is not PyTorch's own.
