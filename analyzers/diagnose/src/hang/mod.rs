@@ -158,8 +158,7 @@ pub fn hang(trace: &Trace, now: RankTime) -> Result<Hang, Error> {
         warnings.add(
             WarningKind::MissingDetail,
             "a kernel that is stuck shows only after MAREY_HANG_SECONDS (30 by default), so until then its rank may \
-             seem to be stuck on the host or to wait"
-                .to_owned(),
+             seem to be stuck on the host or to wait",
         );
     }
     Ok(report::gather(&job, &waits, roots, (verdict, text), timing.still, warnings))
