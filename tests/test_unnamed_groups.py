@@ -13,14 +13,17 @@ WIDTH = TENSOR * DATA
 STREAMS = {"compute": 7, "tensor": 20, "pipeline": 24, "data": 28, "world": 32}
 
 
+def event(category, name, start, length, thread=1, **args):
+    return {"ph": "X", "cat": category, "name": name, "pid": 1, "tid": thread, "ts": start, "dur": length, "args": args}
+
+
 def members(group, rank, ranks):
-    first = {"tensor": rank - rank % TENSOR, "data": rank - rank % WIDTH + rank % TENSOR}.get(group)
+    in_tensor, in_data = rank - rank % TENSOR, rank - rank % WIDTH + rank % TENSOR
     return {
-        "tensor": lambda: range(first, first + TENSOR),
-        "data": lambda: range(first, first + DATA * TENSOR, TENSOR),
-        "pipeline": lambda: range(rank % WIDTH, ranks, WIDTH),
-        "world": lambda: range(ranks),
-    }[group]()
+        "tensor": range(in_tensor, in_tensor + TENSOR),
+        "data": range(in_data, in_data + WIDTH, TENSOR),
+        "world": range(ranks),
+    }[group]
 
 
 def program(rank, stages, slow):
@@ -77,7 +80,7 @@ def profile(rank, ranks, actions, times, clock, has_shapes):
 
     def add(category, name, start, length, values=None, **args):
         args |= {"Concrete Inputs": list(map(str, values))} if values and has_shapes else {}
-        events.append(dict(ph="X", cat=category, name=name, pid=1, tid=1, ts=clock + start, dur=length, args=args))
+        events.append(event(category, name, clock + start, length, **args))
 
     for index, ((group, what), (start, end)) in enumerate(zip(actions, times, strict=True)):
         at, kernel = 20 * index, "gemm"
@@ -133,8 +136,7 @@ def test_the_waiting_of_a_pipeline_is_a_bubble_and_not_transfer(tmp_path):
 
 def test_events_of_an_unknown_accelerator_rule_out_a_verdict(tmp_path):
     def verdict(category, **args):
-        events = [dict(ph="X", cat="cpu_op", name="aten::mm", pid=1, tid=1, ts=10, dur=500)]
-        events.append(dict(ph="X", cat=category, name="matmul", pid=0, tid=3, ts=20, dur=400, args=args))
+        events = [event("cpu_op", "aten::mm", 10, 500), event(category, "matmul", 20, 400, thread=3, **args)]
         (tmp_path / "trace.json").write_text(json.dumps({"traceEvents": events}))
         result = marey.open(tmp_path / "trace.json").analyze().to_dict()
         return result["verdict"], {it["kind"] for it in result["warning_details"]}
