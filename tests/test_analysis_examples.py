@@ -74,12 +74,23 @@ def test_a_stall_is_found_and_light_steps_see_the_same_waits_as_full_ones(exampl
     assert full > 100e6
 
 
+def assert_healthy(example, folder, *options):
+    """Another program may really slow a rank in one run. A false alarm comes back in every run."""
+    for turn in range(3):
+        trace = run(example, folder / str(turn), *options)
+        assert pauses(trace) == []
+        result = trace.stragglers()
+        if result.to_dict()["verdict"] == "healthy":
+            break
+    assert (result.to_dict()["verdict"], result.to_dict()["findings"]) == ("healthy", []), result
+
+
 def test_a_healthy_pipeline_is_not_blamed(tmp_path):
-    assert pauses(run("pipeline_1f1b", tmp_path)) == []
+    assert_healthy("pipeline_1f1b", tmp_path)
 
 
 def test_ranks_that_all_stall_alike_are_not_blamed(tmp_path):
-    assert pauses(run("ddp", tmp_path, "--fault=host_stall", "--culprits=0,1")) == []
+    assert_healthy("ddp", tmp_path, "--fault=host_stall", "--culprits=0,1")
 
 
 def test_a_collection_in_every_fifth_step_of_a_window_is_found(tmp_path):

@@ -1,4 +1,4 @@
-"""The manual's snippets run, its links lead somewhere, and it names all that is public."""
+"""The manual's snippets run and print what it shows, its links lead somewhere, and it names all that is public."""
 
 import importlib
 import itertools
@@ -16,21 +16,19 @@ import typer
 from clusters import Cluster
 from commands import command, own_network
 from forked import Job, Training, processes, run, wait_until
+from test_import_nsys import small as small_nsys_export
 
 import marey
 from marey._cli import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCKS = [
-    pytest.param(language, text, id=f"{page.stem}-{number}")
-    for page in PAGES
-    for number, (language, text) in enumerate(re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S))
-    if language in ("python", "sh", "sql", "console")
-]
+PUBLIC_JOBS = ROOT.parent / "shared/data/kineto/jobs"
 COMMANDS = typer.main.get_command(app).commands
-# Their own tests run the first two. The others install, or need a GPU.
-RUN_ELSEWHERE = ("marey demo", "marey doctor", "make ", "pip ", "nsys ", "marey summary node0.sqlite")
+# The demo has tests of its own. The others build, install, or need a GPU.
+NOT_RUN = ("marey demo", "make ", "pip ", "nsys ")
+# The figures that these print come from a real job's timing, so only the words around them are compared.
+TIMED = ("marey place",)
 TRAIN = """
 import os, torch
 model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(4)))
@@ -43,6 +41,33 @@ for batch in torch.utils.data.DataLoader(torch.ones(15, 8)):
     optimizer.step()
 """
 SERVE = "from data import Reader\ndef serve(): next(Reader())\nserve()\nserve()\n"
+
+
+def blocks(*languages):
+    """The name and the text of each fenced block in one of these languages."""
+    for page in PAGES:
+        for number, (language, text) in enumerate(re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)):
+            if not language and text.startswith("$ "):
+                language = "console"
+            elif not language and re.search(r"^marey [a-z-]+ ", text):
+                language = "sh"
+            if language in languages:
+                yield f"{page.stem}-{number}", text
+
+
+def typed_lines(text):
+    """Each command of a block, with the output that is shown after it."""
+    text = text.replace("\\\n", " ")
+    if text.startswith("$ "):
+        return [tuple(entry.split("\n", 1)) for entry in re.split(r"^\$ ", text, flags=re.M)[1:]]
+    return [(line, "") for line in text.splitlines() if line and not line.startswith("#")]
+
+
+def shell_cases():
+    for name, text in blocks("sh", "console"):
+        lines = [(line, shown) for line, shown in typed_lines(text) if not line.startswith(NOT_RUN)]
+        if lines:
+            yield pytest.param(lines, id=name)
 
 
 def small_model():
@@ -62,6 +87,13 @@ def record_model(folder):
             optimizer.step()
 
 
+def shared_speeds():
+    resnet, language_model = "ResNet-50 (batch size 32)", "LM (batch size 20)"
+    speeds = dict.fromkeys(itertools.product([resnet, language_model, "A3C", "CycleGAN"], repeat=2), 0.3)
+    speeds |= {(resnet, language_model): 0.44, (language_model, resnet): 0.44}
+    return speeds | {("A3C", "CycleGAN"): 0.643, ("CycleGAN", "A3C"): 0.71}
+
+
 @pytest.fixture(scope="module")
 def examples(tmp_path_factory):
     """All the files that the manual speaks of."""
@@ -79,7 +111,12 @@ def examples(tmp_path_factory):
     (folder / "logs").mkdir()
     marey.open(folder / "runs/a").export(folder / "logs/job.pt.trace.json.gz")
     shutil.copytree(folder / "logs", folder / "dumps")
-    speeds = [f"{job},{partner},0.7" for job, partner in itertools.product(["resnet", "lm", "gan"], repeat=2)]
+    Cluster(8, 14, layers=1, kernels=1).write(folder / "profiles")
+    shutil.copy(folder / "logs/job.pt.trace.json.gz", folder / "job.json.gz")
+    small_nsys_export().save(folder / "node0.sqlite")
+    for side, turn in itertools.product(["main", "branch"], "123"):
+        (folder / f"{side}-{turn}").symlink_to(f"runs/{side}")
+    speeds = [f"{job},{partner},{speed}" for (job, partner), speed in shared_speeds().items()]
     (folder / "speeds.csv").write_text("\n".join(["job,partner,speed", *speeds]))
     (folder / "plan.csv").write_text(re.search(r"```csv\n(.*?)```", (ROOT / "docs/elastic.md").read_text(), re.S)[1])
     (folder / "train.py").write_text(TRAIN)
@@ -130,26 +167,57 @@ def run_line(line):
     return command(*words[1:], before=own_network() if {"torchrun", "ray"} & set(words) else (), PATH=path)
 
 
-@pytest.mark.parametrize(("language", "text"), BLOCKS)
-def test_a_snippet_runs(examples, tmp_path, monkeypatch, language, text):
+def copy_examples(examples, folder, text):
+    """Leaves out the traces that the text makes."""
     made = re.findall(r'(?:-o |save\("|record\(")(runs/\w+)', text)
     shutil.copytree(
         examples,
-        tmp_path,
+        folder,
+        symlinks=True,
         dirs_exist_ok=True,
         ignore=lambda at, names: [it for it in names if f"{Path(at).name}/{it}" in made],
     )
+
+
+@pytest.mark.parametrize("text", [pytest.param(text, id=name) for name, text in blocks("python")])
+def test_a_python_snippet_runs(examples, tmp_path, text):
+    copy_examples(examples, tmp_path, text)
+    assert run(run_python, tmp_path, text).said == []
+
+
+@pytest.mark.parametrize("text", [pytest.param(text, id=name) for name, text in blocks("sql")])
+def test_a_query_finds_rows(examples, monkeypatch, text):
+    monkeypatch.chdir(examples)
+    assert duckdb.sql(text).fetchall()
+
+
+def words_of(output):
+    """Without figures, their units, the endings of plurals and quoted names."""
+    return " ".join(re.sub(r'"[^"]*"|\d[\d.]*(\s(\w?s|\w?B)\b)?|s\b', "", output).split())
+
+
+@pytest.mark.parametrize("lines", list(shell_cases()))
+def test_commands_run_and_print_what_is_shown(examples, tmp_path, monkeypatch, lines):
+    copy_examples(examples, tmp_path, "\n".join(line for line, _ in lines))
     monkeypatch.chdir(tmp_path)
-    if language == "python":
-        assert run(run_python, tmp_path, text).said == []
-    elif language == "sql":
-        assert duckdb.sql(text).fetchall()
-    else:
-        lines = text.splitlines() if language == "sh" else re.findall(r"^\$ (.*)", text, re.M)
-        for line in lines:
-            if not line.startswith(RUN_ELSEWHERE):
-                done = run_line(line)
-                assert (done.returncode, "marey:" in done.stderr) == (0, False), f"{line}\n{done.stderr}"
+    for line, shown in lines:
+        for job in re.findall(r"resnet50-workers-\d", line):
+            if not PUBLIC_JOBS.exists():
+                pytest.skip("the public traces are not beside this checkout")
+            Path(job).symlink_to(PUBLIC_JOBS / job)
+        done = run_line(line)
+        assert (done.returncode, "marey:" in done.stderr) == (0, False), f"{line}\n{done.stderr}"
+        printed, shown = done.stdout, shown.removesuffix("...\n")
+        if line.startswith(TIMED):
+            printed, shown = words_of(printed), words_of(shown)
+        # The manual may leave out the end.
+        assert printed[: len(shown)] == shown, done.stdout
+
+
+def test_the_make_targets_that_are_named_exist():
+    lines = [line for _, text in blocks("sh", "console") for line, _ in typed_lines(text)]
+    named = {line.split()[1] for line in lines if line.startswith("make ")}
+    assert {"demo", "test"} <= named <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M))
 
 
 def anchors(page):

@@ -10,9 +10,11 @@ import pytest
 import rig
 
 COLLECTOR = rig.HERE.parent.parent / "cupti-collector"
-BINDINGS = COLLECTOR / "cupti-sys/src/bindings.rs"
-SOURCE = "\n".join(file.read_text() for file in sorted(COLLECTOR.glob("**/src/**/*.rs")) if file != BINDINGS)
-DECODER = (COLLECTOR / "src/cupti/decode.rs").read_text()
+# Files are told apart by what they hold, so they may be moved, renamed or split.
+FILES = [file.read_text() for file in sorted(COLLECTOR.glob("**/src/**/*.rs"))]
+[BINDINGS] = [text for text in FILES if "pub struct CUpti_ActivityAPI" in text]
+SOURCE = "\n".join(text for text in FILES if text != BINDINGS)
+DECODER = "\n".join(text for text in FILES if text != BINDINGS and re.search(r"\b(field|offset_of)!\(", text))
 # Our struct for each kind of record, and the name in records.h of the one that a version writes.
 RECORDS = {
     "CUpti_ActivityAPI": "Call",
@@ -60,7 +62,7 @@ def ours(tmp_path_factory):
             lines.append(f'println!("{record}.{path} {{}} {{}}", {place});')
     source = tmp_path_factory.mktemp("layout") / "layout.rs"
     width = "fn width<R, F>(_: fn(&R) -> F) -> usize { size_of::<F>() }"
-    source.write_text("\n".join([BINDINGS.read_text(), width, "fn main() {", *lines, "}"]))
+    source.write_text("\n".join([BINDINGS, width, "fn main() {", *lines, "}"]))
     return run(["rustc", "--edition=2024", "--cap-lints=allow", source], source.with_suffix(""))
 
 
@@ -90,6 +92,10 @@ def theirs(version, folder):
 
 def test_every_read_of_a_record_is_one_that_these_tests_can_see():
     assert set(re.findall(r"\bCUpti_Activity(?!Kind\b)\w+", SOURCE)) == set(RECORDS)
+    # A pattern that finds nothing would leave nothing to compare.
+    assert [record for record in RECORDS if not fields_read(record)] == []
+    assert {"start", "end", "streamId", "gridX"} <= set(fields_read("CUpti_ActivityKernel13"))
+    assert "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL" in CONSTANTS
     named = re.findall(r"\b(?:field|offset_of)!\([^()]*?([\w.]+)(?:: \w+)?\s*\)", SOURCE)
     assert set(named) == {path for record in RECORDS for path in fields_read(record)}
     assert not re.findall(r"\.bytes(?:::<\w+>)?\((?!\s*offset_of!\([^()]*\)\)).*", DECODER)

@@ -1,29 +1,51 @@
-//! A file may hold anything. Every analysis must still end, with a result or an error.
+//! A file may hold anything. Every analysis must still give a result, unless no finished work is left.
 
-use marey_diagnose::{Changes, Selection, analyze, critical_path, summary, what_if};
+use marey_diagnose::{Changes, Error, Gate, Selection, analyze, critical_path, diff, summary, what_if};
 use marey_graph::sketch::damage::damaged_job;
+use marey_graph::{Error as GraphError, Job};
+
+const SEEDS: u64 = 300;
+/// A comparison costs as much as all the other analyses together.
+const COMPARED_SEEDS: u64 = 60;
 
 #[test]
-fn no_analysis_panics_and_every_path_is_joined_up() {
-    let mut analysed = 0;
-    for seed in 0..300 {
-        let (trace, all) = (damaged_job(seed), Selection::default());
-        let texts = [
-            summary(&trace, &all).map(|result| result.to_string()),
-            analyze(&trace, &all).map(|result| result.to_string()),
-            what_if(&trace, &all, &Changes { fixed_ranks: vec![1], ..Changes::default() })
-                .map(|result| result.to_string()),
-        ];
-        assert!(texts.iter().flatten().all(|text| !text.is_empty()), "seed {seed}");
-        for step in critical_path(&trace, &all).into_iter().flat_map(|path| path.steps) {
+fn every_analysis_answers_and_every_path_is_joined_up() {
+    let all = Selection::default();
+    let mut analysed_steps = 0;
+    let mut fixed_jobs = 0;
+    for seed in 0..SEEDS {
+        let trace = damaged_job(seed);
+        assert!(!summary(&trace, &all).unwrap().to_string().is_empty(), "seed {seed}");
+
+        let analysis = analyze(&trace, &all);
+        if matches!(Job::new(&trace, &all), Err(GraphError::Empty)) {
+            assert!(matches!(analysis, Err(Error::Graph(GraphError::Empty))), "seed {seed}");
+            continue;
+        }
+        assert!(analysis.unwrap().to_string().contains("median step"), "seed {seed}");
+        if seed < COMPARED_SEEDS {
+            let comparison = diff((&[&trace], &all), (&[&trace], &all), Some(5.0)).unwrap();
+            assert_eq!((comparison.change_percent, comparison.mean_change_percent), (0.0, 0.0), "seed {seed}");
+            assert_ne!(comparison.gate, Some(Gate::Failed), "seed {seed}: {comparison}");
+        }
+
+        match what_if(&trace, &all, &Changes { fixed_ranks: vec![1], ..Changes::default() }) {
+            Ok(result) => {
+                assert!(!result.to_string().is_empty(), "seed {seed}");
+                fixed_jobs += 1;
+            }
+            // The damage may have renumbered the rank, or taken its steady steps.
+            Err(Error::NothingToFix(1)) => {}
+            Err(error) => panic!("seed {seed}: {error}"),
+        }
+
+        for step in critical_path(&trace, &all).unwrap().steps {
             assert!(step.segments.windows(2).all(|pair| pair[0].end_ns == pair[1].start_ns), "seed {seed}: {step:?}");
-            assert_eq!(
-                step.segments.last().unwrap().end_ns - step.segments[0].start_ns,
-                step.duration_ns,
-                "seed {seed}"
-            );
-            analysed += 1;
+            let length = step.segments.last().unwrap().end_ns - step.segments[0].start_ns;
+            assert_eq!(length, step.duration_ns, "seed {seed}");
+            analysed_steps += 1;
         }
     }
-    assert!(analysed > 1500, "only {analysed} steps were left to analyse");
+    assert!(analysed_steps > 1500, "only {analysed_steps} steps were left to analyse");
+    assert!(fixed_jobs > SEEDS / 2, "rank 1 could be fixed in only {fixed_jobs} jobs");
 }
