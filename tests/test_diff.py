@@ -18,11 +18,12 @@ def command(*words):
 
 @pytest.fixture(scope="module")
 def slowing(tmp_path_factory):
-    """Ten steps of 10 ms, then ten of 12 ms."""
+    """Ten steps of 10 ms, then ten of 12 ms with the same operator of 10 ms."""
     events, now = [], 1_000_000
     for step, length in enumerate([10_000] * 10 + [12_000] * 10):
-        for category, name in ("user_annotation", f"ProfilerStep#{step}"), ("cpu_op", "aten::mm"):
-            events.append({"ph": "X", "cat": category, "name": name, "pid": 1, "tid": 1, "ts": now, "dur": length})
+        event = {"ph": "X", "pid": 1, "tid": 1, "ts": now}
+        events.append(event | {"cat": "user_annotation", "name": f"ProfilerStep#{step}", "dur": length})
+        events.append(event | {"cat": "cpu_op", "name": "aten::mm", "dur": 10_000})
         now += length
     path = tmp_path_factory.mktemp("diff") / "profile.json"
     path.write_text(json.dumps({"schemaVersion": 1, "traceEvents": events}))
@@ -45,7 +46,7 @@ def test_without_a_gate_a_slowdown_is_only_reported(slowing):
     done = command(slowing, slowing, "--before-steps", ":10", "--after-steps", "10:")
     assert (done.returncode, done.stdout[:56]) == (0, "Slower. The median step went from 10 to 12 ms, +20.0% (9")
     result = marey.diff(slowing, slowing, before_steps=":10", after_steps="10:")
-    assert [bars.y[0] for bars in result.plot().data] == [10, 12]
+    assert [bars.y[:2] for bars in result.plot().data] == [(10, 10), (12, 12)]
     with pytest.raises(marey.Error, match="no gate"):
         _ = result.passed
 

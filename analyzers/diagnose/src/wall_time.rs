@@ -86,7 +86,7 @@ impl WallTime {
         }
         losses.sort_by_key(|loss| Reverse(loss.duration_ns));
 
-        let mut durations = after_warm_up(own, replayed);
+        let mut durations: Vec<_> = after_warm_up(own, replayed).into_iter().map(|(_, duration)| duration).collect();
         durations.sort_unstable();
         let [recompilation_ns, compilation_ns, checkpoint_ns, evaluation_ns] = breaks;
         Some(Self {
@@ -164,14 +164,15 @@ fn start_up(attempt: &Attempt) -> &[Entry] {
     &entries[..slow.min(entries.len() - 1)]
 }
 
-/// The replay's durations, so that they agree with the median, and the marks' for the steps whose rows are gone.
-fn after_warm_up(own: &Attempt, replayed: &[StepTime]) -> Vec<Nanos> {
+/// The number and duration of each step that the mean is taken over. Durations are the replay's, so that they agree with
+/// the median, and the marks' for the steps whose rows are gone.
+pub(crate) fn after_warm_up(own: &Attempt, replayed: &[StepTime]) -> Vec<(i64, Nanos)> {
     let whole = replayed.iter().filter(|step| !step.warm_up && !step.is_partial);
     let first_whole = whole.clone().next().map_or(i64::MAX, |step| step.number);
     let first_kept = own.trace.steps().start;
     let retired = own.entries.iter().skip(start_up(own).len());
     let retired = retired.filter(|entry| first_kept > 0 && entry.step <= first_kept && entry.step < first_whole);
-    retired.map(|entry| entry.duration).chain(whole.map(|step| step.duration)).collect()
+    retired.map(|entry| (entry.step, entry.duration)).chain(whole.map(|step| (step.number, step.duration))).collect()
 }
 
 /// Another run in the same folder is no restart, and the time between the two is not lost.

@@ -31,7 +31,8 @@ def diff(
     """Compare two runs, each a `Trace` or anything that `marey.open` takes.
 
     `also_before` and `also_after` list further runs of the same two jobs, which show how runs differ by chance. `steps`
-    selects in all, unless a side has its own. With `fail_over`, a percentage, `passed` is a gate on the median step.
+    selects in all, unless a side has its own. With `fail_over`, a percentage, `passed` is a gate on the median and the
+    mean step.
     """
     if fail_over is not None and not isinstance(fail_over, Real):
         raise _native.Error(f"the threshold is {fail_over!r}; it must be a percentage, such as 5")
@@ -49,7 +50,7 @@ def _runs(first: Trace | Sources, others: Sequence[Trace | Sources]) -> list[Tra
 
 
 class Diff(Result):
-    """The change in the median step, and in what a step spends its time on."""
+    """The change in the median and the mean step, and in what a step spends its time on."""
 
     @property
     def passed(self) -> bool:
@@ -60,8 +61,9 @@ class Diff(Result):
         return gate == "passed"
 
     def _draw(self, figure: Figure, content: dict[str, Any]) -> None:
-        names = ["median step", *(kind["name"] for kind in content["kinds"])]
+        names = ["median step", "mean step", *(kind["name"] for kind in content["kinds"])]
         for side, grey in ("before", colour("untraced")), ("after", colour("launch")):
-            lengths = [content[f"{side}_step_ns"], *(kind[f"{side}_ns"] for kind in content["kinds"])]
+            lengths = [content[f"{side}_step_ns"], content[f"{side}_mean_step_ns"]]
+            lengths += [kind[f"{side}_ns"] for kind in content["kinds"]]
             figure.add_bar(name=side, x=names, y=[length / _NS_PER_MS for length in lengths], marker_color=grey)
         figure.update_layout(yaxis_title="ms a step")

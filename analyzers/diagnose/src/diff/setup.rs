@@ -8,6 +8,8 @@ use serde::Serialize;
 
 use crate::tables::view::View;
 
+const HOSTS: &str = "hosts";
+const DEVICES: &str = "devices";
 const RECORDER: &str = "recorder";
 const DETAIL: &str = "detail";
 const STACKS: &str = "Python stacks";
@@ -39,8 +41,8 @@ impl Setup {
         setup.add(STACKS, [yes_or_no(view.tables.spans.kind.iter().any(|kind| kind == words::PYTHON))]);
         setup.add(WORLD_SIZE, process.world_size);
         setup.add(BATCH_SIZE, process.batch_size);
-        setup.add("hosts", &process.host);
-        setup.add("devices", process.devices.iter().filter_map(|device| device.name.as_ref()));
+        setup.add(HOSTS, &process.host);
+        setup.add(DEVICES, process.devices.iter().filter_map(|device| device.name.as_ref()));
         setup.add("backends", process.groups.values().filter_map(|group| group.backend.as_ref()));
         process.versions.iter().for_each(|(name, version)| setup.add(&format!("{name} version"), [version]));
         let settings = process.environment.iter().filter(|(name, _)| *name != "LOCAL_RANK");
@@ -54,8 +56,14 @@ impl Setup {
         self.add(DEVICE_WORK, [yes_or_no(has_device_work)]);
     }
 
-    pub(super) fn merge(&mut self, other: Self) {
-        other.0.into_iter().for_each(|(name, values)| self.add(&name, values));
+    pub(super) fn merge(&mut self, other: &Self) {
+        for (name, values) in &other.0 {
+            self.add(name, values);
+        }
+    }
+
+    pub(super) fn has_machine_of(&self, other: &Self) -> bool {
+        [HOSTS, DEVICES].into_iter().all(|name| self.0.get(name) == other.0.get(name))
     }
 
     fn add(&mut self, name: &str, values: impl IntoIterator<Item = impl ToString>) {

@@ -14,12 +14,16 @@ const NAME_WIDTH: usize = 30;
 impl Display for Diff {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         paragraph(out, "", &self.headline())?;
-        if let Some((gate, threshold)) = self.gate.zip(self.fail_over_percent) {
-            match gate {
-                Gate::Passed => writeln!(out, "The gate passes: no slowdown of over {threshold}% is shown."),
-                Gate::Failed => writeln!(out, "The gate fails: the whole interval is over {threshold}%."),
-                Gate::Inconclusive => writeln!(out, "The gate cannot decide."),
-            }?;
+        if let Some((gate, reason)) = self.gate.zip(self.gate_reason.as_ref()) {
+            let sentence = match gate {
+                Gate::Passed => format!("The gate passes: {reason}."),
+                Gate::Failed => format!("The gate fails: {reason}."),
+                // The headline has the reason.
+                Gate::Inconclusive if self.verdict == Trend::Inconclusive => "The gate cannot decide.".to_owned(),
+                Gate::Inconclusive => format!("The gate cannot decide: {reason}."),
+            };
+            writeln!(out)?;
+            paragraph(out, "", &sentence)?;
         }
         section(out, "<kind", &self.kinds)?;
         section(out, "<annotation", &self.annotations)?;
@@ -41,8 +45,8 @@ impl Diff {
             Trend::WithinNoise => "Within noise".to_owned(),
             Trend::Inconclusive => format!("Inconclusive, because {}", self.reason.as_deref().unwrap_or_default()),
         };
-        let (step, change) = (from_to(self.before_step_ns, self.after_step_ns), self.change_percent);
-        let mut text = format!("{verdict}. The median step went {step}, {change:+.1}%");
+        let median = from_to(self.before_step_ns, self.after_step_ns);
+        let mut text = format!("{verdict}. The median step went {median}, {:+.1}%", self.change_percent);
         if let Some((low, high)) = self.low_percent.zip(self.high_percent) {
             let (before, after) = (self.before_steps, self.after_steps);
             let runs = match (self.before_runs, self.after_runs) {
@@ -50,6 +54,11 @@ impl Diff {
                 (before, after) => format!(" in {before} and {after} runs"),
             };
             text += &format!(" (90% interval {low:+.1}% to {high:+.1}%, from {before} and {after} steps{runs})");
+        }
+        let mean = from_to(self.before_mean_step_ns, self.after_mean_step_ns);
+        text += &format!(". The mean step, which counts every pause, went {mean}, {:+.1}%", self.mean_change_percent);
+        if let Some((low, high)) = self.mean_low_percent.zip(self.mean_high_percent) {
+            text += &format!(" ({low:+.1}% to {high:+.1}%)");
         }
         let agrees = |kind: &&Change| match self.verdict {
             Trend::Slower => kind.change_ns.0 > 0,
@@ -59,7 +68,7 @@ impl Diff {
         if let Some(kind) = self.kinds.iter().find(agrees).filter(|kind| kind.significant == Some(true)) {
             let (name, step) = (kind.name.replace('_', " "), from_to(kind.before_ns, kind.after_ns));
             let rank = kind.rank.map_or(String::new(), |rank| format!(" on rank {rank}"));
-            text += &format!(". The largest change is in {name}{rank}, {step} a step");
+            text += &format!(". The largest change is in {name}{rank}, {step} in the mean step");
         }
         text + "."
     }

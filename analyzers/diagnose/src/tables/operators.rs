@@ -1,6 +1,6 @@
 //! Host spans, with the time in each and the device work that it launched.
 
-use marey_format::internal::{NameId, Nanos, words};
+use marey_format::internal::{NameId, Nanos, SUMMARISED_KINDS, words};
 
 use super::Spec;
 use super::cover::length;
@@ -51,7 +51,7 @@ pub(crate) fn operators(view: &View, by: &[Key]) -> Rows<Calls<false>> {
 }
 
 pub(crate) fn annotations(view: &View, by: &[Key]) -> Rows<Calls<true>> {
-    measure(view, by, &[words::ANNOTATION, words::DATA_LOADING, words::GC, words::COMPILATION, words::CHECKPOINT])
+    measure(view, by, &[&[words::ANNOTATION][..], &SUMMARISED_KINDS].concat())
 }
 
 fn measure<const BY_WHOLE: bool>(view: &View, by: &[Key], kinds: &[NameId]) -> Rows<Calls<BY_WHOLE>> {

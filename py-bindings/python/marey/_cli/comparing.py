@@ -24,7 +24,11 @@ def diff(
     after: Annotated[str, typer.Argument(metavar="AFTER", help="The trace to compare with it.")],
     fail_over: Annotated[
         float | None,
-        typer.Option(metavar="PERCENT", help="Exit with 1 if the median step is shown to be slower by more than this."),
+        typer.Option(
+            metavar="PERCENT",
+            help="Exit with 1 if the code made the median or the mean step slower by more than this, "
+            "and with 2 if that cannot be told.",
+        ),
     ] = None,
     also_before: Also = None,
     also_after: Also = None,
