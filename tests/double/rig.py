@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from ctypes import c_char_p, c_int, c_uint32, c_uint64
 from pathlib import Path
 
+import marey
 from marey import _native
 
 HERE = Path(__file__).parent
@@ -73,6 +74,10 @@ def select(folder, table, columns, order="correlation"):
 
     query = f"select {columns} from read_parquet(?) order by {order}"
     return duckdb.sql(query, params=[f"{folder}/{table}/*.parquet"]).fetchall()
+
+
+def warning_kinds(folder):
+    return {warning["kind"] for warning in marey.open(folder).summary().to_dict()["warning_details"]}
 
 
 def losses(folder):

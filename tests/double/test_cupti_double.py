@@ -368,6 +368,7 @@ def test_a_client_that_takes_over_is_reported_and_left_alone(play, tmp_path, han
     assert marey.check(tmp_path / "taken")["warnings"] == [TAKEOVER]
     assert select(tmp_path / "taken", "kernels", "name") == [("ours",)]
     assert select(tmp_path / "taken", "spans", "name").count(("host work",)) == 3
+    assert "unseen_device_work" in rig.warning_kinds(tmp_path / "taken")
     assert is_rival_recording
     assert next_recording_seconds < 5, "it waited for buffers that the rival had taken"
     assert select(tmp_path / "next", "kernels", "name") == [("gemm",)]
@@ -389,6 +390,7 @@ def test_a_client_that_only_turns_kernel_records_off_is_reported(play, tmp_path)
     for detail in "full", "light":
         [warning] = marey.check(tmp_path / detail)["warnings"]
         assert "several steps in a row lack kernels" in warning
+        assert "unseen_device_work" in rig.warning_kinds(tmp_path / detail)
 
 
 def after_an_untidy_client(machine, folder):

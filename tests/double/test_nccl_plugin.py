@@ -342,6 +342,24 @@ def test_an_empty_collective_ends_with_its_call_and_one_whose_work_was_missed_is
     assert_warned(tmp_path, "finished without any kernel or copy")
 
 
+def empty_all_reduces(machine, folder):
+    with machine.recording(folder):
+        machine.recorder.add_group("0", [0, 1], "nccl", None)
+        for _ in range(3):
+            with torch_call("all_reduce", 0):
+                time.sleep(0.001)
+            machine.kernel(machine.call(), "gemm")
+            machine.step()
+
+
+def test_an_empty_collective_is_no_transfer_on_the_critical_path(play, tmp_path):
+    play(empty_all_reduces)
+    steps = marey.open(tmp_path).critical_path().to_dict()["steps"]
+    names = {segment["name"] for step in steps for segment in step["segments"]}
+    assert names
+    assert not [name for name in names if name and "all_reduce" in name]
+
+
 def outside_torch(machine, folder, abi):
     def run(*functions):
         for function in functions:

@@ -171,6 +171,7 @@ def test_nvidias_straggler_detector_has_cupti_to_itself(library, tmp_path, comes
     assert [name for _, name, _ in kernels(tmp_path / "trace")] == ([] if comes_first else ["before"])
     [warning] = outcome.said
     assert "nvidia-resiliency-ext" in warning
+    assert "unseen_device_work" in rig.warning_kinds(tmp_path / "trace")
 
 
 def beside_cuspy(library, folder):
@@ -249,6 +250,7 @@ def test_torch_profiler_finds_cupti_free_and_marey_resumes_after_it(library, tmp
     assert forked.rows(tmp_path, "spans", name="CUPTI lent to torch.profiler")
     [warning] = outcome.said
     assert "torch.profiler" in warning
+    assert "unseen_device_work" in rig.warning_kinds(tmp_path)
 
 
 def under_another_client(library, folder):

@@ -33,12 +33,20 @@ pub const WHOLE_GRAPHS: &str = "its CUDA graphs were traced whole, so the kernel
                                 record with `--cuda-graph-trace=node`";
 pub const ONLY_FOR_HANG: &str = "a Flight Recorder dump holds only the last communications, with rough times; \
                                  it is for `marey hang`";
+pub const CUPTI_TAKEN_OVER: &str = "another tool has taken over CUPTI, so GPU work is missing; host recording goes on";
+pub const MISSING_KERNELS: &str = "several steps in a row lack kernels, so the GPU looks idle in them. Unless it was, \
+                                   another tool in this process has turned CUPTI's kernel records off; run the job \
+                                   without that tool";
+// The Python package writes these two.
+const CUPTI_LENT: &str = "GPU work is missing wherever torch.profiler was running, since it needs CUPTI for itself";
+const CUPTI_GIVEN_UP: &str = "GPU work is missing from when marey left CUPTI to another tool";
 
 pub(crate) fn kind_of_warning(text: &str) -> WarningKind {
     match text {
         REPAIRED => WarningKind::CutShort,
         FILE_CUT_SHORT | FILE_CORRUPT | EXPORT_CORRUPT => WarningKind::DamagedFile,
         WHOLE_GRAPHS => WarningKind::MissingDetail,
+        CUPTI_TAKEN_OVER | MISSING_KERNELS | CUPTI_LENT | CUPTI_GIVEN_UP => WarningKind::UnseenDeviceWork,
         ONLY_FOR_HANG => WarningKind::WrongCommand,
         _ => WarningKind::Other,
     }

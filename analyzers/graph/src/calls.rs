@@ -124,9 +124,18 @@ impl Call {
     }
 }
 
+/// With nothing to exchange, these return without meeting the other members.
+fn is_empty_collective(row: &Collective) -> bool {
+    let needs_data = matches!(
+        row.op,
+        words::ALL_REDUCE | words::ALL_GATHER | words::REDUCE_SCATTER | words::BROADCAST | words::REDUCE
+    );
+    needs_data && row.bytes == Some(0)
+}
+
 /// The finished calls that were launched in a step and ran on the host, in the order of their launches.
 pub(crate) fn on_host(tables: &Tables, marks: &Marks, feeding: &FxHashSet<i64>) -> Vec<Call> {
-    let on_host = tables.collectives.rows().filter(|row| row.device.is_none());
+    let on_host = tables.collectives.rows().filter(|row| row.device.is_none() && !is_empty_collective(row));
     let mut calls: Vec<_> = on_host
         .filter_map(|row| {
             let run = extent(row.start_ns?, row.duration_ns)?;

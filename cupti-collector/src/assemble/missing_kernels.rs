@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use marey_format::internal::{Nanos, RankTime};
+use marey_format::stored::MISSING_KERNELS;
 
 use super::steps::Stretch;
 use super::{Output, Patience};
@@ -17,8 +18,6 @@ const ARRIVAL_TIME: Nanos = Nanos::from_millis(60_000);
 const STEPS_IN_A_ROW: u32 = 3;
 /// A launch may be reported twice, by the runtime and by the driver.
 const MAX_LAUNCHES_PER_KERNEL: u64 = 2;
-const WARNING: &str = "several steps in a row lack kernels, so the GPU looks idle in them. Unless it was, another tool \
-    in this process has turned CUPTI's kernel records off; run the job without that tool";
 
 #[derive(Default)]
 pub(super) struct MissingKernels {
@@ -59,7 +58,7 @@ impl MissingKernels {
             self.has_seen_kernels |= counts.kernels > 0;
             self.lacking_in_a_row = if is_lacking { self.lacking_in_a_row + 1 } else { 0 };
             if self.lacking_in_a_row == STEPS_IN_A_ROW {
-                output.warnings.insert(WARNING);
+                output.warnings.insert(MISSING_KERNELS);
             }
         }
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use marey_format::internal::DeviceSample;
+use marey_format::stored::CUPTI_TAKEN_OVER;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 
@@ -124,7 +125,7 @@ impl Custody {
         if has_returned() {
             *self = Self::new(shared);
         } else if is_owed {
-            shared.session.warn("another tool has taken over CUPTI, so GPU work is missing; host recording goes on");
+            shared.session.warn(CUPTI_TAKEN_OVER);
             shared.stand_aside();
             // They have gone to the other client, and no later recording should wait for them.
             POOL.lent.store(0, Relaxed);

@@ -147,6 +147,8 @@ class GpuSource:
 
     def _give_up_cupti(self, reason: str) -> None:
         GpuSource._why_cupti_is_gone = reason
+        # Readers know this sentence, and the one about lending, as a loss of data. Neither may be reworded.
+        self._session.warn("GPU work is missing from when marey left CUPTI to another tool", aloud=False)
         self._session.warn(f"GPU work is not recorded from here on, and host recording goes on: {reason}")
         self._stop()
 
