@@ -15,6 +15,9 @@ from marey import _exchange
 
 pytestmark = pytest.mark.alone
 
+# A recording leaves the job's id in the store, and a verdict leaves nothing.
+JOB_ID_KEYS = 1
+
 
 def keys():
     """Once every rank is here, and before any goes on."""
@@ -47,7 +50,7 @@ def test_all_ranks_get_one_verdict_on_the_last_steps_with_no_shared_folder(tmp_p
     for slow_rank, (result, text) in zip((1, 2), results, strict=True):
         assert (result["findings"][0]["ranks"], result["findings"][0]["cause"]) == ([slow_rank], "data_loading")
         assert f"rank {slow_rank}" in text
-    assert keys_left == 0
+    assert keys_left == JOB_ID_KEYS
     assert rows(tmp_path / "0", "collectives", step=None) == []
 
 
@@ -67,7 +70,7 @@ def test_a_missing_rank_gives_inconclusive_and_does_not_spoil_the_next_call(tmp_
             if rank != absent:
                 assert first["verdict"] == "inconclusive"
                 assert f"rank {absent}" in str(first["warnings"])
-            assert (keys_left, second["verdict"]) == (0, "stragglers")
+            assert (keys_left, second["verdict"]) == (JOB_ID_KEYS, "stragglers")
 
 
 def ask_a_frozen_store(folder):

@@ -123,10 +123,7 @@ fn hang(py: Python, folder: PathBuf, attempt: Option<usize>) -> PyResult<JsonAnd
 fn glance(py: Python, folder: PathBuf, attempt: Option<usize>) -> PyResult<String> {
     analyse(py, || {
         let trace = marey_format::Trace::open_attempt(folder, attempt.unwrap_or(0)).map_err(to_python)?;
-        let others =
-            || (0..trace.attempt_count()).rev().filter_map(|at| trace.sibling(at)).filter(|_| attempt.is_none());
-        let live = others().find(|it| it.processes().iter().any(|process| process.is_recording()));
-        let latest = live.or_else(|| others().next());
+        let latest = if attempt.is_none() { trace.current_run() } else { None };
         let found = marey_diagnose::glance(latest.as_ref().unwrap_or(&trace), RankTime::wall_clock());
         serde_json::to_string(&found.map_err(to_python)?).map_err(to_python)
     })

@@ -101,6 +101,19 @@ impl Recorder {
         Ok(())
     }
 
+    fn set_store_id(&self, store_id: String) -> PyResult<()> {
+        self.open()?.describe(|process| process.store_id = Some(store_id));
+        Ok(())
+    }
+
+    fn set_lineage(&self, series: String, ancestors: Vec<String>) -> PyResult<()> {
+        self.open()?.describe(|process| {
+            process.series = Some(series);
+            process.ancestors = ancestors;
+        });
+        Ok(())
+    }
+
     fn set_batch_size(&self, batch_size: Option<i64>) -> PyResult<()> {
         self.open()?.describe(|process| process.batch_size = batch_size);
         Ok(())

@@ -50,7 +50,6 @@ pub const FORMAT_VERSION: u32 = 1;
 /// What marey's own crates share. It changes without notice.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::attempt::ran_before;
     pub use crate::check::{CheckReport, check, repair};
     pub use crate::column::Column;
     pub use crate::engine::{Engine, TaskKind, Ticket};

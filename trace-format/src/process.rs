@@ -39,12 +39,18 @@ pub struct Process {
     /// Set in an import.
     pub source: Option<Source>,
     pub os_process: Option<OsProcess>,
+    /// The Python processes above it, as [`OsProcess::short_name`] names them.
+    pub ancestors: Vec<String>,
+    /// Recordings of one `os_process` that have the same go on from each other.
+    pub series: Option<String>,
     pub job_id: Option<String>,
     pub restart_count: Option<i64>,
     /// The job gave its first step a number above 0.
     pub resumed: bool,
     /// Tells apart jobs that run at once and have no id.
     pub rendezvous: Option<String>,
+    /// A random id that the ranks of a job share through their store.
+    pub store_id: Option<String>,
     /// What was added to the host's monotonic clock to give this process's times.
     pub clock_origin_ns: Option<i64>,
     /// Processes that name the same clock have times on it, and need no aligning.
@@ -155,6 +161,10 @@ pub struct OsProcess {
 impl OsProcess {
     pub fn current() -> Option<Self> {
         Self::running(std::process::id())
+    }
+
+    pub(crate) fn short_name(&self) -> String {
+        format!("{}:{}", self.pid, self.start_ticks)
     }
 
     fn running(pid: u32) -> Option<Self> {

@@ -35,7 +35,7 @@ impl CaptureRequest {
     pub fn issue(path: &Path, count: i64, now: RankTime) -> Result<(Self, Nanos), Error> {
         let folder = Folder::open(path)?;
         let refuse = |reason| Error::CannotCapture { path: path.to_owned(), reason };
-        let live = folder.attempts.iter().rev().find(|attempt| attempt.iter().any(|process| process.is_recording()));
+        let live = folder.live_attempt().map(|attempt| &folder.attempts[attempt]);
         let live = live.ok_or_else(|| refuse("no job is recording there"))?.iter().filter(|process| !process.closed);
         let reach = live.filter_map(|process| {
             let (progress, longest) = (process.progress?, Nanos(HEARTBEAT.as_nanos() as i64) + NOTICE);

@@ -40,7 +40,7 @@ enum Source {
 }
 
 impl Trace {
-    /// Opens the latest attempt that finished a step.
+    /// Opens the latest attempt that finished a step, and is not a shorter job beside another.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
         Self::open_folder(folder.as_ref(), None)
     }
@@ -70,20 +70,31 @@ impl Trace {
             Some(asked) => asked,
             None if count == 1 => 0,
             None => {
-                let latest = folder.attempts.iter().rposition(|attempt| folder.has_finished_step(attempt));
-                let (attempt, which) = latest.map_or((count - 1, ""), |at| (at, " with a finished step"));
-                warnings.add(
-                    WarningKind::OtherAttempts,
-                    format!(
-                        "the folder holds attempts 0 to {}; this is attempt {attempt}, the latest{which} \
-                     (choose another with --attempt)",
-                        count - 1
-                    ),
+                let attempt = folder.default_attempt();
+                let mut which = String::from("the latest");
+                if folder.has_finished_step(&folder.attempts[attempt]) {
+                    which += " with a finished step";
+                }
+                if (attempt + 1..count).any(|later| folder.is_side_job(later)) {
+                    which += ", apart from shorter jobs that ran beside it or that it started";
+                }
+                let last = count - 1;
+                let text = format!(
+                    "the folder holds attempts 0 to {last}; this is attempt {attempt}, {which} \
+                     (choose another with --attempt)"
                 );
+                warnings.add(WarningKind::OtherAttempts, text);
                 attempt
             }
         };
         Ok(Self::new(Arc::new(Source::Folder(folder)), attempt, warnings))
+    }
+
+    fn folder(&self) -> Option<&Folder> {
+        match &*self.source {
+            Source::Folder(folder) => Some(folder),
+            Source::Memory(..) => None,
+        }
     }
 
     fn new(source: Arc<Source>, attempt: usize, mut warnings: Warnings) -> Self {
@@ -96,6 +107,13 @@ impl Trace {
             engine: None,
         };
         warnings.extend(describe_gaps(trace.processes()));
+        if let Some(twin) = trace.folder().and_then(|folder| folder.twin_of(attempt)) {
+            let text = format!(
+                "attempts {attempt} and {twin} began together and look alike, so their ranks may be swapped; \
+                 record each job into a folder of its own"
+            );
+            warnings.add(WarningKind::MixedJobs, text);
+        }
         if let ranks @ [_, ..] = &trace.ranks_out_of_reach()[..] {
             let ranks = name_ranks(ranks.iter().copied(), ranks.len());
             warnings.add(
@@ -155,6 +173,22 @@ impl Trace {
     /// Its number among those of its folder.
     pub fn attempt(&self) -> usize {
         self.attempt
+    }
+
+    /// The attempts of its folder that are runs of the job, latest first. Probes and other side jobs are left out.
+    pub fn runs(&self) -> impl Iterator<Item = Self> {
+        self.folder().into_iter().flat_map(Folder::runs).filter_map(|attempt| self.sibling(attempt))
+    }
+
+    /// The run of its folder to follow: the latest that is recording, else the latest.
+    pub fn current_run(&self) -> Option<Self> {
+        let folder = self.folder()?;
+        self.sibling(folder.live_attempt().or_else(|| folder.runs().next())?)
+    }
+
+    /// The run that came before this one.
+    pub fn predecessor(&self) -> Option<Self> {
+        self.sibling(self.folder()?.predecessor_of(self.attempt)?)
     }
 
     /// Another attempt of its folder.

@@ -49,6 +49,8 @@ pub enum WarningKind {
     DamagedFile,
     /// A device ran work that the trace does not show.
     UnseenDeviceWork,
+    /// Some ranks may be those of another job, in place of this job's own.
+    MixedJobs,
 }
 
 impl WarningKind {
@@ -69,7 +71,7 @@ impl WarningKind {
             | Self::UnfittedClock
             | Self::UnmatchedCommunication
             | Self::Other => Severity::Caution,
-            Self::DroppedEvents | Self::DamagedFile | Self::UnseenDeviceWork => Severity::DataLoss,
+            Self::DroppedEvents | Self::DamagedFile | Self::UnseenDeviceWork | Self::MixedJobs => Severity::DataLoss,
         }
     }
 }

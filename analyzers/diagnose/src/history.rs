@@ -1,7 +1,7 @@
 //! A whole run, step by step and across its attempts, from the `steps` table alone. It is small, and is retired last.
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, RankTime, Step, StepSummary, Table, ran_before};
+use marey_format::internal::{Nanos, RankTime, Step, StepSummary, Table};
 use marey_graph::{Error, Job, Selection};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -71,21 +71,13 @@ pub(crate) fn history(trace: &Trace, selection: &Selection) -> Result<Vec<Attemp
     let mut attempts = vec![Attempt::of(trace.within(trace.steps()), selection.clone(), usize::MAX)?];
     let is_whole = selection.steps.is_none() && selection.ranks.is_none();
     while let Some(later) = attempts.last().filter(|_| is_whole && attempts.len() <= MOST_EARLIER_ATTEMPTS) {
-        let Some(earlier) = predecessor(&later.trace) else { break };
+        let Some(earlier) = later.trace.predecessor() else { break };
         attempts.push(Attempt::of(earlier, Selection::default(), RANKS_OF_EARLIER_ATTEMPTS)?);
     }
     let own = trace.attempt();
     attempts.retain(|attempt| !attempt.entries.is_empty() || attempt.trace.attempt() == own);
     attempts.reverse();
     Ok(attempts)
-}
-
-/// Other jobs may share the folder, so one with the same id comes first.
-fn predecessor(trace: &Trace) -> Option<Trace> {
-    let earlier = || (0..trace.attempt()).rev().filter_map(|attempt| trace.sibling(attempt));
-    let earlier = || earlier().filter(|it| ran_before(it.processes(), trace.processes()));
-    let id = &trace.processes().first()?.job_id;
-    id.as_ref().and_then(|_| earlier().find(|it| it.processes()[0].job_id == *id)).or_else(|| earlier().next())
 }
 
 impl Attempt {

@@ -14,14 +14,18 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from marey._endings import go_on_in_daemon
 from marey._failures import reraise_if_the_jobs, tell
 from marey._imports import when_imported
+from marey._lineage import join_lineage, name_of_this_process
 from marey._native import Error
 from marey._session import Session
 from marey._settings import FOLDER_VARIABLE, Settings, is_disabled
 from marey._targets import Targets
 
 SETTINGS_VARIABLE = "MAREY_SETTINGS"
+# Names a process that has joined a group. Its children do not record, but a program that replaces it does.
+_RANK_VARIABLE = "MAREY_RANK_PROCESS"
 
 _settings: Settings | None = None
 _targets: Targets | None = None
@@ -31,12 +35,16 @@ _started_in: int | None = None
 def environment_for(settings: Settings) -> dict[str, str]:
     bootstrap = os.path.join(os.path.dirname(__file__), "_bootstrap")
     path = os.pathsep.join(filter(None, [bootstrap, os.environ.get("PYTHONPATH")]))
-    return {**os.environ, "PYTHONPATH": path, SETTINGS_VARIABLE: json.dumps(dataclasses.asdict(settings))}
+    environment = {**os.environ, "PYTHONPATH": path, SETTINGS_VARIABLE: json.dumps(dataclasses.asdict(settings))}
+    environment.pop(_RANK_VARIABLE, None)
+    return environment
 
 
 def arm() -> None:
     global _settings, _targets
     if _settings is not None or is_disabled():
+        return
+    if _RANK_VARIABLE in os.environ and os.environ[_RANK_VARIABLE] != name_of_this_process():
         return
     if SETTINGS_VARIABLE in os.environ:
         _settings = Settings(**json.loads(os.environ[SETTINGS_VARIABLE]))
@@ -47,6 +55,7 @@ def arm() -> None:
             tell(f"{FOLDER_VARIABLE} is ignored and the job runs unrecorded, because of a MAREY_ variable: {error}")
             _disarm()
     if _settings is not None:
+        join_lineage()
         _targets = Targets(_settings, start)
         when_imported("torch", _watch_torch)
 
@@ -54,16 +63,20 @@ def arm() -> None:
 def start() -> None:
     """Does nothing outside `marey record`, or a second time."""
     global _started_in
+    go_on_in_daemon()
     if _settings is None or _started_in == os.getpid() or Session.current is not None or _is_helper():
         return
     _started_in = os.getpid()
     try:
-        session = Session(_settings, is_automatic=True)
-        if _targets is not None:
-            _targets.report_to(session)
+        Session(_settings, _report_targets, is_automatic=True)
     except Exception as error:
         reraise_if_the_jobs(error)
         tell(f"the job runs unrecorded: {error}")
+
+
+def _report_targets(session: Session) -> None:
+    if _targets is not None:
+        _targets.report_to(session)
 
 
 def give_way_to(folder: str) -> None:
@@ -97,10 +110,12 @@ def _is_helper() -> bool:
 
 
 def _join_group() -> None:
+    global _settings
     start()
     # The children of a rank inherit its number and are no ranks, even the checkpoint writer that has a group.
     if Session.current is not None:
-        _disarm()
+        _settings = None
+        os.environ[_RANK_VARIABLE] = name_of_this_process()
 
 
 def _launch_ranks() -> None:

@@ -71,10 +71,7 @@ class Recording:
             self._session = running
             return self
         try:
-            self._session, self._is_owner = Session(self._settings), True
-            targets = Targets(self._settings)
-            targets.report_to(self._session)
-            self._session.undo_at_end(targets.remove)
+            self._session, self._is_owner = Session(self._settings, _follow_targets), True
         except Exception as error:
             reraise_if_the_jobs(error)
             tell(f"the job runs unrecorded: {error}")
@@ -99,7 +96,14 @@ class Recording:
             if not isinstance(timeout, int | float) or not 0 < timeout <= 86_400:
                 raise _native.Error(f"timeout is {timeout!r}; it must be a number of seconds, above 0 and up to a day")
         with span("marey.stragglers"):
-            return _live.stragglers(self._session, last, timeout)
+            return _live.stragglers(self._session and self._session.latest, last, timeout)
+
+
+def _follow_targets(session: Session) -> None:
+    with session.sparing_the_job("the targets of step_on and span"):
+        targets = Targets(session.settings)
+        targets.report_to(session)
+        session.undo_at_end(targets.remove)
 
 
 def _no_step(number: int | None = None) -> None:

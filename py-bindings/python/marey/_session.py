@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import functools
 import gc
@@ -13,9 +12,10 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, ClassVar
 
-from marey import _native, _stacks
+from marey import _endings, _native, _stacks
 from marey._failures import reraise_if_the_jobs, tell
 from marey._imports import when_each_imported
+from marey._lineage import Series, join_lineage
 from marey._settings import Detail, Settings
 
 
@@ -32,19 +32,22 @@ class Session:
     """Raises `Error` if it cannot start, and nothing after that."""
 
     current: ClassVar[Session | None] = None
-    # A process that records into a folder again goes on counting, so that no two of its steps share a number.
-    _next_step_in: ClassVar[dict[str, int]] = {}
+    _series: ClassVar[Series | None] = None
 
-    def __init__(self, settings: Settings, *, is_automatic: bool = False) -> None:
+    def __init__(self, settings: Settings, prepare: Callable[[Session], None], *, is_automatic: bool = False) -> None:
+        """`prepare` is called with this session, and with each that goes on from it."""
         if sys.platform != "linux":
             raise _native.Error("recording needs Linux")
         self.settings = settings
         self.is_automatic = is_automatic
-        self.step = self._next_step_in.get(settings.folder, 0)
-        self.step = max(self.step, settings.counts_from)
+        self.series = Session._series = Session._series or Series.begin()
+        self.step = max(self.series.next_step_in.get(settings.folder, 0), settings.counts_from)
         self.detail: Detail = settings.detail_of(self.step, is_over_budget=False)
         self.is_stepped_by_hand = settings.step_on is not None
         self.has_finished_step = False
+        self.has_joined_group = False
+        # Set by a source that has put its hooks away, and wants to be told the detail at the next mark.
+        self.is_announcement_due = False
         self.is_open = True
         # What the sources add: to be told the detail, before and after each mark, and to be undone at the end.
         self.on_detail: list[Callable[[Detail], None]] = []
@@ -56,6 +59,9 @@ class Session:
         self._is_over_budget = False
         self._pid = os.getpid()
         self._is_closing = False
+        self._prepare = prepare
+        self._may_reopen = True
+        self._successor: Session | None = None
         self._last_number_given: int | None = None
         # Marks and the end may come from any thread, and from a signal handler in the middle of either.
         self._lock = threading.RLock()
@@ -66,6 +72,7 @@ class Session:
         storage = settings.max_size_bytes, settings.spool
         self.native = _native.Recorder(settings.folder, self.step, self.detail, ring_records, *storage)
         Session.current = self
+        self.native.set_lineage(self.series.name, join_lineage())
         self.native.set_batch_size(settings.batch_size)
         if settings.counts_from > 0:
             self.native.set_resumed()
@@ -73,12 +80,18 @@ class Session:
         # Native, because Python drops what a callback raises, and a Python one would run pending signal handlers.
         gc.callbacks.append(_native.observe_collection)
         self.undo_at_end(lambda: gc.callbacks.remove(_native.observe_collection))
-        self._close_at_exit()
+        _endings.watch(self)
         with self.sparing_the_job("the folders of source files"):
             self.native.set_source_folders(_stacks.source_folders())
         with self.sparing_the_job("Python's stacks"):
             self.undo_at_end(_stacks.offer_to(self.native))
         self.when_imported("torch", self._attach_to_torch)
+        prepare(self)
+
+    @property
+    def latest(self) -> Session:
+        """This session, or the one that has gone on from it."""
+        return self if self._successor is None else self._successor.latest
 
     @property
     def is_recording(self) -> bool:
@@ -161,7 +174,8 @@ class Session:
         # Counted first: an exception from a signal handler may then cost a step, but cannot give two one number.
         self.step, self.has_finished_step = next_step, self.has_finished_step or ends_step
         size = self.native.mark(ends_step, next_step, detail, memory)
-        if detail != self.detail:
+        if detail != self.detail or self.is_announcement_due:
+            self.is_announcement_due = False
             self.announce(detail)
             self.detail = detail
         for action in self.after_mark:
@@ -183,12 +197,25 @@ class Session:
 
     def resume_at(self, number: int) -> None:
         """A framework's own number for the step that is beginning. What went before was set-up."""
-        if self.step < number < 2**62:
+        if self._starts_over_at(number):
+            self.latest.resume_at(number)
+        elif self.step < number < 2**62:
             self.mark(ends_step=False, next_step=number)
+
+    def _starts_over_at(self, number: int) -> bool:
+        """A program that has replaced another may do that one's steps again, which makes it a new attempt."""
+        if not self.series.is_inherited or self.has_finished_step or number >= self.step:
+            return False
+        self.suspend(discard=True)
+        Session._series = Series()
+        self.reopen(self.settings)
+        return self._successor is not None
 
     def step_by_hand(self, number: int | None) -> None:
         if self.settings.step_on is not None:
-            return self.resume_at(number or 0)
+            return None if number is None else self.resume_at(number)
+        if number is not None and self._starts_over_at(number):
+            return self.latest.step_by_hand(number)
         is_first, self.is_stepped_by_hand = not self.is_stepped_by_hand, True
         is_repeated, self._last_number_given = number == self._last_number_given, number
         if number is not None and is_repeated:
@@ -204,6 +231,21 @@ class Session:
             self.mark()
 
     def close(self, *, discard: bool = False) -> None:
+        last = self.latest
+        last._may_reopen = False
+        last.suspend(discard=discard)
+
+    def reopen(self, settings: Settings) -> None:
+        """Goes on in a new session after `suspend`, unless the recording has been closed since."""
+        if self._may_reopen and Session.current is None:
+            try:
+                self._successor = Session(settings, self._prepare, is_automatic=self.is_automatic)
+            except Exception as error:
+                reraise_if_the_jobs(error)
+                tell(f"the job runs unrecorded from here: {error}")
+
+    def suspend(self, *, discard: bool = False) -> None:
+        """Ends this session and seals its files."""
         with self._lock:
             if self._is_closing:
                 return
@@ -219,10 +261,13 @@ class Session:
                 finally:
                     self.is_open, Session.current = False, None
                     if is_ours:
-                        self._next_step_in[self.settings.folder] = self.step
+                        self.series.next_step_in[self.settings.folder] = self.step
+                        self.series.is_inherited &= not self.has_finished_step
                         self.native.close(discard)
 
     def _explain_lack_of_steps(self) -> None:
+        if self._may_reopen:
+            return
         if self.step <= self.settings.first_step > 0:
             self.warn(f"no step was recorded: the job ended in step {self.step}, before the steps that were asked for")
         elif self.is_automatic and not self.has_finished_step and self.settings.step_on is None:
@@ -232,13 +277,6 @@ class Session:
         from marey._torch import attach
 
         attach(self)
-
-    def _close_at_exit(self) -> None:
-        atexit.register(self.close)
-        self.undo_at_end(lambda: atexit.unregister(self.close))
-        # A forked child of multiprocessing leaves by os._exit, and runs only these finalizers.
-        if (util := sys.modules.get("multiprocessing.util")) is not None:
-            self.undo_at_end(util.Finalize(None, self.close, exitpriority=0).cancel)
 
 
 def _attempt_each(actions: Iterator[Callable[[], object]]) -> None:
@@ -259,11 +297,12 @@ def _attempt(action: Callable[[], object]) -> None:
 
 
 def _go_quiet_in_child() -> None:
-    Session._next_step_in.clear()
+    Session._series = None
     if (session := Session.current) is not None:
         # A thread that the child does not have may have been in the middle of a mark or of the end.
         session._lock, session._is_closing = threading.RLock(), False
-        session.close()
+        session.suspend()
+        _endings.note_fork(session)
 
 
 if hasattr(os, "register_at_fork"):

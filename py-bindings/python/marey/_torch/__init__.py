@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from marey._session import Session
-from marey._torch import collectives, cuda, interruptions, modules, operators, optimizers
+from marey._torch import collectives, cuda, interruptions, modules, operators, optimizers, store
 
 
 def attach(session: Session) -> None:
@@ -19,6 +19,8 @@ def attach(session: Session) -> None:
         gpu = cuda.attach(session)
     with session.sparing_the_job("collectives"):
         collectives.attach(session, gpu)
+    with session.sparing_the_job("the job's id"):
+        store.attach(session)
     with session.sparing_the_job("optimizer steps"):
         steps = optimizers.OptimizerSteps(session, gpu)
     with session.sparing_the_job("compilation, checkpoints and evaluation"):

@@ -35,7 +35,6 @@ class GraphCapture:
         self._largest: Dataflow | None = None
         session.on_detail.append(self._set_detail)
         session.after_mark.append(self._save)
-        session.after_mark.append(lambda: self._set_detail(session.detail))
         names.on_stand_down.append(self._stand_down)
         session.undo_at_end(self._close)
 

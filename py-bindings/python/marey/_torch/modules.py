@@ -48,7 +48,6 @@ class ModuleNames:
         session.when_imported("torch._dynamo.eval_frame", self._watch_compiler)
         session.when_imported("torch._dynamo.convert_frame", self._watch_tracing)
         session.on_detail.append(self._set_detail)
-        session.after_mark.append(lambda: self._set_detail(session.detail))
         session.undo_at_end(lambda: self._set_detail("off"))
 
     def _watch_compiler(self) -> None:
@@ -65,6 +64,7 @@ class ModuleNames:
     def _watch_tracing(self) -> None:
         def note_tracing(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             self._stand_down()
+            self._session.is_announcement_due = True
             return original(*args, **kwargs)
 
         # Every way into Dynamo makes one of these before it traces.

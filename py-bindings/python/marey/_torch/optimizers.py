@@ -13,6 +13,7 @@ import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
 from marey._compiler import hide_from_compiler, is_tracing
+from marey._endings import go_on_in_daemon
 from marey._session import Session
 from marey._torch.cuda import GpuSource
 
@@ -86,8 +87,12 @@ def _install_hooks() -> None:
 
 
 def _after_step(optimizer: Optimizer, args: object, kwargs: object) -> None:
-    if not is_tracing() and (steps := OptimizerSteps.current) is not None:
+    if is_tracing():
+        return
+    if (steps := OptimizerSteps.current) is not None:
         steps.after_step(optimizer, sys._getframe(1))
+    else:
+        go_on_in_daemon()
 
 
 def _after_scaler_update() -> None:

@@ -95,6 +95,8 @@ fn described(Loaded { index, mut process, damage, .. }: Loaded, job: &Job) -> Pr
     if !process.closed {
         process.warnings.push(marey_format::stored::REPAIRED.to_owned());
     }
+    // Its rows are all in the file, which must not name a folder of the recording machine.
+    process.spool = None;
     // Its times are no longer its host's.
     if job.overlay.clocks.contains_key(&index) {
         process.clock_origin_ns = None;
