@@ -48,7 +48,10 @@ class Span:
 
     def __call__(self, function: Function) -> Function:
         # TorchScript would take these for the function's own names, so they are unlike any.
-        marey_scope, marey_function = lambda: span(self._name, self._kind), function
+        marey_function = function
+
+        def marey_scope() -> Span:
+            return span(self._name, self._kind)
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             with marey_scope():

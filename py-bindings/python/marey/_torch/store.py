@@ -39,7 +39,7 @@ def _learn_id(session: Session) -> None:
     while hasattr(innermost, "underlying_store"):
         innermost = innermost.underlying_store
     # Other stores, such as the placeholders of MPI and of fake groups, may be each rank's own.
-    if not isinstance(innermost, dist.TCPStore | dist.FileStore):
+    if type(innermost).__name__ not in ("TCPStore", "FileStore"):
         return
 
     def ask() -> None:
