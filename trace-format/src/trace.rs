@@ -176,8 +176,8 @@ impl Trace {
     }
 
     /// The attempts of its folder that are runs of the job, latest first. Probes and other side jobs are left out.
-    pub fn runs(&self) -> impl Iterator<Item = Self> {
-        self.folder().into_iter().flat_map(Folder::runs).filter_map(|attempt| self.sibling(attempt))
+    pub fn runs(&self) -> impl Iterator<Item = usize> {
+        self.folder().into_iter().flat_map(Folder::runs)
     }
 
     /// The run of its folder to follow: the latest that is recording, else the latest.

@@ -12,6 +12,7 @@ use super::correlation::Correlations;
 use super::naming::{copy_name, demangle};
 use super::{Activity, ApiCall, CuptiClock, DeviceRecord, Role, SyncRecord, WorkClass};
 use crate::assemble::{Assembler, Output};
+use crate::paths::shorten_paths_in;
 
 const MAX_NAMES: usize = 100_000;
 const MAX_OPEN_RANGES: usize = 65_536;
@@ -272,7 +273,9 @@ impl Decoder {
             let mut name = words::UNKNOWN;
             let address = u64::from_ne_bytes(fields.bytes(offset_of!(Record, name))?);
             if address != 0 && output.tables.names.count() < 4 * MAX_NAMES {
-                strings(address, &mut |text| name = output.tables.names.intern(&String::from_utf8_lossy(text)));
+                strings(address, &mut |text| {
+                    name = output.tables.names.intern(&shorten_paths_in(&String::from_utf8_lossy(text)));
+                });
             }
             opening = Some((name, u32::from_ne_bytes(fields.bytes(offset_of!(Record, objectId.pt.threadId))?).into()));
         } else if flags & CUPTI_ACTIVITY_FLAG_MARKER_END == 0 {

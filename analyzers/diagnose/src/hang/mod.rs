@@ -117,7 +117,7 @@ pub fn hang_in(folder: &Path, attempt: Option<usize>) -> Result<Hang, Error> {
         );
         found
     };
-    for attempt in (0..count).rev() {
+    for attempt in first.runs() {
         let trace = Trace::open_attempt(folder, attempt)?;
         let found = hang(&trace, now)?;
         let was_killed = trace.processes().iter().any(Process::was_killed);
@@ -125,7 +125,8 @@ pub fn hang_in(folder: &Path, attempt: Option<usize>) -> Result<Hang, Error> {
             return Ok(tell(found, attempt, " that went badly"));
         }
     }
-    Ok(tell(hang(&Trace::open_attempt(folder, count - 1)?, now)?, count - 1, ", and none went badly"))
+    let latest = first.runs().next().unwrap_or(count - 1);
+    Ok(tell(hang(&Trace::open_attempt(folder, latest)?, now)?, latest, ", and none went badly"))
 }
 
 /// `now` matters only if a process is still recording.
