@@ -107,6 +107,13 @@ impl Call {
         self.kernel.as_ref().filter(|_| &*self.op == "unknown")
     }
 
+    /// Its operation, or where that is not known its kernel's name, without the return type and the parameters.
+    pub fn label(&self) -> &str {
+        let Some(kernel) = self.telling_kernel() else { return &self.op };
+        let name = kernel.trim_start_matches("void ").trim_start_matches("(anonymous namespace)::");
+        name.split(['<', '(']).next().unwrap_or(name)
+    }
+
     pub(crate) fn join_group(&mut self, name: &Arc<str>, place: Option<i32>) {
         self.group = Some(name.clone());
         if let Some(clues) = &mut self.clues {

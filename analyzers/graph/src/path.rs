@@ -61,7 +61,7 @@ impl Job<'_> {
                 let kind =
                     if self.is_matched(meeting as usize) { SegmentKind::Transfer } else { SegmentKind::Unmatched };
                 let module = own.module_of(call);
-                let segment = Segment { device: call.device, module, ..own.segment(kind, &call.op) };
+                let segment = Segment { device: call.device, module, ..own.segment(kind, call.label()) };
                 path.reach_back(start, segment);
             } else if start < path.cursor {
                 if let Some(&origin) = own.skeleton.origins.get(node - replay.firsts[edge.part]) {

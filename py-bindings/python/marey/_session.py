@@ -136,9 +136,20 @@ class Session:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return around(original, *args, **kwargs) if self.is_open else original(*args, **kwargs)
 
+        # What the owner holds may differ from what it gives: a pybind11 class gives a function that binds to nothing.
+        held = vars(owner).get(name)
+
+        def put_back() -> None:
+            # If somebody has wrapped ours in turn, it stays, and passes calls on.
+            if vars(owner).get(name) is not wrapper:
+                return
+            if held is None:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, held)
+
         setattr(owner, name, wrapper)
-        # If somebody has wrapped ours in turn, it stays, and passes calls on.
-        self.undo_at_end(lambda: setattr(owner, name, original) if getattr(owner, name) is wrapper else None)
+        self.undo_at_end(put_back)
 
     def mark(self, *, ends_step: bool = True, next_step: int | None = None) -> None:
         if not self.is_recording:

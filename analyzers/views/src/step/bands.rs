@@ -98,6 +98,7 @@ impl<'a> Bands<'a> {
                     let repeat = *repeats.entry(band).and_modify(|count| *count += 1).or_default();
                     let mut met = None;
                     if let Some((communication, call)) = item.call
+                        && scene.communications[communication].is_matched
                         && let [_, .., last] = &scene.communications[communication].members[..]
                     {
                         met = Some((call.transfer_start, last.rank));

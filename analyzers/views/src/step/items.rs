@@ -111,7 +111,7 @@ impl<'a> Itemizer<'a> {
     fn own_keys(&self, member: &Member) -> impl Iterator<Item = (usize, Key<'a>, &'a Attendance<'a>)> {
         let (mut counts, stage) = (FxHashMap::<&str, usize>::default(), member.stage);
         self.scene.calls(member).map(move |(index, call)| {
-            let label = &*call.call.op;
+            let label = call.call.label();
             let occurrence = *counts.entry(label).and_modify(|count| *count += 1).or_default();
             (index, Key { stage, kind: BarKind::Transfer, module: None, label, phase: 0, occurrence }, call)
         })

@@ -48,7 +48,8 @@ export function drawRibbons(sheet) {
         pen.globalAlpha = 0.16;
         join(sheet, "waiting", waitOf(upper.cell), above.calls.bottom, waitOf(lower.cell), below.calls.top);
         pen.globalAlpha = 0.3;
-        join(sheet, kind, transferOf(upper.cell), above.calls.bottom, transferOf(lower.cell), below.calls.top);
+        const [from, to] = [transferOf(upper.cell), transferOf(lower.cell)];
+        join(sheet, kindAfterWait(lower.cell), from, above.calls.bottom, to, below.calls.top);
       } else {
         const isWork = kind === "compute" || kind === "memory";
         pen.globalAlpha = isWork && stripes.get(first) ? 0.16 : 0.36;
@@ -85,6 +86,12 @@ function join({ pen, layout }, kind, upper, top, lower, bottom, thinnest = 0) {
   pen.lineTo(c, bottom);
   pen.fill();
 }
+
+/**
+ * A communication that was not matched has no known wait, so any of it may be waiting.
+ * @param {Cell} cell
+ */
+export const kindAfterWait = (cell) => (cell.wait === undefined ? "unmatched" : "transfer");
 
 /** @param {Sheet} sheet */
 export function drawBars(sheet) {
@@ -125,7 +132,7 @@ export function drawBars(sheet) {
       () => "waiting",
       (cell) => (isClear(cell) ? onWait(cell) : []),
     );
-    fill(sheet, communications, below, transferOf, kindOf, (it) => [texts[bands[it.band].label]]);
+    fill(sheet, communications, below, transferOf, kindAfterWait, (it) => [texts[bands[it.band].label]]);
 
     for (const cell of operations.filter((it) => it.outlier)) {
       const x = layout.x(cell.start + cell.length / 2);

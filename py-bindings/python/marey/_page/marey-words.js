@@ -2,6 +2,7 @@
 
 import { find, legendEntry } from "marey/dom.js";
 import { moment, percent, quantity, time } from "marey/format.js";
+import { kindAfterWait } from "marey/marey-bands.js";
 import { colour, inOrder, words } from "marey/theme.js";
 
 /** @import { Spot } from "marey/marey-layout.js" */
@@ -19,6 +20,10 @@ const line = (tone, text) => legendEntry(`linear-gradient(${tone} 0 0) center / 
  */
 export function writeLegend({ bands, rows }, withResources) {
   const kinds = new Set([...bands, ...rows.flatMap((row) => row.host_bars)].map((it) => it.kind));
+  kinds.delete("transfer");
+  for (const cell of rows.flatMap((row) => row.cells)) {
+    if (bands[cell.band].kind === "transfer") kinds.add(kindAfterWait(cell));
+  }
   if (kinds.has("transfer")) kinds.add("waiting");
   const entries = inOrder(kinds).map((kind) => legendEntry(colour(kind), words(kind)));
   entries.push(line("var(--ink)", "critical path"));

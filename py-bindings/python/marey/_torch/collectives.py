@@ -49,9 +49,7 @@ def attach(session: Session, gpu: GpuSource | None) -> None:
     groups = _Groups(session)
     groups.learn_rank()
     session.before_mark.append(groups.learn_rank)
-    if (reconfigure := vars(dist.ProcessGroup).get("reconfigure")) is not None:
-        # `wrap` puts back what the class gives it, and a pybind11 class gives a function that binds to no instance.
-        session.undo_at_end(lambda: setattr(dist.ProcessGroup, "reconfigure", reconfigure))
+    if hasattr(dist.ProcessGroup, "reconfigure"):
         session.wrap(dist.ProcessGroup, "reconfigure", groups.around_reconfigure)
     Interposer.install()
     Interposer.listener = _Listener(session, groups, gpu)
