@@ -96,6 +96,12 @@ def test_a_number_of_ranks_past_the_limit_is_refused_or_left_out(field):
     assert reason in trace.warnings[0]
 
 
+def test_a_few_bytes_cannot_ask_for_millions_of_group_members():
+    groups = [{"pg_name": str(name), "pg_size": 2**20, "ranks": []} for name in range(5000)]
+    with pytest.raises(marey.Error, match=r"groups have over \d+ members"):
+        marey.open(write_profile("a.json", rank=0, world_size=2**20, pg_config=groups))
+
+
 def test_a_tiny_part_cannot_hold_millions_of_rows():
     part = sorted(Path(shutil.copytree(FIXTURES / "version-1-gpu", "run")).glob("kernels/*"))[0]
     name = pyarrow.DictionaryArray.from_arrays(pyarrow.repeat(pyarrow.scalar(0, "int8"), 5_000_000), ["kernel"])

@@ -6,6 +6,7 @@ use marey_format::internal::{Device, Group, Nanos};
 use serde_json::Value;
 
 use crate::export::manifest;
+use crate::import::MAX_MEMBERS;
 use crate::json::decimal::integer;
 use crate::stage::{CaptureId, Stage};
 
@@ -24,6 +25,9 @@ const COMPONENTS: &[&str] = &[
     "sycl_compiler",
 ];
 
+/// In one member of the header. Each takes up to 700 bytes in memory, so a member with more is left out.
+const MAX_CONTAINERS: usize = 1_000_000;
+
 #[derive(Default)]
 pub(super) struct Header {
     base: Option<Nanos>,
@@ -38,6 +42,9 @@ pub(super) struct Header {
 impl Header {
     pub(super) fn note(&mut self, key: &[u8], json: &str) {
         let value = || {
+            if memchr::memchr2_iter(b'[', b'{', json.as_bytes()).count() > MAX_CONTAINERS {
+                return Value::Null;
+            }
             let value = serde_json::from_str(json).unwrap_or_default();
             // `add_metadata` stores JSON as a string.
             Value::as_str(&value).and_then(|inner| serde_json::from_str(inner).ok()).unwrap_or(value)
@@ -60,7 +67,7 @@ impl Header {
         let Self { base, distributed, devices, host, mut versions, .. } = self;
         let configs = distributed["pg_config"].as_array().map_or(&[][..], Vec::as_slice);
         let world_size = small(&distributed["world_size"]).filter(|&size| size > 0);
-        let groups: Vec<_> = configs.iter().filter_map(|config| group(config, world_size)).collect();
+        let groups = groups(configs, world_size);
         let lists_all = small(&distributed["pg_count"]).is_none_or(|count| count == 1);
         let only_group = match &groups[..] {
             [(name, _)] if lists_all => Some(stage.texts.intern(name)),
@@ -81,6 +88,20 @@ impl Header {
         }
         capture.only_group = only_group.filter(|_| process.groups.len() == 1);
     }
+}
+
+/// It stops once they have too many members, for which the import then refuses the file.
+fn groups(configs: &[Value], world_size: Option<i32>) -> Vec<(String, Group)> {
+    let mut groups = Vec::new();
+    let mut members = 0;
+    for (name, group) in configs.iter().filter_map(|config| group(config, world_size)) {
+        members += group.ranks.len();
+        groups.push((name, group));
+        if members > MAX_MEMBERS {
+            break;
+        }
+    }
+    groups
 }
 
 fn group(config: &Value, world_size: Option<i32>) -> Option<(String, Group)> {
