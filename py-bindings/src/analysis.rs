@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use serde::Serialize;
 
+use crate::interrupt::interruptibly;
 use crate::{analyse, to_python};
 
 pub(crate) type Ranks = Option<Vec<i32>>;
@@ -36,11 +37,11 @@ pub(crate) struct Trace(pub marey_format::Trace);
 impl Trace {
     #[new]
     fn new(py: Python, folder: PathBuf, attempt: Option<usize>, engine: Option<Py<PyAny>>) -> PyResult<Self> {
-        let opened = py.detach(|| match attempt {
-            Some(attempt) => marey_format::Trace::open_attempt(folder, attempt),
-            None => marey_format::Trace::open(folder),
-        });
-        opened.map(|trace| Self(trace.on(crate::engine::of(engine)))).map_err(to_python)
+        let opened = interruptibly(py, move || match attempt {
+            Some(attempt) => marey_format::Trace::open_attempt(folder, attempt).map_err(to_python),
+            None => marey_format::Trace::open(folder).map_err(to_python),
+        })?;
+        Ok(Self(opened.on(crate::engine::of(engine))))
     }
 
     fn ranks(&self) -> Vec<i32> {
@@ -52,30 +53,30 @@ impl Trace {
     }
 
     /// The rows, and the damage met while reading them.
-    fn table(&self, py: Python, name: &str) -> PyResult<(Batches, Vec<String>)> {
-        let (batches, damage) = py.detach(|| self.0.batches(name)).map_err(to_python)?;
+    fn table(trace: Py<Self>, py: Python, name: String) -> PyResult<(Batches, Vec<String>)> {
+        let (batches, damage) = interruptibly(py, move || trace.get().0.batches(&name).map_err(to_python))?;
         Ok((Batches(batches), damage.texts()))
     }
 
-    fn analyze(&self, py: Python, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
-        present(py, || marey_diagnose::analyze(&self.0, &selection(ranks, steps)))
+    fn analyze(trace: Py<Self>, py: Python, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
+        present(py, move || marey_diagnose::analyze(&trace.get().0, &selection(ranks, steps)))
     }
 
-    fn summary(&self, py: Python, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
-        present(py, || marey_diagnose::summary(&self.0, &selection(ranks, steps)))
+    fn summary(trace: Py<Self>, py: Python, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
+        present(py, move || marey_diagnose::summary(&trace.get().0, &selection(ranks, steps)))
     }
 
     /// Its JSON may take far longer to make than its text, so that waits until it is asked for.
-    fn critical_path(&self, py: Python, ranks: Ranks, steps: Steps) -> PyResult<CriticalPath> {
-        analyse(py, || marey_diagnose::critical_path(&self.0, &selection(ranks, steps)).map_err(to_python))
+    fn critical_path(trace: Py<Self>, py: Python, ranks: Ranks, steps: Steps) -> PyResult<CriticalPath> {
+        analyse(py, move || marey_diagnose::critical_path(&trace.get().0, &selection(ranks, steps)).map_err(to_python))
             .map(CriticalPath)
     }
 
-    fn stragglers(&self, py: Python, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
-        present(py, || marey_diagnose::stragglers(&self.0, &selection(ranks, steps)))
+    fn stragglers(trace: Py<Self>, py: Python, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
+        present(py, move || marey_diagnose::stragglers(&trace.get().0, &selection(ranks, steps)))
     }
 
-    fn what_if(&self, py: Python, ranks: Ranks, steps: Steps, changes: Changes) -> PyResult<JsonAndText> {
+    fn what_if(trace: Py<Self>, py: Python, ranks: Ranks, steps: Steps, changes: Changes) -> PyResult<JsonAndText> {
         let (fixed_ranks, scales, removed, transfer_speed) = changes;
         let [without_data_loading, without_gc, without_synchronisation] = removed;
         let changes = marey_diagnose::Changes {
@@ -87,7 +88,7 @@ impl Trace {
             without_breaks: Vec::new(),
             transfer_speed,
         };
-        present(py, || marey_diagnose::what_if(&self.0, &selection(ranks, steps), &changes))
+        present(py, move || marey_diagnose::what_if(&trace.get().0, &selection(ranks, steps), &changes))
     }
 }
 
@@ -96,8 +97,8 @@ struct CriticalPath(marey_diagnose::CriticalPath);
 
 #[pymethods]
 impl CriticalPath {
-    fn json(&self, py: Python) -> PyResult<String> {
-        py.detach(|| serde_json::to_string(&self.0)).map_err(to_python)
+    fn json(path: Py<Self>, py: Python) -> PyResult<String> {
+        interruptibly(py, move || serde_json::to_string(&path.get().0).map_err(to_python))
     }
 
     fn text(&self) -> String {
@@ -112,16 +113,13 @@ impl CriticalPath {
 /// It opens the folder itself, since it chooses its own attempt, and the job may have gone on.
 #[pyfunction]
 fn hang(py: Python, folder: PathBuf, attempt: Option<usize>) -> PyResult<JsonAndText> {
-    py.detach(|| {
-        let found = marey_diagnose::hang_in(&folder, attempt).map_err(to_python)?;
-        Ok((serde_json::to_string(&found).map_err(to_python)?, found.to_string()))
-    })
+    present(py, move || marey_diagnose::hang_in(&folder, attempt))
 }
 
 /// Of the attempt asked for, else the latest that is recording, else the latest; as JSON.
 #[pyfunction]
 fn glance(py: Python, folder: PathBuf, attempt: Option<usize>) -> PyResult<String> {
-    analyse(py, || {
+    analyse(py, move || {
         let trace = marey_format::Trace::open_attempt(folder, attempt.unwrap_or(0)).map_err(to_python)?;
         let latest = if attempt.is_none() { trace.current_run() } else { None };
         let found = marey_diagnose::glance(latest.as_ref().unwrap_or(&trace), RankTime::wall_clock());
@@ -133,7 +131,7 @@ fn glance(py: Python, folder: PathBuf, attempt: Option<usize>) -> PyResult<Strin
 #[pyfunction]
 fn capture(py: Python, folder: PathBuf, count: i64) -> PyResult<(i64, i64, i64)> {
     let (request, wait) =
-        py.detach(|| CaptureRequest::issue(&folder, count, RankTime::wall_clock())).map_err(to_python)?;
+        interruptibly(py, move || CaptureRequest::issue(&folder, count, RankTime::wall_clock()).map_err(to_python))?;
     Ok((request.first_step, request.end_step, wait.0))
 }
 
@@ -145,7 +143,7 @@ fn time_in_words(nanoseconds: i64) -> String {
 /// The verdict on a running job, from the histories that its ranks sent.
 #[pyfunction]
 fn stragglers_of_excerpts(py: Python, excerpts: Vec<Vec<u8>>, missing_ranks: Vec<i32>) -> PyResult<JsonAndText> {
-    present(py, || {
+    present(py, move || {
         let (mut recordings, mut warnings) = (Vec::new(), Warnings::default());
         for excerpt in excerpts {
             match decode_excerpt(excerpt) {
@@ -181,9 +179,9 @@ pub(crate) fn selection(ranks: Ranks, steps: Steps) -> Selection {
     Selection { ranks: ranks.map(FromIterator::from_iter), steps: steps.map(|(first, end)| first..end) }
 }
 
-pub(crate) fn present<R: Serialize + Display, E: Display>(
+pub(crate) fn present<R: Serialize + Display + 'static, E: Display + 'static>(
     py: Python,
-    analysis: impl Send + FnOnce() -> Result<R, E>,
+    analysis: impl FnOnce() -> Result<R, E> + Send + 'static,
 ) -> PyResult<JsonAndText> {
     analyse(py, || {
         let result = analysis().map_err(to_python)?;

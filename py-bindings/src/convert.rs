@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use marey_convert::{Excerpt, Overlay, Progress};
 use marey_diagnose::Selection;
-use marey_format::internal::Layout;
-use marey_format::stored::interrupt::Interrupt;
+use marey_format::internal::{Interrupt, Layout};
 use marey_graph::Error as AnalysisError;
 use pyo3::prelude::*;
 

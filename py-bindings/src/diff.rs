@@ -20,7 +20,7 @@ fn diff(
     after_steps: Steps,
     fail_over: Option<f64>,
 ) -> PyResult<(String, String)> {
-    crate::analyse_owned(py, move || {
+    crate::analyse(py, move || {
         let [before, after] = [&before, &after].map(|runs| runs.iter().map(|run| &run.get().0).collect::<Vec<_>>());
         let (first, second) = (selection(ranks.clone(), before_steps), selection(ranks, after_steps));
         let result = marey_diagnose::diff((&before, &first), (&after, &second), fail_over).map_err(to_python)?;

@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
-use marey_format::stored::interrupt::Interrupt;
+use marey_format::internal::Interrupt;
 use pyo3::prelude::*;
 
 use crate::to_python;
@@ -65,23 +65,6 @@ pub(crate) fn interruptibly_with_ticks<T: Send + 'static>(
             Ok(outcome) => outcome,
             Err(panic) => resume_unwind(panic),
         }
-    })
-}
-
-/// For work that borrows, and so cannot be left behind. After an interrupt this waits until it has stopped.
-pub(crate) fn interruptibly_and_wait<T: Send>(py: Python, work: impl FnOnce() -> PyResult<T> + Send) -> PyResult<T> {
-    py.detach(move || {
-        let interrupt = Interrupt::default();
-        let (to_caller, messages) = channel();
-        let (result_sender, result) = channel();
-        threads_for(interrupt.clone(), to_caller.clone())?.in_place_scope(|scope| {
-            scope.spawn(move |_| {
-                drop(result_sender.send(catch_unwind(AssertUnwindSafe(work))));
-                drop(to_caller.send(Message::Finished));
-            });
-            serve(messages, |_| Ok(())).inspect_err(|_| interrupt.raise())
-        })?;
-        result.recv().map_err(to_python)?.unwrap_or_else(|panic| resume_unwind(panic))
     })
 }
 

@@ -12,43 +12,25 @@ mod report;
 mod results;
 mod tables;
 
-use std::fmt::Display;
 use std::path::PathBuf;
 
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use serde::Serialize;
 
 use crate::interrupt::interruptibly;
 
 pyo3::create_exception!(marey, Error, PyException, "Input that marey cannot use. The message says why.");
 
-pub(crate) fn to_python(error: impl Display) -> PyErr {
+pub(crate) fn to_python(error: impl std::fmt::Display) -> PyErr {
     Error::new_err(marey_format::internal::printable(&error.to_string()))
 }
 
 /// Runs an analysis without the GIL, and so that Ctrl-C stops it.
-pub(crate) fn analyse_owned<T: Send + 'static>(
+pub(crate) fn analyse<T: Send + 'static>(
     py: Python,
     analysis: impl FnOnce() -> PyResult<T> + Send + 'static,
 ) -> PyResult<T> {
     interruptibly(py, || marey_diagnose::guarded(analysis).map_err(to_python)?)
-}
-
-/// The same, for a result that crosses as its JSON and its text.
-pub(crate) fn answer<R: Serialize + Display + 'static, E: Display + 'static>(
-    py: Python,
-    analysis: impl FnOnce() -> Result<R, E> + Send + 'static,
-) -> PyResult<analysis::JsonAndText> {
-    analyse_owned(py, || {
-        let result = analysis().map_err(to_python)?;
-        Ok((serde_json::to_string(&result).map_err(to_python)?, result.to_string()))
-    })
-}
-
-/// The same for an analysis that borrows.
-pub(crate) fn analyse<T: Send>(py: Python, analysis: impl Send + FnOnce() -> PyResult<T>) -> PyResult<T> {
-    interrupt::interruptibly_and_wait(py, || marey_diagnose::guarded(analysis).map_err(to_python)?)
 }
 
 /// Text with its control characters spelled out, as it is in messages.

@@ -9,9 +9,9 @@ use pyo3::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::analysis::{JsonAndText, Steps, Trace, selection};
+use crate::analysis::{JsonAndText, Steps, Trace, present, selection};
 use crate::interrupt::interruptibly;
-use crate::{analyse_owned, answer, to_python};
+use crate::{analyse, to_python};
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(read_sheet, module)?)?;
@@ -61,25 +61,25 @@ fn unit_factor(kind: &str, unit: &str) -> PyResult<Option<f64>> {
 #[pyfunction]
 fn predict(py: Python, traces: Vec<Py<Trace>>, steps: Steps, request: &str) -> PyResult<JsonAndText> {
     let request = parse(request)?;
-    answer(py, move || marey_plan::predict(&opened(&traces), &selection(None, steps), &request))
+    present(py, move || marey_plan::predict(&opened(&traces), &selection(None, steps), &request))
 }
 
 #[pyfunction]
 fn predict_from_table(py: Python, request: &str) -> PyResult<JsonAndText> {
     let (rows, configs, warnings): (Vec<Measurement>, Vec<Config>, _) = parse(request)?;
-    answer(py, move || marey_plan::predict_from_table(&rows, &configs, warnings))
+    present(py, move || marey_plan::predict_from_table(&rows, &configs, warnings))
 }
 
 #[pyfunction]
 fn elastic(py: Python, traces: Vec<Py<Trace>>, steps: Steps, request: &str) -> PyResult<JsonAndText> {
     let request = parse(request)?;
-    answer(py, move || marey_plan::elastic(&opened(&traces), &selection(None, steps), &request))
+    present(py, move || marey_plan::elastic(&opened(&traces), &selection(None, steps), &request))
 }
 
 #[pyfunction]
 fn colocate(py: Python, traces: Vec<Py<Trace>>, steps: Steps, request: &str) -> PyResult<JsonAndText> {
     let request = parse(request)?;
-    answer(py, move || marey_plan::colocate(&opened(&traces), &selection(None, steps), &request))
+    present(py, move || marey_plan::colocate(&opened(&traces), &selection(None, steps), &request))
 }
 
 #[pyclass(frozen, module = "marey._native")]
@@ -90,7 +90,7 @@ impl Placer {
     #[staticmethod]
     fn of_trace(py: Python, trace: Py<Trace>, steps: Steps, request: &str) -> PyResult<Self> {
         let request = parse(request)?;
-        analyse_owned(py, move || {
+        analyse(py, move || {
             marey_plan::Placer::of_trace(&trace.get().0, &selection(None, steps), &request).map(Self).map_err(to_python)
         })
     }
@@ -119,7 +119,7 @@ impl Placer {
     }
 
     fn finish(placer: Py<Self>, py: Python, assignment: Vec<usize>, method: String) -> PyResult<JsonAndText> {
-        answer(py, move || placer.get().0.finish(assignment, &method))
+        present(py, move || placer.get().0.finish(assignment, &method))
     }
 }
 

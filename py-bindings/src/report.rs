@@ -10,8 +10,7 @@ type Parts = (Vec<u8>, Vec<(i64, Vec<u8>)>, Vec<String>, Vec<String>);
 
 #[pyfunction]
 pub(crate) fn report(py: Python, trace: Py<Trace>, ranks: Ranks, steps: Steps) -> PyResult<Parts> {
-    let report = crate::analyse_owned(py, move || {
-        marey_views::report(&trace.get().0, &selection(ranks, steps)).map_err(to_python)
-    })?;
+    let report =
+        crate::analyse(py, move || marey_views::report(&trace.get().0, &selection(ranks, steps)).map_err(to_python))?;
     Ok((report.overview, report.steps, report.warnings, report.left_out))
 }

@@ -48,7 +48,7 @@ fn result_table(
     ranks: Ranks,
     steps: Steps,
 ) -> PyResult<(Batches, Vec<String>)> {
-    crate::analyse_owned(py, move || {
+    crate::analyse(py, move || {
         let trace = trace.get();
         let chosen = selection(ranks, steps);
         chosen.processes(&trace.0).map_err(to_python)?;

@@ -31,7 +31,7 @@ impl SummaryTable {
         sort: Option<String>,
         top: Option<usize>,
     ) -> PyResult<Self> {
-        crate::analyse_owned(py, move || {
+        crate::analyse(py, move || {
             let table =
                 marey_diagnose::summary_table(&trace.get().0, &selection(chosen.0, chosen.1), &name, by.as_deref());
             let mut table = table.map_err(to_python)?;

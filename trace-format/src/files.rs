@@ -21,7 +21,7 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMe
 use parquet::file::reader::ChunkReader;
 use parquet::file::statistics::Statistics;
 
-use crate::stored::interrupt::{Interrupted, stop_if_interrupted};
+use crate::interrupt::{Interrupted, stop_if_interrupted};
 use crate::table::VERSION_KEY;
 use crate::{Error, FORMAT_VERSION};
 use checksums::journal::{Messages, Next};

@@ -20,6 +20,7 @@ mod excerpt;
 mod files;
 mod folder;
 mod gaps;
+mod interrupt;
 mod journal;
 mod kernel_class;
 mod layout;
@@ -56,6 +57,7 @@ pub mod internal {
     pub use crate::error::printable;
     pub use crate::excerpt::{decode_excerpt, encode_excerpt};
     pub use crate::gaps::name_ranks;
+    pub use crate::interrupt::{Interrupt, stop_if_interrupted};
     pub use crate::journal::{FullJournal, Journals};
     pub use crate::kernel_class::{is_communication_kernel, is_polled_by_host, operation_named};
     pub use crate::layout::Layout;

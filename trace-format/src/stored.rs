@@ -51,6 +51,3 @@ pub(crate) fn kind_of_warning(text: &str) -> WarningKind {
         _ => WarningKind::Other,
     }
 }
-
-#[path = "interrupt.rs"]
-pub mod interrupt;

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use marey_format::internal::Nanos;
-use marey_format::stored::interrupt::stop_if_interrupted;
+use marey_format::internal::{Nanos, stop_if_interrupted};
 
 use crate::calls::Pattern;
 use crate::clocks::JobTime;

@@ -1,7 +1,7 @@
 //! Simulated annealing, with a fixed number of steps so that a seed gives one answer on any machine.
 
 use fastrand::Rng;
-use marey_format::stored::interrupt::stop_if_interrupted;
+use marey_format::internal::stop_if_interrupted;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Score {

@@ -4,6 +4,7 @@ from typing import final
 
 __all__ = [
     "TABLES",
+    "TRACE_FOLDERS",
     "VERSION",
     "Batches",
     "CriticalPath",
@@ -29,6 +30,7 @@ __all__ = [
     "graph_event",
     "hang",
     "import_trace",
+    "is_another_tools_trace",
     "launch_collective",
     "now",
     "observe_collection",
@@ -36,6 +38,7 @@ __all__ = [
     "plugin_communicators",
     "predict",
     "predict_from_table",
+    "printable",
     "probe_cupti",
     "read_records",
     "read_sheet",
@@ -44,6 +47,7 @@ __all__ = [
     "run_task",
     "self_test",
     "set_operator_detail",
+    "source_names",
     "span_since",
     "stragglers_of_excerpts",
     "time_in_words",
@@ -52,6 +56,7 @@ __all__ = [
 ]
 
 TABLES: list[str]
+TRACE_FOLDERS: list[str]
 VERSION: str
 
 class Error(Exception): ...
@@ -59,6 +64,9 @@ class Error(Exception): ...
 def check(path: str, repair: bool) -> str: ...
 def copy_trace(source: str, folder: str) -> None: ...
 def import_trace(sources: Sequence[str], folder: str, report: Callable[[float], object], engine: _Engine) -> None: ...
+def is_another_tools_trace(path: str) -> bool: ...
+def printable(text: str) -> str: ...
+def source_names(trace: Trace) -> list[str]: ...
 def run_task(is_import: bool, task: bytes) -> bytes: ...
 
 _Engine = Callable[[bool, list[bytes]], list[bytes]] | None

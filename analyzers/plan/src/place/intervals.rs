@@ -1,7 +1,7 @@
 //! The cut of an order of groups into runs, one for each device, with the least load on the busiest.
 
 use fastrand::Rng;
-use marey_format::stored::interrupt::stop_if_interrupted;
+use marey_format::internal::stop_if_interrupted;
 
 use super::cut_points::CutPoints;
 use super::problem::{Assignment, Phase, Problem};

@@ -1,7 +1,7 @@
 //! The searches: a start by dynamic programming or list scheduling, then local moves.
 
 use fastrand::Rng;
-use marey_format::stored::interrupt::stop_if_interrupted;
+use marey_format::internal::stop_if_interrupted;
 use rayon::prelude::*;
 
 use super::intervals::{best_cut, fastest_first, random_order};

@@ -335,7 +335,7 @@ fn impossible_times_are_left_out_and_counted() {
 #[test]
 fn a_bad_clock_or_an_interruption_writes_nothing() {
     let (folder, trace) = (tempfile::tempdir().unwrap(), Trace::from_recordings(vec![recording(0, 1000..2000)]));
-    let (path, interrupt) = (folder.path().join("a.json"), marey_format::stored::interrupt::Interrupt::default());
+    let (path, interrupt) = (folder.path().join("a.json"), marey_format::internal::Interrupt::default());
     let progress = Progress::stopped_by(interrupt.clone());
     let overlay =
         Overlay { clocks: [(0, ClockMap { rate: -1.0, ..ClockMap::default() })].into(), ..Overlay::default() };

@@ -1,7 +1,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use marey_format::stored::interrupt::Interrupt;
+use marey_format::internal::Interrupt;
 
 use crate::Error;
 
