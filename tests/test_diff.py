@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from clusters import Cluster
 
 import marey
 
@@ -63,6 +64,16 @@ def test_without_a_gate_a_slowdown_is_only_reported(slowing):
 def test_a_mistake_is_named(slowing, options, message):
     with pytest.raises(marey.Error, match=message):
         marey.diff(slowing, slowing, **options)
+
+
+def test_every_block_of_a_long_run_is_compared(tmp_path):
+    """Loading takes a fifth of a step longer from step 200 on, and the run is too long for one block."""
+    Cluster(8, 13_000, layers=1, kernels=2, is_light=True, slower_from=200).write(tmp_path)
+    result = marey.diff(tmp_path, tmp_path, before_steps=":100", fail_over=5).to_dict()
+    assert (result["after_steps"], result["gate"]) == (12_999, "failed")
+    assert result["mean_change_percent"] == pytest.approx(20, abs=1)
+    loading = next(kind for kind in result["kinds"] if kind["name"] == "data_loading")
+    assert loading["change_ns"] == pytest.approx(result["before_step_ns"] / 5, rel=0.05)
 
 
 def test_further_runs_are_counted(slowing):

@@ -134,7 +134,7 @@ fn one_run_a_side_cannot_decide_where_the_machine_can_be_the_cause() {
     ] {
         let result = compare(steady(before), steady(after));
         assert_eq!((result.verdict, result.gate), (Trend::Slower, Some(Gate::Inconclusive)), "{after}");
-        assert!(result.reason.unwrap().contains("a slower machine would look the same; record three runs"));
+        assert!(result.reason.unwrap().contains("a slower or busier machine would look the same; record three runs"));
     }
     let one_slow_host =
         job(13, |rank, _| if rank == 2 { before.replace("40, python 10", "60, python 15") } else { before.into() });
@@ -286,6 +286,8 @@ fn further_runs_show_how_runs_differ() {
     assert_eq!(gate(&[100, 118, 97], &[120, 99, 123]), (Gate::Inconclusive, 9, false));
     assert_eq!(gate(&[100, 103, 97], &[120, 117, 123]), (Gate::Failed, 20, true));
     assert_eq!(gate(&[100, 101, 99], &[101, 100, 102]), (Gate::Passed, 1, false));
+    let crowded = (0..3).map(|_| record(1, 7, true, |_, _| "contended 100".to_owned())).collect();
+    assert_eq!(compare_runs(runs(&[100, 101, 99]), crowded).gate, Some(Gate::Inconclusive));
 }
 
 #[test]

@@ -71,7 +71,9 @@ impl Evidence {
         if self.code.low > threshold {
             return Some(format!("{slower}, and a slower or busier machine does not explain it"));
         }
-        if repeats == Repeats::InTurn && self.measured.low.max(self.quiet.low) > threshold {
+        // Other programs may crowd one side's runs by chance, so the run queue alone is never held against the code.
+        let is_repeated = self.quiet.change > threshold && self.measured.low.max(self.quiet.low) > threshold;
+        if repeats == Repeats::InTurn && is_repeated {
             return Some(format!("{slower}, beyond what runs of one job differ by"));
         }
         None
@@ -82,7 +84,9 @@ impl Evidence {
         let figure = self.figure.name();
         if measured.low > threshold {
             let change = measured.change;
-            return Some(format!("the {figure} step is {change:.1}% slower, but a slower machine would look the same"));
+            return Some(format!(
+                "the {figure} step is {change:.1}% slower, but a slower or busier machine would look the same"
+            ));
         }
         if measured.change <= threshold && quiet.low.max(code.change) > threshold {
             return Some(format!("a faster or less busy machine may hide that the {figure} step became slower"));
