@@ -49,7 +49,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, choices=(1, 2), default=1)
     parser.add_argument("--turns", type=int, default=12)
-    parser.add_argument("--detail", choices=("auto", "full", "light"), default="auto")
+    parser.add_argument("--detail", choices=("full", "light"), default="full")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the recordings here, for --judge")
     parser.add_argument("--judge", type=Path, metavar="FOLDER", help="record nothing, and judge those kept here")
     options = parser.parse_args()
