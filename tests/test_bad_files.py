@@ -123,11 +123,13 @@ def test_pyarrow_verifies_the_checksums_of_pages():
     assert "do not match their checksum" in marey.check("run")["problems"][0]
 
 
-def test_a_part_that_another_tool_rewrote_opens():
+def test_a_part_that_another_tool_rewrote_opens_and_its_checksums_count():
     marey.open(write_profile("a.json")).save("run")
     part = next(Path("run/spans").iterdir())
     pyarrow.parquet.write_table(pyarrow.parquet.read_table(part), part, write_page_checksum=True)
     assert marey.check("run")["valid"]
+    spoil_last_byte(part, "start_ns")
+    assert "CRC" in marey.check("run")["problems"][0]
 
 
 def spoil_last_byte(part, column):
