@@ -240,7 +240,11 @@ impl Journalling<'_> {
         }
         if !disk.failed.load(Relaxed) {
             remove_copies();
-            disk.session.describe(|process| (process.closed, process.spool) = (true, None));
+            disk.session.describe(|process| {
+                process.closed = true;
+                process.spool = None;
+                process.parts = self.journals.part_counts();
+            });
         }
         disk.save_process_regardless();
     }

@@ -24,6 +24,7 @@ mod disk;
 mod host;
 mod identity;
 mod labels;
+mod lossy_steps;
 mod nccl;
 mod paths;
 mod record;

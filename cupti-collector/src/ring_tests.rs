@@ -94,6 +94,7 @@ fn with_many_threads_and_small_rings_kept_plus_dropped_is_what_was_sent() {
 
     let Recording { process, tables, .. } = read(folder.path());
     let dropped = process.losses["events_dropped_because_a_ring_was_full"];
+    assert!(process.may_have_lost_rows_of(0));
     assert_eq!(tables.spans.len() as u64 + dropped, THREADS * PAIRS * 2);
     assert!(tables.spans.rows().all(|span| span.duration_ns.is_some()), "an operator is kept whole or not at all");
     let warning = format!("rank 0: {dropped} events dropped because a ring was full");

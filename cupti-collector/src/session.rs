@@ -4,9 +4,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, Once};
 
+use crate::lossy_steps::LossySteps;
 use arc_swap::ArcSwapOption;
 use crossbeam_queue::SegQueue;
-use marey_format::internal::{CaptureRequest, Process, Progress};
+use marey_format::internal::{CaptureRequest, Process, Progress, WarningKind};
+use marey_format::stored::kind_of_loss;
 
 use crate::clock::Clock;
 use crate::descriptors::{is_apart, write_to_stderr};
@@ -38,6 +40,8 @@ pub(crate) struct Session {
     unprinted: SegQueue<String>,
     process: Mutex<Process>,
     process_changed: AtomicBool,
+    /// Locked only while `process` is.
+    lossy_steps: Mutex<LossySteps>,
 }
 
 impl Session {
@@ -65,6 +69,7 @@ impl Session {
             unprinted: SegQueue::new(),
             process: Mutex::new(process),
             process_changed: AtomicBool::new(true),
+            lossy_steps: Mutex::new(LossySteps::new()),
         });
         // After a fork this replaces the parent's session, whose queue may have been caught in mid-change.
         std::mem::forget(CURRENT.swap(Some(session.clone())));
@@ -110,8 +115,10 @@ impl Session {
 
     /// It can wait for the next heartbeat, once the pace is known.
     pub(crate) fn note_progress(&self, progress: Progress) {
-        let before = lock(&self.process).progress.replace(progress);
-        if before.and_then(|it| it.step_ns).is_none() && progress.step_ns.is_some() {
+        let mut process = lock(&self.process);
+        let before = process.progress.replace(progress);
+        let has_placed_loss = lock(&self.lossy_steps).note_progress(progress.step, &mut process.lossy_steps);
+        if has_placed_loss || (before.and_then(|it| it.step_ns).is_none() && progress.step_ns.is_some()) {
             self.process_changed.store(true, Relaxed);
         }
     }
@@ -123,7 +130,12 @@ impl Session {
     /// `kind` reads as the rest of a sentence that starts with the count.
     pub(crate) fn count_loss(&self, kind: &str, count: u64) {
         if count > 0 {
-            self.describe(|process| *process.losses.entry(kind.to_owned()).or_default() += count);
+            self.describe(|process| {
+                *process.losses.entry(kind.to_owned()).or_default() += count;
+                if kind_of_loss(kind) == WarningKind::DroppedEvents {
+                    lock(&self.lossy_steps).note_loss(&mut process.lossy_steps);
+                }
+            });
         }
     }
 

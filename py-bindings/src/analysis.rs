@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_array::{RecordBatch, RecordBatchIterator};
-use marey_diagnose::Selection;
+use marey_diagnose::{Break, Selection};
 use marey_format::internal::{CaptureRequest, RankTime, WarningKind, Warnings, decode_excerpt};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -16,7 +16,7 @@ use crate::{analyse, to_python};
 
 pub(crate) type Ranks = Option<Vec<i32>>;
 pub(crate) type Steps = Option<(i64, i64)>;
-type Changes = (Vec<i32>, Vec<(String, f64)>, [bool; 3], Option<f64>);
+type Changes = (Vec<i32>, Vec<(String, f64)>, [bool; 7], Option<f64>);
 pub(crate) type JsonAndText = (String, String);
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
@@ -78,14 +78,20 @@ impl Trace {
 
     fn what_if(trace: Py<Self>, py: Python, ranks: Ranks, steps: Steps, changes: Changes) -> PyResult<JsonAndText> {
         let (fixed_ranks, scales, removed, transfer_speed) = changes;
-        let [without_data_loading, without_gc, without_synchronisation] = removed;
+        // In the order of `_REMOVABLE` in Python.
+        let [without_data_loading, without_gc, without_synchronisation, breaks @ ..] = removed;
+        let kinds = [Break::Recompilation, Break::Compilation, Break::Checkpoint, Break::Evaluation];
         let changes = marey_diagnose::Changes {
             fixed_ranks,
             scales,
             without_data_loading,
             without_gc,
             without_synchronisation,
-            without_breaks: Vec::new(),
+            without_breaks: kinds
+                .into_iter()
+                .zip(breaks)
+                .filter_map(|(kind, is_asked)| is_asked.then_some(kind))
+                .collect(),
             transfer_speed,
         };
         present(py, move || marey_diagnose::what_if(&trace.get().0, &selection(ranks, steps), &changes))

@@ -17,6 +17,9 @@ pub(crate) fn describe_gaps(processes: &[Process]) -> Warnings {
         for text in &process.warnings {
             facts.entry((text, kind_of_warning(text))).or_default().insert(process.rank);
         }
+        for text in &process.damage {
+            facts.entry((text, WarningKind::DamagedFile)).or_default().insert(process.rank);
+        }
         if process.is_recording() {
             facts.entry(("still recording", WarningKind::StillRecording)).or_default().insert(process.rank);
         } else if !process.closed {

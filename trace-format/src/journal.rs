@@ -1,6 +1,6 @@
 //! Appending to one process's journals.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
@@ -47,6 +47,12 @@ impl Journals {
 
     pub fn append(&mut self, table: &'static TableSpec, batch: &RecordBatch) -> Result<(), Error> {
         self.write(table.name, batch)
+    }
+
+    /// For the tables that have had several journals, how many.
+    pub fn part_counts(&self) -> BTreeMap<String, u32> {
+        let several = self.next_part.iter().filter(|&(&table, &count)| table != STARTS && count > 1);
+        several.map(|(&table, &count)| (table.to_owned(), count)).collect()
     }
 
     /// The size of those that are open.

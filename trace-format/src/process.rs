@@ -72,7 +72,13 @@ pub struct Process {
     pub versions: BTreeMap<String, String>,
     pub environment: BTreeMap<String, String>,
     pub losses: BTreeMap<String, u64>,
+    /// The steps that the recorder's losses can lie in, as each stretch's first and last. Empty if that is not known.
+    pub lossy_steps: Vec<[i64; 2]>,
     pub warnings: Vec<String>,
+    /// Sentences on rows that were already missing in what it was imported from.
+    pub damage: Vec<String>,
+    /// Set at its close, for the tables that have several parts: how many were written.
+    pub parts: BTreeMap<String, u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -243,18 +249,20 @@ impl Process {
     pub fn note_damage(&mut self, damage: &[Warning]) {
         let prefix = format!("rank {}: ", self.rank);
         for warning in damage {
-            self.warnings.push(warning.text().trim_start_matches(&prefix).to_owned());
-            // A stored sentence does not keep its kind, and the copy's reader must know that rows are missing.
-            if warning.is_data_loss() {
-                *self.losses.entry("faults_in_its_source_cost_rows".to_owned()).or_default() += 1;
-            }
+            let list = if warning.is_data_loss() { &mut self.damage } else { &mut self.warnings };
+            list.push(warning.text().trim_start_matches(&prefix).to_owned());
         }
     }
 
-    /// The kinds of its `losses` and its `warnings`.
+    pub fn may_have_lost_rows_of(&self, step: i64) -> bool {
+        self.lossy_steps.iter().any(|&[first, last]| (first..=last).contains(&step))
+    }
+
+    /// The kinds of its `losses`, its `warnings` and its `damage`.
     pub fn warning_kinds(&self) -> impl Iterator<Item = WarningKind> {
         let losses = self.losses.iter().filter(|(_, count)| **count > 0).map(|(name, _)| kind_of_loss(name));
-        losses.chain(self.warnings.iter().map(|text| kind_of_warning(text)))
+        let warnings = self.warnings.iter().map(|text| kind_of_warning(text));
+        losses.chain(warnings).chain(self.damage.iter().map(|_| WarningKind::DamagedFile))
     }
 
     /// It ended without closing its recording, whether or not that has been repaired since.

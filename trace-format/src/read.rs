@@ -198,7 +198,8 @@ impl<'a> Reader<'a> {
         let expected = parts.and_then(|parts| parts.keys().next_back()).map_or(0, |&last| u64::from(last) + 1);
         // Tables beyond the first four are optional, so that other tools need not write them.
         let needs_part = self.process.closed && ["steps", "spans", "kernels", "collectives"].contains(&name);
-        let missing = expected.max(needs_part.into()).saturating_sub(present);
+        let written = self.process.parts.get(name).copied().unwrap_or(0);
+        let missing = expected.max(written.into()).max(needs_part.into()).saturating_sub(present);
         if missing > 0 {
             self.note(WarningKind::DamagedFile, format!("{missing} part(s) of `{name}` are missing"));
         }

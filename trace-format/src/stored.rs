@@ -14,7 +14,7 @@ pub const FOREIGN_EVENTS: &str = "events_were_left_out_because_torch.profiler_wr
 pub const UNKNOWN_ACCELERATOR: &str = "events_are_of_an_accelerator_that_marey_does_not_know";
 
 /// A loss that is not listed may be anything, so it counts as the worst.
-pub(crate) fn kind_of_loss(name: &str) -> WarningKind {
+pub fn kind_of_loss(name: &str) -> WarningKind {
     match name {
         TORN_BATCHES | UNFINISHED_KERNELS => WarningKind::CutShort,
         UNNAMED_KERNELS | UNNAMED_SPANS | MISSING_SHAPES | FOREIGN_EVENTS => WarningKind::MissingDetail,

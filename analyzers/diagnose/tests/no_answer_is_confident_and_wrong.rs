@@ -61,6 +61,19 @@ fn dropped_events_rule_out_a_verdict_and_lesser_losses_do_not() {
 }
 
 #[test]
+fn events_that_were_dropped_in_a_few_known_steps_cost_only_those() {
+    let analysed_with = |lossy_steps: [i64; 2]| {
+        let mut recordings = record(2, 50, true, |_, _| "load 20, work 30, all_reduce 2".to_owned());
+        recordings[1].process.losses.insert("events_dropped_because_a_ring_was_full".to_owned(), 500);
+        recordings[1].process.lossy_steps.push(lossy_steps);
+        let analysis = analysed(recordings);
+        (analysis.stragglers.verdict, analysis.steps.iter().filter(|step| step.steady).count())
+    };
+    assert_eq!(analysed_with([10, 13]), (Verdict::Healthy, 45));
+    assert_eq!(analysed_with([10, 30]), (Verdict::Inconclusive, 49));
+}
+
+#[test]
 fn what_was_not_matched_is_not_priced() {
     let job = || gpu::record(2, 8, Witness::Full, |_, _| "kernels 10 1, all_reduce 30, wait, sync".to_owned());
     let faster = Changes { transfer_speed: Some(2.0), ..Changes::default() };

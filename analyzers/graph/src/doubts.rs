@@ -1,19 +1,50 @@
 //! What keeps a job's graph from being the whole story. Any such doubt rules out a verdict.
 
 use marey_format::Trace;
-use marey_format::internal::{WarningKind, Warnings};
+use marey_format::internal::{Process, WarningKind, Warnings};
 
 use crate::job::Job;
+use crate::job_steps::JobStep;
 use crate::part::Part;
 
 /// With more of the steady steps' communications unmatched than this, the graph does not describe the job.
 const MOST_UNMATCHED: f64 = 0.1;
+/// The share of the steps that may be left out because events were dropped in them.
+const MOST_LOSSY: f64 = 0.1;
 
 /// The calls of the steady steps that had other ranks to meet.
 #[derive(Default)]
 struct Matching {
     calls: usize,
     unmatched: usize,
+}
+
+/// Marks as partial the steps in which the recorder may have dropped events, if they are few. If they are many, the
+/// rest is no fair sample: a rank that is in trouble is the likeliest to drop events.
+pub(crate) fn leave_out_lossy_steps(job: &mut Job) {
+    let is_lossy = |step: &JobStep| is_lossy(job.trace, step);
+    let selected = job.steps.iter().filter(|step| step.selected);
+    let lossy = selected.clone().filter(|step| is_lossy(step)).count();
+    if lossy == 0 || lossy as f64 > selected.count() as f64 * MOST_LOSSY {
+        return;
+    }
+    for step in &mut job.steps {
+        step.is_partial |= is_lossy(step);
+    }
+    job.warnings.add(WarningKind::StepsLeftOut, format!("{lossy} step(s) are left out, because events were dropped"));
+}
+
+fn is_lossy(trace: &Trace, step: &JobStep) -> bool {
+    trace.processes().iter().any(|process| process.may_have_lost_rows_of(step.number))
+}
+
+/// Whether events may have been dropped in the steps that the figures are taken from.
+fn has_dropped_events(job: &Job) -> bool {
+    let is_unplaced = |process: &Process| {
+        process.lossy_steps.is_empty() && process.warning_kinds().any(|kind| kind == WarningKind::DroppedEvents)
+    };
+    job.trace.processes().iter().any(is_unplaced)
+        || job.steps.iter().any(|step| step.settled && is_lossy(job.trace, step))
 }
 
 /// Sets the job's doubts, and adds them to its warnings.
@@ -61,7 +92,8 @@ fn find(job: &Job, &Matching { calls, unmatched }: &Matching) -> Warnings {
         );
         doubts.add(WarningKind::MissingRanks, text);
     }
-    if let Some(loss) = job.warnings.iter().find(|warning| warning.is_data_loss()) {
+    let mut losses = job.warnings.iter().filter(|warning| warning.is_data_loss());
+    if let Some(loss) = losses.find(|loss| loss.kind != WarningKind::DroppedEvents || has_dropped_events(job)) {
         let text = match loss.kind {
             WarningKind::UnseenDeviceWork => {
                 "the trace does not show all that the device did, so it may only seem idle"

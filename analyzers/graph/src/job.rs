@@ -116,6 +116,7 @@ impl<'a> Job<'a> {
         job.recorded = job.replay(&Edits::default());
         let durations: Vec<_> = job.recorded.durations().collect();
         let first_kept = trace.processes().iter().filter_map(Process::first_whole_step).max();
+        doubts::leave_out_lossy_steps(&mut job);
         let uneven = job_steps::classify(&mut job.steps, &job.parts, &durations, first_kept);
         if uneven > 0 {
             job.warnings.add(

@@ -74,7 +74,7 @@ pub(crate) fn classify(steps: &mut [JobStep], parts: &[Part], durations: &[Nanos
         let enters = !are_samples && steps[index].members.iter().any(opens);
         // The job was in full swing there, and only what led into the step is gone.
         let follows_deleted = enters && first_kept.is_some_and(|first| first > 0 && first == steps[index].number);
-        steps[index].is_partial = follows_deleted || is_stub(steps, index, parts);
+        steps[index].is_partial |= follows_deleted || is_stub(steps, index, parts);
         steps[index].warm_up = (enters && !follows_deleted) || index < slow_start;
     }
     if !steps.iter().any(|step| step.selected && !step.is_partial) {

@@ -1,6 +1,7 @@
 //! Gives device work its step, operator and module. CUPTI's records come in any order, so work waits for its call.
 
 use marey_format::internal::{DeviceSample, Nanos, RankTime, Span, Table, words};
+use marey_format::stored::UNFINISHED_KERNELS;
 
 use super::busy::BusyRuns;
 use super::collectives::InFlight;
@@ -270,7 +271,7 @@ impl DeviceWork {
                 continue;
             }
             if row.duration_ns.is_none() {
-                pass.output.lose("kernels_or_copies_were_not_seen_to_finish", 1);
+                pass.output.lose(UNFINISHED_KERNELS, 1);
             }
             if class != WorkClass::Local {
                 self.busy.end_all(pass.output);
@@ -293,7 +294,7 @@ impl DeviceWork {
         records.sort_by_key(|record| record.row.start_ns);
         for DeviceRecord { mut row, class, .. } in records {
             let (Some(start), Some(duration)) = (row.start_ns, row.duration_ns) else {
-                pass.output.lose("kernels_or_copies_were_not_seen_to_finish", 1);
+                pass.output.lose(UNFINISHED_KERNELS, 1);
                 continue;
             };
             let stretch = pass.steps.at(start).0;

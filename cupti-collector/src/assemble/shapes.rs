@@ -1,6 +1,7 @@
 //! Input shapes as text, worked out once for each distinct list.
 
 use marey_format::internal::NameId;
+use marey_format::stored::MISSING_SHAPES;
 use rustc_hash::FxHashMap;
 
 use super::Output;
@@ -29,7 +30,7 @@ impl Shapes {
         let count = |sizes: &&[i32]| sizes.iter().map(|&size| i64::from(size)).fold(1, i64::saturating_mul);
         let elements = tensors.iter().map(count).fold(0, i64::saturating_add);
         if self.0.len() >= MAX_SHAPES {
-            output.lose("operators_lack_shapes_because_there_were_too_many_different_ones", 1);
+            output.lose(MISSING_SHAPES, 1);
             return (None, elements);
         }
         let text = output.tables.names.intern(&format!("{tensors:?}").replace(' ', ""));

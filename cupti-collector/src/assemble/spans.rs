@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use marey_format::internal::{NameId, RankTime, Span, Step, StepSummary, Table, words};
+use marey_format::stored::UNNAMED_SPANS;
 use rustc_hash::FxHashMap;
 
 use super::Output;
@@ -80,7 +81,7 @@ impl OpenSpans {
     pub(super) fn begin(&mut self, thread: i64, time: RankTime, event: &Event, step: Option<i64>, output: &mut Output) {
         let &Event::Begin { key, label, scope, number, torch_thread, dim_count, ref dims } = event else { return };
         if label == Label::OVERFLOW {
-            output.lose("spans_lack_their_name_because_there_were_too_many_different_ones", 1);
+            output.lose(UNNAMED_SPANS, 1);
         }
         let label = output.label(label);
         let kind = kind_of(scope, label.user_kind);

@@ -5,6 +5,7 @@ use std::mem::offset_of;
 
 use cupti_sys::*;
 use marey_format::internal::{Kernel, NameId, RankTime, is_communication_kernel, words};
+use marey_format::stored::UNNAMED_KERNELS;
 use rustc_hash::FxHashMap;
 
 use super::calls::FUNCTIONS;
@@ -181,7 +182,7 @@ impl Decoder {
             return known;
         }
         if self.kernel_names.len() >= MAX_NAMES {
-            output.lose("kernels_lack_their_name_because_there_were_too_many_different_ones", 1);
+            output.lose(UNNAMED_KERNELS, 1);
             return (words::UNKNOWN, WorkClass::Local);
         }
         let name = demangle(mangled).unwrap_or_else(|| String::from_utf8_lossy(mangled).into_owned());

@@ -22,7 +22,7 @@ Steps = str | range | tuple[int, int] | None
 
 _LAST_STEP = 2**63 - 1
 _LARGEST_FACTOR = 1e6
-_REMOVABLE = "data_loading", "gc", "synchronisation"
+_REMOVABLE = "data_loading", "gc", "synchronisation", "recompilation", "compilation", "checkpoint", "evaluation"
 
 
 def open(folder: Sources, *, attempt: int | None = None, engine: str | None = None) -> Trace:
@@ -157,9 +157,10 @@ class Trace:
     ) -> WhatIf:
         """The step time after some changes, all made together.
 
-        `fix_rank` removes the faults of one rank or several. `scale` multiplies the durations of the kernels, operators
-        and collectives that fit each pattern, as in `{"*gemm*": 0.5}`. `remove` names any of `data_loading`, `gc` and
-        `synchronisation`. With a `transfer_speed` of 2, transfers take half as long.
+        `fix_rank` removes the faults of one rank or several. `scale` multiplies the durations of the kernels,
+        collectives, operators, modules and annotations that fit each pattern, with all that runs inside them, as in
+        `{"*gemm*": 0.5}`. `remove` names any of `data_loading`, `gc`, `synchronisation`, `recompilation`,
+        `compilation`, `checkpoint` and `evaluation`. With a `transfer_speed` of 2, transfers take half as long.
         """
         if scale is not None and not isinstance(scale, Mapping):
             raise _native.Error(f"scale is {scale!r}; give factors by pattern, such as {{'*gemm*': 0.5}}")

@@ -73,10 +73,10 @@ def what_if(
     ] = None,
     scale: Annotated[
         list[str] | None,
-        typer.Option(metavar="GLOB=FACTOR", help="Multiply these kernels', operators' or collectives' durations."),
+        typer.Option(metavar="GLOB=FACTOR", help="Multiply these kernels', spans' or collectives' durations."),
     ] = None,
     remove: Annotated[
-        list[str] | None, typer.Option(metavar="WHAT", help="Any of data_loading, gc and synchronisation.")
+        list[str] | None, typer.Option(metavar="WHAT", help="Any of data_loading, gc, synchronisation, recompilation, compilation, checkpoint and evaluation.")
     ] = None,
     transfer_speed: Annotated[
         float | None, typer.Option(metavar="FACTOR", help="Make transfers this many times as fast.")

@@ -161,6 +161,17 @@ impl<'a, 'b> Output<'a, 'b> {
         }
         steps.flush(true, &self.owner)?;
         self.flush_tables(true)?;
+        let counts = [
+            steps.count(),
+            self.spans.count(),
+            self.kernels.count(),
+            self.collectives.count(),
+            self.syncs.count(),
+            self.thread_times.count(),
+            self.device_samples.count(),
+            self.allocations.count(),
+        ];
+        self.capture.process.parts = counts.into_iter().flatten().collect();
         self.capture.count(UNTIMED, self.untimed);
         Ok(Some(self.capture.process))
     }

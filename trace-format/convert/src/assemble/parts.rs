@@ -56,6 +56,11 @@ impl<T: Table + Send + 'static> Parts<T> {
         if self.rows.len() < PART_ROWS { Ok(()) } else { self.write(owner) }
     }
 
+    /// The table's name with the number of its parts, if there are several.
+    pub(super) fn count(&self) -> Option<(String, u32)> {
+        (self.written > 1).then(|| (T::SPEC.name.to_owned(), self.written))
+    }
+
     /// At the end, a table with no part gets an empty one.
     pub(super) fn flush(&mut self, is_end: bool, owner: &Owner) -> Result<(), Error> {
         if !self.rows.is_empty() || (is_end && self.written == 0) { self.write(owner) } else { Ok(()) }

@@ -11,6 +11,7 @@ use std::io::Read;
 use std::path::Path;
 
 use marey_format::internal::Nanos;
+use marey_format::stored::ONLY_FOR_HANG;
 
 use crate::Error;
 use crate::stage::Stage;
@@ -18,8 +19,6 @@ use document::Fault;
 
 /// A dump of the default 2,000 entries takes about 1 MiB.
 const MAX_BYTES: u64 = 256 << 20;
-const ROUGH_TIMES: &str = "a Flight Recorder dump holds only the last communications, with rough times; \
-                           it is for `marey hang`";
 const EMPTY: &str = "its dump lists no communication: none was unfinished, or the Flight Recorder was off";
 const NO_ENDS: &str = "its dump says of some communications only that they were called, so it cannot show one that \
                        all ranks called and none finished";
@@ -55,7 +54,7 @@ pub(crate) fn read(path: &Path, source: impl Read, stage: &mut Stage) -> Result<
     groups::describe(dump, &entries, &path.file_name().unwrap_or_default().to_string_lossy(), capture);
     capture.base = Some(Nanos(0));
     capture.count("entries_of_its_dump_were_left_out_because_they_were_damaged", unreadable);
-    capture.warn(ROUGH_TIMES);
+    capture.warn(ONLY_FOR_HANG);
     if entries.is_empty() {
         capture.warn(EMPTY);
     }

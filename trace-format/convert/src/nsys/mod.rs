@@ -14,6 +14,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use marey_format::internal::{Nanos, RankTime};
+use marey_format::stored;
 
 use crate::Error;
 use crate::import::Progress;
@@ -81,9 +82,10 @@ pub(crate) fn read(path: &Path, mut bytes: impl Read, stage: &mut Stage, progres
     }
     for capture in &mut stage.captures {
         if !damage.is_empty() {
-            capture.warn(format!("its export is damaged or cut short, so rows of {} are missing", damage.join(", ")));
+            let text = format!("its export is damaged or cut short, so rows of {} are missing", damage.join(", "));
+            capture.process.damage.push(text);
         } else if !is_whole {
-            capture.warn("its export's compression is damaged, so some of its events may be wrong");
+            capture.warn(stored::EXPORT_CORRUPT);
         }
     }
     match is_plain {

@@ -93,7 +93,7 @@ fn warn_of_unused(place: &str, noun: &str, unused: &BTreeSet<String>, fields: &[
     let subject = match unused.len() {
         0 => return None,
         1 => format!("the {noun} {} is", named[0]),
-        ..=MOST_NAMED_COLUMNS => format!("the {noun}s {} are", named.join(", ")),
+        2..=MOST_NAMED_COLUMNS => format!("the {noun}s {} are", named.join(", ")),
         all => format!("the {noun}s {} and {} more are", named.join(", "), all - MOST_NAMED_COLUMNS),
     };
     Some(format!("{place}: {subject} not used; marey reads {}", names_of(fields)))
