@@ -234,6 +234,7 @@ impl Journalling<'_> {
             disk.watch(JOURNAL, || disk.layout.remove_process(&disk.session.process().name));
             return;
         }
+        let part_counts = self.journals.part_counts();
         for id in disk.attempt(JOURNAL, || self.journals.finish()).unwrap_or_default() {
             let last_step = self.last_steps.remove(id.table.name).flatten();
             disk.seal(SealedPart { id, bytes: 0, last_step }, Some(unfinished_step));
@@ -243,7 +244,7 @@ impl Journalling<'_> {
             disk.session.describe(|process| {
                 process.closed = true;
                 process.spool = None;
-                process.parts = self.journals.part_counts();
+                process.parts = part_counts;
             });
         }
         disk.save_process_regardless();

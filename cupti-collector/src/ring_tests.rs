@@ -102,6 +102,25 @@ fn with_many_threads_and_small_rings_kept_plus_dropped_is_what_was_sent() {
 }
 
 #[test]
+fn a_last_part_that_was_lost_is_noticed() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_turn, recorder) = start(folder.path(), Options { part_bytes: 1, ..Options::default() });
+    for _ in 0..3 {
+        operator(0, "mm", &[], || ());
+        recorder.step();
+        recorder.flush().unwrap();
+    }
+    recorder.finish().unwrap();
+    assert!(read(folder.path()).damage.is_empty());
+
+    let parts = std::fs::read_dir(folder.path().join("spans")).unwrap().map(|entry| entry.unwrap().path());
+    let parts: std::collections::BTreeSet<_> = parts.collect();
+    assert!(parts.len() > 1);
+    std::fs::remove_file(parts.last().unwrap()).unwrap();
+    assert_eq!(read(folder.path()).damage[0].text(), "rank 0: 1 part(s) of `spans` are missing");
+}
+
+#[test]
 fn a_second_recorder_is_refused_until_the_first_has_finished() {
     let folder = tempfile::tempdir().unwrap();
     let (_turn, first) = start(folder.path(), Options::default());

@@ -98,6 +98,7 @@ fn find(job: &Job, &Matching { calls, unmatched }: &Matching) -> Warnings {
             WarningKind::UnseenDeviceWork => {
                 "the trace does not show all that the device did, so it may only seem idle"
             }
+            WarningKind::MixedJobs => "some ranks may be those of another job in the same folder",
             _ => "rows are missing, so some work may look like a stall or a wait",
         };
         doubts.add(loss.kind, text);
