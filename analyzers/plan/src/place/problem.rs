@@ -202,7 +202,7 @@ impl Problem {
             Goal::Latency => {
                 for node in &self.nodes {
                     let at = assignment[node.group];
-                    loads[at] = loads[at] + nanos(self.devices[at].time_ns(node.times()));
+                    loads[at] += nanos(self.devices[at].time_ns(node.times()));
                 }
             }
         }
