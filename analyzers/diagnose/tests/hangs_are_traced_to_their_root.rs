@@ -182,6 +182,26 @@ fn a_rank_that_only_posted_its_receive_makes_a_deadlock_unsure() {
 }
 
 #[test]
+fn a_rank_that_is_saving_a_checkpoint_is_only_a_suspect_for_half_an_hour() {
+    let culprits = |frame: &str, seconds: i64| {
+        let stall = |process: &mut Process| {
+            process
+                .stall
+                .get_or_insert_default()
+                .stacks
+                .push(Stack { is_training: true, frames: vec![frame.to_owned()] });
+            process.updated_ns = Some(RankTime::wall_clock());
+        };
+        let result = hang(&job(&["a1", "a1 a2?"], stall), RankTime(seconds * SECOND)).unwrap();
+        (result.culprits, result.suspects)
+    };
+    let save = "save (torch/serialization.py:900)";
+    assert_eq!(culprits(save, 60), (vec![], vec![0]));
+    assert_eq!(culprits(save, 3600), (vec![0], vec![]));
+    assert_eq!(culprits("load (train.py:12)", 60), (vec![0], vec![]));
+}
+
+#[test]
 fn one_rank_with_no_record_can_be_the_root_and_several_are_suspects() {
     dumped(&["a1?", "-", "a1?", "a1?"], "hung 1:no_record");
     dumped(&["a1?", "-", "-", "a1?"], "hung 1:no_record? 2:no_record?");

@@ -26,6 +26,8 @@ use waits::Waits;
 const LAG: Nanos = Nanos::from_millis(2000);
 /// The recorder forces CUPTI to give up its records after 30 seconds with no progress.
 const FLUSH: Nanos = Nanos::from_millis(35_000);
+/// A checkpoint or a compilation that holds the job up for longer than this is a hang.
+const LONGEST_BREAK: Nanos = Nanos::from_millis(30 * 60_000);
 /// Earlier steps of a recording are not read.
 const RECENT_STEPS: i64 = 1000;
 const OTHER_BACKEND: &str = "`_dump_fr_trace()` gives Gloo's dump. For NCCL's, pass `backend=\"nccl2\"`, or call \
@@ -168,6 +170,7 @@ pub fn hang(trace: &Trace, now: RankTime) -> Result<Hang, Error> {
 /// Withdraws the roots that the verdict does not bear out.
 fn judge(job: &Job, waits: &Waits, timing: &Timing, roots: &mut Roots) -> (Outcome, String) {
     let has = |life| job.records.values().any(|record| record.life == life);
+    let in_break = culprit_in_break(job, roots);
     let mut withdraw = |verdict, text: &str| {
         if verdict == Outcome::NotHung {
             roots.0.clear()
@@ -215,6 +218,11 @@ fn judge(job: &Job, waits: &Waits, timing: &Timing, roots: &mut Roots) -> (Outco
              the host, or past the steps that were recorded."
         );
         withdraw(Outcome::Inconclusive, &text)
+    } else if let Some((rank, doing)) = in_break.filter(|_| timing.is_long && still < LONGEST_BREAK) {
+        let text = format!(
+            "The job has stood still for {length} while rank {rank} is {doing}. That may be slow or stuck; ask again later."
+        );
+        withdraw(Outcome::Inconclusive, &text)
     } else if timing.is_long {
         let stood = if has(Life::Alive) { "has stood" } else { "stood" };
         (Outcome::Hung, format!("The job {stood} still for {length}. {}", blame(roots)))
@@ -232,6 +240,26 @@ fn judge(job: &Job, waits: &Waits, timing: &Timing, roots: &mut Roots) -> (Outco
         let text = "The job was killed, and no heartbeat shows that it had stood still. One comes every 10 seconds.";
         withdraw(Outcome::Inconclusive, text)
     }
+}
+
+/// A living culprit whose training thread is in work that can rightly take minutes, and what that is.
+fn culprit_in_break(job: &Job, roots: &Roots) -> Option<(i32, &'static str)> {
+    const BREAKS: [(&str, &str); 4] = [
+        ("torch/serialization.py", "saving or loading a checkpoint"),
+        ("torch/distributed/checkpoint/", "saving or loading a checkpoint"),
+        ("torch/_dynamo/convert_frame.py", "compiling"),
+        ("torch/_inductor/compile_fx.py", "compiling"),
+    ];
+    for rank in roots.ranks(true) {
+        let record = job.records.get(&rank).filter(|record| record.life == Life::Alive);
+        let stacks = record.and_then(|record| record.process.stall.as_ref()).map_or(&[][..], |stall| &stall.stacks);
+        for frame in stacks.iter().filter(|stack| stack.is_training).flat_map(|stack| &stack.frames) {
+            if let Some(&(_, doing)) = BREAKS.iter().find(|(file, _)| frame.contains(file)) {
+                return Some((rank, doing));
+            }
+        }
+    }
+    None
 }
 
 fn blame(roots: &Roots) -> String {
