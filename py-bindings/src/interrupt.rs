@@ -7,6 +7,7 @@
 use std::cell::OnceCell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use marey_format::internal::Interrupt;
@@ -50,8 +51,8 @@ pub(crate) fn interruptibly_with_ticks<T: Send + 'static>(
     py.detach(move || {
         let (to_caller, messages) = channel();
         let (result_sender, result) = channel();
-        let threads = threads_for(interrupt.clone(), to_caller.clone())?;
-        threads.spawn(move || {
+        let threads = Threads::start(interrupt.clone(), to_caller.clone())?;
+        threads.pool.spawn(move || {
             // Sending fails only if the caller has given up.
             drop(result_sender.send(catch_unwind(AssertUnwindSafe(work))));
             drop(to_caller.send(Message::Finished));
@@ -61,6 +62,7 @@ pub(crate) fn interruptibly_with_ticks<T: Send + 'static>(
             drop(result.recv_timeout(GRACE));
             return Err(error);
         }
+        threads.join();
         match result.recv().map_err(to_python)? {
             Ok(outcome) => outcome,
             Err(panic) => resume_unwind(panic),
@@ -82,14 +84,36 @@ pub(crate) fn on_calling_thread<T: Send + 'static>(
     reply.recv().ok()
 }
 
-/// Each call has its own pool, so that abandoned work never holds up the next call, and an interrupt stops no other.
-fn threads_for(interrupt: Interrupt, to_caller: Sender<Message>) -> PyResult<rayon::ThreadPool> {
-    let bind = move |_| {
-        interrupt.bind_this_thread();
-        CALLER.with(|caller| drop(caller.set(to_caller.clone())));
-    };
-    let builder = rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).start_handler(bind);
-    builder.build().map_err(|error| to_python(format!("cannot start threads ({error}); lower RAYON_NUM_THREADS")))
+/// Each call has its own, so that abandoned work never holds up the next call, and an interrupt stops no other.
+struct Threads {
+    pool: rayon::ThreadPool,
+    handles: Vec<JoinHandle<()>>,
+}
+
+impl Threads {
+    fn start(interrupt: Interrupt, to_caller: Sender<Message>) -> PyResult<Self> {
+        let bind = move |_| {
+            interrupt.bind_this_thread();
+            CALLER.with(|caller| drop(caller.set(to_caller.clone())));
+        };
+        let mut handles = Vec::new();
+        let spawn = |thread: rayon::ThreadBuilder| {
+            handles.push(std::thread::Builder::new().stack_size(STACK_BYTES).spawn(|| thread.run())?);
+            Ok(())
+        };
+        let pool = rayon::ThreadPoolBuilder::new().start_handler(bind).spawn_handler(spawn).build();
+        let pool =
+            pool.map_err(|error| to_python(format!("cannot start threads ({error}); lower RAYON_NUM_THREADS")))?;
+        Ok(Self { pool, handles })
+    }
+
+    /// For when the work has finished. A call from inside a job then leaves no thread behind.
+    fn join(self) {
+        drop(self.pool);
+        for handle in self.handles {
+            drop(handle.join());
+        }
+    }
 }
 
 /// Returns once the work has finished, or Python has raised an exception.
