@@ -86,11 +86,12 @@ impl<'a> Overview<'a> {
             left_out.push("A cell of the heat map has the largest value of its ranks and steps.".to_owned());
         }
         let steady: Vec<_> = scene.selected.iter().copied().filter(|&step| job.steps[step].steady).collect();
-        let latest = &steady[steady.len().saturating_sub((MOST_RANK_STEPS / ranks).max(8))..];
-        if latest.len() < steady.len() {
-            left_out.push(format!("Time by kind is the mean of the last {} steady steps.", latest.len()));
+        let sampled = steady.len().min((MOST_RANK_STEPS / ranks).max(8));
+        if sampled < steady.len() {
+            left_out.push(format!("Time by kind is the mean of {sampled} steady steps, evenly spread."));
         }
-        let splits = time_by_kind(scene, latest);
+        let spread: Vec<_> = (0..sampled).map(|at| steady[at * steady.len() / sampled]).collect();
+        let splits = time_by_kind(scene, &spread);
         let blame: BTreeMap<_, _> = analysis.stragglers.ranks.iter().map(|rank| (rank.rank, rank.blame_ns)).collect();
         let most_blamed = |ranks: &[i32]| {
             let rank = ranks.iter().copied().max_by_key(|rank| blame.get(rank)).unwrap_or_default();

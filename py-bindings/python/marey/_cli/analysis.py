@@ -76,7 +76,11 @@ def what_if(
         typer.Option(metavar="GLOB=FACTOR", help="Multiply these kernels', spans' or collectives' durations."),
     ] = None,
     remove: Annotated[
-        list[str] | None, typer.Option(metavar="WHAT", help="Any of data_loading, gc, synchronisation, recompilation, compilation, checkpoint and evaluation.")
+        list[str] | None,
+        typer.Option(
+            metavar="WHAT",
+            help="Any of data_loading, gc, synchronisation, recompilation, compilation, checkpoint and evaluation.",
+        ),
     ] = None,
     transfer_speed: Annotated[
         float | None, typer.Option(metavar="FACTOR", help="Make transfers this many times as fast.")

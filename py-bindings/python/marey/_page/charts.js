@@ -72,7 +72,7 @@ export class Charts {
     const { steps, analysis } = this.overview;
     const steady = steps.filter((point) => point.steady).map((point) => point.duration_ns / MS);
     const ceiling = Math.max(analysis.measured_step_ns / MS, ...steady) * 1.25;
-    const { place, edges, ticks } = stepAxis(heat);
+    const { place, edges, range, ticks } = stepAxis(heat, steps);
     const line = {
       mode: steps.length > 120 ? "lines" : "lines+markers",
       x: steps.map((point) => place(point.step)),
@@ -121,7 +121,7 @@ export class Charts {
       this.#chart,
       [line, map],
       this.#layout(`Step time (median ${time(analysis.measured_step_ns)}), and ${measure} by rank`, {
-        xaxis: { ...axis("step"), range: [edges[0], edges[edges.length - 1]], ...ticks },
+        xaxis: { ...axis("step"), range, ...ticks },
         yaxis: { ...rankAxis(heat, this.#height), domain: [0, split - 0.04] },
         yaxis2: { ...axis(""), domain: [split, 1], range: [0, ceiling * 1.08], nticks: 3, ticksuffix: " ms" },
         shapes: [{ ...marker, x0: place(this.#step), x1: place(this.#step) }, ...changes],
@@ -191,14 +191,17 @@ function axis(title) {
 }
 
 /**
- * Steps that were not recorded take no room.
+ * Steps that were not recorded take no room. In a long run the line goes beyond the heat map, which has one block.
  * @param {Heat} heat
+ * @param {{step: number}[]} points
  */
-function stepAxis({ columns }) {
+function stepAxis({ columns }, points) {
+  const [start, end] = [columns[0][0], columns[columns.length - 1][1]];
+  const [from, to] = [Math.min(start, points[0].step), Math.max(end, points[points.length - 1].step)];
   const hasGaps = columns.some(([first], at) => at > 0 && first > columns[at - 1][1] + 1);
-  if (!hasGaps && columns.length > 12) {
-    const edges = [...columns.map(([first]) => first - 0.5), columns[columns.length - 1][1] + 0.5];
-    return { place: (/** @type {number} */ step) => step, edges, ticks: {} };
+  if ((!hasGaps && columns.length > 12) || from < start || to > end) {
+    const edges = [...columns.map(([first]) => first - 0.5), end + 0.5];
+    return { place: (/** @type {number} */ step) => step, edges, range: [from - 0.5, to + 0.5], ticks: {} };
   }
   const place = (/** @type {number} */ step) => {
     const at = Math.max(
@@ -210,7 +213,8 @@ function stepAxis({ columns }) {
   };
   const labelled = [...columns.keys()].filter((at) => at % Math.ceil(columns.length / 12) === 0);
   const edges = [...columns.keys(), columns.length].map((at) => at - 0.5);
-  return { place, edges, ticks: { tickvals: labelled, ticktext: labelled.map((at) => String(columns[at][0])) } };
+  const ticks = { tickvals: labelled, ticktext: labelled.map((at) => String(columns[at][0])) };
+  return { place, edges, range: [-0.5, columns.length - 0.5], ticks };
 }
 
 /**
