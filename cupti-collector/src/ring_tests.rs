@@ -117,7 +117,7 @@ fn a_last_part_that_was_lost_is_noticed() {
     let parts: std::collections::BTreeSet<_> = parts.collect();
     assert!(parts.len() > 1);
     std::fs::remove_file(parts.last().unwrap()).unwrap();
-    assert_eq!(read(folder.path()).damage[0].text(), "rank 0: 1 part(s) of `spans` are missing");
+    assert_eq!(check(folder.path()).unwrap().problems, ["rank 0: 1 part(s) of `spans` are missing"]);
 }
 
 #[test]

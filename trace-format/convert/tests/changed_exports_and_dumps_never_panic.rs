@@ -145,7 +145,9 @@ fn check(prepare: impl FnOnce(&Path)) -> Option<usize> {
                 matches!(error, Error::NotATrace { .. } | Error::Refused { .. } | Error::Overlap { .. }),
                 "{error}"
             );
-            assert!(error.to_string().contains("dump_0") && !out.exists(), "{error}");
+            assert!(error.to_string().contains("dump_0"), "{error}");
+            // The folder is a draft, which its caller removes.
+            assert!(Trace::open(&out).is_err());
             None
         }
     }
