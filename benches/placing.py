@@ -44,7 +44,7 @@ def random_splits(placer, seconds):
 
 
 def public_graphs():
-    from marey._planning.learned import learn
+    from marey._plan.learned import learn
 
     methods = {
         "random": random_splits,

@@ -13,7 +13,7 @@ import pytest
 from traitlets.config import Config
 
 import marey
-from marey._results import Stragglers
+from marey._analysis.results import Stragglers
 
 pytestmark = pytest.mark.alone
 

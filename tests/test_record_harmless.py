@@ -15,7 +15,7 @@ import torch
 from forked import Job, Training, column, processes, rows, run, wait_until
 
 import marey
-from marey._session import Session
+from marey._record.session import Session
 
 
 def train_through(mishap, folder):

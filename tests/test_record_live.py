@@ -11,7 +11,7 @@ import torch.distributed as dist
 from forked import Training, rows, run
 
 import marey
-from marey import _exchange
+from marey._live import exchange as _exchange
 
 pytestmark = pytest.mark.alone
 

@@ -15,7 +15,8 @@ from ray._private.node import Node
 from ray.cluster_utils import Cluster
 
 import marey
-from marey import _native, _ray
+from marey import _native
+from marey._analysis import ray_engine as _ray
 
 folder = Path(sys.argv[1])
 

@@ -1,6 +1,6 @@
 //! The data behind the report's pictures: what is matched with what, folded into what, and in which order.
 //!
-//! The page only draws it, and decides what depends on pixels. `_page/types.js` in the Python package describes the
+//! The page only draws it, and decides what depends on pixels. `_analysis/page/types.js` in the Python package describes the
 //! same JSON. This crate serves that page, and changes without notice.
 #![forbid(unsafe_code)]
 

@@ -14,8 +14,9 @@ from typing import Annotated
 
 import typer
 
-from marey import _files, _trace
+from marey._analysis import trace as _trace
 from marey._cli.shared import Attempt, Engine, Json, Ranks, Sources, Steps, parse_ranks, print_warnings, show
+from marey._common import files as _files
 from marey._native import TABLES, Error
 
 
@@ -154,7 +155,7 @@ def demo(
     print("Training a small transformer on two ranks. Rank 1's loader sleeps 50 ms a batch.\n", file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="marey-demo-") as scratch:
         folder = Path(scratch, "trace") if output is None else output
-        job = [sys.executable, "-m", "marey._demo_job", os.path.join(scratch, "rendezvous")]
+        job = [sys.executable, "-m", "marey._cli.demo_job", os.path.join(scratch, "rendezvous")]
         environment = {name: value for name, value in os.environ.items() if name != "MAREY_DISABLE"}
         command = [sys.executable, "-m", "marey", "record", f"--output={folder}", "--", *job]
         run = subprocess.run(command, env=environment, stderr=subprocess.PIPE, text=True, errors="replace")

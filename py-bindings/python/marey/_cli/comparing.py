@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from marey import _diff, _trace
+from marey._analysis import diff as _diff
+from marey._analysis import trace as _trace
 from marey._cli.shared import Attempt, Engine, Json, Ranks, Steps, parse_ranks, show
 from marey._native import Error
 

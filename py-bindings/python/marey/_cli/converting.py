@@ -8,8 +8,13 @@ from typing import Annotated
 
 import typer
 
-from marey import _exporting, _files, _importing, _ray, _report, _trace
+from marey._analysis import exporting as _exporting
+from marey._analysis import importing as _importing
+from marey._analysis import ray_engine as _ray
+from marey._analysis import report as _report
+from marey._analysis import trace as _trace
 from marey._cli.shared import Attempt, Engine, Json, Ranks, Sources, Steps, parse_ranks, print_warnings
+from marey._common import files as _files
 
 
 def add_commands(app: typer.Typer) -> None:

@@ -11,14 +11,17 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from marey import _files, _native, _report, _trace
+from marey import _native
+from marey._analysis import report as _report
+from marey._analysis import trace as _trace
+from marey._analysis.results import Result
 from marey._cli.shared import Attempt, Json, Steps, show
-from marey._planning import colocate as _colocate
-from marey._planning import elastic as _elastic
-from marey._planning import inputs, tables
-from marey._planning import place as _place
-from marey._planning import predict as _predict
-from marey._results import Result
+from marey._common import files as _files
+from marey._plan import colocate as _colocate
+from marey._plan import elastic as _elastic
+from marey._plan import inputs, tables
+from marey._plan import place as _place
+from marey._plan import predict as _predict
 
 
 def _option(metavar: str, text: str) -> Any:

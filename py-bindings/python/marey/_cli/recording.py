@@ -14,11 +14,13 @@ from typing import Annotated
 
 import typer
 
-from marey import _autostart, _check, _doctor
+from marey._analysis import check as _check
 from marey._cli.shared import Json, Sources, print_warnings
 from marey._cli.watcher import watch_this_process
 from marey._native import Error
-from marey._settings import DEFAULT_FULL_EVERY, Settings, is_disabled, parse_size, parse_spans
+from marey._record import autostart as _autostart
+from marey._record import doctor as _doctor
+from marey._record.settings import DEFAULT_FULL_EVERY, Settings, is_disabled, parse_size, parse_spans
 
 
 def add_commands(app: typer.Typer) -> None:

@@ -12,8 +12,9 @@ from typing import Annotated
 
 import typer
 
-from marey import _native, _running
+from marey import _native
 from marey._cli.shared import Attempt, Json, print_warnings
+from marey._live import watch as _running
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that the job records into.")]
 

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
+from marey._analysis.results import Result
 from marey._native import Error
-from marey._results import Result
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Sources = Annotated[

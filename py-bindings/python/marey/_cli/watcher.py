@@ -11,8 +11,8 @@ import select
 import signal
 from pathlib import Path
 
-from marey._failures import tell
-from marey._targets import REMEDY
+from marey._record.failures import tell
+from marey._record.targets import REMEDY
 
 _PATIENCE_SECONDS = 10
 

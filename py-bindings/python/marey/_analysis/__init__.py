@@ -1,0 +1,1 @@
+"""Opening and analysing a trace."""

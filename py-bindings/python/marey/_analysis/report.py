@@ -1,0 +1,93 @@
+"""The report: one HTML file that needs no network. Its data comes from Rust, and its code from `page/`."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import gzip
+import html
+import json
+import os
+from collections.abc import Iterator
+from importlib.resources import files
+from string import Template
+
+from marey import _native
+from marey._analysis import palette as _palette
+from marey._common import files as _files
+
+_NOTEBOOK_HEIGHT_PX = 900
+
+
+class Report:
+    """A page that shows a trace. It appears inline in a notebook, and `save` writes it to a file."""
+
+    def __init__(
+        self,
+        overview: bytes,
+        steps: list[tuple[int, bytes]],
+        warnings: list[str],
+        left_out: list[str],
+        inputs: _files.Inputs,
+    ) -> None:
+        self._parts = {"run": overview} | {f"step-{number}": packed for number, packed in steps}
+        self._warnings, self._left_out = warnings, left_out
+        self._inputs = inputs
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to know before trusting the page: missing ranks, dropped events, a recording cut short."""
+        return list(self._warnings)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page to a file whose name ends in `.html`."""
+        with _files.replacing(check_name(path, self._inputs)) as out:
+            out.write(self._page().encode())
+
+    def _page(self) -> str:
+        folder = files("marey._analysis") / "page"
+        page, style = ((folder / name).read_text(encoding="utf-8") for name in ("page.html", "page.css"))
+        return Template(page).substitute(style=style, scripts="\n".join(self._scripts()))
+
+    def _scripts(self) -> Iterator[str]:
+        # All that comes from the trace is in base64, so no name can end a script.
+        for name, packed in (self._parts | {"plotly": _packed_plotly()}).items():
+            yield f'<script type="application/gzip" id="{name}">{_base64(packed)}</script>'
+        yield f'<script type="application/json" id="palette">{json.dumps(_palette.KINDS)}</script>'
+        # A page that is one file has nowhere else to import its modules from.
+        sources = {
+            file.name: file for file in (files("marey._analysis") / "page").iterdir() if file.name.endswith(".js")
+        }
+        modules = {
+            f"marey/{name}": f"data:text/javascript;base64,{_base64(sources[name].read_bytes())}"
+            for name in sorted(sources)
+        }
+        yield f'<script type="importmap">{json.dumps({"imports": modules})}</script>'
+        yield '<script type="module">import "marey/main.js";</script>'
+
+    def __repr__(self) -> str:
+        return "<marey report; it shows in a notebook, and save(path) writes it to a file>"
+
+    def _repr_html_(self) -> str:
+        style = f"width: 100%; height: {_NOTEBOOK_HEIGHT_PX}px; border: 0"
+        page = html.escape(self._page())
+        return f'<iframe title="marey report" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+
+
+def check_name(path: str | os.PathLike[str], inputs: _files.Inputs) -> str:
+    """Returns the name of a report or a plot, if it may be written."""
+    file = _files.local_path(path)
+    if not file.lower().endswith((".html", ".htm")) and not _files.is_stream(file):
+        raise _native.Error(f"a page needs a file that ends in .html, not {file!r}")
+    return _files.check_file(file, inputs)
+
+
+@functools.cache
+def _packed_plotly() -> bytes:
+    from plotly.offline import get_plotlyjs
+
+    return gzip.compress(get_plotlyjs().encode(), compresslevel=6, mtime=0)
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
