@@ -143,7 +143,7 @@ fn capture(py: Python, folder: PathBuf, count: i64) -> PyResult<(i64, i64, i64)>
 
 #[pyfunction]
 fn time_in_words(nanoseconds: i64) -> String {
-    marey_diagnose::text::time(marey_format::internal::Nanos(nanoseconds))
+    marey_text::time(marey_format::internal::Nanos(nanoseconds))
 }
 
 /// The verdict on a running job, from the histories that its ranks sent.

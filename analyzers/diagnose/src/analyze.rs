@@ -7,6 +7,7 @@ use std::fmt::{self, Display, Formatter};
 use marey_format::Trace;
 use marey_format::internal::{Nanos, WarningKind};
 use marey_graph::{Job, SegmentKind, Selection, median};
+use marey_text::{count, numbered, paragraph, percent, table, time};
 use serde::Serialize;
 
 use crate::blocks::{Block, merge};
@@ -16,7 +17,6 @@ use crate::history::{Attempt, StepTime, history};
 use crate::onsets::{Onset, onsets};
 use crate::peers::Peers;
 use crate::stragglers::Stragglers;
-use crate::text::{count, numbered, paragraph, percent, table, time};
 use crate::wall_time::WallTime;
 use crate::{Error, mean, ratio, share};
 

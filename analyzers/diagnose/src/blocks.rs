@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 
 use marey_format::internal::{Nanos, WarningKind, Warnings};
 use marey_graph::{Edits, Job};
+use marey_text::{count, time};
 
 use crate::bandwidth::{CollectiveKind, MOST_KINDS};
 use crate::findings::{Evidence, Finding, Persistence, sorted};
 use crate::peers::Peers;
 use crate::stragglers::{RankWaiting, Stragglers, Verdict, late_among, most_blamed};
 use crate::suspects::EXACT_THRESHOLD;
-use crate::text::{count, time};
 use crate::{ratio, share};
 
 const MOST_EPISODES: usize = 3;

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 
 use marey_format::internal::Nanos;
 use marey_graph::{Cost, Edits, Job, StepProfile};
+use marey_text::{from_to, percent};
 use serde::Serialize;
 
 use crate::peers::Peers;
-use crate::text::{from_to, percent};
 use crate::{mean, ratio, share, starvation};
 
 const LEAST_GAIN: f64 = 0.05;

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use marey_format::Trace;
 use marey_format::internal::{Nanos, Warnings};
 use marey_graph::{Job, JobTime, SegmentKind, Selection};
+use marey_text::{count, numbered, paragraph, percent, table, time};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::text::{count, numbered, paragraph, percent, table, time};
 use crate::{Error, mean, ratio};
 
 #[derive(Debug, Serialize)]

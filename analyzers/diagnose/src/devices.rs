@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 
 use marey_format::internal::Nanos;
 use marey_graph::{DeviceProfile, Edits, median};
+use marey_text::time;
 
 use crate::evidence::{CHECK_THE_GPU, how_often};
 use crate::findings::{Description, Persistence, sorted};
 use crate::peers::Peers;
-use crate::text::time;
 use crate::{mean, ratio};
 
 const SLOWER: f64 = 1.1;

@@ -6,12 +6,12 @@ use std::fmt::{self, Formatter};
 
 use marey_format::internal::Nanos;
 use marey_graph::{Edits, Job};
+use marey_text::{count, from_to, numbered, paragraph};
 use serde::Serialize;
 
 use crate::faults::Fault;
 use crate::machines::{self, Gpu};
 use crate::peers::Peers;
-use crate::text::{count, from_to, numbered, paragraph};
 use crate::{mean, share};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use marey_format::internal::Nanos;
 use marey_graph::{Edits, OperatorTotal, StepProfile, median};
+use marey_text::{numbered, time};
 
 use crate::findings::{Cause, Description, Persistence, sorted};
 use crate::peers::Peers;
 use crate::suspects::{EXACT_THRESHOLD, FEWEST_STEPS, Suspect, reshape, set_cost};
-use crate::text::{numbered, time};
 use crate::work::WorkComparison;
 use crate::{mean, ratio, share};
 

@@ -29,7 +29,6 @@ mod stragglers;
 mod summary;
 mod suspects;
 mod tables;
-pub mod text;
 mod wall_time;
 mod what_if;
 mod work;

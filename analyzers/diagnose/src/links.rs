@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 
 use marey_format::internal::Nanos;
 use marey_graph::{Cost, Job, median};
+use marey_text::{bandwidth, bytes, numbered, time};
 
 use crate::findings::{Description, Persistence, sorted};
 use crate::peers::Peers;
 use crate::starvation::is_starved;
 use crate::suspects::Suspect;
-use crate::text::{bandwidth, bytes, numbered, time};
 use crate::{mean, ratio, share};
 
 /// How many times as long as elsewhere, and as at another time.

@@ -7,6 +7,7 @@ use std::fmt::{self, Display, Formatter};
 use marey_format::Trace;
 use marey_format::internal::{Nanos, Recording, WarningKind, Warnings};
 use marey_graph::{Cost, Edits, Job, Selection, Waiting, median};
+use marey_text::{bytes, count, numbered, paragraph, percent, rate, table, time};
 use serde::Serialize;
 
 use crate::bandwidth::{CollectiveKind, collective_kinds};
@@ -18,7 +19,6 @@ use crate::imbalance::{UNEVEN_STAGE, even_out_kernels, even_out_phases};
 use crate::lateness::late_ranks;
 use crate::peers::Peers;
 use crate::suspects::{FEWEST_STEPS, set_cost, step_medians};
-use crate::text::{bytes, count, numbered, paragraph, percent, rate, table, time};
 use crate::{Error, mean, ratio};
 
 const FEWEST_COLLECTIVES: usize = 10;

@@ -6,6 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use marey_format::Trace;
 use marey_format::internal::{Nanos, RankTime, Table, Warning, WarningKind, Warnings, is_communication_kernel, words};
 use marey_graph::{Selection, median};
+use marey_text::{percent, table, time};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -13,7 +14,6 @@ use crate::Error;
 use crate::tables::groups::Measure;
 use crate::tables::view::View;
 use crate::tables::{self, TimeSplit};
-use crate::text::{percent, table, time};
 
 #[derive(Debug, Serialize)]
 pub struct Summary {

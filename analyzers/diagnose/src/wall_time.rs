@@ -5,10 +5,10 @@ use std::fmt::{self, Formatter};
 
 use marey_format::internal::{Nanos, Process};
 use marey_graph::median;
+use marey_text::{count, paragraph, percent, table, time};
 use serde::Serialize;
 
 use crate::history::{Attempt, Entry, StepTime};
-use crate::text::{count, paragraph, percent, table, time};
 use crate::{mean, ratio};
 
 #[derive(Debug, Serialize)]

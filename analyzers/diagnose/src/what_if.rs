@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use marey_format::Trace;
 use marey_format::internal::{Nanos, WarningKind, Warnings, matches};
 use marey_graph::{Break, Cost, Edits, Job, Selection, median};
+use marey_text::{from_to, numbered, paragraph, time};
 use serde::Serialize;
 
 use crate::blocks::merge_warnings;
@@ -12,7 +13,6 @@ use crate::faults::{Fault, faults};
 use crate::findings::sorted;
 use crate::peers::Peers;
 use crate::suspects::{set_cost, step_medians};
-use crate::text::{from_to, numbered, paragraph, time};
 use crate::{Error, mean, ratio, share};
 
 #[derive(Clone, Debug, Default)]

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use marey_format::internal::Nanos;
 use marey_graph::{Cost, OperatorTotal, StepProfile};
+use marey_text::{percent, time};
 
 use crate::findings::Cause;
 use crate::peers::Peers;
 use crate::ratio;
 use crate::suspects::FEWEST_STEPS;
-use crate::text::{percent, time};
 
 /// Inputs within this ratio of each other are the same size.
 const SAME_SIZE: f64 = 1.02;

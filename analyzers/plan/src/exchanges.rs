@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use marey_diagnose::text::{rate, time};
 use marey_format::internal::Nanos;
 use marey_graph::{Edits, Job, JobTime, Price};
+use marey_text::{rate, time};
 use serde::Serialize;
 
 use crate::config::{Config, Strategy};

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use marey_diagnose::text::percent;
+use marey_text::percent;
 use rmpfit::{MPFitter, MPResult};
 use serde::Deserialize;
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use marey_diagnose::text::time;
 use marey_format::internal::Nanos;
 use marey_graph::{BarKind, median};
+use marey_text::time;
 
 use crate::rank_time::Split;
 use crate::scene::Scene;

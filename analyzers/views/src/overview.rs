@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use marey_diagnose::text::count;
 use marey_diagnose::{Analysis, Error};
 use marey_format::internal::Nanos;
 use marey_graph::Selection;
+use marey_text::count;
 use serde::Serialize;
 
 use crate::heat::{Heat, heat_maps};

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use marey_diagnose::text::{count, numbered};
 use marey_format::internal::Nanos;
+use marey_text::{count, numbered};
 
 use crate::scene::{Member, Scene};
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use marey_diagnose::text::numbered;
 use marey_diagnose::{Split, splits};
+use marey_text::numbered;
 use serde::Serialize;
 
 use crate::scene::Scene;

@@ -3,10 +3,10 @@
 use std::fmt::{self, Display, Formatter};
 
 use marey_format::internal::Nanos;
+use marey_text::{from_to, paragraph, table, time};
 
 use super::{Change, Diff, Gate, Trend};
 use crate::tables::layout::{fit, readable};
-use crate::text::{from_to, paragraph, table, time};
 
 const SHOWN: usize = 5;
 const NAME_WIDTH: usize = 30;

@@ -14,9 +14,9 @@ use std::path::Path;
 
 use marey_format::internal::{Nanos, Process, RankTime, Stack, WarningKind, Warnings};
 use marey_format::{Error, Trace};
+use marey_text::{numbered, time};
 use serde::Serialize;
 
-use crate::text::{numbered, time};
 use records::{Job, Life};
 use roots::Roots;
 use timing::Timing;

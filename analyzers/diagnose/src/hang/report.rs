@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 
 use marey_format::internal::{Nanos, Warnings, printable};
+use marey_text::{count, numbered, paragraph, table};
 
 use super::records::Job;
 use super::roots::Roots;
 use super::waits::Waits;
 use super::{Hang, Outcome, Pending, RankState, State};
-use crate::text::{count, numbered, paragraph, table};
 
 const SHOWN: usize = 8;
 const MOST_STACKS: usize = 64;

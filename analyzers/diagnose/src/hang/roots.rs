@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use marey_format::internal::words;
+use marey_text::numbered;
 
 use super::State;
 use super::records::{Call, Job};
 use super::timing::Timing;
 use super::waits::{Caller, Wait, Waits};
-use crate::text::numbered;
 
 pub(super) struct Roots(pub BTreeMap<i32, Root>);
 

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use marey_format::internal::{Nanos, Step, words};
 use marey_graph::{Cost, Job, median};
+use marey_text::{from_to, numbered};
 use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::history::{Attempt, summarised_steps};
 use crate::starvation::is_starved;
-use crate::text::{from_to, numbered};
 
 /// A cost must account for this share of the change to be named.
 const LEAST_SHARE: f64 = 0.5;

@@ -9,11 +9,11 @@ use std::collections::BTreeSet;
 use chrono::{DateTime, Timelike};
 use marey_format::internal::{Nanos, RankTime};
 use marey_graph::Job;
+use marey_text::{from_to, percent};
 use serde::Serialize;
 
 use crate::history::{Attempt, Entry};
 use crate::ratio;
-use crate::text::{from_to, percent};
 pub use causes::OnsetCause;
 use causes::{Side, explain};
 use levels::usual;

@@ -3,9 +3,9 @@
 use std::fmt::{self, Display, Formatter};
 
 use marey_format::internal::{Nanos, printable};
+use marey_text::{count, percent, time};
 
 use super::output::{Column, SummaryTable, Unit, Value};
-use crate::text::{count, percent, time};
 
 const WIDTH: usize = 80;
 const GAP: usize = 2;

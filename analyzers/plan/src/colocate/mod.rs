@@ -8,9 +8,9 @@ mod words;
 
 use std::collections::BTreeMap;
 
-use marey_diagnose::text::{bytes, rate};
 use marey_format::Trace;
 use marey_graph::Selection;
+use marey_text::{bytes, rate};
 use serde::{Deserialize, Serialize};
 
 use crate::config::check_count;

@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use marey_diagnose::text::{count, paragraph, percent, table};
 use marey_format::internal::printable;
+use marey_text::{count, paragraph, percent, table};
 
 use super::{Colocation, Pair, Source};
 use crate::predict::words::assumptions;

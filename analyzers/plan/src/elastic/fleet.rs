@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use marey_diagnose::Parallelism;
-use marey_diagnose::text::{bytes, numbered};
 use marey_format::internal::Nanos;
 use marey_graph::{Cost, Edit, Edits};
+use marey_text::{bytes, numbered};
 
 use super::schedule::Event;
 use super::split::{Device, Tariff, split};

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use marey_diagnose::text::{numbered, paragraph, table, time};
 use marey_format::internal::Nanos;
+use marey_text::{numbered, paragraph, table, time};
 
 use super::{Elastic, Plan, Resize};
 use crate::predict::words::assumptions;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use fastrand::Rng;
-use marey_diagnose::text::bytes;
+use marey_text::bytes;
 use serde::Deserialize;
 
 use super::devices::{Defaults, DeviceSpec, MOST_DEVICES, note_unlimited};

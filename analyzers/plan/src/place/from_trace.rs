@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use marey_diagnose::text::{bytes, percent, rate};
 use marey_format::Trace;
 use marey_graph::{BarKind, Selection};
+use marey_text::{bytes, percent, rate};
 
 use super::devices::{Defaults, note_unlimited};
 use super::layers::Model;

@@ -13,8 +13,8 @@ mod words;
 
 use std::collections::BTreeMap;
 
-use marey_diagnose::text::bytes;
 use marey_format::internal::Nanos;
+use marey_text::bytes;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 

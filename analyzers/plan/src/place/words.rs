@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use marey_diagnose::text::{bytes, count, paragraph, table, time};
+use marey_text::{bytes, count, paragraph, table, time};
 
 use super::{Objective, Placement, TorchDevice};
 use crate::predict::words::assumptions;

@@ -1,8 +1,8 @@
 //! One configuration, as edits to the nearest recorded run.
 
-use marey_diagnose::text::{bytes, count};
 use marey_format::internal::Nanos;
 use marey_graph::{Cost, Edits};
+use marey_text::{bytes, count};
 
 use super::{PredictRequest, Prediction, recorded_config};
 use crate::batch::{Factors, History};

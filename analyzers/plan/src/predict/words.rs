@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use marey_diagnose::text::{bytes, count, paragraph, percent, rate, table, table_of, time};
 use marey_format::internal::Nanos;
+use marey_text::{bytes, count, paragraph, percent, rate, table, table_of, time};
 
 use super::{Prediction, Predictions};
 use crate::config::Config;
