@@ -4,33 +4,23 @@
 //! This crate serves marey's command line and Python API, and changes without notice.
 #![forbid(unsafe_code)]
 
-mod anneal;
-mod batch;
-mod buckets;
+mod base;
 mod colocate;
-mod config;
 mod elastic;
-mod exchanges;
-mod gpus;
-mod layout;
-mod links;
-mod measured;
-mod memory;
-mod operators;
-mod pipeline;
+mod measure;
+mod model;
 mod place;
 mod predict;
-mod run;
 
 use marey_format::internal::Nanos;
 
+pub use base::config::{Config, Strategy};
 pub use colocate::{ColocateRequest, Colocation, colocate};
-pub use config::{Config, Strategy};
 pub use elastic::{Elastic, ElasticRequest, elastic};
-pub use gpus::{Gpu, GpuWork, Precision, Scaling, built_in_gpus};
-pub use links::{Link, Traffic};
-pub use measured::{Measurement, predict_from_table};
+pub use model::gpus::{Gpu, GpuWork, Precision, Scaling, built_in_gpus};
+pub use model::link::{Link, Traffic};
 pub use place::{CostGraph, Features, PlaceRequest, Placement, Placer};
+pub use predict::from_table::{Measurement, predict_from_table};
 pub use predict::{PredictRequest, Predictions, predict};
 
 #[derive(Debug, thiserror::Error)]

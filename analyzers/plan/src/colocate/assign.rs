@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use rayon::prelude::*;
 
-use crate::anneal::{Score, anneal, best_of};
+use crate::base::anneal::{Score, anneal, best_of};
 
 const WALKS: u64 = 8;
 /// Roughly the seats that one walk may look at.

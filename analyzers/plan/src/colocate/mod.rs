@@ -4,7 +4,7 @@ mod assign;
 mod interference;
 mod roster;
 mod solo;
-mod words;
+mod text;
 
 use std::collections::BTreeMap;
 
@@ -13,8 +13,8 @@ use marey_graph::Selection;
 use marey_text::{bytes, rate};
 use serde::{Deserialize, Serialize};
 
-use crate::config::check_count;
-use crate::run::Run;
+use crate::base::config::check_count;
+use crate::measure::run::Run;
 use crate::{Error, Notes, refuse};
 use assign::{Hall, Seats, Tenant};
 use roster::Roster;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::interference::{Surprise, complete, family_of};
 use super::solo::Solo;
 use super::{ColocateRequest, Pair, Source};
-use crate::config::check_count;
+use crate::base::config::check_count;
 use crate::{Error, Notes, mean, refuse};
 
 const MOST_JOBS: usize = 200;

@@ -2,9 +2,9 @@
 
 use marey_graph::{BarKind, Cost};
 
-use crate::config::Strategy;
-use crate::links::Traffic;
-use crate::run::Run;
+use crate::base::config::Strategy;
+use crate::measure::run::Run;
+use crate::model::link::Traffic;
 use crate::{mean, middle};
 
 /// Shares are of its step, on the busiest rank.
@@ -33,7 +33,7 @@ impl Solo {
         for (worker, part) in run.workers.iter().zip(&run.job.parts).filter(|(worker, _)| !worker.steps.is_empty()) {
             let mut copies = vec![0.0; part.profile.len()];
             let over_the_bus =
-                part.tasks().filter(|it| it.kind == BarKind::Memory && crate::gpus::crosses_the_bus(it.name));
+                part.tasks().filter(|it| it.kind == BarKind::Memory && crate::model::gpus::crosses_the_bus(it.name));
             over_the_bus.for_each(|task| task.step.into_iter().for_each(|step| copies[step] += task.busy.0 as f64));
             let costs: &[_] = if is_on_gpus { &[Cost::Device] } else { &[Cost::Work, Cost::Gc] };
             let own = |&step: &usize| {

@@ -10,13 +10,13 @@ use marey_text::{bytes, numbered};
 use super::schedule::Event;
 use super::split::{Device, Tariff, split};
 use super::{ElasticRequest, Plan, RankPlan};
-use crate::batch::{Curves, Factors, History, Load};
-use crate::config::{Config, Strategy};
-use crate::exchanges::{MeasuredLink, Network, Reach, measure_links};
-use crate::layout::Cluster;
-use crate::links::Traffic;
-use crate::memory::{USABLE_SHARE, activations};
-use crate::run::{Run, Worker};
+use crate::base::config::{Config, Strategy};
+use crate::measure::collectives::{MeasuredLink, Network, Reach, measure_links};
+use crate::measure::layout::Cluster;
+use crate::measure::run::{Run, Worker};
+use crate::model::batch::{Curves, Factors, History, Load};
+use crate::model::link::Traffic;
+use crate::model::memory::{USABLE_SHARE, activations};
 use crate::{Error, Notes, middle, nanos, refuse};
 
 /// Splitting a batch takes time with the square of the ranks, and is done for every run of periods.

@@ -3,7 +3,7 @@
 mod fleet;
 mod schedule;
 mod split;
-mod words;
+mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,8 +12,8 @@ use marey_format::internal::Nanos;
 use marey_graph::Selection;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{MOST_SAMPLES, check_count, check_length};
-use crate::run::Run;
+use crate::base::config::{MOST_SAMPLES, check_count, check_length};
+use crate::measure::run::Run;
 use crate::{Error, Notes, refuse};
 use fleet::Fleet;
 use schedule::{Calendar, Course, Event};

@@ -4,8 +4,8 @@ use marey_format::internal::Nanos;
 use serde::Deserialize;
 
 use super::problem::Device;
-use crate::gpus::{Gpu, check_gpus, find_gpu};
-use crate::memory::USABLE_SHARE;
+use crate::model::gpus::{Gpu, check_gpus, find_gpu};
+use crate::model::memory::USABLE_SHARE;
 use crate::{Error, Notes, refuse};
 
 pub(super) const MOST_DEVICES: usize = 64;

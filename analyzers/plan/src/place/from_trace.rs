@@ -10,11 +10,11 @@ use super::devices::{Defaults, note_unlimited};
 use super::layers::Model;
 use super::problem::{Device, Goal, Node, Phase, Problem, Shared, Tensor};
 use super::{Label, MOST_NODES, Objective, PlaceRequest, Placer};
-use crate::config::check_count;
-use crate::gpus::{Gpu, find_gpu, task_factors};
-use crate::links::Link;
-use crate::memory::USABLE_SHARE;
-use crate::run::Run;
+use crate::base::config::check_count;
+use crate::measure::run::Run;
+use crate::model::gpus::{Gpu, find_gpu, task_factors};
+use crate::model::link::Link;
+use crate::model::memory::USABLE_SHARE;
 use crate::{Error, Notes, mean, middle, refuse};
 
 const MICROBATCHES: i64 = 8;
@@ -93,7 +93,7 @@ fn measure(run: &Run, index: usize, root: &str, notes: &mut Notes) -> Result<Tim
     let members = job.steps.iter().filter(|step| step.selected && !step.warm_up).flat_map(|step| &step.members);
     let steps: Vec<_> =
         members.filter(|&&(own, at)| own == index && at > 0 && part.profile[at].has_operators).map(|it| it.1).collect();
-    let aligned = |times: &[crate::operators::Stretch]| {
+    let aligned = |times: &[crate::measure::operators::Stretch]| {
         times.iter().map(|it| job.align(index, it.start)..job.align(index, it.end)).collect::<Vec<_>>()
     };
     let (fixed, updates) = (aligned(&operators.fixed.0), aligned(&operators.updates.0));
@@ -165,9 +165,9 @@ fn choose_devices(run: &Run, index: usize, request: &PlaceRequest, notes: &mut N
     };
     let speed_of = |to: &Gpu| {
         let from = find_gpu(recorded.name.as_ref()?, recorded.memory_bytes, &request.gpus).ok()?;
-        let works = || part.tasks().filter(crate::batch::is_own_work).map(|task| task.busy.0 as f64);
+        let works = || part.tasks().filter(crate::model::batch::is_own_work).map(|task| task.busy.0 as f64);
         let factors = task_factors(part, &worker.operators, &from, to).0;
-        let moved = part.tasks().zip(factors).filter(|(task, _)| crate::batch::is_own_work(task));
+        let moved = part.tasks().zip(factors).filter(|(task, _)| crate::model::batch::is_own_work(task));
         Some(works().sum::<f64>() / moved.map(|(task, factor)| task.busy.0 as f64 * factor).sum::<f64>())
     };
     let defaults = Defaults { gpu: usual(false), cpu: usual(true), was_on_cpu: Some(was_on_cpu), speed_of: &speed_of };

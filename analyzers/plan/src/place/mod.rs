@@ -9,7 +9,7 @@ mod layers;
 mod problem;
 mod search;
 mod tally;
-mod words;
+mod text;
 
 use std::collections::BTreeMap;
 
@@ -18,8 +18,8 @@ use marey_text::bytes;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::config::check_length;
-use crate::gpus::Gpu;
+use crate::base::config::check_length;
+use crate::model::gpus::Gpu;
 use crate::{Error, Notes, nanos, refuse};
 use devices::DeviceSpec;
 pub use from_costs::CostGraph;

@@ -5,9 +5,9 @@ use marey_graph::Timetable;
 use rustc_hash::FxHashMap;
 
 use super::tally::{Group, Net, Tally};
-use crate::anneal::Score;
+use crate::base::anneal::Score;
+use crate::model::pipeline::{Schedule, Stage};
 use crate::nanos;
-use crate::pipeline::{Schedule, Stage};
 
 /// What a node on a device that cannot run it counts as, in bytes too many.
 pub(super) const BARRED: f64 = 1e15;

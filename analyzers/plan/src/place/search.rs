@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::intervals::{best_cut, fastest_first, random_order};
 use super::problem::{Assignment, Goal, Problem};
 use super::tally::Tally;
-use crate::anneal::{Cooling, Score, anneal, best_of};
+use crate::base::anneal::{Cooling, Score, anneal, best_of};
 
 const WALKS: usize = 8;
 /// Roughly the elementary operations that one walk, and all the cuts together, may take.

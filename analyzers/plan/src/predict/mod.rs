@@ -1,18 +1,19 @@
 //! The step time of a recorded job in another configuration.
 
+pub(crate) mod from_table;
 mod scenario;
-pub(crate) mod words;
+pub(crate) mod text;
 
 use marey_format::Trace;
 use marey_format::internal::Nanos;
 use marey_graph::Selection;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, MOST_SAMPLES, check_count};
-use crate::exchanges::{MeasuredLink, measure_links};
-use crate::gpus::{Gpu, check_gpus, find_gpu};
-use crate::pipeline::Pipeline;
-use crate::run::Run;
+use crate::base::config::{Config, MOST_SAMPLES, check_count};
+use crate::measure::collectives::{MeasuredLink, measure_links};
+use crate::measure::run::Run;
+use crate::model::gpus::{Gpu, check_gpus, find_gpu};
+use crate::model::pipeline::Pipeline;
 use crate::{Error, Notes, refuse};
 use scenario::Scenario;
 

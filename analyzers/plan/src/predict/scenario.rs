@@ -5,15 +5,15 @@ use marey_graph::{Cost, Edits};
 use marey_text::{bytes, count};
 
 use super::{PredictRequest, Prediction, recorded_config};
-use crate::batch::{Factors, History};
-use crate::buckets::rebucket;
-use crate::config::{Config, MOST_RANKS, check_count, check_length};
-use crate::exchanges::{MeasuredLink, Network, Reach};
-use crate::gpus::{Gpu, find_gpu, task_factors};
-use crate::layout::Cluster;
-use crate::memory::{USABLE_SHARE, activations};
-use crate::pipeline::Pipeline;
-use crate::run::{Run, Worker};
+use crate::base::config::{Config, MOST_RANKS, check_count, check_length};
+use crate::measure::collectives::{MeasuredLink, Network, Reach};
+use crate::measure::layout::Cluster;
+use crate::measure::run::{Run, Worker};
+use crate::model::batch::{Factors, History};
+use crate::model::buckets::rebucket;
+use crate::model::gpus::{Gpu, find_gpu, task_factors};
+use crate::model::memory::{USABLE_SHARE, activations};
+use crate::model::pipeline::Pipeline;
 use crate::{Error, NINE_IN_TEN, Notes, mean, nanos, refuse, spread};
 
 /// How far each of these may be off, nine times in ten: the same job run again, the time on another GPU, the same
@@ -28,7 +28,7 @@ const MORE_RANKS: f64 = 0.3;
 /// Factors that push one of the uncertain costs to a bound.
 #[derive(Clone, Copy)]
 struct Lean {
-    /// An index into [`crate::batch::Line::bounds`].
+    /// An index into [`crate::model::batch::Line::bounds`].
     batch: Option<usize>,
     gpu: f64,
     links: f64,

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use marey_text::{bytes, count, paragraph, table, time};
 
 use super::{Objective, Placement, TorchDevice};
-use crate::predict::words::assumptions;
+use crate::predict::text::assumptions;
 
 impl Display for Placement {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {

@@ -3,7 +3,7 @@
 use marey_format::internal::Nanos;
 use marey_graph::{Moment, Pattern, Timetable, median};
 
-use crate::run::Run;
+use crate::measure::run::Run;
 use crate::{Error, mean, nanos, refuse};
 
 /// A backward pass computes two products for each one of the forward pass.

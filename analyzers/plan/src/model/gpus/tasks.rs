@@ -5,7 +5,7 @@ use marey_graph::{BarKind, Part, Task};
 use rustc_hash::FxHashMap;
 
 use super::{Gpu, GpuWork, Mix, Precision, Scaling};
-use crate::operators::Operators;
+use crate::measure::operators::Operators;
 
 /// Parts of kernels' names, in lower case.
 const ARITHMETIC: [&str; 12] =

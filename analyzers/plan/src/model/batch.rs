@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use marey_format::internal::RankTime;
 use marey_graph::{BarKind, Cost, Edit, Job, Part, Pattern, Task, median};
 
-use crate::layout::Layout;
-use crate::operators::Operators;
-use crate::run::{Run, Worker};
+use crate::measure::layout::Layout;
+use crate::measure::operators::Operators;
+use crate::measure::run::{Run, Worker};
 use crate::{mean, middle};
 
 /// Sizes closer than this give a slope that is mostly noise.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use marey_graph::Price;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Strategy;
+use crate::base::config::Strategy;
 use crate::{middle, nanos};
 
 /// Sizes must differ this much for latency to be told from bandwidth.

@@ -9,7 +9,7 @@ use marey_text::percent;
 use rmpfit::{MPFitter, MPResult};
 use serde::Deserialize;
 
-use crate::config::{Config, MOST_RANKS, MOST_SAMPLES, check_count, check_length};
+use crate::base::config::{Config, MOST_RANKS, MOST_SAMPLES, check_count, check_length};
 use crate::predict::{Prediction, Predictions};
 use crate::{Error, NINE_IN_TEN, Notes, mean, middle, nanos, refuse};
 

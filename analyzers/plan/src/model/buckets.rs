@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use marey_diagnose::Parallelism;
 use marey_graph::{AddedTransfer, Edits, Hook};
 
-use crate::exchanges::{Exchange, Network};
-use crate::layout::Role;
-use crate::operators::Gradient;
-use crate::run::Run;
+use crate::measure::collectives::{Exchange, Network};
+use crate::measure::layout::Role;
+use crate::measure::operators::Gradient;
+use crate::measure::run::Run;
 use crate::{Error, Notes, refuse};
 
 /// DDP's defaults.

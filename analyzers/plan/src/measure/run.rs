@@ -5,12 +5,12 @@ use marey_format::internal::{Device, Nanos};
 use marey_graph::{Edits, Job, Selection, median};
 use rayon::prelude::*;
 
-use crate::batch::Load;
-use crate::config::LONGEST;
-use crate::exchanges::Exchange;
-use crate::layout::Layout;
-use crate::memory::Memory;
-use crate::operators::Operators;
+use crate::base::config::LONGEST;
+use crate::measure::collectives::Exchange;
+use crate::measure::layout::Layout;
+use crate::measure::operators::Operators;
+use crate::model::batch::Load;
+use crate::model::memory::Memory;
 use crate::{Error, Notes, refuse, spread};
 
 pub(crate) struct Run<'a> {

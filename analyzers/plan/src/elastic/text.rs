@@ -7,7 +7,7 @@ use marey_format::internal::Nanos;
 use marey_text::{numbered, paragraph, table, time};
 
 use super::{Elastic, Plan, Resize};
-use crate::predict::words::assumptions;
+use crate::predict::text::assumptions;
 
 const MOST_ROWS: usize = 16;
 

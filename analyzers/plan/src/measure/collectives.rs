@@ -9,10 +9,10 @@ use marey_graph::{Edits, Job, JobTime, Price};
 use marey_text::{rate, time};
 use serde::Serialize;
 
-use crate::config::{Config, Strategy};
-use crate::layout::{Cluster, Layout, Role};
-use crate::links::{Link, Traffic};
-use crate::run::Run;
+use crate::base::config::{Config, Strategy};
+use crate::measure::layout::{Cluster, Layout, Role};
+use crate::measure::run::Run;
+use crate::model::link::{Link, Traffic};
 use crate::{Error, Notes, nanos, refuse};
 
 /// The share of a link's rate that carries payload: over a network, and between the GPUs of a node.

@@ -2,8 +2,8 @@
 
 use marey_format::internal::{Table, Tables};
 
-use crate::batch::{History, Line};
-use crate::run::Worker;
+use crate::measure::run::Worker;
+use crate::model::batch::{History, Line};
 
 /// The rest goes to the CUDA context, to NCCL and to fragments.
 pub(crate) const USABLE_SHARE: f64 = 0.93;

@@ -6,7 +6,7 @@ use marey_format::internal::printable;
 use marey_text::{count, paragraph, percent, table};
 
 use super::{Colocation, Pair, Source};
-use crate::predict::words::assumptions;
+use crate::predict::text::assumptions;
 
 const SHOWN_PAIRS: usize = 6;
 

@@ -6,7 +6,7 @@ use marey_format::internal::Nanos;
 use marey_text::{bytes, count, paragraph, percent, rate, table, table_of, time};
 
 use super::{Prediction, Predictions};
-use crate::config::Config;
+use crate::base::config::Config;
 
 type Setting = (&'static str, fn(&Config) -> Option<String>);
 

@@ -1,0 +1,4 @@
+//! What every planner needs.
+
+pub(crate) mod anneal;
+pub(crate) mod config;
