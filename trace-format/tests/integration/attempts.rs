@@ -1,8 +1,7 @@
-mod common;
-
-use common::*;
 use marey_format::Trace;
 use marey_format::internal::*;
+
+use crate::common::*;
 
 fn folder_of(processes: Vec<(Process, i64)>) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();

@@ -1,14 +1,12 @@
 //! Wherever a writer dies, each row is read once, before and after a repair.
-#![cfg(unix)]
-
-mod common;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use common::*;
 use marey_format::internal::*;
 use marey_format::{Error, Trace};
+
+use crate::common::*;
 
 /// The other half of the test below, which runs it in a process of its own.
 #[test]

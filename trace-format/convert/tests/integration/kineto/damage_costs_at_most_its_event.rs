@@ -4,7 +4,7 @@ use flate2::write::GzEncoder;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::common::{Imported, import_one, try_import};
+use super::common::{Imported, import_one, try_import};
 
 const BASE_NS: i64 = 1_700_000_000_000_000_000;
 const MENDED: &str = "rank 0: 1 faults in the JSON were mended";
@@ -279,7 +279,7 @@ proptest! {
 
     #[test]
     fn no_bytes_at_all_cause_a_panic_or_an_invalid_trace(edits in prop::collection::vec((0..1400_usize, 0..9_usize, rubbish(4)), 1..12)) {
-        let mut bytes = crate::rows_are_joined_up::job().into_bytes();
+        let mut bytes = super::rows_are_joined_up::job().into_bytes();
         for (from, length, replacement) in edits {
             let from = from * bytes.len() / 1400;
             bytes.splice(from..(from + length).min(bytes.len()), replacement);

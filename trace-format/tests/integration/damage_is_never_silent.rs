@@ -1,15 +1,14 @@
 //! Whichever byte of a part or a journal changes, a reader gets the same rows or is told.
 
-mod common;
-
 use std::fs;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use common::*;
 use marey_format::Trace;
 use marey_format::internal::*;
+
+use crate::common::*;
 
 /// The rows of `steps`, or `None` if damage was reported.
 fn read(trace: &Trace) -> Option<String> {

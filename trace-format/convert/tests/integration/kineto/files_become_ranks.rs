@@ -1,7 +1,7 @@
 use expect_test::{Expect, expect};
 use serde_json::json;
 
-use crate::common::try_import;
+use super::common::try_import;
 
 /// A profile of one step, 100 us long, if it has a number.
 fn profile(rank: Option<i32>, pid: i32, second: i64, step: Option<i64>) -> Vec<u8> {

@@ -1,13 +1,12 @@
-mod common;
-
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Float64Array, Int64Array, LargeStringArray, RecordBatch, UInt8Array};
-use common::*;
 use marey_format::Trace;
 use marey_format::internal::*;
+
+use crate::common::*;
 
 fn two_ranks() -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();

@@ -1,26 +1,24 @@
-#![allow(dead_code, unreachable_pub)]
-
 use std::path::Path;
 
 use marey_format::Trace;
 use marey_format::internal::*;
 
-pub const SECOND: i64 = 1_000_000_000;
+pub(crate) const SECOND: i64 = 1_000_000_000;
 
 /// A process that died long ago, on another machine.
-pub fn process(name: &str, rank: i32, lifetime_s: (i64, i64)) -> Process {
+pub(crate) fn process(name: &str, rank: i32, lifetime_s: (i64, i64)) -> Process {
     let [started_ns, updated_ns] = [lifetime_s.0, lifetime_s.1].map(|seconds| Some(RankTime(seconds * SECOND)));
     Process { started_ns, updated_ns, ..Process::new(name, rank) }
 }
 
-pub fn begin(folder: &Path, process: &Process, part_bytes: u64) -> (Layout, Journals) {
+pub(crate) fn begin(folder: &Path, process: &Process, part_bytes: u64) -> (Layout, Journals) {
     let layout = Layout::new(folder);
     layout.create_folders().unwrap();
     process.save(&layout).unwrap();
     (layout.clone(), Journals::new(layout, &process.name, part_bytes))
 }
 
-pub fn steps(process: &Process, numbers: std::ops::Range<i64>) -> arrow_array::RecordBatch {
+pub(crate) fn steps(process: &Process, numbers: std::ops::Range<i64>) -> arrow_array::RecordBatch {
     let mut table = Steps::default();
     for step in numbers {
         table.push(Step {
@@ -34,7 +32,7 @@ pub fn steps(process: &Process, numbers: std::ops::Range<i64>) -> arrow_array::R
 }
 
 /// A whole recording of this many steps.
-pub fn write_closed(folder: &Path, process: Process, step_count: i64) {
+pub(crate) fn write_closed(folder: &Path, process: Process, step_count: i64) {
     let (layout, mut journals) = begin(folder, &process, u64::MAX);
     journals.append(Steps::SPEC, &steps(&process, 0..step_count)).unwrap();
     for journal in journals.finish().unwrap() {
@@ -43,11 +41,11 @@ pub fn write_closed(folder: &Path, process: Process, step_count: i64) {
     Process { closed: true, ..process }.save(&layout).unwrap();
 }
 
-pub fn step_numbers(trace: &Trace) -> Vec<i64> {
+pub(crate) fn step_numbers(trace: &Trace) -> Vec<i64> {
     trace.events("steps").unwrap().rows.iter().filter_map(|row| row.step).collect()
 }
 
-pub fn files_in(folder: &Path) -> Vec<std::path::PathBuf> {
+pub(crate) fn files_in(folder: &Path) -> Vec<std::path::PathBuf> {
     let mut files: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     files.sort();
     files

@@ -2,7 +2,7 @@ use expect_test::expect;
 use marey_format::internal::{NameId, Table, Tables};
 use serde_json::{Value, json};
 
-use crate::common::import_one;
+use super::common::import_one;
 
 fn host(cat: &str, name: &str, tid: impl Into<Value>, (ts, dur): (i64, i64), args: Value) -> Value {
     json!({"ph": "X", "cat": cat, "name": name, "pid": 9, "tid": tid.into(), "ts": ts, "dur": dur, "args": args})
