@@ -99,7 +99,7 @@ impl Placer {
     fn of_file(py: Python, path: PathBuf, request: &str) -> PyResult<Self> {
         let request = parse(request)?;
         interruptibly(py, move || {
-            let graph = parse(&as_json(marey_convert::read_cost_graph(&path))?)?;
+            let graph = marey_convert::read_cost_graph(&path).map_err(to_python)?;
             marey_plan::Placer::of_costs(&graph, &request)
                 .map(Self)
                 .map_err(|error| to_python(format!("{}: {error}", path.display())))

@@ -13,6 +13,7 @@ mod attempt;
 mod cell;
 mod check;
 mod column;
+mod cost_graph;
 mod engine;
 mod error;
 mod events;
@@ -53,6 +54,7 @@ pub const FORMAT_VERSION: u32 = 1;
 pub mod internal {
     pub use crate::check::{CheckReport, check, repair};
     pub use crate::column::Column;
+    pub use crate::cost_graph::{CostEdge, CostGraph, CostNode};
     pub use crate::engine::{Engine, TaskKind, Ticket};
     pub use crate::error::printable;
     pub use crate::excerpt::{decode_excerpt, encode_excerpt};

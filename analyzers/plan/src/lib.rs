@@ -19,7 +19,7 @@ pub use colocate::{ColocateRequest, Colocation, colocate};
 pub use elastic::{Elastic, ElasticRequest, elastic};
 pub use model::gpus::{Gpu, GpuWork, Precision, Scaling, built_in_gpus};
 pub use model::link::{Link, Traffic};
-pub use place::{CostGraph, Features, PlaceRequest, Placement, Placer};
+pub use place::{Features, PlaceRequest, Placement, Placer};
 pub use predict::from_table::{Measurement, predict_from_table};
 pub use predict::{PredictRequest, Predictions, predict};
 
@@ -29,6 +29,8 @@ pub enum Error {
     Graph(#[from] marey_graph::Error),
     #[error(transparent)]
     Format(#[from] marey_format::Error),
+    #[error(transparent)]
+    Gpus(#[from] marey_gpus::Error),
     /// The question has no answer from this input. The text says what to supply.
     #[error("{0}")]
     Refused(String),

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
+use marey_format::internal::{CostEdge, CostGraph, CostNode};
 use serde::de::{self, DeserializeOwned, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::Error;
@@ -20,34 +21,7 @@ const MOST_EDGES: usize = 500_000;
 const NS_PER_MS: f64 = 1e6;
 const MOST_AMOUNT: f64 = 1e18;
 
-/// In the form that the planner takes, with indices for ids and nanoseconds for milliseconds.
-#[derive(Debug, Serialize)]
-pub struct CostGraph {
-    nodes: Vec<Node>,
-    edges: Vec<Edge>,
-    gpus: Option<u64>,
-    cpus: u64,
-    gpu_bytes: Option<f64>,
-    warnings: Vec<String>,
-}
-
-#[derive(Debug, Serialize)]
-struct Node {
-    id: String,
-    gpu_ns: Option<f64>,
-    cpu_ns: f64,
-    bytes: f64,
-    is_backward: bool,
-    colour: Option<String>,
-}
-
-#[derive(Debug, Serialize)]
-struct Edge {
-    source: usize,
-    target: usize,
-    cost_ns: f64,
-}
-
+/// Ids become indices, and milliseconds nanoseconds.
 pub fn read_cost_graph(path: &Path) -> Result<CostGraph, Error> {
     let bytes = read_whole(path, MOST_MIB)?;
     let file = path.display().to_string();
@@ -80,8 +54,8 @@ fn convert(file: &str, bytes: &[u8]) -> Result<CostGraph, String> {
     let edges = read_edges(file, &listed_edges, &nodes, &mut warnings)?;
     let checked = |key, value: Option<f64>| value.map(|value| amount(key, "the graph", Some(value))).transpose();
     Ok(CostGraph {
-        gpus: checked("maxFPGAs", limits.gpus.map(|count| count as f64))?.map(|count| count as u64),
-        cpus: checked("maxCPUs", limits.cpus.map(|count| count as f64))?.map_or(1, |count| count as u64),
+        gpus: checked("maxFPGAs", limits.gpus.map(|count| count as f64))?.map(|count| count as usize),
+        cpus: checked("maxCPUs", limits.cpus.map(|count| count as f64))?.map_or(1, |count| count as usize),
         gpu_bytes: checked("maxSizePerFPGA", limits.gpu_bytes)?,
         nodes,
         edges,
@@ -89,7 +63,7 @@ fn convert(file: &str, bytes: &[u8]) -> Result<CostGraph, String> {
     })
 }
 
-fn read_nodes(file: &str, listed: &[&RawValue], warnings: &mut Vec<String>) -> Result<Vec<Node>, String> {
+fn read_nodes(file: &str, listed: &[&RawValue], warnings: &mut Vec<String>) -> Result<Vec<CostNode>, String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Written {
@@ -123,7 +97,7 @@ fn read_nodes(file: &str, listed: &[&RawValue], warnings: &mut Vec<String>) -> R
             Some(false) => None,
             _ => Some(amount("fpgaLatency", &whose, node.fpga_latency)? * NS_PER_MS),
         };
-        nodes.push(Node {
+        nodes.push(CostNode {
             id,
             gpu_ns,
             cpu_ns: amount("cpuLatency", &whose, node.cpu_latency)? * NS_PER_MS,
@@ -139,9 +113,9 @@ fn read_nodes(file: &str, listed: &[&RawValue], warnings: &mut Vec<String>) -> R
 fn read_edges(
     file: &str,
     listed: &[&RawValue],
-    nodes: &[Node],
+    nodes: &[CostNode],
     warnings: &mut Vec<String>,
-) -> Result<Vec<Edge>, String> {
+) -> Result<Vec<CostEdge>, String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Written {
@@ -171,7 +145,7 @@ fn read_edges(
             let id = id.ok_or_else(|| format!("{whose} has no `{key}`"))?;
             indices.get(&id).copied().ok_or_else(|| format!("{whose} has the `{key}` {id}, which is no node"))
         };
-        edges.push(Edge {
+        edges.push(CostEdge {
             source: end("sourceId", edge.source_id)?,
             target: end("destId", edge.dest_id)?,
             cost_ns: amount("cost", &whose, edge.cost)? * NS_PER_MS,

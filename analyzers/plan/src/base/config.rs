@@ -54,6 +54,7 @@ impl Config {
     pub(crate) fn answer<T>(&self, answer: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
         match (self.check().and_then(|()| answer()), &self.origin) {
             (Err(Error::Refused(reason)), Some(origin)) => refuse!("{origin}: {reason}"),
+            (Err(Error::Gpus(reason)), Some(origin)) => refuse!("{origin}: {reason}"),
             (answer, _) => answer,
         }
     }

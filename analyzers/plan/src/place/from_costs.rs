@@ -4,42 +4,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use fastrand::Rng;
+use marey_format::internal::{CostEdge, CostGraph};
 use marey_text::bytes;
-use serde::Deserialize;
 
 use super::devices::{Defaults, DeviceSpec, MOST_DEVICES, note_unlimited};
 use super::intervals::random_order;
 use super::problem::{Device, Goal, MOST_BYTES, Node, Phase, Problem, Tensor};
 use super::{Label, MOST_NODES, Objective, PlaceRequest, Placer};
 use crate::{Error, Notes, refuse};
-
-#[derive(Debug, Deserialize)]
-pub struct CostGraph {
-    nodes: Vec<CostNode>,
-    edges: Vec<CostEdge>,
-    gpus: Option<usize>,
-    cpus: usize,
-    gpu_bytes: Option<f64>,
-    warnings: Vec<String>,
-}
-
-#[derive(Debug, Deserialize)]
-struct CostNode {
-    id: String,
-    gpu_ns: Option<f64>,
-    cpu_ns: f64,
-    bytes: f64,
-    is_backward: bool,
-    /// Nodes of one colour share a device.
-    colour: Option<String>,
-}
-
-#[derive(Debug, Deserialize)]
-struct CostEdge {
-    source: usize,
-    target: usize,
-    cost_ns: f64,
-}
 
 impl Placer {
     pub fn of_costs(graph: &CostGraph, request: &PlaceRequest) -> Result<Self, Error> {

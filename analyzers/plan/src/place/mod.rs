@@ -22,7 +22,6 @@ use crate::base::config::check_length;
 use crate::model::gpus::Gpu;
 use crate::{Error, Notes, nanos, refuse};
 use devices::DeviceSpec;
-pub use from_costs::CostGraph;
 use layers::Model;
 use problem::{Assignment, Goal, Problem, holders};
 

@@ -1,12 +1,11 @@
 //! How long a piece of work would take on another GPU.
 
-mod table;
 mod tasks;
 
 use serde::Deserialize;
 
-pub use table::{Gpu, built_in_gpus};
-pub(crate) use table::{check_gpus, find_gpu};
+pub use marey_gpus::{Gpu, Precision, built_in_gpus};
+pub(crate) use marey_gpus::{check_gpus, find_gpu};
 pub(crate) use tasks::{crosses_the_bus, task_factors};
 
 /// The share of its rated bandwidth that a GPU reaches.
@@ -15,15 +14,6 @@ const REACHED_BANDWIDTH: f64 = 0.81;
 const LEAST_EFFICIENCY: f64 = 0.1;
 /// No kernel is shorter, on any GPU.
 const SHORTEST_NS: f64 = 2e3;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Precision {
-    Fp32,
-    Tf32,
-    Fp16,
-    Fp8,
-}
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -63,7 +53,8 @@ impl Scaling {
     pub fn length_ns(self, work: GpuWork, length_ns: f64, from: &Gpu, to: &Gpu) -> f64 {
         let by_memory = from.bandwidth_gb_per_second / to.bandwidth_gb_per_second;
         let by_math = |precision| {
-            (from.peak(precision) / to.peak(precision)).powf(1.0 - self.exponent) * by_memory.powf(self.exponent)
+            (from.peak_flops_per_ns(precision) / to.peak_flops_per_ns(precision)).powf(1.0 - self.exponent)
+                * by_memory.powf(self.exponent)
         };
         let floor = length_ns.min(SHORTEST_NS);
         match work {
@@ -77,7 +68,7 @@ impl Scaling {
                     .map_or(0.0, |bytes| bytes / (REACHED_BANDWIDTH * from.bandwidth_gb_per_second))
                     .min(length_ns);
                 let rest = (length_ns * length_ns - moving * moving).sqrt();
-                let at_peak = |gpu: &Gpu| flops.map(|flops| flops / gpu.peak(precision));
+                let at_peak = |gpu: &Gpu| flops.map(|flops| flops / gpu.peak_flops_per_ns(precision));
                 let computing = at_peak(from).map_or(rest - floor, |least| least / LEAST_EFFICIENCY).clamp(0.0, rest);
                 let scaled = (rest - computing + computing * by_math(precision)).hypot(moving * by_memory);
                 let least =

@@ -104,7 +104,8 @@ fn product(arithmetic: &Arithmetic, (length_ns, named): (f64, Option<Precision>)
         Some(name) if name.contains("float8") => Some(Precision::Fp8),
         _ => None,
     };
-    let could_reach = |&precision: &Precision| flops.is_none_or(|flops| flops <= gpu.peak(precision) * length_ns);
+    let could_reach =
+        |&precision: &Precision| flops.is_none_or(|flops| flops <= gpu.peak_flops_per_ns(precision) * length_ns);
     let by_rate = [Precision::Fp32, Precision::Tf32].into_iter().find(could_reach).unwrap_or(Precision::Fp16);
     let precision = by_type.or(named).unwrap_or(by_rate);
     let width = match precision {
