@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use marey_format::internal::Nanos;
 use marey_graph::Cost;
-use marey_text::{numbered, time};
+use marey_text::{numbered, readable, time};
 
 use crate::findings::{Cause, Description, Persistence, sorted};
 use crate::mean;
 use crate::peers::Peers;
 use crate::suspects::Suspect;
-use crate::tables::layout::readable;
 
 const RANKS_WITH_EVIDENCE: usize = 3;
 

@@ -45,14 +45,24 @@ pub fn percent(fraction: f64) -> String {
     format!("{:.0}%", fraction * 100.0)
 }
 
-/// The prefixes are powers of 1000, because links are rated that way.
-fn in_decimal_bytes(bytes: f64) -> String {
-    match bytes.abs() {
-        ..999.5 => format!("{bytes:.0} B"),
-        ..999.5e3 => with_unit(bytes / 1e3, "kB"),
-        ..999.5e6 => with_unit(bytes / 1e6, "MB"),
-        _ => with_unit(bytes / 1e9, "GB"),
+/// Such as `12 TFLOP/s`. The prefixes are powers of 1000, because links and devices are rated that way.
+pub fn with_prefix(amount: f64, unit: &str) -> String {
+    if amount.abs() < 999.5 {
+        return format!("{amount:.0} {unit}");
     }
+    let mut scaled = amount;
+    for prefix in ["k", "M", "G", "T", "P"] {
+        scaled /= 1000.0;
+        if scaled.abs() < 999.5 {
+            return with_unit(scaled, &format!("{prefix}{unit}"));
+        }
+    }
+    format!("{amount:.1e} {unit}")
+}
+
+/// Sizes and rates in a sentence go no higher than gigabytes.
+fn in_decimal_bytes(bytes: f64) -> String {
+    if bytes.abs() < 999.5e9 { with_prefix(bytes, "B") } else { with_unit(bytes / 1e9, "GB") }
 }
 
 /// A value of one digit gets a decimal.

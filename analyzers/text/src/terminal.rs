@@ -6,11 +6,12 @@ use std::fmt::{self, Formatter};
 
 use marey_format::internal::printable;
 use textwrap::{Options, WordSplitter};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
-const LINE_WIDTH: usize = 80;
+use crate::names::keep_start;
+
+pub const LINE_WIDTH: usize = 80;
 const WIDEST_CELL: usize = 44;
-const ELLIPSIS: &str = "...";
 
 /// Wraps the text, with `lead` before its first line and as much space before the others.
 pub fn paragraph(out: &mut Formatter, lead: &str, text: &str) -> fmt::Result {
@@ -63,20 +64,6 @@ pub fn table_of(out: &mut Formatter, titles: &[&str], rows: impl IntoIterator<It
     Ok(())
 }
 
-/// Makes the text printable, and cuts it short if it is too wide.
 fn fit_in_cell(text: &str) -> String {
-    let text = printable(text);
-    if text.width() <= WIDEST_CELL {
-        return text;
-    }
-    let mut cell = String::new();
-    let mut width = ELLIPSIS.len();
-    for character in text.chars() {
-        width += character.width().unwrap_or(0);
-        if width > WIDEST_CELL {
-            break;
-        }
-        cell.push(character);
-    }
-    cell + ELLIPSIS
+    keep_start(&printable(text), WIDEST_CELL)
 }

@@ -3,10 +3,9 @@
 use std::fmt::{self, Display, Formatter};
 
 use marey_format::internal::Nanos;
-use marey_text::{from_to, paragraph, table, time};
+use marey_text::{from_to, keep_start, paragraph, readable, table, time};
 
 use super::{Change, Diff, Gate, Trend};
-use crate::tables::layout::{fit, readable};
 
 const SHOWN: usize = 5;
 const NAME_WIDTH: usize = 30;
@@ -86,7 +85,7 @@ fn section(out: &mut Formatter, title: &str, changes: &[Change]) -> fmt::Result 
         let rank = change.rank.map_or(String::new(), |rank| format!(" (rank {rank})"));
         let calls = change.before_calls.zip(change.after_calls).filter(|(before, after)| (before - after).abs() >= 0.5);
         [
-            fit(&readable(&change.name), NAME_WIDTH - rank.len(), false) + &rank,
+            keep_start(&readable(&change.name), NAME_WIDTH - rank.len()) + &rank,
             time(change.before_ns),
             time(change.after_ns),
             format!("{sign}{}", time(change.change_ns)),

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use marey_format::internal::{Nanos, printable};
-use marey_text::{count, percent, time};
+use marey_text::{count, keep_end, keep_start, percent, readable, time, with_prefix};
 
 use super::output::{Column, SummaryTable, Unit, Value};
 
@@ -101,45 +101,16 @@ impl SummaryTable {
             (Value::Text(text), _) => readable(text),
             (&Value::Integer(length), Unit::Time) => time(Nanos(length)),
             (&Value::Integer(moment), Unit::Moment) => format!("{:.3} ms", self.since_origin(moment) as f64 / 1e6),
-            (&Value::Integer(bytes), Unit::Bytes) => scaled(bytes as f64, "B"),
+            (&Value::Integer(bytes), Unit::Bytes) => with_prefix(bytes as f64, "B"),
             (Value::Integer(number), _) => number.to_string(),
             (&Value::Real(share), Unit::Share) => percent(share),
-            (&Value::Real(rate), Unit::ByteRate) => scaled(rate, "B/s"),
-            (&Value::Real(rate), Unit::FlopRate) => scaled(rate, "FLOP/s"),
+            (&Value::Real(rate), Unit::ByteRate) => with_prefix(rate, "B/s"),
+            (&Value::Real(rate), Unit::FlopRate) => with_prefix(rate, "FLOP/s"),
             (Value::Real(number), _) => format!("{number:.1}"),
         }
     }
 }
 
-/// With a decimal prefix.
-fn scaled(mut amount: f64, unit: &str) -> String {
-    for prefix in ["", "k", "M", "G", "T", "P"] {
-        if amount.abs() < 999.5 {
-            return format!("{amount:.0$} {prefix}{unit}", usize::from(amount.abs() < 9.95 && !prefix.is_empty()));
-        }
-        amount /= 1000.0;
-    }
-    format!("{:.1e} {unit}", amount * 1e18)
-}
-
-/// Safe to print, and without the return type and namespaces that would fill a kernel's cell.
-pub(crate) fn readable(name: &str) -> String {
-    let name = name
-        .strip_prefix("autograd::engine::evaluate_function: ")
-        .map_or_else(|| printable(name), |node| format!("autograd: {}", printable(node)));
-    let Some(signature) = name.strip_prefix("void ") else { return name };
-    let signature = signature.replace("(anonymous namespace)::", "");
-    let mut parts: Vec<_> = signature.split("::").collect();
-    let last = parts.pop().unwrap_or_default();
-    let unqualified = parts.iter().map(|part| part.trim_end_matches(|c: char| c.is_alphanumeric() || c == '_'));
-    unqualified.chain([last]).collect()
-}
-
-pub(crate) fn fit(text: &str, width: usize, keep_end: bool) -> String {
-    let length = text.chars().count();
-    match (length <= width, keep_end) {
-        (true, _) => text.to_owned(),
-        (false, true) => "...".chars().chain(text.chars().skip(length + 3 - width)).collect(),
-        (false, false) => text.chars().take(width.saturating_sub(3)).chain("...".chars()).collect(),
-    }
+fn fit(text: &str, width: usize, is_module: bool) -> String {
+    if is_module { keep_end(text, width) } else { keep_start(text, width) }
 }

@@ -13,7 +13,7 @@ pub(crate) mod host;
 pub(crate) mod idle;
 pub(crate) mod kernels;
 mod launches;
-pub(crate) mod layout;
+mod layout;
 mod memory;
 pub(crate) mod operators;
 mod output;
