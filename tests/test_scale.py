@@ -56,6 +56,18 @@ def test_a_straggler_that_has_gone_by_the_last_block_is_still_named_and_drawn(tm
     assert any("The rest is of steps 0 to 6499" in line for line in json.loads(report.stdout)["left_out"])
 
 
+def test_analyze_replays_only_the_edges_of_a_long_stretch_and_gives_the_figures_of_all(tmp_path):
+    # Eight blocks, of which the first three have the straggler.
+    Cluster(8, 100_000, layers=1, is_light=True, slow=3, slow_until=37_500).write(tmp_path)
+    trace = marey.open(tmp_path)
+    analysis = trace.analyze().to_dict()
+    (finding,) = analysis["findings"]
+    assert (finding["ranks"], finding["steps"][-1]) == ([3], 37_499)
+    (while_slow,) = trace.stragglers(steps="100:1100").to_dict()["findings"]
+    assert finding["gain_ns"] == pytest.approx(while_slow["gain_ns"] * 3 / 8, rel=0.02)
+    assert any(line.startswith("49999 of 99999 steady steps were replayed") for line in analysis["warnings"])
+
+
 def test_chosen_steps_and_ranks_read_no_other_row_groups(tmp_path):
     Cluster(4, 200, slow=1).write(tmp_path)
     for file in tmp_path.glob("kernels/*"):

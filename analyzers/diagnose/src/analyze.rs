@@ -16,6 +16,7 @@ use crate::critical_path::{KindShare, Totals, kind_in_words, paths};
 use crate::history::{Attempt, StepTime, history};
 use crate::onsets::{Onset, onsets};
 use crate::peers::Peers;
+use crate::sampling::{marked_steps, stretches};
 use crate::stragglers::Stragglers;
 use crate::wall_time::WallTime;
 use crate::{Error, mean, ratio, share};
@@ -56,35 +57,35 @@ pub fn analyze(trace: &Trace, selection: &Selection) -> Result<Analysis, Error> 
     Ok(Analysis::of(trace, selection, &selection.blocks(trace)?)?.0)
 }
 
-/// What the blocks of a run add up to.
-#[derive(Default)]
-struct Tally {
-    blocks: Vec<Block>,
+/// What the replay of one block shows.
+struct Replayed {
+    block: Block,
     steps: Vec<StepTime>,
-    /// For each block, means per steady step.
-    paths: Vec<Vec<KindShare>>,
-    gains: Vec<Gains>,
+    /// Here and in `gains`, means per steady step.
+    path: Vec<KindShare>,
+    gains: Gains,
     steps_on_path: usize,
     light_steps: usize,
     stages: Vec<Vec<i32>>,
 }
 
-impl Tally {
-    fn add(&mut self, job: &Job, most_paths: usize) {
+impl Replayed {
+    fn new(job: &Job, index: usize, most_paths: usize) -> Self {
         let steady: Vec<_> = (0..job.steps.len()).filter(|&index| job.steps[index].steady).collect();
         let sampled = sample(&steady, most_paths);
-        self.paths.push(Totals::of(&paths(job, &sampled)).kinds());
-        self.steps_on_path += sampled.len();
-
         let peers = Peers::of(job);
-        let block = Block::judge(job, &peers);
-        self.gains.push(if block.result.findings.is_empty() { gains(job, &peers) } else { Gains::new() });
-        self.blocks.push(block);
-        self.stages = peers.stage_numbers();
-        self.steps.extend(StepTime::of_selected(job));
-        for step in job.steady_steps() {
-            let is_light = step.members.iter().any(|&(part, step)| !job.parts[part].profile[step].has_operators);
-            self.light_steps += usize::from(is_light);
+        let block = Block::judge(job, &peers, index);
+        let is_light = |step: &&marey_graph::JobStep| {
+            step.members.iter().any(|&(part, step)| !job.parts[part].profile[step].has_operators)
+        };
+        Self {
+            steps: StepTime::of_selected(job).collect(),
+            path: Totals::of(&paths(job, &sampled)).kinds(),
+            gains: if block.result.findings.is_empty() { gains(job, &peers) } else { Gains::new() },
+            block,
+            steps_on_path: sampled.len(),
+            light_steps: job.steady_steps().filter(is_light).count(),
+            stages: peers.stage_numbers(),
         }
     }
 }
@@ -106,11 +107,11 @@ impl Analysis {
     /// Also gives one block of the run to draw, with its job: where the first finding costs most, or else the last.
     pub fn with_job<'a>(trace: &'a Trace, selection: &Selection) -> Result<(Self, Job<'a>, Selection), Error> {
         let mut blocks = selection.blocks(trace)?;
-        let (mut analysis, mut job) = Self::of(trace, selection, &blocks)?;
+        let (mut analysis, (held, mut job)) = Self::of(trace, selection, &blocks)?;
         let findings = &mut analysis.stragglers.findings;
         let last = blocks.len() - 1;
         let shown = findings.first().map_or(last, |first| first.worst_block);
-        if shown != last {
+        if shown != held {
             drop(job);
             job = Job::new(trace, &blocks[shown])?;
         }
@@ -126,33 +127,74 @@ impl Analysis {
         Ok((analysis, job, blocks.swap_remove(shown)))
     }
 
-    /// Also gives the job of the last block. Only one block's is held at a time.
-    fn of<'a>(trace: &'a Trace, selection: &Selection, blocks: &[Selection]) -> Result<(Self, Job<'a>), Error> {
+    /// Also gives the job of the block that was replayed last, with its index. Only one block's is held at a time.
+    fn of<'a>(
+        trace: &'a Trace,
+        selection: &Selection,
+        blocks: &[Selection],
+    ) -> Result<(Self, (usize, Job<'a>)), Error> {
         let history = history(trace, selection)?;
-        let (last, earlier) = blocks.split_last().ok_or(marey_graph::Error::Empty)?;
-        let (mut tally, most_paths) = (Tally::default(), (MOST_PATHS / blocks.len()).max(STRETCH));
-        for block in earlier {
-            tally.add(&Job::new(trace, block)?, most_paths);
-            tally.blocks.iter_mut().for_each(Block::forget_fixes);
-        }
-        let job = Job::new(trace, last)?;
-        tally.add(&job, most_paths);
+        let attempt = history.last().ok_or(marey_graph::Error::Empty)?;
+        let stretches = stretches(blocks, attempt);
+        let edge_count: usize = stretches.iter().map(|stretch| stretch.len().min(2)).sum();
+        let most_paths = (MOST_PATHS / edge_count.max(1)).max(STRETCH);
 
-        let steady: Vec<_> = tally.steps.iter().filter(|step| step.steady).map(|step| step.duration).collect();
+        let mut held = None;
+        let mut replay = |index: usize| -> Result<Replayed, Error> {
+            held = None;
+            let (_, job) = held.insert((index, Job::new(trace, &blocks[index])?));
+            let mut replayed = Replayed::new(job, index, most_paths);
+            if blocks.len() > 1 {
+                replayed.block.forget_fixes();
+            }
+            Ok(replayed)
+        };
+        let mut replayed = Vec::new();
+        for stretch in stretches {
+            let mut first = replay(stretch.start)?;
+            if stretch.len() == 1 {
+                replayed.push(first);
+                continue;
+            }
+            let mut last = replay(stretch.end - 1)?;
+            let between = stretch.start + 1..stretch.end - 1;
+            if first.block.agrees_with(&last.block) {
+                let skipped: Vec<_> = blocks[between].iter().flat_map(|block| marked_steps(block, attempt)).collect();
+                let steady = skipped.iter().filter(|step| step.steady).count();
+                first.block.skipped_steps = steady / 2;
+                last.block.skipped_steps = steady - steady / 2;
+                first.steps.extend(skipped);
+                replayed.push(first);
+            } else {
+                replayed.push(first);
+                for index in between {
+                    replayed.push(replay(index)?);
+                }
+            }
+            replayed.push(last);
+        }
+        let held = held.ok_or(marey_graph::Error::Empty)?;
+
+        let steps: Vec<_> = replayed.iter().flat_map(|block| block.steps.iter().copied()).collect();
+        let steady: Vec<_> = steps.iter().filter(|step| step.steady).map(|step| step.duration).collect();
         let (mut path, mut gains) = (BTreeMap::<_, Nanos>::new(), Gains::new());
-        for ((block, own_path), own_gains) in tally.blocks.iter().zip(tally.paths).zip(tally.gains) {
-            let weight = block.steady_steps as f64 / steady.len() as f64;
-            for KindShare { kind, duration_ns } in own_path {
+        for Replayed { block, path: own_path, gains: own_gains, .. } in &replayed {
+            let weight = block.stands_for() as f64 / steady.len() as f64;
+            for &KindShare { kind, duration_ns } in own_path {
                 *path.entry(kind).or_default() += share(duration_ns, weight);
             }
-            for (kind, gain) in own_gains {
+            for (&kind, &gain) in own_gains {
                 *gains.entry(kind).or_default() += share(gain, weight);
             }
         }
+        let steps_on_path = replayed.iter().map(|block| block.steps_on_path).sum();
+        let light_steps: usize = replayed.iter().map(|block| block.light_steps).sum();
+        let replayed_steps: usize = replayed.iter().map(|replayed| replayed.block.steady_steps).sum();
+        let stages = replayed.last().map(|last| last.stages.clone()).unwrap_or_default();
         let mut path: Vec<_> = path.into_iter().map(|(kind, duration_ns)| KindShare { kind, duration_ns }).collect();
         path.sort_by_key(|part| Reverse(part.duration_ns));
 
-        let mut stragglers = merge(tally.blocks);
+        let mut stragglers = merge(replayed.into_iter().map(|replayed| replayed.block).collect());
         if let Some(text) = history.last().and_then(gaps) {
             stragglers.warnings.add(WarningKind::MissingDetail, text);
         }
@@ -162,17 +204,17 @@ impl Analysis {
         let analysis = Self {
             bottlenecks: bottlenecks(gains, mean(steady.iter().copied())),
             stragglers,
-            changes: onsets(&history, Some(&job), None),
-            wall_time: WallTime::of(&history, &tally.steps),
-            warm_up_steps: tally.steps.iter().filter(|step| step.warm_up).map(|step| step.number).collect(),
+            changes: onsets(&history, Some(&held.1), None),
+            wall_time: WallTime::of(&history, &steps),
+            warm_up_steps: steps.iter().filter(|step| step.warm_up).map(|step| step.number).collect(),
             path,
-            stages: tally.stages,
-            steps: tally.steps,
-            steps_on_path: tally.steps_on_path,
-            is_mostly_light: tally.light_steps * 2 > steady.len(),
+            stages,
+            steps,
+            steps_on_path,
+            is_mostly_light: light_steps * 2 > replayed_steps,
             measured_step_ns: median(steady).unwrap_or_default(),
         };
-        Ok((analysis, job))
+        Ok((analysis, held))
     }
 }
 

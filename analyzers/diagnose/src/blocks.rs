@@ -22,23 +22,40 @@ pub(crate) struct Block {
     first_step: i64,
     last_step: i64,
     pub steady_steps: usize,
+    /// The steady steps beside it that were not replayed, and are taken to be like its own.
+    pub skipped_steps: usize,
+    /// Its place among all blocks of the run.
+    index: usize,
     mean_step: Nanos,
     has_doubts: bool,
     has_stages: bool,
 }
 
 impl Block {
-    pub(crate) fn judge(job: &Job, peers: &Peers) -> Self {
+    pub(crate) fn judge(job: &Job, peers: &Peers, index: usize) -> Self {
         let steady = || job.steady_steps().map(|step| step.number);
         Self {
             result: Stragglers::of(job, peers),
             first_step: steady().min().unwrap_or(0),
             last_step: steady().max().unwrap_or(0),
             steady_steps: steady().count(),
+            skipped_steps: 0,
+            index,
             mean_step: peers.mean_step,
             has_doubts: !job.doubts.is_empty(),
             has_stages: peers.stages.len() > 1,
         }
+    }
+
+    /// The number of steady steps whose figures are taken from this block.
+    pub(crate) fn stands_for(&self) -> usize {
+        self.steady_steps + self.skipped_steps
+    }
+
+    /// Whether both have the same verdict, with the same causes on the same ranks.
+    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
+        let culprits = |block: &Self| sorted(block.result.findings.iter().map(|it| (it.cause, it.ranks.clone())));
+        self.result.verdict == other.result.verdict && culprits(self) == culprits(other)
     }
 
     /// They hold for this block's job only, and grow with its steps.
@@ -55,7 +72,8 @@ pub(crate) fn merge(mut blocks: Vec<Block>) -> Stragglers {
         return blocks.remove(0).result;
     }
     let steady: usize = blocks.iter().map(|block| block.steady_steps).sum();
-    let weights: Vec<_> = blocks.iter().map(|block| block.steady_steps as f64 / steady as f64).collect();
+    let all_steady: usize = blocks.iter().map(Block::stands_for).sum();
+    let weights: Vec<_> = blocks.iter().map(|block| block.stands_for() as f64 / all_steady as f64).collect();
     let mean_step = blocks.iter().zip(&weights).map(|(block, &weight)| share(block.mean_step, weight)).sum();
     let even =
         |(block, weight): (&Block, &f64)| block.mean_step.0 as f64 * weight / block.result.slowdown.unwrap_or(1.0);
@@ -84,6 +102,13 @@ pub(crate) fn merge(mut blocks: Vec<Block>) -> Stragglers {
     let mut warnings = Warnings::default();
     for block in &blocks {
         merge_warnings(&mut warnings, &block.result.warnings);
+    }
+    if all_steady > steady {
+        let text = format!(
+            "{steady} of {all_steady} steady steps were replayed. The others take as long as those on both sides of \
+             them, and are taken to be alike; `marey stragglers` replays all"
+        );
+        warnings.add(WarningKind::StepsLeftOut, text);
     }
     for episode in episodes.iter().take(MOST_EPISODES) {
         warnings.add(WarningKind::BriefStraggler, format!("too brief to count for the whole run: {}", episode.text));
@@ -128,7 +153,10 @@ fn findings(blocks: &mut [Block], weights: &[f64]) -> Vec<Finding> {
         let gain_ns = found.iter().map(|(block, finding)| share(finding.gain_ns, weights[*block])).sum();
         let summary = format!(
             "over the whole run it is behind in {}, and fixing it gains {} a step",
-            count(steps.len(), "step"),
+            count(
+                steps.len(),
+                if blocks.iter().any(|block| block.skipped_steps > 0) { "replayed step" } else { "step" }
+            ),
             time(gain_ns)
         );
         found.sort_by_key(|(_, finding)| finding.gain_ns);
@@ -148,7 +176,7 @@ fn findings(blocks: &mut [Block], weights: &[f64]) -> Vec<Finding> {
             from_step,
             gain_ns,
             text,
-            worst_block: block,
+            worst_block: blocks[block].index,
             fix: Edits::default(),
             ..worst
         })

@@ -102,6 +102,12 @@ impl Suspect {
         };
         let mut evidence = vec![format!("rank {}: {own} {spent}, against {usual} on {whom}", rank.number)];
         evidence.extend(self.work.as_ref().map(|work| work.evidence()));
+        let calls = &peers.parts[rank.steps[0].0].calls;
+        if self.cost == Cost::RunQueue && calls.iter().any(|call| call.device.is_none()) {
+            let unmeasured =
+                "its Gloo threads queue too, for a time that the trace cannot tell, so the gain may be larger";
+            evidence.push(unmeasured.to_owned());
+        }
         if self.cost == Cost::Stall {
             let mut places = BTreeMap::<&str, Nanos>::new();
             for (length, name) in self.behind.iter().filter_map(|&step| rank.steps[step].1.longest_stall.as_ref()) {

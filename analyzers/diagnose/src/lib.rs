@@ -24,6 +24,7 @@ mod onsets;
 mod parallelism;
 mod peers;
 mod results;
+mod sampling;
 mod starvation;
 mod stragglers;
 mod summary;

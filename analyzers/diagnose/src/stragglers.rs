@@ -65,7 +65,7 @@ pub fn stragglers(trace: &Trace, selection: &Selection) -> Result<Stragglers, Er
     let mut blocks = Vec::new();
     for block in selection.blocks(trace)? {
         let job = Job::new(trace, &block)?;
-        let mut judged = Block::judge(&job, &Peers::of(&job));
+        let mut judged = Block::judge(&job, &Peers::of(&job), blocks.len());
         judged.forget_fixes();
         blocks.push(judged);
     }

@@ -39,6 +39,8 @@ pub struct WhatIf {
     pub predicted_mean_step_ns: Nanos,
     /// The difference of those means.
     pub gain_ns: Nanos,
+    /// The trace may lack waits between streams, so the step can take longer than predicted, but not less long.
+    pub is_best_case: bool,
     #[serde(flatten)]
     pub warnings: Warnings,
     #[serde(skip)]
@@ -61,6 +63,8 @@ pub fn what_if(trace: &Trace, selection: &Selection, asked: &Changes) -> Result<
         let (mut result, edits) = edits_for(&job, asked)?;
         measured.extend(job.steady_durations(&job.recorded));
         let replay = job.replay(&edits);
+        let changes_steps = !replay.durations().eq(job.recorded.durations());
+        result.is_best_case = changes_steps && job.parts.iter().any(|part| part.may_lack_stream_waits());
         predicted.extend(job.steady_durations(&replay));
         let averaged = if counts_breaks { Job::settled_durations } else { Job::steady_durations };
         measured_all.extend(averaged(&job, &job.recorded));
@@ -69,6 +73,7 @@ pub fn what_if(trace: &Trace, selection: &Selection, asked: &Changes) -> Result<
             result.changes.retain(|line| !earlier.changes.contains(line));
             result.changes.splice(..0, earlier.changes);
             result.is_partly_priced |= earlier.is_partly_priced;
+            result.is_best_case |= earlier.is_best_case;
             let of_block = std::mem::replace(&mut result.warnings, earlier.warnings);
             merge_warnings(&mut result.warnings, &of_block);
         }
@@ -238,7 +243,12 @@ impl Display for WhatIf {
         };
         let caveat =
             if self.is_partly_priced && gain.0 != 0 { " That is only the part that can be priced." } else { "" };
-        paragraph(out, "", &format!("{text}{caveat}"))?;
+        let bound = if self.is_best_case {
+            " That is the best case, since the trace does not show every wait between GPU streams."
+        } else {
+            ""
+        };
+        paragraph(out, "", &format!("{text}{caveat}{bound}"))?;
         self.changes.iter().try_for_each(|change| paragraph(out, "  - ", change))
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::bars::BarKind;
 use crate::calls::Call;
 use crate::costs::{Cost, Edits};
-use crate::device::WorkKind;
+use crate::device::{WorkKind, stream_waits};
 use crate::job::Error;
 use crate::marks::Marks;
 use crate::observed::Observed;
@@ -41,6 +41,7 @@ pub struct Part {
     lacks_host: bool,
     has_readings: bool,
     has_run_queue: bool,
+    may_lack_stream_waits: bool,
     node_count: usize,
     #[serde(skip)]
     detail: OnceLock<Box<Detail>>,
@@ -113,6 +114,7 @@ impl Part {
                 lacks_host: observed.lacks_host,
                 has_readings: !observed.scheduling.intervals.is_empty(),
                 has_run_queue: observed.scheduling.has_run_queue,
+                may_lack_stream_waits: stream_waits::may_be_missing(&observed.device),
                 node_count: graph.times.len(),
                 detail: Box::new(Detail { observed, graph }).into(),
                 source: None,
@@ -206,6 +208,11 @@ impl Part {
     /// Without it, a stall cannot be told from time in the run queue.
     pub fn has_run_queue(&self) -> bool {
         self.has_run_queue
+    }
+
+    /// Whether its graph may lack waits between streams. A replay with edits can then end too early.
+    pub fn may_lack_stream_waits(&self) -> bool {
+        self.may_lack_stream_waits
     }
 
     /// Whether a factor for this pattern would change anything.

@@ -315,3 +315,17 @@ fn ranks_that_exchange_messages_in_a_ring_are_peers_and_not_stages() {
     let analysis = analysed(recordings);
     assert_eq!((analysis.stages.len(), analysis.stragglers.verdict), (0, Verdict::Healthy));
 }
+
+#[test]
+fn a_what_if_is_only_a_best_case_where_waits_between_streams_were_not_recorded() {
+    let faster_kernels = Changes { scales: vec![("*".to_owned(), 0.5)], ..Changes::default() };
+    let predicted = |witness, changes| {
+        let program = |_, _| "kernels 10 1, all_reduce 4, kernels 10 1, wait, kernels 2 1, sync".to_owned();
+        changed(gpu::record(2, 8, witness, program), changes)
+    };
+    let light = predicted(Witness::Light, &faster_kernels);
+    assert!(light.is_best_case && light.to_string().contains("best case"), "{light}");
+    assert!(!predicted(Witness::Full, &faster_kernels).is_best_case);
+    assert!(!predicted(Witness::Profiler, &faster_kernels).is_best_case);
+    assert!(!predicted(Witness::Light, &Changes::default()).is_best_case);
+}

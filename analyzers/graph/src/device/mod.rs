@@ -3,7 +3,7 @@
 mod api;
 mod host_waits;
 mod merged;
-mod stream_waits;
+pub(crate) mod stream_waits;
 
 use std::ops::Range;
 

@@ -4,7 +4,7 @@
 //! step or a CUDA graph has not even that. An inferred wait never contradicts the recorded times.
 
 use marey_format::internal::{Nanos, Table, Tables, words};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::api::{ApiCalls, Purpose};
 use super::{DeviceWork, WorkKind};
@@ -27,6 +27,20 @@ pub(super) fn find(device: &DeviceWork, calls: &ApiCalls, tables: &Tables) -> Ve
     waits.extend(more);
     waits.sort_unstable();
     waits
+}
+
+/// Whether a wait that held nothing up may have left no sign. Only kernels that the host launched one by one show
+/// the calls that order them, so this is true of `light` steps, CUDA graphs and traces with no host.
+pub(crate) fn may_be_missing(device: &DeviceWork) -> bool {
+    if device.streams.len() < 2 {
+        return false;
+    }
+    let mut stream_of_launch = FxHashMap::default();
+    device.works.iter().any(|work| match work.order {
+        _ if work.kind == WorkKind::Merged => true,
+        Some(launch) => *stream_of_launch.entry(launch).or_insert(work.stream) != work.stream,
+        None => work.kind == WorkKind::Compute,
+    })
 }
 
 /// Also returns the calls that these come from.
