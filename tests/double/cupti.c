@@ -121,6 +121,7 @@ CUptiResult cuptiActivityEnableAllSyncRecords(uint8_t on) { return CUPTI_SUCCESS
 
 CUptiResult cuptiActivityFlushAll(uint32_t flag) {
     require(!is_in_callback, "no flush inside a buffer callback");
+    if (!complete) return CUPTI_ERROR_INVALID_OPERATION;
     int is_forced = flag & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
     pthread_mutex_lock(&mutex);
     if (is_forced || !buffers[WORK].is_unfinished) deliver(&buffers[WORK]);

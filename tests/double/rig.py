@@ -59,6 +59,13 @@ def build(version, folder, without=()):
     return library
 
 
+def build_rival(double, library):
+    """The rival as a library of its own, which imports CUPTI's functions. The double's own copy imports nothing."""
+    flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic"]
+    subprocess.run([*compiler("newest"), *flags, HERE / "rival.c", double, "-o", library], check=True)
+    return library
+
+
 def play(library, function, *args):
     """Calls `function(machine, *args)` in a new process."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

@@ -5,11 +5,14 @@
 
 enum { BUFFER_BYTES = 4 << 20 };
 
+size_t double_rival_received_bytes;
+
 static void request(uint8_t **buffer, size_t *size, size_t *max_records) {
     *buffer = malloc(BUFFER_BYTES), *size = BUFFER_BYTES, *max_records = 0;
 }
 
 static void complete(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid) {
+    double_rival_received_bytes += valid;
     if (size == BUFFER_BYTES) free(buffer);
 }
 

@@ -340,6 +340,42 @@ def test_a_client_that_holds_cupti_is_left_alone(play):
     assert play(second_client) == 1
 
 
+def client_that_came_first(machine, folder, library):
+    rival = ctypes.CDLL(library)
+    rival.double_rival_takes_over()
+    held_before = machine.c.double_held()
+    message, held_after = refused(machine, folder)
+    machine.kernel(machine.call(), "theirs")
+    rival.double_rival_stops()
+    return message, held_after - held_before, ctypes.c_size_t.in_dll(rival, "double_rival_received_bytes").value
+
+
+def test_a_client_that_came_first_without_subscribing_keeps_its_buffers(play, doubles, tmp_path):
+    library = rig.build_rival(doubles["newest"], tmp_path / "librival.so")
+    message, newly_held, received_bytes = play(client_that_came_first, library)
+    assert message == "another tool, librival.so, seems to be using CUPTI; run the job without it"
+    assert newly_held == 0
+    assert received_bytes > 0
+
+
+def beside_an_idle_client(machine, folder, library, is_loaded_first):
+    if is_loaded_first:
+        ctypes.CDLL(library)
+    one_kernel(machine, folder / "first")
+    ctypes.CDLL(library)
+    one_kernel(machine, folder / "second")
+
+
+@pytest.mark.parametrize(
+    ("name", "is_loaded_first"), [("librival.so", True), ("libtorch_cpu.so", False), ("libproton.so", False)]
+)
+def test_a_library_that_only_could_use_cupti_is_in_nobodys_way(play, doubles, tmp_path, name, is_loaded_first):
+    play(beside_an_idle_client, rig.build_rival(doubles["newest"], tmp_path / name), is_loaded_first)
+    for recording in "first", "second":
+        assert select(tmp_path / recording, "kernels", "name") == [("gemm",)]
+        assert not marey.check(tmp_path / recording)["warnings"]
+
+
 def takeover(machine, folder, hang_seconds, holds_our_buffer):
     with machine.recording(folder / "taken", hang_seconds=hang_seconds):
         machine.kernel(machine.call(), "ours")

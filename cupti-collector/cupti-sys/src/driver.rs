@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
-use crate::reason;
+use crate::loader::reason;
 
 const MULTIPROCESSOR_COUNT: c_int = 16;
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;

@@ -8,12 +8,9 @@
 mod bindings;
 mod driver;
 mod library;
+mod loader;
 
 pub use bindings::*;
 pub use driver::{DeviceProperties, Driver};
 pub use library::{Cupti, Failure, version_name};
-
-/// The loader's own words, which name the missing symbol. The error itself says only "dlsym failed".
-fn reason(error: &libloading::Error) -> String {
-    std::error::Error::source(error).unwrap_or(error).to_string()
-}
+pub use loader::loaded_libraries;

@@ -8,7 +8,8 @@ use std::ptr::null_mut;
 use libloading::os::unix::{Library, RTLD_LAZY};
 
 use crate::bindings::*;
-use crate::{Driver, reason};
+use crate::driver::Driver;
+use crate::loader::{loaded_libraries, reason};
 
 /// `cuptiGetVersion` of CUPTI 12.1.
 const OLDEST_VERSION: u32 = 18;
@@ -194,14 +195,11 @@ impl Cupti {
     }
 }
 
-/// torch's copy. Triton carries two more, which it maps only for its own profiler.
+/// torch's copy of CUPTI. Triton carries two more, which it maps only for its own profiler.
 fn mapped_copy() -> Option<PathBuf> {
-    let maps = std::fs::read("/proc/self/maps").ok()?;
-    let maps = String::from_utf8_lossy(&maps);
-    let paths = maps.lines().filter_map(|line| line.find('/').map(|start| Path::new(&line[start..])));
-    let copies =
-        paths.filter(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("libcupti")));
-    copies.min_by_key(|path| path.components().any(|part| part.as_os_str() == "triton")).map(Path::to_owned)
+    let mut copies = loaded_libraries();
+    copies.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("libcupti")));
+    copies.into_iter().min_by_key(|path| path.components().any(|part| part.as_os_str() == "triton"))
 }
 
 /// The toolkit release that a number from `cuptiGetVersion` stands for.

@@ -14,6 +14,7 @@ use super::buffers::{self, POOL};
 use super::calls::{FUNCTIONS, Function};
 use super::feed::{Feed, Link};
 use super::monitor::{self, Request};
+use super::other_clients::subscribe_if_free;
 use crate::record::Detail;
 use crate::session::Session;
 use crate::writer::Command;
@@ -78,22 +79,11 @@ fn libraries() -> Result<&'static Libraries, String> {
 /// CUPTI's version, or why it cannot be used. It initialises CUDA.
 pub fn probe_cupti() -> Result<String, String> {
     let cupti = &libraries()?.cupti;
-    if let Some(subscription) = subscribe(cupti, false)? {
+    if let Some(subscription) = subscribe_if_free(cupti, false)? {
         // SAFETY: it was taken just now.
         drop(unsafe { cupti.unsubscribe(subscription) });
     }
     Ok(version_name(cupti.version))
-}
-
-/// torch.profiler keeps the subscription after it has stopped, and is then in nobody's way.
-fn subscribe(cupti: &Cupti, kineto_has_run: bool) -> Result<Option<usize>, String> {
-    let is_injected = std::env::var_os("CUDA_INJECTION64_PATH").is_some_and(|path| !path.is_empty());
-    match cupti.subscribe() {
-        Ok(subscription) => Ok(Some(subscription)),
-        Err(failure) if failure.code != CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED => Err(failure.to_string()),
-        Err(_) if kineto_has_run && !is_injected => Ok(None),
-        Err(_) => Err("another tool, such as nsys, ncu or cuda-gdb, holds CUPTI; run the job without it".to_owned()),
-    }
 }
 
 /// CUPTI's part in one recording.
@@ -231,7 +221,7 @@ impl Shared {
             return Ok(());
         }
         HAS_TRACED.fetch_or(kineto_has_run, Relaxed);
-        state.subscription = subscribe(cupti, kineto_has_run)?;
+        state.subscription = subscribe_if_free(cupti, kineto_has_run)?;
         // It refuses a second call, even one that changes nothing.
         drop(cupti.use_system_thread_ids());
         // SAFETY: `request` supplies boxes of `u64`, which only `complete` takes back.

@@ -12,6 +12,7 @@ mod decode;
 mod feed;
 mod monitor;
 mod naming;
+mod other_clients;
 
 pub(crate) use activity::{Activity, ApiCall, DeviceRecord, SyncRecord, WorkClass};
 pub(crate) use calls::Role;
