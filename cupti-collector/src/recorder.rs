@@ -6,60 +6,47 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use crossbeam_channel::{Sender, bounded, unbounded};
 use marey_format::internal::{Layout, Process, Retired, Spool, encode_excerpt, read_last_steps};
 
 use crate::assemble::Sequences;
-use crate::clock::Clock;
-use crate::descriptors::run_apart;
-use crate::record::{Detail, Event, Mark};
-use crate::ring::{release_ring, with_ring};
-use crate::session::Session;
-use crate::stacks::StackSource;
+use crate::base::clock::Clock;
+use crate::base::descriptors::run_apart;
+use crate::base::error::Error;
+use crate::base::paths;
+use crate::events::host::{Detail, Event, Mark};
+use crate::session::identity::describe_process;
+use crate::session::ring::{release_ring, with_ring};
+use crate::session::{Options, Session};
+use crate::sources::cupti::Gpu;
+use crate::sources::stacks::{StackSource, StallWatch};
+use crate::sources::{self, torch};
 use crate::storage::{Order, Storage};
-use crate::writer::{Command, Writer};
-use crate::{Error, identity, paths, spawn, torch};
-
-/// Collectives go on counting from one recording of a process to its next, so that no two share a number.
-static SEQUENCES: ArcSwapOption<(u32, Sequences)> = ArcSwapOption::const_empty();
+use crate::writer::{self, WriterHandle};
 
 /// A recording of this process. Dropping it finishes it.
 ///
 /// The rank comes from the launcher's variables (`RANK`, MPI's or SLURM's); a lone process is rank 0.
 #[must_use = "recording ends when this is dropped"]
 pub struct Recorder {
-    pub(crate) session: Arc<Session>,
-    pub(crate) commands: Sender<Command>,
+    session: Arc<Session>,
     layout: Layout,
     storage: Storage,
-    writer: Option<JoinHandle<Sequences>>,
+    pub(crate) writer: WriterHandle,
+    /// `None` once the recording is closed.
+    writer_thread: Option<JoinHandle<Sequences>>,
     step: AtomicI64,
 }
 
-pub struct Options {
-    pub first_step: i64,
-    pub first_detail: Detail,
-    pub ring_records: usize,
-    /// The size at which the journals are sealed. It bounds the stall at the end of a recording.
-    pub part_bytes: u64,
-    /// For this process's files together.
-    pub max_bytes: Option<u64>,
-    pub spool: Option<PathBuf>,
-}
+/// Collectives go on counting from one recording of a process to its next, so that no two share a number.
+static LAST_RECORDING: ArcSwapOption<LastRecording> = ArcSwapOption::const_empty();
 
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            first_step: 0,
-            first_detail: Detail::Full,
-            ring_records: 1 << 17,
-            part_bytes: 32 << 20,
-            max_bytes: None,
-            spool: None,
-        }
-    }
+struct LastRecording {
+    /// A forked child counts afresh.
+    pid: u32,
+    sequences: Sequences,
 }
 
 impl Recorder {
@@ -79,23 +66,32 @@ impl Recorder {
         self.close()
     }
 
+    fn start_threads(session: Arc<Session>, layout: Layout, options: &Options) -> Result<Self, Error> {
+        let storage = Storage::start(session.clone(), layout.clone(), options)?;
+        let sequences = match LAST_RECORDING.load_full() {
+            Some(last) if last.pid == std::process::id() => last.sequences.clone(),
+            _ => Sequences::default(),
+        };
+        let (writer, thread) = writer::start(session.clone(), storage.clone(), sequences, sources::always_on())?;
+        Ok(Self { session, layout, storage, writer, writer_thread: Some(thread), step: options.first_step.into() })
+    }
+
     fn close(&mut self) -> Result<(), Error> {
-        let Some(writer) = self.writer.take() else { return Ok(()) };
+        let Some(writer_thread) = self.writer_thread.take() else { return Ok(()) };
         if !self.session.is_recording() {
             // A forked child has none of the threads, and a lock inside a channel may be held for good.
-            std::mem::forget((writer, self.commands.clone(), self.storage.clone()));
+            std::mem::forget((writer_thread, self.writer.clone(), self.storage.clone()));
             return Ok(());
         }
         torch::let_gloo_spans_end();
         self.session.end();
-        let (done, closed) = bounded(0);
-        drop(self.commands.send(Command::Close(done)));
-        let sequences = writer.join();
+        let closed = self.writer.close();
+        let sequences = writer_thread.join().ok();
         release_ring();
-        let is_whole = self.storage.wait(&closed) && sequences.is_ok();
+        let is_whole = self.storage.wait(&closed) && sequences.is_some();
         self.session.print_warnings();
-        SEQUENCES.store(sequences.ok().map(|sequences| Arc::new((std::process::id(), sequences))));
-        is_whole.then_some(()).ok_or(Error::Incomplete)
+        LAST_RECORDING.store(sequences.map(|sequences| Arc::new(LastRecording { pid: std::process::id(), sequences })));
+        if is_whole { Ok(()) } else { Err(Error::Incomplete) }
     }
 }
 
@@ -103,27 +99,22 @@ impl Recorder {
 impl Recorder {
     pub fn start_with(folder: &Path, options: &Options) -> Result<Self, Error> {
         let clock = Clock::start();
-        // The job may change its working directory.
-        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         let layout = Layout { root: absolute(folder), spool: options.spool.as_deref().map(absolute) };
-        let process = Process {
-            retired: options.max_bytes.map(|_| Retired::default()),
-            spool: layout.spool.clone().map(|folder| Spool { folder, is_copied: false }),
-            ..identity::describe_process(clock)
-        };
+        let mut process = describe_process(clock);
+        if options.max_bytes.is_some() {
+            process.retired = Some(Retired::default());
+        }
+        process.spool = layout.spool.clone().map(|folder| Spool { folder, is_copied: false });
+
         let session = Session::begin(process, clock, options.ring_records).ok_or(Error::AlreadyRecording)?;
-        let started = Storage::start(session.clone(), layout.clone(), options).and_then(|storage| {
-            let earlier = SEQUENCES.load_full().filter(|earlier| earlier.0 == std::process::id());
-            let writer =
-                Writer::new(session.clone(), storage.clone(), earlier.map(|e| e.1.clone()).unwrap_or_default());
-            let (commands, inbox) = unbounded();
-            Ok((storage, commands, spawn("marey-writer", move || writer.run(&inbox))?))
-        });
-        let (storage, commands, writer) = started.inspect_err(|_| session.end())?;
-        let Options { first_step, first_detail, .. } = *options;
-        let recorder = Self { session, commands, layout, storage, writer: Some(writer), step: first_step.into() };
+        let recorder = Self::start_threads(session.clone(), layout, options).inspect_err(|_| session.end())?;
         recorder.set_source_folders(&[]);
-        recorder.mark(Mark { ends_step: false, next_step: first_step, next_detail: first_detail, memory: None });
+        recorder.mark(Mark {
+            ends_step: false,
+            next_step: options.first_step,
+            next_detail: options.first_detail,
+            memory: None,
+        });
         Ok(recorder)
     }
 
@@ -133,16 +124,33 @@ impl Recorder {
         with_ring(|ring| ring.push_with_counters(Event::Mark(mark)));
     }
 
+    /// Starts recording GPU work with CUPTI, or says why that cannot be done. After `hang_timeout` without progress,
+    /// CUPTI is made to hand over what it has of unfinished work.
+    pub fn attach_gpu(&self, kineto_has_run: bool, hang_timeout: Duration) -> Result<Gpu, String> {
+        Gpu::attach(self.session.clone(), self.writer.clone(), kineto_has_run, hang_timeout)
+    }
+
+    /// From now on, a job that stands still is reported with Python's stacks.
+    pub fn take_stacks_from(&self, source: StackSource) {
+        self.writer.add_source(StallWatch::with_stacks(source));
+    }
+
+    /// Changes what the process's file says.
     pub fn describe<T>(&self, change: impl FnOnce(&mut Process) -> T) -> T {
         self.session.describe(change)
     }
 
     /// Keeps a warning with the trace, and prints it once if `aloud`.
     pub fn warn(&self, warning: &str, aloud: bool) {
-        if aloud { self.session.warn(warning) } else { _ = self.session.note(warning) }
+        if aloud {
+            self.session.warn(warning);
+        } else {
+            self.session.note(warning);
+        }
     }
 
-    /// The script's folder and those of packages. Paths in the trace are relative to them, or to the trace's own folders.
+    /// Takes the script's folder and those of packages. Paths in the trace are relative to them, or to the trace's own
+    /// folders.
     pub fn set_source_folders(&self, folders: &[PathBuf]) {
         paths::set_bases(folders.iter().chain([&self.layout.root]).chain(&self.layout.spool).cloned());
     }
@@ -162,10 +170,6 @@ impl Recorder {
         self.session.request.load().as_ref().map(|request| request.first_step..request.end_step)
     }
 
-    pub fn take_stacks_from(&self, source: StackSource) {
-        drop(self.commands.send(Command::TakeStacksFrom(source)));
-    }
-
     /// Whether the folder has failed, so that nothing more is written.
     pub fn has_failed(&self) -> bool {
         self.storage.has_failed()
@@ -178,27 +182,38 @@ impl Recorder {
 
     /// Waits until all that has happened is in the journals.
     pub fn flush(&self) -> Result<(), Error> {
-        flush(&self.session, &self.commands, &self.storage)
+        flush(&self.session, &self.writer, &self.storage)
     }
 
-    /// A function that reads back the last steps as a message for another rank. It may block on the disk, and so
-    /// borrows nothing, which would keep the recording from ending.
+    /// Returns a function that reads back the last steps as a message for another rank. That function may block on the
+    /// disk, so it does not borrow the recorder, which would keep the recording from ending.
     pub fn history_reader(&self, steps: usize) -> impl FnOnce() -> Result<Vec<u8>, Error> + use<> {
-        let (session, commands) = (self.session.clone(), self.commands.clone());
-        let (storage, layout) = (self.storage.clone(), self.layout.clone());
+        let session = self.session.clone();
+        let writer = self.writer.clone();
+        let storage = self.storage.clone();
+        let layout = self.layout.clone();
         move || {
-            flush(&session, &commands, &storage)?;
+            flush(&session, &writer, &storage)?;
             let read = move || encode_excerpt(&read_last_steps(&layout, &session.process(), steps)?);
             Ok(run_apart("marey-history", read)??)
         }
     }
 }
 
-fn flush(session: &Session, commands: &Sender<Command>, storage: &Storage) -> Result<(), Error> {
+fn flush(session: &Session, writer: &WriterHandle, storage: &Storage) -> Result<(), Error> {
     torch::let_gloo_spans_end();
-    let (done, flushed) = bounded(0);
-    let is_sent = session.is_recording() && commands.send(Command::Flush(done)).is_ok();
-    (is_sent && storage.wait(&flushed)).then_some(()).ok_or(Error::Incomplete)
+    if session.is_recording()
+        && let Some(flushed) = writer.flush()
+        && storage.wait(&flushed)
+    {
+        return Ok(());
+    }
+    Err(Error::Incomplete)
+}
+
+/// The job may change its working directory.
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
 impl Drop for Recorder {

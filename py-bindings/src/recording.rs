@@ -280,7 +280,7 @@ impl Gpu {
     fn new(py: Python, recorder: &Recorder, kineto_has_run: bool, hang_seconds: f64) -> PyResult<Self> {
         let (recorder, hang) =
             (recorder.open()?, std::time::Duration::try_from_secs_f64(hang_seconds).map_err(to_python)?);
-        py.detach(|| collector::Gpu::attach(&recorder, kineto_has_run, hang)).map(Self).map_err(to_python)
+        py.detach(|| recorder.attach_gpu(kineto_has_run, hang)).map(Self).map_err(to_python)
     }
 
     /// To be called just after each mark.

@@ -1,16 +1,19 @@
 //! The part of CUPTI's activity API that marey uses, loaded at run time.
 //!
-//! The structs are those of the newest CUPTI. From 12.1 on, records have only grown at the tail, so an older
-//! record is a prefix of them: take offsets from these types, and never read one whole.
+//! bindgen's output is private. Every constant and every field that marey relies on is declared in `constants.rs` or
+//! `records.rs`, which also list them, so that the tests can compare each with the headers of every supported CUPTI.
 #![cfg(target_os = "linux")]
 
-#[allow(non_camel_case_types, non_snake_case, non_upper_case_globals, clippy::all, clippy::undocumented_unsafe_blocks)]
+#[allow(non_camel_case_types, non_snake_case, non_upper_case_globals, dead_code, unreachable_pub)]
+#[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
 mod bindings;
+mod constants;
 mod driver;
 mod library;
 mod loader;
+pub mod records;
 
-pub use bindings::*;
+pub use constants::*;
 pub use driver::{DeviceProperties, Driver};
 pub use library::{Cupti, Failure, version_name};
 pub use loader::loaded_libraries;

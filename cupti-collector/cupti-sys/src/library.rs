@@ -7,7 +7,8 @@ use std::ptr::null_mut;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
-use crate::bindings::*;
+use crate::bindings::{CUpti_ActivityKind, CUptiResult};
+use crate::constants::*;
 use crate::driver::Driver;
 use crate::loader::{loaded_libraries, reason};
 

@@ -1,48 +1,32 @@
-//! Turns records into rows. It reads no clock and touches no file, so a tape of its input replays exactly.
+//! Turns events into rows. It reads no clock and touches no file, so a tape of its input replays exactly, and it does not
+//! know which source an event came from.
+//!
+//! `host` pairs spans and keeps the steps, `collectives` follows each call into a process group, and `device` ties kernels
+//! to both.
 
-mod busy;
 mod collectives;
-mod copy_engine;
 mod device;
-mod graphs;
-mod launches;
-mod missing_kernels;
-mod nccl;
+mod host;
 mod output;
-mod plans;
-mod shapes;
-mod spans;
-mod steps;
-mod syncs;
+mod urgency;
 
 use marey_format::internal::{Collectives, Progress, RankTime, Table, ThreadTime};
-use serde::{Deserialize, Serialize};
 
-use collectives::InFlight;
+use crate::events::device::Activity;
+use crate::events::host::{Event, GraphPhase, Record};
 pub(crate) use collectives::Sequences;
+use collectives::{CallSite, InFlight};
 use device::DeviceWork;
+use host::spans::{Ended, OpenSpans};
+use host::steps::{Counters, StepLog};
 pub(crate) use output::Output;
-use spans::{Ended, OpenSpans};
-use steps::StepLog;
-
-use crate::cupti::Activity;
-use crate::record::{Event, GraphPhase, Record};
-
-/// How long rows may wait for the records that would complete them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Patience {
-    Normal,
-    /// Somebody is about to read the trace.
-    Hurried,
-    /// Nothing more will come.
-    Closing,
-}
+pub(crate) use urgency::Urgency;
 
 #[derive(Default)]
 pub(crate) struct Assembler {
     pub output: Output,
-    /// The latest mark, or launch of a communication.
-    pub moved: RankTime,
+    /// The time of the latest mark, or launch of a collective.
+    pub last_moved: RankTime,
     steps: StepLog,
     spans: OpenSpans,
     collectives: InFlight,
@@ -59,7 +43,9 @@ impl Assembler {
     }
 
     pub(crate) fn learn_labels(&mut self, texts: &[String]) {
-        texts.iter().for_each(|text| self.output.learn_label(text));
+        for text in texts {
+            self.output.learn_label(text);
+        }
     }
 
     /// From now on, keeps what it takes to name the operator around a launch that is reported later.
@@ -75,7 +61,7 @@ impl Assembler {
     /// Records must come in the order of their times.
     #[inline]
     pub(crate) fn host(&mut self, thread: i64, &Record { time, ref event }: &Record) {
-        let Self { output, moved, steps, spans, collectives, device } = self;
+        let Self { output, last_moved, steps, spans, collectives, device } = self;
         let step = steps.current();
         match *event {
             Event::Begin { key, label, number, torch_thread, .. } if output.label(label).is_gloo => {
@@ -89,7 +75,7 @@ impl Assembler {
                 }
             }
             Event::Counters { cpu, run_queue } => {
-                steps.note_counters(thread, cpu, run_queue);
+                steps.note_counters(thread, Counters { cpu, run_queue });
                 if step.is_some() {
                     let row = ThreadTime {
                         step,
@@ -104,12 +90,12 @@ impl Assembler {
             }
             Event::Past { .. } => spans.add_past(thread, time, event, step, output),
             Event::Mark(mark) => {
-                *moved = time;
+                *last_moved = time;
                 steps.mark(thread, time, mark, spans.end_step(thread, time), output);
             }
             Event::Launch { call, handle, torch_thread } => {
-                *moved = time;
-                collectives.launch(thread, time, &call, (handle, torch_thread), step, output);
+                *last_moved = time;
+                collectives.launch(&call, CallSite { thread, time, step, handle, torch_thread }, output);
             }
             Event::Returned { handle, failed } => collectives.returned(thread, time, handle, failed),
             Event::Graph { graph, phase } => {
@@ -136,10 +122,10 @@ impl Assembler {
     }
 
     /// Writes the rows that are complete, or have waited long enough.
-    pub(crate) fn settle(&mut self, now: RankTime, patience: Patience) {
-        self.device.settle(now, patience, &self.steps, &mut self.collectives, &mut self.output);
-        self.collectives.settle(now, patience, &mut self.output);
-        if patience == Patience::Closing {
+    pub(crate) fn settle(&mut self, now: RankTime, urgency: Urgency) {
+        self.device.settle(now, urgency, &self.steps, &mut self.collectives, &mut self.output);
+        self.collectives.settle(now, urgency, &mut self.output);
+        if urgency == Urgency::Closing {
             self.spans.abandon(&mut self.output);
         }
     }

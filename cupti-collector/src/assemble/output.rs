@@ -3,7 +3,7 @@
 use marey_format::internal::{NameId, Tables, words};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::record::Label;
+use crate::events::host::Label;
 
 #[derive(Default)]
 pub(crate) struct Output {
@@ -14,7 +14,7 @@ pub(crate) struct Output {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct LabelInfo {
+pub(crate) struct LabelInfo {
     pub name: NameId,
     /// The kind of a span in PyTorch's user scope that has this name.
     pub user_kind: NameId,
@@ -24,34 +24,29 @@ pub(super) struct LabelInfo {
 
 /// What a span of PyTorch's own says of the module that runs, where no hook does.
 #[derive(Clone, Copy)]
-pub(super) enum ModuleScope {
+pub(crate) enum ModuleScope {
     CompiledRegion,
     /// FSDP begins or ends the forward pass of this module.
     Enters(NameId),
     Leaves(NameId),
-    /// Its work is for this module.
+    /// The span's work is for this module.
     Serves(NameId),
 }
 
 impl Output {
+    /// `kind` reads as the rest of a sentence that starts with the count.
     pub(crate) fn lose(&mut self, kind: &'static str, count: u64) {
         *self.losses.entry(kind).or_default() += count;
     }
 
-    pub(super) fn label_count(&self) -> usize {
+    pub(crate) fn label_count(&self) -> usize {
         self.labels.len()
     }
 
-    pub(super) fn learn_label(&mut self, text: &str) {
+    pub(crate) fn learn_label(&mut self, text: &str) {
         let is_loading = text.starts_with("enumerate(DataLoader)#");
         let user_kind = if is_loading { words::DATA_LOADING } else { words::ANNOTATION };
-        let sharded = text.strip_prefix("FSDP::").and_then(|rest| rest.strip_suffix(')')?.split_once(" ("));
-        let scope = match sharded.map(|(phase, module)| (phase, self.tables.names.intern(module))) {
-            Some(("pre_forward", module)) => Some(ModuleScope::Enters(module)),
-            Some(("post_forward", module)) => Some(ModuleScope::Leaves(module)),
-            Some((_, module)) => Some(ModuleScope::Serves(module)),
-            None => text.starts_with("Torch-Compiled Region").then_some(ModuleScope::CompiledRegion),
-        };
+        let scope = self.module_scope(text);
         self.labels.push(LabelInfo {
             scope,
             name: self.tables.names.intern(text),
@@ -60,12 +55,26 @@ impl Output {
         });
     }
 
+    /// FSDP's spans have names such as `FSDP::pre_forward (layers.0)`.
+    fn module_scope(&mut self, text: &str) -> Option<ModuleScope> {
+        if text.starts_with("Torch-Compiled Region") {
+            return Some(ModuleScope::CompiledRegion);
+        }
+        let (phase, module) = text.strip_prefix("FSDP::")?.strip_suffix(')')?.split_once(" (")?;
+        let module = self.tables.names.intern(module);
+        Some(match phase {
+            "pre_forward" => ModuleScope::Enters(module),
+            "post_forward" => ModuleScope::Leaves(module),
+            _ => ModuleScope::Serves(module),
+        })
+    }
+
     #[inline]
-    pub(super) fn label(&self, label: Label) -> LabelInfo {
+    pub(crate) fn label(&self, label: Label) -> LabelInfo {
         self.labels.get(label.0 as usize).copied().unwrap_or_default()
     }
 
-    pub(super) fn name(&self, label: Label) -> Option<NameId> {
+    pub(crate) fn name(&self, label: Label) -> Option<NameId> {
         (label != Label::EMPTY).then(|| self.label(label).name)
     }
 }

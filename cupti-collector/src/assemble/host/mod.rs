@@ -1,0 +1,5 @@
+//! Steps and spans, from the rings' records alone. Nothing here knows of collectives or devices.
+
+mod shapes;
+pub(crate) mod spans;
+pub(crate) mod steps;

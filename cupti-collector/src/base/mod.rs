@@ -1,0 +1,7 @@
+//! What the operating system provides: threads, descriptors, clocks and paths. Nothing here knows of a recording.
+
+pub(crate) mod clock;
+pub(crate) mod descriptors;
+pub(crate) mod error;
+pub(crate) mod paths;
+pub(crate) mod threads;

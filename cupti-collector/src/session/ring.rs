@@ -1,0 +1,159 @@
+//! Each thread's way to the writer: a bounded single-producer ring that drops and counts rather than waits.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use marey_format::internal::RankTime;
+use rtrb::{Producer, RingBuffer};
+
+use super::state::{RingReader, Session};
+use crate::base::clock::SchedulerCounters;
+use crate::events::host::{Event, INLINE_DIMS, Label, MORE_DIMS, NO_SHAPES, Record, Scope};
+use crate::events::labels::LabelCache;
+
+thread_local! {
+    static RING: RefCell<Option<Ring>> = const { RefCell::new(None) };
+}
+
+/// Runs `write` on this thread's ring, if a recording is under way.
+#[inline]
+pub(crate) fn with_ring<T>(write: impl FnOnce(&mut Ring) -> T) -> Option<T> {
+    let id = Session::recording_id();
+    if id == 0 {
+        return None;
+    }
+    let attempt = RING.try_with(|ring| {
+        let mut ring = ring.try_borrow_mut().ok()?;
+        if ring.as_ref().is_none_or(|ring| ring.session.id != id) {
+            *ring = Session::current().map(Ring::register);
+        }
+        ring.as_mut().map(write)
+    });
+    attempt.ok().flatten()
+}
+
+/// Frees this thread's ring now rather than at its next recording or its exit.
+pub(crate) fn release_ring() {
+    _ = RING.try_with(|ring| ring.try_borrow_mut().map(|mut ring| *ring = None));
+}
+
+pub(crate) struct Ring {
+    session: Arc<Session>,
+    producer: Producer<Record>,
+    /// Operators leave this many slots free, so that a flood of them costs no step, collective or end of a span.
+    reserve: usize,
+    dropped: Arc<AtomicU64>,
+    /// How deep the thread is inside an operator whose beginning was dropped.
+    dropped_depth: u32,
+    labels: LabelCache,
+    counters: SchedulerCounters,
+}
+
+/// What is known of a span as it begins.
+pub(crate) struct Opening<'a> {
+    pub key: u64,
+    pub name: &'a [u8],
+    pub scope: Scope,
+    pub number: i64,
+    pub torch_thread: u8,
+    /// Fewer than [`NO_SHAPES`] numbers.
+    pub dims: Option<&'a [i32]>,
+}
+
+impl<'a> Opening<'a> {
+    pub(crate) fn new(key: u64, name: &'a [u8], scope: Scope) -> Self {
+        Self { key, name, scope, number: -1, torch_thread: 0, dims: None }
+    }
+}
+
+impl Ring {
+    #[cold]
+    fn register(session: Arc<Session>) -> Self {
+        let (producer, consumer) = RingBuffer::new(session.ring_records);
+        let dropped = Arc::<AtomicU64>::default();
+        // SAFETY: `gettid` takes no arguments and cannot fail. The system call, unlike the wrapper, is in every glibc.
+        let thread = unsafe { libc::syscall(libc::SYS_gettid) };
+        session.new_rings.push(RingReader { thread, consumer, dropped: dropped.clone() });
+        Self {
+            reserve: session.ring_records / 16,
+            session,
+            producer,
+            dropped,
+            dropped_depth: 0,
+            labels: LabelCache::default(),
+            counters: SchedulerCounters::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn label(&mut self, text: &[u8]) -> Label {
+        self.labels.get(text, false, &self.session.labels)
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, event: Event) {
+        self.push_at(self.session.clock.now(), event);
+    }
+
+    /// Pushes the thread's scheduler counters and then `event`, with one time.
+    pub(crate) fn push_with_counters(&mut self, event: Event) {
+        let time = self.push_counters();
+        self.push_at(time, event);
+    }
+
+    pub(crate) fn push_counters(&mut self) -> RankTime {
+        let (cpu, run_queue) = self.counters.read();
+        let time = self.session.clock.now();
+        self.push_at(time, Event::Counters { cpu, run_queue });
+        time
+    }
+
+    /// For spans that nest strictly and may come by the million.
+    #[inline]
+    pub(crate) fn begin_operator(&mut self, opening: &Opening) {
+        let is_full = self.producer.cached_slots() < self.reserve && self.producer.slots() < self.reserve;
+        if is_full || self.dropped_depth > 0 {
+            self.dropped_depth += 1;
+            self.dropped.fetch_add(1, Relaxed);
+        } else {
+            self.begin(opening, false);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn end_operator(&mut self, key: u64) {
+        match self.dropped_depth.checked_sub(1) {
+            Some(depth) => self.dropped_depth = depth,
+            None => self.push(Event::End { key }),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn begin(&mut self, opening: &Opening, with_counters: bool) {
+        let &Opening { key, name, scope, number, torch_thread, dims: all_dims } = opening;
+        let is_made_up = !matches!(scope, Scope::Operator | Scope::Backward | Scope::Gc) && !name.starts_with(b"gloo:");
+        let label = self.labels.get(name, is_made_up, &self.session.labels);
+        let dim_count = all_dims.map_or(NO_SHAPES, |dims| dims.len() as u8);
+        let all_dims = all_dims.unwrap_or_default();
+        let (first, rest) = all_dims.split_at(all_dims.len().min(INLINE_DIMS));
+        let time = if with_counters { self.push_counters() } else { self.session.clock.now() };
+        self.push_at(time, Event::Begin { key, label, scope, number, torch_thread, dim_count, dims: padded(first) });
+        for more in rest.chunks(MORE_DIMS) {
+            self.push_at(time, Event::Dims(padded(more)));
+        }
+    }
+
+    #[inline]
+    fn push_at(&mut self, time: RankTime, event: Event) {
+        if self.producer.push(Record { time, event }).is_err() {
+            self.dropped.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+#[inline]
+fn padded<const N: usize>(dims: &[i32]) -> [i32; N] {
+    std::array::from_fn(|index| dims.get(index).copied().unwrap_or(0))
+}

@@ -1,0 +1,116 @@
+//! Finds the fields that move between versions of torch, by watching one known multiplication.
+
+use std::cell::Cell;
+use std::os::unix::fs::FileExt;
+
+use super::abi::{self, Callback, FUNCTION, Function, Layout, Library, TORCH, USER_SCOPE, Value};
+use crate::base::threads::contain_panic;
+
+/// What the caller knows of the `a * b` that it runs on this thread between [`SelfTest::begin`] and `finish`.
+#[derive(Clone, Copy, Debug)]
+pub struct Probe {
+    /// The sequence number that autograd will give it.
+    pub sequence: i64,
+    /// The addresses of the two `TensorImpl`s. `a` has the shape [3, 5, 7], and `b` has [1, 1, 1, 3, 5, 7].
+    pub tensors: [usize; 2],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    pub shapes: bool,
+    pub sequence_numbers: bool,
+    pub handles: bool,
+}
+
+pub struct SelfTest {
+    library: &'static Library,
+    registrations: [u64; 2],
+}
+
+thread_local! {
+    static PROBE: Cell<Option<Probe>> = const { Cell::new(None) };
+    static FOUND: Cell<Option<Layout>> = const { Cell::new(None) };
+}
+
+impl SelfTest {
+    pub fn begin(probe: Probe) -> Result<Self, String> {
+        let library = Library::get()?;
+        PROBE.set(Some(probe));
+        let mut operator = Callback::new(FUNCTION, observe, None);
+        operator.needs_inputs = true;
+        let mut user = Callback::new(USER_SCOPE, observe, None);
+        user.needs_ids = true;
+        Ok(Self { library, registrations: [operator, user].map(|callback| library.add(callback)) })
+    }
+
+    /// Operators can be recorded from then on.
+    pub fn finish(self) -> Result<Capabilities, String> {
+        let mut layout = FOUND.take().ok_or("torch did not report the self-test's operator")?;
+        layout.handle = layout.sequence.map(|at| at + abi::SEQUENCE_TO_HANDLE).filter(|&at| self.counts_up(at));
+        let (_, layout) = TORCH.get_or_init(|| (self.library, layout));
+        Ok(Capabilities {
+            shapes: layout.tensor_rank.is_some(),
+            sequence_numbers: layout.sequence.is_some(),
+            handles: layout.handle.is_some(),
+        })
+    }
+
+    /// Whether the number at this offset rises from one RecordFunction to the next, as a handle does.
+    fn counts_up(&self, handle: usize) -> bool {
+        // SAFETY: both offsets lie within the zeroed place that the object is built in.
+        let read = |function: Function| unsafe { [handle, abi::THREAD_ID].map(|at| function.field::<u64>(at)) };
+        let [first, thread] = self.library.with_user_scope(read);
+        let [second, _] = self.library.with_user_scope(read);
+        first > 0 && (1..1000).contains(&second.wrapping_sub(first)) && Some(thread) == self.library.thread_id()
+    }
+}
+
+impl Drop for SelfTest {
+    fn drop(&mut self) {
+        PROBE.set(None);
+        for registration in self.registrations {
+            self.library.remove(registration);
+        }
+    }
+}
+
+unsafe extern "C" fn observe(context: *mut usize, function: Function) -> *mut usize {
+    // SAFETY: `context` is the place for the returned `unique_ptr`, which is null.
+    unsafe { context.write(0) };
+    contain_panic(|| {
+        let (Some(probe), Ok(library)) = (PROBE.get(), Library::get()) else { return };
+        // SAFETY: the name is used within this callback.
+        if unsafe { library.name(function) } == b"aten::mul" {
+            PROBE.set(None);
+            FOUND.set(Some(search(function.address() as usize, probe).unwrap_or_default()));
+        }
+    });
+    context
+}
+
+/// Reads through the kernel, so that a wrong guess at a pointer is an error and not a crash.
+fn search(function: usize, Probe { sequence, tensors }: Probe) -> Option<Layout> {
+    let memory = std::fs::File::open("/proc/self/mem").ok()?;
+    let word = |address: usize| {
+        let mut bytes = [0; 8];
+        memory.read_exact_at(&mut bytes, address as u64).ok().map(|()| usize::from_ne_bytes(bytes))
+    };
+    let holds = |address: usize, words: &[usize]| {
+        words.iter().enumerate().all(|(index, &expected)| word(address.wrapping_add(8 * index)) == Some(expected))
+    };
+    let is_input = |values: usize, index: usize| {
+        let value = values.wrapping_add(index * size_of::<Value>());
+        holds(value, &[tensors[index]]) && word(value.wrapping_add(8)).map(|tag| tag as u32) == Some(abi::TENSOR_TAG)
+    };
+    let sequence = (0..512).step_by(8).find(|offset| {
+        let inputs = function + offset + abi::SEQUENCE_TO_INPUTS;
+        holds(function + offset, &[sequence as usize])
+            && holds(inputs + 8, &[2])
+            && word(inputs).is_some_and(|values| is_input(values, 0) && is_input(values, 1))
+    })?;
+    let tensor_rank = (0..192).step_by(8).find(|offset| {
+        let [a, b] = tensors.map(|tensor| tensor + offset);
+        holds(a, &[3, 3, 5, 7]) && holds(b, &[6]) && word(b + 8).is_some_and(|sizes| holds(sizes, &[1, 1, 1, 3, 5, 7]))
+    });
+    Some(Layout { sequence: Some(sequence), handle: None, tensor_rank })
+}
