@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PYO3_PYTHON := $(BIN)/python
 
+# `release` is what users get. `ci` builds much sooner, and lets the module and the Rust tests share their dependencies.
+PROFILE ?= release
+SHARING := $(if $(filter ci,$(PROFILE)),--features same-dependencies-as-tests)
+
 # With -j, cargo would look for a job server that it is not given.
 unexport MAKEFLAGS MFLAGS
 
 .PHONY: build demo test test-rust test-install lint lint-rust bench wheel bindings
 
 build: .venv/.installed
-	VIRTUAL_ENV=$(CURDIR)/.venv PATH="$(BIN):$$PATH" maturin develop --release --uv --quiet
+	VIRTUAL_ENV=$(CURDIR)/.venv PATH="$(BIN):$$PATH" maturin develop --profile $(PROFILE) $(SHARING) --uv --quiet
 
 demo: build
 	$(BIN)/marey demo
@@ -18,7 +22,7 @@ test: build test-rust
 	$(BIN)/pytest -m alone
 
 test-rust:
-	cargo test --workspace --exclude marey-python
+	cargo test --profile ci --workspace --exclude marey-python
 
 lint-rust: .venv/.installed
 	cargo fmt --all --check

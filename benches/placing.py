@@ -57,7 +57,7 @@ def public_graphs():
     for name, best in json.loads((DATA / "answers.json").read_text())["placement"].items():
         path, began = DATA / f"placement/{name}.json.gz", time.perf_counter()
         found = marey.place(path).to_dict()
-        seconds, placer = time.perf_counter() - began, _native.Placer.of_file(str(path), "{}")
+        seconds, placer = time.perf_counter() - began, _native.Placer.from_file(str(path), "{}")
         steps = [found["predicted_step_ns"], found["even_step_ns"]]
         for budget in BUDGETS:
             steps += [

@@ -70,7 +70,7 @@ def split_for_a_cluster(folder: Path) -> str:
         return outcomes
 
     began = time.perf_counter()
-    with mock.patch("marey._analysis.ray_engine.engine_named", return_value=engine):
+    with mock.patch("marey._analysis.trace.engine_named", return_value=engine):
         marey.open(folder).stragglers()
     rest = time.perf_counter() - began - seconds
     return f"tasks take {seconds:.0f} s on one core and return {sent / 1e6:.0f} MB; the caller takes {rest:.1f} s"

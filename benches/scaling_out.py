@@ -6,7 +6,6 @@ Step times are Pollux's (petuum/adaptdl, Apache-2.0), and NCCL's times are Vidur
 """
 
 import csv
-import gzip
 import statistics
 import sys
 import tempfile
@@ -16,17 +15,15 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 import generated
+import private_models
 
 import marey
-from marey import _native
 
 DATA = Path(sys.argv[1] if len(sys.argv) > 1 else Path(__file__).parents[2] / "shared/data")
-# What a job's own trace might hold: a loss, and buckets of two sizes.
-SEEN_BYTES, LARGE_BYTES = (2**11, 2**20, 25 * 2**20), 2**22
 
 
 def read(path):
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as file:
+    with open(path) as file:
         return list(csv.DictReader(file))
 
 
@@ -54,32 +51,6 @@ def step_times():
         )
 
 
-def collectives():
-    print("\nmachine, operation, GPUs in a node: fitted on ranks -> predicted for ranks, error from 4 MiB up")
-    misses = defaultdict(list)
-    for path in sorted((DATA / "collectives").iterdir()):
-        machine, op = path.name.removesuffix(".csv.gz").split("-")
-        runs = defaultdict(dict)
-        for row in read(path):
-            ranks, width = int(row["num_workers"]), int(row["devices_per_node"])
-            runs[ranks, width][int(row["size"])] = float(row[f"time_stats.{op}.median"]) * 1e6
-        call = "send" if op == "send_recv" else op
-        for (ranks, width), times in sorted(runs.items()):
-            seen = [min(times, key=lambda size: abs(size - wanted)) for wanted in SEEN_BYTES]
-            measured = [((call, ranks, size), times[size]) for size in seen]
-            for (other, other_width), real in sorted(runs.items()):
-                is_within = ranks == width and other == other_width
-                if other < ranks or not (is_within or (width == other_width and ranks > width)):
-                    continue
-                sizes = [size for size in real if size >= LARGE_BYTES]
-                found = _native.transfer_times(measured, [(call, other, size) for size in sizes], is_within)
-                miss = statistics.mean(abs(length / real[size] - 1) for length, size in zip(found, sizes, strict=True))
-                misses["other sizes" if other == ranks else "more ranks"].append(miss)
-                print(f"{machine}, {op}, {width}: {ranks} -> {other}, {miss:.0%}")
-    for kind, found in misses.items():
-        print(f"{kind}: {len(found)} cases, mean {statistics.mean(found):.1%}, worst {max(found):.0%}")
-
-
 def elastic_speed():
     with tempfile.TemporaryDirectory() as folder:
         generated.write_job(Path(folder), 1024, 8, slow=700)
@@ -98,7 +69,8 @@ def elastic_speed():
 
 
 if __name__ == "__main__":
+    links_ran = True
     if DATA.is_dir():
         step_times()
-        collectives()
-    sys.exit(not elastic_speed())
+        links_ran = private_models.meets_target("nccl_times", DATA)
+    sys.exit(not (elastic_speed() and links_ran))

@@ -3,12 +3,15 @@
 import gzip
 import json
 import os
+import runpy
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import forked
 import pytest
+from commands import ON_LOOPBACK
 
 import marey
 
@@ -17,14 +20,33 @@ pytestmark = pytest.mark.alone
 TESTS = Path(__file__).parent
 
 
+def script(example, folder, options):
+    words = [TESTS / "jobs/example_with_fault.py", TESTS.parent / f"examples/{example}.py", folder, *options]
+    return [str(word) for word in words]
+
+
+def run_as_a_rank(words):
+    import torch.distributed as dist
+
+    os.environ["RANK"] = str(dist.get_rank())
+    # This process has already joined the group that the example asks for.
+    dist.init_process_group = lambda backend: None
+    sys.argv = words
+    runpy.run_path(words[0], run_name="__main__")
+
+
 def run(example, folder, *options, ranks=2):
+    forked.run(run_as_a_rank, script(example, folder, options), ranks=ranks)
+    return marey.open(folder)
+
+
+def run_under_torchrun(example, folder, *options):
+    """As a user would start it. Most of its time goes to importing torch, once for each rank and once for torchrun."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
-    script = [TESTS / "jobs/example_with_fault.py", TESTS.parent / f"examples/{example}.py", folder, *options]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, *torchrun, f"--master-port={port}", *map(str, script)]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    command = [sys.executable, *torchrun, *script(example, folder, options)]
+    done = subprocess.run(command, env=os.environ | ON_LOOPBACK, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return marey.open(folder)
 
@@ -94,7 +116,7 @@ def test_ranks_that_all_stall_alike_are_not_blamed(tmp_path):
 
 
 def test_a_collection_in_every_fifth_step_of_a_window_is_found(tmp_path):
-    trace = run("ddp", tmp_path, "--fault=gc", "--culprits=0", "--every=5", "--steps=3:18")
+    trace = run_under_torchrun("ddp", tmp_path, "--fault=gc", "--culprits=0", "--every=5", "--steps=3:18")
     [finding] = pauses(trace)
     assert (finding["ranks"], finding["cause"], finding["steps"]) == ([0], "gc", [4, 9, 14])
 

@@ -29,14 +29,15 @@ COMMANDS = typer.main.get_command(app).commands
 NOT_RUN = ("marey demo", "make ", "pip ", "nsys ")
 # The figures that these print come from a real job's timing, so only the words around them are compared.
 TIMED = ("marey place",)
+# Its layers take far longer than a hop between devices, so that `place` always splits them.
 TRAIN = """
 import os, torch
-model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(4)))
+model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(4)))
 if "RANK" in os.environ:
     torch.distributed.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-for batch in torch.utils.data.DataLoader(torch.ones(15, 8)):
+for batch in torch.utils.data.DataLoader(torch.ones(15, 512, 256)):
     model(batch).sum().backward()
     optimizer.step()
 """
@@ -167,6 +168,27 @@ def run_line(line):
     return command(*words[1:], before=own_network() if {"torchrun", "ray"} & set(words) else (), PATH=path)
 
 
+@pytest.fixture(scope="module")
+def run_or_repeat(tmp_path_factory):
+    """`run_line`, except that a torchrun line which several pages show is run once, and its trace copied after that."""
+    earlier = {}
+
+    def run_or_repeat(line):
+        if "-- torchrun" not in line:
+            return run_line(line)
+        output = re.search(r"-o (\S+)", line)[1]
+        if line in earlier:
+            done, trace = earlier[line]
+            shutil.copytree(trace, output)
+            return done
+        done = run_line(line)
+        if done.returncode == 0:
+            earlier[line] = done, shutil.copytree(output, tmp_path_factory.mktemp("recorded") / "trace")
+        return done
+
+    return run_or_repeat
+
+
 def copy_examples(examples, folder, text):
     """Leaves out the traces that the text makes."""
     made = re.findall(r'(?:-o |save\("|record\(")(runs/\w+)', text)
@@ -197,7 +219,7 @@ def words_of(output):
 
 
 @pytest.mark.parametrize("lines", list(shell_cases()))
-def test_commands_run_and_print_what_is_shown(examples, tmp_path, monkeypatch, lines):
+def test_commands_run_and_print_what_is_shown(examples, run_or_repeat, tmp_path, monkeypatch, lines):
     copy_examples(examples, tmp_path, "\n".join(line for line, _ in lines))
     monkeypatch.chdir(tmp_path)
     for line, shown in lines:
@@ -205,7 +227,7 @@ def test_commands_run_and_print_what_is_shown(examples, tmp_path, monkeypatch, l
             if not PUBLIC_JOBS.exists():
                 pytest.skip("the public traces are not beside this checkout")
             Path(job).symlink_to(PUBLIC_JOBS / job)
-        done = run_line(line)
+        done = run_or_repeat(line)
         assert (done.returncode, "marey:" in done.stderr) == (0, False), f"{line}\n{done.stderr}"
         printed, shown = done.stdout, shown.removesuffix("...\n")
         if line.startswith(TIMED):

@@ -53,9 +53,11 @@ def gradients_of_an_epoch(sizes, passes, workers):
     layers, data = torch.nn.Linear(3, 2), torch.utils.data.TensorDataset(torch.randn(49, 3), torch.arange(49))
     model = torch.nn.parallel.DistributedDataParallel(layers) if len(sizes) > 1 else layers
     sampler, gradients, used = marey.ElasticSampler(len(data), sizes, passes, seed=3), [], []
-    for (inputs, numbers), share in sampler.over(
-        torch.utils.data.DataLoader(data, batch_sampler=sampler, num_workers=workers)
-    ):
+    context = "fork" if workers else None
+    loader = torch.utils.data.DataLoader(
+        data, batch_sampler=sampler, num_workers=workers, multiprocessing_context=context
+    )
+    for (inputs, numbers), share in sampler.over(loader):
         with share.syncing(model):
             (model(inputs).square().mean() * share.weight).backward()
         used += numbers.tolist() if share.weight else []

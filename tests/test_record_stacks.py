@@ -111,9 +111,10 @@ def test_compilation_checkpoints_and_evaluation_are_kinds_at_both_levels(tmp_pat
     for kind, step in {"compilation": 0, "recompilation": 4, "checkpoint": 6, "evaluation": 8}.items():
         (span,) = rows(folder, "spans", kind=kind)
         assert (span["step"], span["duration_ns"]) == (step, wall_time[f"{kind}_ns"])
-    lengths = column("duration_ns", rows(folder, "steps"))[1:]
-    assert (wall_time["mean_step_ns"], wall_time["p99_step_ns"]) == (sum(lengths) // 13, max(lengths))
     warm_up = trace.analyze().to_dict()["warm_up_steps"]
+    assert warm_up == list(range(len(warm_up))) != []
+    lengths = column("duration_ns", rows(folder, "steps"))[len(warm_up) :]
+    assert (wall_time["mean_step_ns"], wall_time["p99_step_ns"]) == (sum(lengths) // len(lengths), max(lengths))
     assert f"over {len(set(range(14)) - {*warm_up, 4, 6, 8})} steps" in str(trace.analyze())
     if detail == "full":
         assert set(column("module", rows(folder, "spans", name="aten::mul", step=5))) >= {"Torch-Compiled Region: 0/1"}

@@ -143,7 +143,7 @@ def long_run(training):
         ({"detail": "light", "full_every": 0}, range(120), []),
         ({"steps": "5:8"}, range(5, 8), [5, 6, 7]),
         ({"steps": range(5, 20), "detail": "light"}, range(5, 20), [15]),
-        ({"steps": (0, 120), "full_budget_bytes": 1}, range(120), list(range(120))),
+        ({"steps": (0, 120), "full_budget": 1}, range(120), list(range(120))),
     ],
 )
 def test_the_options_choose_the_steps_and_which_have_operators(tmp_path, options, recorded, full):
@@ -166,7 +166,7 @@ def slow_run(training):
 
 
 def test_full_drops_to_light_past_its_budget_and_says_so(tmp_path):
-    [warning] = run(record_loop, slow_run, tmp_path, {"full_budget_bytes": 20_000, "full_every": 0}).said
+    [warning] = run(record_loop, slow_run, tmp_path, {"full_budget": 20_000, "full_every": 0}).said
     assert "budget" in warning
     details = column("detail", rows(tmp_path, "steps"))
     assert (len(details), details[0], details[-1], details) == (60, "full", "light", sorted(details))

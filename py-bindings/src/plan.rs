@@ -1,17 +1,14 @@
 //! The planners. A request crosses as JSON, and a result as its JSON and its text.
 
-use std::fmt::Display;
 use std::path::PathBuf;
 
 use marey_convert::{Field, Sheet};
-use marey_plan::{Config, Gpu, GpuWork, Link, Measurement, Scaling, Strategy, Traffic};
+use marey_plan::{Config, Measurement};
 use pyo3::prelude::*;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::analysis::{JsonAndText, Steps, Trace, present, selection};
-use crate::interrupt::interruptibly;
-use crate::{analyse, to_python};
+use crate::calling::{JsonAndText, Steps, as_json, interruptibly, present, selection, to_python};
+use crate::trace::{Trace, opened};
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(read_sheet, module)?)?;
@@ -22,34 +19,24 @@ pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(elastic, module)?)?;
     module.add_class::<Placer>()?;
     module.add_function(wrap_pyfunction!(colocate, module)?)?;
-    module.add_function(wrap_pyfunction!(built_in_gpus, module)?)?;
-    module.add_function(wrap_pyfunction!(on_another_gpu, module)?)?;
-    module.add_function(wrap_pyfunction!(transfer_times, module)?)
+    module.add_function(wrap_pyfunction!(built_in_gpus, module)?)
 }
 
 fn parse<T: DeserializeOwned>(request: &str) -> PyResult<T> {
     serde_json::from_str(request).map_err(|error| to_python(format!("the arguments cannot be used: {error}")))
 }
 
-fn as_json(value: Result<impl Serialize, impl Display>) -> PyResult<String> {
-    serde_json::to_string(&value.map_err(to_python)?).map_err(to_python)
-}
-
-fn opened(traces: &[Py<Trace>]) -> Vec<&marey_format::Trace> {
-    traces.iter().map(|trace| &trace.get().0).collect()
-}
-
 #[pyfunction]
 fn read_sheet(py: Python, path: PathBuf, schema: &str) -> PyResult<String> {
     let schema = parse(schema)?;
-    interruptibly(py, move || as_json(marey_convert::read_sheet(&path, &schema)))
+    interruptibly(py, move || as_json(&marey_convert::read_sheet(&path, &schema).map_err(to_python)?))
 }
 
 #[pyfunction]
 fn read_records(py: Python, name: String, records: &str, schema: &str) -> PyResult<String> {
     let schema = parse(schema)?;
     let records: Vec<_> = parse(records)?;
-    interruptibly(py, move || as_json(Sheet::from_records(&name, &records, &schema)))
+    interruptibly(py, move || as_json(&Sheet::from_records(&name, &records, &schema).map_err(to_python)?))
 }
 
 #[pyfunction]
@@ -88,19 +75,21 @@ struct Placer(marey_plan::Placer);
 #[pymethods]
 impl Placer {
     #[staticmethod]
-    fn of_trace(py: Python, trace: Py<Trace>, steps: Steps, request: &str) -> PyResult<Self> {
+    fn from_trace(py: Python, trace: Py<Trace>, steps: Steps, request: &str) -> PyResult<Self> {
         let request = parse(request)?;
-        analyse(py, move || {
-            marey_plan::Placer::of_trace(&trace.get().0, &selection(None, steps), &request).map(Self).map_err(to_python)
+        interruptibly(py, move || {
+            marey_plan::Placer::from_trace(&trace.get().0, &selection(None, steps), &request)
+                .map(Self)
+                .map_err(to_python)
         })
     }
 
     #[staticmethod]
-    fn of_file(py: Python, path: PathBuf, request: &str) -> PyResult<Self> {
+    fn from_file(py: Python, path: PathBuf, request: &str) -> PyResult<Self> {
         let request = parse(request)?;
         interruptibly(py, move || {
             let graph = marey_convert::read_cost_graph(&path).map_err(to_python)?;
-            marey_plan::Placer::of_costs(&graph, &request)
+            marey_plan::Placer::from_costs(&graph, &request)
                 .map(Self)
                 .map_err(|error| to_python(format!("{}: {error}", path.display())))
         })
@@ -111,7 +100,7 @@ impl Placer {
     }
 
     fn features(&self) -> PyResult<String> {
-        serde_json::to_string(&self.0.features()).map_err(to_python)
+        as_json(&self.0.features())
     }
 
     fn rate(placer: Py<Self>, py: Python, assignments: Vec<Vec<usize>>) -> PyResult<Vec<(f64, bool)>> {
@@ -125,30 +114,5 @@ impl Placer {
 
 #[pyfunction]
 fn built_in_gpus() -> PyResult<String> {
-    serde_json::to_string(&marey_plan::built_in_gpus()).map_err(to_python)
-}
-
-/// What `--gpu` does to each piece of work, for checking it against measurements.
-#[pyfunction]
-fn on_another_gpu(request: &str) -> PyResult<Vec<f64>> {
-    let (works, from, to, scaling): (Vec<(GpuWork, f64)>, Gpu, Gpu, Option<Scaling>) = parse(request)?;
-    Ok(works
-        .into_iter()
-        .map(|(work, length)| scaling.unwrap_or_default().length_ns(work, length, &from, &to))
-        .collect())
-}
-
-/// The same for links: it fits one to some calls and their nanoseconds, and prices others. A call is an operation, its
-/// ranks and its bytes.
-#[pyfunction]
-fn transfer_times(
-    measured: Vec<((String, i64, f64), f64)>,
-    asked: Vec<(String, i64, f64)>,
-    is_within_node: bool,
-) -> PyResult<Vec<i64>> {
-    let traffic = |(op, ranks, size): (String, i64, f64)| Traffic::of(&op, ranks, size, Strategy::Ring);
-    let samples: Vec<_> = measured.into_iter().map(|(call, length)| (traffic(call), length)).collect();
-    let link =
-        Link::fit(&samples, Link::usual(true, is_within_node)).ok_or_else(|| to_python("no call moved any bytes"))?;
-    Ok(asked.into_iter().map(|call| link.price(traffic(call)).total().0).collect())
+    as_json(&marey_plan::built_in_gpus())
 }

@@ -12,7 +12,7 @@ use marey_format::internal::{Group, RankTime};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::to_python;
+use crate::calling::to_python;
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Recorder>()?;

@@ -7,9 +7,8 @@ use arrow_array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
 use marey_diagnose::{Unit, Value};
 use pyo3::prelude::*;
 
-use crate::analysis::{Batches, Ranks, Steps, Trace, selection};
-use crate::interrupt::interruptibly;
-use crate::to_python;
+use crate::calling::{Batches, Ranks, Steps, as_json, interruptibly, selection, to_python};
+use crate::trace::Trace;
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("TABLES", marey_diagnose::table_names())?;
@@ -31,11 +30,13 @@ impl SummaryTable {
         sort: Option<String>,
         top: Option<usize>,
     ) -> PyResult<Self> {
-        crate::analyse(py, move || {
+        interruptibly(py, move || {
             let table =
                 marey_diagnose::summary_table(&trace.get().0, &selection(chosen.0, chosen.1), &name, by.as_deref());
             let mut table = table.map_err(to_python)?;
-            sort.map(|column| table.sort_by(&column)).transpose().map_err(to_python)?;
+            if let Some(column) = sort {
+                table.sort_by(&column).map_err(to_python)?;
+            }
             table.keep_top(top.unwrap_or(usize::MAX));
             Ok(Self(table))
         })
@@ -50,12 +51,14 @@ impl SummaryTable {
     }
 
     fn json(table: Py<Self>, py: Python) -> PyResult<String> {
-        interruptibly(py, move || serde_json::to_string(&table.get().0).map_err(to_python))
+        interruptibly(py, move || as_json(&table.get().0))
     }
 
     fn batches(&self, py: Python) -> PyResult<Batches> {
-        let columns = self.0.columns.iter().enumerate();
-        let arrays = columns.map(|(at, it)| (it.name, array(it.unit, self.0.rows.iter().map(|row| &row[at])), true));
+        let arrays = self.0.columns.iter().enumerate().map(|(position, column)| {
+            let values = self.0.rows.iter().map(|row| &row[position]);
+            (column.name, array(column.unit, values), true)
+        });
         let batch = py.detach(|| RecordBatch::try_from_iter_with_nullable(arrays)).map_err(to_python)?;
         Ok(Batches(vec![batch]))
     }

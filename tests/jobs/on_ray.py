@@ -8,17 +8,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "disabled"}
-
-import ray
-from ray._private.node import Node
-from ray.cluster_utils import Cluster
-
 import marey
 from marey import _native
-from marey._analysis import ray_engine as _ray
+from marey._analysis import ray_tasks
+from marey._analysis.ray_local import offline_environment
 
 folder = Path(sys.argv[1])
+(folder / "home").mkdir()
+os.environ |= offline_environment(folder / "home") | {"RAY_AUTH_MODE": "disabled"}
+
+import ray  # noqa: E402 (it reads those variables)
+from ray.cluster_utils import Cluster  # noqa: E402
 
 
 def mortal(version, is_import, task):
@@ -33,13 +33,11 @@ def mortal(version, is_import, task):
     return outcome
 
 
-# Even with no dashboard, that server asks the cloud's metadata address where it is running.
-Node.start_api_server = lambda *_, **__: None
 cluster = Cluster()
 try:
     for _ in range(2):
         cluster.add_node(num_cpus=1, include_dashboard=False, node_ip_address="127.0.0.1", object_store_memory=80 << 20)
-    engine, _ray._work = f"ray:{cluster.address}", mortal
+    engine, ray_tasks._work = f"ray:{cluster.address}", mortal
     trace = marey.open(folder / "rank*.json", engine=engine)
     trace.save(folder / "imported")
     results = {

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::column::Column;
-use crate::names::{NameId, Names};
-use crate::{Error, Trace};
+use crate::base::error::Error;
+use crate::tables::column::Column;
+use crate::tables::names::{NameId, Names};
+use crate::trace::Trace;
 
 /// A row of any table.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,7 +36,8 @@ impl Trace {
     /// Reads the table of this name, such as `steps`, `spans`, `kernels` or `collectives`.
     pub fn events(&self, table: &str) -> Result<Events, Error> {
         let (batches, damage) = self.batches(table)?;
-        let (mut rows, mut names) = (Vec::new(), Names::default());
+        let mut rows = Vec::new();
+        let mut names = Names::default();
         for (batch, process) in batches.iter().zip(self.processes()) {
             let damaged = |reason| Error::damaged(table.as_ref(), reason);
             let mut name = Column::<Option<NameId>>::default();

@@ -6,14 +6,14 @@ use std::path::Path;
 
 use bytes::{Buf, Bytes};
 
-use crate::Error;
-use crate::files::{Wanted, read_parquet};
-use crate::names::Names;
-use crate::process::Process;
-use crate::read::Recording;
-use crate::schema::{TABLES, Tables};
-use crate::seal::encode;
-use crate::table::{Table, TableVisitor};
+use crate::base::error::Error;
+use crate::description::process::Process;
+use crate::files::part::{Wanted, read_parquet};
+use crate::read::reader::Recording;
+use crate::tables::declare::{Table, TableVisitor};
+use crate::tables::names::Names;
+use crate::tables::schema::{TABLES, Tables};
+use crate::write::encode::encode;
 
 fn origin() -> &'static Path {
     Path::new("a rank's history")

@@ -9,73 +9,58 @@
 //! ```
 #![forbid(unsafe_code)]
 
-mod attempt;
-mod cell;
+// Each of these imports only from those before it:
+// base, tables, files, description, write, read, folder, and then the files at the top.
+mod base;
+mod capture_request;
 mod check;
-mod column;
-mod cost_graph;
-mod engine;
-mod error;
+mod description;
 mod events;
 mod excerpt;
 mod files;
 mod folder;
-mod gaps;
-mod interrupt;
-mod journal;
-mod kernel_class;
-mod layout;
-mod model_graph;
-mod names;
-mod packed;
-mod pattern;
-mod process;
 mod read;
-mod request;
-mod schema;
-mod seal;
-mod step_summary;
-#[doc(hidden)]
-pub mod stored;
-mod table;
-mod time;
+mod repair;
+mod tables;
 mod trace;
-mod warning;
+mod write;
 
-pub use error::Error;
+pub use base::error::Error;
+pub use base::version::FORMAT_VERSION;
+#[doc(hidden)]
+pub use description::stored;
 pub use events::{Event, Events};
 pub use trace::Trace;
-
-/// The newest version of the format that this release reads, and the one it writes.
-pub const FORMAT_VERSION: u32 = 1;
 
 /// What marey's own crates share. It changes without notice.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::check::{CheckReport, check, repair};
-    pub use crate::column::Column;
-    pub use crate::cost_graph::{CostEdge, CostGraph, CostNode};
-    pub use crate::engine::{Engine, TaskKind, Ticket};
-    pub use crate::error::printable;
-    pub use crate::excerpt::{decode_excerpt, encode_excerpt};
-    pub use crate::gaps::name_ranks;
-    pub use crate::interrupt::{Interrupt, stop_if_interrupted};
-    pub use crate::journal::{FullJournal, Journals};
-    pub use crate::kernel_class::{is_communication_kernel, is_polled_by_host, operation_named};
-    pub use crate::layout::Layout;
-    pub use crate::model_graph::{GraphOperator, GraphParameter, GraphTensor, ModelGraph, ModuleCall};
-    pub use crate::names::{NameId, Names, words};
-    pub use crate::packed::Packed;
-    pub use crate::pattern::matches;
-    pub use crate::process::{
-        Device, Group, HEARTBEAT, OsProcess, Process, Progress, Retired, Source, Spool, Stack, Stall,
+    pub use crate::base::error::printable;
+    pub use crate::base::interrupt::{Interrupt, stop_if_interrupted};
+    pub use crate::base::pattern::matches;
+    pub use crate::base::time::{Nanos, RankTime};
+    pub use crate::base::warning::{Severity, Warning, WarningKind, Warnings};
+    pub use crate::capture_request::CaptureRequest;
+    pub use crate::check::{CheckReport, check};
+    pub use crate::description::cost_graph::{CostEdge, CostGraph, CostNode};
+    pub use crate::description::gaps::name_ranks;
+    pub use crate::description::model_graph::{GraphOperator, GraphParameter, GraphTensor, ModelGraph, ModuleCall};
+    pub use crate::description::os_process::OsProcess;
+    pub use crate::description::process::{
+        Device, Group, HEARTBEAT, Process, Progress, Retired, Source, Spool, Stack, Stall,
     };
-    pub use crate::read::{Recording, read_last_steps};
-    pub use crate::request::CaptureRequest;
-    pub use crate::schema::*;
-    pub use crate::seal::{SealStage, seal, seal_observed, write_whole_part};
-    pub use crate::step_summary::{KINDS as SUMMARISED_KINDS, StepSummary, interrupts_training};
-    pub use crate::table::{ColumnSpec, Table, TableSpec};
-    pub use crate::time::{Nanos, RankTime};
-    pub use crate::warning::{Severity, Warning, WarningKind, Warnings};
+    pub use crate::excerpt::{decode_excerpt, encode_excerpt};
+    pub use crate::files::layout::Layout;
+    pub use crate::read::engine::{Engine, TaskKind, Ticket};
+    pub use crate::read::reader::{Recording, read_last_steps};
+    pub use crate::repair::repair;
+    pub use crate::tables::column::Column;
+    pub use crate::tables::declare::{ColumnSpec, Table, TableSpec};
+    pub use crate::tables::kernel_class::{is_communication_kernel, is_polled_by_host, operation_named};
+    pub use crate::tables::names::{NameId, Names, words};
+    pub use crate::tables::packed::Packed;
+    pub use crate::tables::schema::*;
+    pub use crate::tables::step_summary::{KINDS as SUMMARISED_KINDS, StepSummary, interrupts_training};
+    pub use crate::write::append::{FullJournal, Journals};
+    pub use crate::write::seal::{SealStage, Sealed, seal, seal_observed, write_whole_part};
 }

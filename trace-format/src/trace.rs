@@ -7,17 +7,18 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 
-use crate::Error;
-use crate::engine::{Engine, Ticket};
-use crate::files::rows_of_part;
-use crate::folder::Folder;
-use crate::gaps::{describe_gaps, name_ranks};
-use crate::layout::PartFiles;
-use crate::model_graph::ModelGraph;
-use crate::process::{Process, parse_json, read_small};
-use crate::read::{Recording, keep_steps};
-use crate::schema::TABLES;
-use crate::warning::{Warning, WarningKind, Warnings};
+use crate::base::error::Error;
+use crate::base::warning::{Warning, WarningKind, Warnings};
+use crate::description::gaps::{describe_gaps, name_ranks};
+use crate::description::model_graph::ModelGraph;
+use crate::description::process::Process;
+use crate::files::json::{parse_json, read_small};
+use crate::files::layout::PartFiles;
+use crate::files::part::rows_of_part;
+use crate::folder::{Folder, choice};
+use crate::read::engine::{Engine, Ticket};
+use crate::read::reader::{Recording, keep_steps};
+use crate::tables::schema::TABLES;
 
 /// One attempt of a recorded job. Opening it reads the list of processes; rows are read when asked for.
 #[derive(Debug)]
@@ -27,7 +28,7 @@ pub struct Trace {
     /// Rows of other steps are not read.
     steps: Option<Range<i64>>,
     warnings: Warnings,
-    /// Of `warnings`, for the public interface.
+    /// The sentences of `warnings`, for the public interface.
     warning_texts: Vec<String>,
     engine: Option<Arc<dyn Engine>>,
 }
@@ -35,7 +36,7 @@ pub struct Trace {
 #[derive(Debug)]
 enum Source {
     Folder(Folder),
-    /// Both in one order.
+    /// The recordings, and their processes in the same order.
     Memory(Vec<Process>, Vec<Recording>),
 }
 
@@ -70,20 +71,8 @@ impl Trace {
             Some(asked) => asked,
             None if count == 1 => 0,
             None => {
-                let attempt = folder.default_attempt();
-                let mut which = String::from("the latest");
-                if folder.has_finished_step(&folder.attempts[attempt]) {
-                    which += " with a finished step";
-                }
-                if (attempt + 1..count).any(|later| folder.is_side_job(later)) {
-                    which += ", apart from shorter jobs that ran beside it or that it started";
-                }
-                let last = count - 1;
-                let text = format!(
-                    "the folder holds attempts 0 to {last}; this is attempt {attempt}, {which} \
-                     (choose another with --attempt)"
-                );
-                warnings.add(WarningKind::OtherAttempts, text);
+                let (attempt, reason) = choice::default_attempt(&folder);
+                warnings.push(choice::note_on_choice(attempt, count, &reason));
                 attempt
             }
         };
@@ -107,7 +96,7 @@ impl Trace {
             engine: None,
         };
         warnings.extend(describe_gaps(trace.processes()));
-        if let Some(twin) = trace.folder().and_then(|folder| folder.twin_of(attempt)) {
+        if let Some(twin) = trace.folder().and_then(|folder| choice::twin_of(folder, attempt)) {
             let text = format!(
                 "attempts {attempt} and {twin} began together and look alike, so their ranks may be swapped; \
                  record each job into a folder of its own"
@@ -145,8 +134,8 @@ impl Trace {
 
     /// The same trace, of which only these steps are read, and the rows outside any.
     pub fn within(&self, steps: Range<i64>) -> Self {
-        let own = self.steps();
-        let steps = Some(steps.start.max(own.start)..steps.end.min(own.end));
+        let readable = self.steps();
+        let steps = Some(steps.start.max(readable.start)..steps.end.min(readable.end));
         Self {
             source: self.source.clone(),
             attempt: self.attempt,
@@ -157,12 +146,12 @@ impl Trace {
         }
     }
 
-    /// Those whose rows are read. It leaves out what was retired.
+    /// The steps whose rows are read. Those that were deleted to keep within a size are left out.
     pub fn steps(&self) -> Range<i64> {
         self.steps.clone().unwrap_or(i64::MIN..i64::MAX)
     }
 
-    /// Of its folder.
+    /// How many attempts its folder holds.
     pub fn attempt_count(&self) -> usize {
         match &*self.source {
             Source::Folder(folder) => folder.attempts.len(),
@@ -177,18 +166,28 @@ impl Trace {
 
     /// The attempts of its folder that are runs of the job, latest first. Probes and other side jobs are left out.
     pub fn runs(&self) -> impl Iterator<Item = usize> {
-        self.folder().into_iter().flat_map(Folder::runs)
+        self.folder().into_iter().flat_map(choice::runs)
+    }
+
+    /// The first of [`Self::runs`] or, if there is none, the latest attempt.
+    pub fn latest_run(&self) -> usize {
+        self.folder().map_or(0, choice::latest_run)
+    }
+
+    /// Tells the user that this attempt was chosen from several, for a reason such as "the latest that went badly".
+    pub fn note_on_choice(&self, reason: &str) -> Warning {
+        choice::note_on_choice(self.attempt, self.attempt_count(), reason)
     }
 
     /// The run of its folder to follow: the latest that is recording, else the latest.
     pub fn current_run(&self) -> Option<Self> {
         let folder = self.folder()?;
-        self.sibling(folder.live_attempt().or_else(|| folder.runs().next())?)
+        self.sibling(choice::live_attempt(folder).or_else(|| choice::runs(folder).next())?)
     }
 
     /// The run that came before this one.
     pub fn predecessor(&self) -> Option<Self> {
-        self.sibling(self.folder()?.predecessor_of(self.attempt)?)
+        self.sibling(choice::predecessor_of(self.folder()?, self.attempt)?)
     }
 
     /// Another attempt of its folder.
@@ -208,9 +207,12 @@ impl Trace {
 
     /// `None` unless the process at this index has files that no longer change.
     pub fn ticket(&self, process: usize) -> Option<Ticket> {
-        let (Source::Folder(folder), process) = (&*self.source, &self.processes()[process]) else { return None };
-        (!process.is_recording())
-            .then(|| Ticket::new(&folder.layout, process, &folder.files[&process.name], self.steps.clone()))
+        let folder = self.folder()?;
+        let process = &self.processes()[process];
+        if process.is_recording() {
+            return None;
+        }
+        Some(Ticket::new(&folder.layout, process, &folder.files[&process.name], self.steps.clone()))
     }
 
     /// Ordered by rank, and a rank's recordings by time.
@@ -221,27 +223,22 @@ impl Trace {
         }
     }
 
-    /// Those whose latest rows are in a spool on another machine.
+    /// The ranks whose latest rows are in a spool on another machine.
     pub fn ranks_out_of_reach(&self) -> Vec<i32> {
         let Source::Folder(folder) = &*self.source else { return Vec::new() };
-        self.processes().iter().filter(|it| folder.is_out_of_reach(it)).map(|it| it.rank).collect()
+        self.processes().iter().filter(|process| folder.is_out_of_reach(process)).map(|process| process.rank).collect()
     }
 
     /// Roughly how many rows the process at this index has, in one table or in all, without reading them. In memory it is 0.
     pub fn row_count(&self, process: usize, table: Option<&str>) -> u64 {
-        const JOURNAL_ROW_BYTES: u64 = 100;
-        match &*self.source {
-            Source::Folder(folder) => {
-                let tables = folder.files[&self.processes()[process].name].iter();
-                let parts = tables.filter(|it| table.is_none_or(|table| table == *it.0)).flat_map(|it| it.1.values());
-                let in_journal = |path: &Path| path.metadata().map_or(0, |file| file.len() / JOURNAL_ROW_BYTES);
-                let rows = |part: &PartFiles| {
-                    part.sealed.as_deref().map(rows_of_part).or(part.journal.as_deref().map(in_journal))
-                };
-                parts.filter_map(rows).fold(0, u64::saturating_add)
+        let Some(folder) = self.folder() else { return 0 };
+        let mut rows = 0_u64;
+        for (&name, parts) in &folder.files[&self.processes()[process].name] {
+            if table.is_none_or(|table| table == name) {
+                rows = parts.values().map(estimate_rows).fold(rows, u64::saturating_add);
             }
-            Source::Memory(..) => 0,
         }
+        rows
     }
 
     /// `None` unless the process at this index captured one.
@@ -253,7 +250,10 @@ impl Trace {
             bytes => parse_json(&bytes?, &path)?,
         };
         let graph: ModelGraph = serde_json::from_value(json).map_err(|error| Error::damaged(&path, error))?;
-        graph.fault().map_or(Ok(Some(graph)), |fault| Err(Error::damaged(&path, fault)))
+        match graph.fault() {
+            Some(fault) => Err(Error::damaged(&path, fault)),
+            None => Ok(Some(graph)),
+        }
     }
 
     /// Reads the process at this index of [`Self::processes`].
@@ -261,20 +261,21 @@ impl Trace {
         self.read_only(process, None, self.steps.clone())
     }
 
-    /// The same, without what says nothing of when work ran or what it was: arguments, shapes, ids and allocations.
+    /// As [`Self::read`], without what says nothing of when work ran or what it was: arguments, shapes, ids and allocations.
     pub fn read_times(&self, process: usize) -> Result<Recording, Error> {
         let Source::Folder(folder) = &*self.source else { return self.read(process) };
         folder.reader(&self.processes()[process]).within(self.steps.clone()).without_details().read(None)
     }
 
-    /// Its `steps` and at least this table, also where the rest has been retired.
+    /// The process's `steps` and at least this table, also where the rest has been deleted.
     pub fn read_table(&self, process: usize, table: &str) -> Result<Recording, Error> {
         self.read_only(process, Some(table), None)
     }
 
     /// A whole table, a batch for each process, and the damage met on the way.
     pub fn batches(&self, table: &str) -> Result<(Vec<RecordBatch>, Warnings), Error> {
-        let (mut batches, mut damage) = (Vec::new(), Warnings::default());
+        let mut batches = Vec::new();
+        let mut damage = Warnings::default();
         for index in 0..self.processes().len() {
             let Recording { process, tables, damage: found } = self.read_table(index, table)?;
             batches.push(tables.batch(table, process.rank, &process.name).ok_or_else(|| Error::NoSuchTable {
@@ -291,9 +292,20 @@ impl Trace {
             Source::Folder(folder) => folder.reader(&self.processes()[process]).within(steps).read(table),
             Source::Memory(_, recordings) => {
                 let mut recording = recordings[process].clone();
-                steps.inspect(|steps| keep_steps(&mut recording.tables, steps));
+                if let Some(steps) = &steps {
+                    keep_steps(&mut recording.tables, steps);
+                }
                 Ok(recording)
             }
         }
+    }
+}
+
+fn estimate_rows(part: &PartFiles) -> u64 {
+    const JOURNAL_ROW_BYTES: u64 = 100;
+    match (&part.sealed, &part.journal) {
+        (Some(sealed), _) => rows_of_part(sealed),
+        (None, Some(journal)) => journal.metadata().map_or(0, |file| file.len() / JOURNAL_ROW_BYTES),
+        (None, None) => 0,
     }
 }

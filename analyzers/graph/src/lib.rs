@@ -1,94 +1,61 @@
 //! The execution graph of a traced job, and the one replay that every reported step time comes from.
 //!
-//! Each recording is turned into a graph from its own rows alone (`marks`, `timeline`, `device`, `calls`,
-//! `blocking`, `rank_graph`), and that into a [`Skeleton`]. A [`Job`] joins the skeletons at matched communications on aligned
-//! clocks. Waiting is never a cost in these graphs: it is what a replay finds.
+//! Each module imports only from those above it:
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `base` | Typed indices, times, intervals, statistics and errors |
+//! | `edit` | Costs, and the [`Edits`] of them that a replay can price |
+//! | `rank` | One process from its own rows: its steps, kernels, host, profile, graph and [`Skeleton`] |
+//! | `load` | Which processes to read, where to read them, and how much of them to keep |
+//! | `join` | The processes together: matched collectives, aligned clocks and the job's steps |
+//! | `replay` | When each moment happens under some edits |
+//! | `doubts` | Why the graph may not be the whole story |
+//! | `job` | The [`Job`], which holds the joined ranks, their baseline replay and the doubts |
+//! | [`query`] | The critical path, slack, waiting and other questions about a job |
+//!
+//! Waiting is never a cost in these graphs: it is what a replay finds.
 //!
 //! This crate serves marey's analyzers, and changes without notice.
 #![forbid(unsafe_code)]
 
-mod bars;
-mod blocking;
-mod calls;
-mod clocks;
-mod communications;
-mod costs;
-mod device;
+mod base;
 mod doubts;
-mod hooks;
+mod edit;
 mod job;
-mod job_steps;
-mod marks;
-mod matching;
-mod nesting;
-mod observed;
-mod part;
-mod path;
-mod profile;
-mod rank_graph;
-mod reduction;
+mod join;
+mod load;
+pub mod query;
+mod rank;
 mod replay;
-mod scopes;
-mod selection;
-mod skeleton;
-#[cfg(feature = "sketch")]
-pub mod sketch;
-mod slack;
-mod timeline;
-mod timetable;
-mod transfer_edits;
-mod unseen;
-mod waiting;
 
-pub use bars::{Bar, BarKind, Scope};
-pub use calls::{Call, Pattern};
-pub use clocks::{ClockFit, JobTime};
-pub use communications::{Attendance, Communication};
-pub use costs::{Cost, Costs, Edit, Edits};
-pub use hooks::Hook;
-pub use job::{Error, Job};
-pub use job_steps::{JobStep, slow_start};
-pub use marks::{extent, whole_extent};
-pub use nesting::Break;
-pub use part::{Part, Task};
-pub use path::{Segment, SegmentKind};
-pub use profile::{DeviceProfile, OperatorTotal, StepProfile, Throttling};
-pub use reduction::{guarded, run_task};
-pub use replay::{Replay, Rerun};
-pub use selection::Selection;
-pub use skeleton::Skeleton;
-pub use timetable::{Moment, Timetable};
-pub use transfer_edits::{AddedTransfer, Price};
-pub use unseen::{UnseenWork, unseen_work};
-pub use waiting::Waiting;
+pub use typed_index_collections::{TiSlice, TiVec, ti_vec};
 
-/// `partition_point`, for a walk that finds its next place near the end of what is left.
-pub(crate) fn partition_near_end<T>(items: &[T], is_before: impl Fn(&T) -> bool) -> usize {
-    let mut reach = 4;
-    while reach < items.len() && !is_before(&items[items.len() - reach]) {
-        reach *= 4;
-    }
-    let first = items.len().saturating_sub(reach);
-    first + items[first..].partition_point(is_before)
-}
-
-/// `partition_point`, for a place that is likely to be near `guess`.
-#[inline]
-pub(crate) fn partition_near<T>(items: &[T], guess: usize, is_before: impl Fn(&T) -> bool) -> usize {
-    let guess = guess.min(items.len());
-    if items.get(guess).is_none_or(|item| !is_before(item)) {
-        return partition_near_end(&items[..guess], is_before);
-    }
-    let (later, mut reach) = (&items[guess..], 4);
-    while later.get(reach).is_some_and(&is_before) {
-        reach *= 4;
-    }
-    guess + later[..reach.min(later.len())].partition_point(is_before)
-}
-
-/// The middle value, or the lower of the two in the middle.
-pub fn median<T: Ord + Copy>(values: impl IntoIterator<Item = T>) -> Option<T> {
-    let mut values: Vec<_> = values.into_iter().collect();
-    let middle = values.len().checked_sub(1)? / 2;
-    Some(*values.select_nth_unstable(middle).1)
-}
+pub use base::{
+    CallIndex, CollectiveIndex, Error, HookIndex, HostWaitIndex, Intervals, JobStepIndex, JobTime, KernelIndex,
+    ProcessIndex, RankNumber, StepIndex, StepNumber, TimeKind, intersection, length, mean, mean_f64, median,
+    median_f64, quantile, ratio, share,
+};
+pub use edit::{AddedMember, AddedTransfer, Break, Cost, Costs, Edits, Hook, Price, ProcessEdit};
+pub use job::Job;
+pub use join::{ClockFit, JobStep, StepMember, slow_start};
+pub use load::{JobProcess, Selection, run_task};
+pub use query::bars::{Bar, ProcessTimeline, Scope};
+pub use query::collectives::{TimedCall, TimedCollective};
+pub use query::critical_path::{Segment, SegmentLabel};
+pub use query::parallelism::{Parallelism, Split};
+pub use query::peers::{Peer, PeerIndex, PeerStep, Peers, PerStep, SteadyIndex};
+pub use query::waiting::Waiting;
+pub use rank::calls::{CollectiveCall, Pattern};
+pub use rank::detail::{KernelInfo, ProcessDetail, Synchronisation};
+pub use rank::device::{FinishedIndex, FinishedKernel, KernelKind, finished_kernels};
+pub use rank::extent::{extent, whole_extent};
+pub use rank::flops::{CountedOperator, counted_operators};
+pub use rank::graph::Skeleton;
+pub use rank::host::is_autograd_node;
+pub use rank::marks::{MarkedStep, Marks};
+pub use rank::profile::{DeviceProfile, OperatorTotal, Stall, StepProfile};
+pub use rank::spans::{AUTOGRAD_NODE, Origin, SpanIndex, SpanNode, SpanTree, span_tree};
+pub use rank::throttling::Throttling;
+pub use rank::unseen::{UnseenKernels, unseen_kernels};
+pub use replay::{Moment, Replay, Rerun, Timetable};

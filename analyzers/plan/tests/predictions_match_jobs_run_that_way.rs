@@ -3,9 +3,9 @@
 use marey_format::Trace;
 use marey_format::internal::{Collective, Device, Recording, Step};
 use marey_graph::Selection;
-use marey_graph::sketch::gpu::Witness;
-use marey_graph::sketch::{self, change_rows};
 use marey_plan::{ElasticRequest, PredictRequest};
+use marey_sketch::gpu::Witness;
+use marey_sketch::{self as sketch, change_rows};
 use serde_json::{Value, json};
 
 const STEPS: i64 = 8;

@@ -4,8 +4,8 @@ use flate2::read::GzDecoder;
 use marey_format::Trace;
 use marey_format::internal::{Collective, Nanos, Recording, words};
 use marey_graph::Selection;
-use marey_graph::sketch::gpu::{self, Witness};
-use marey_graph::sketch::{self, move_to_another_host};
+use marey_sketch::gpu::{self, Witness};
+use marey_sketch::{self as sketch, move_to_another_host};
 use serde_json::{Value, json};
 
 /// The overview, and the step on which it opens.

@@ -12,7 +12,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use marey_format::Error;
-use marey_format::internal::{CaptureRequest, HEARTBEAT, Journals, Layout, Stall, Steps, Table, TableSpec};
+use marey_format::internal::{CaptureRequest, HEARTBEAT, Journals, Stall, Steps, Table, TableSpec};
 
 use super::disk::{Disk, Thread};
 use super::order::{Closing, Order};
@@ -144,9 +144,9 @@ impl<'a> Journalling<'a> {
     /// A graph that cannot be written costs only itself.
     fn save_graph(&self, json: &str) {
         let Disk { session, layout, .. } = self.disk;
-        let path = layout.graph(&session.process_name());
-        let outcome = self.disk.write(Thread::Journal, || Ok(write_graph(layout, &path, json)));
-        if let Some(Err(error)) = outcome {
+        let name = session.process_name();
+        if let Some(Err(error)) = self.disk.write(Thread::Journal, || Ok(layout.save_graph(&name, json))) {
+            let path = layout.graph(&name);
             session.warn(&format!("the model's graph cannot be written to {}: {error}", path.display()));
         }
     }
@@ -197,13 +197,6 @@ impl<'a> Journalling<'a> {
 /// The process's file is saved even after a failure, since that file is where the failure is told.
 fn save_process(disk: &Disk) {
     disk.access(Thread::Journal, || disk.save_process());
-}
-
-fn write_graph(layout: &Layout, path: &std::path::Path, json: &str) -> std::io::Result<()> {
-    let draft = path.with_extension("tmp");
-    std::fs::create_dir_all(path.parent().unwrap_or(&layout.root))?;
-    std::fs::write(&draft, json)?;
-    std::fs::rename(&draft, path)
 }
 
 /// A copy that stays behind does no harm, since the journal or its part supersedes it.

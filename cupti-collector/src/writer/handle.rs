@@ -2,7 +2,7 @@
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::source::Source;
+use super::polled::Source;
 
 #[derive(Clone)]
 pub(crate) struct WriterHandle(pub(super) Sender<Command>);

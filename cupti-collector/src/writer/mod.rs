@@ -3,7 +3,7 @@
 //! It knows sources only as [`Source`], and never waits for the disk or a device.
 
 mod handle;
-mod source;
+mod polled;
 pub(crate) mod tape;
 
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::session::{RingReader, Session};
 use crate::storage::{Closing, Order, Storage};
 use handle::Command;
 pub(crate) use handle::WriterHandle;
-pub(crate) use source::{Sink, Source};
+pub(crate) use polled::{Sink, Source};
 use tape::{Entry, Tape};
 
 const ROUND_INTERVAL: Duration = Duration::from_millis(20);

@@ -7,23 +7,22 @@
 //! This crate serves marey's command line and Python API, and changes without notice.
 #![forbid(unsafe_code)]
 
+// Each of these imports only from those before it:
+// base, json, stage, round_trip, readers, assemble, and then import, export and planner_inputs.
 mod assemble;
-mod communication;
-mod cost_graph;
-mod error;
+mod base;
 mod export;
-mod flight_recorder;
 mod import;
 mod json;
-mod kineto;
-mod nsys;
-mod pipeline;
-mod sheet;
+mod planner_inputs;
+mod readers;
+mod round_trip;
 mod stage;
 
-pub use cost_graph::read_cost_graph;
-pub use error::Error;
+pub use base::error::Error;
+pub use base::progress::Progress;
 pub use export::{ClockMap, CollectiveId, ExtraFlow, ExtraSlice, ExtraTrack, Overlay};
 pub use export::{Excerpt, Exported, check_export_name, export, is_for_perfetto};
-pub use import::{Progress, copy, import, import_on, is_another_tools_trace, run_task};
-pub use sheet::{Field, Sheet, read_sheet};
+pub use import::{copy, import, import_on, is_another_tools_trace, run_task};
+pub use planner_inputs::cost_graph::read_cost_graph;
+pub use planner_inputs::sheet::{Field, Sheet, read_sheet};

@@ -1,130 +1,85 @@
-//! What changed between two runs, with noise told from change.
+//! What changed between two jobs, with noise told from change.
+//!
+//! 1. `runs` reads each run of both sides: its step times, what they were spent on, and its setup.
+//! 2. `noise` compares a figure of both sides, and says how far apart they may be by chance.
+//! 3. `changes` does that for each kind of time, annotation, operator, kernel and collective.
+//! 4. `gate` decides whether the code became slower, rather than the machine.
+//! 5. `text` prints the `result`.
+//!
+//! Nothing here knows the rules or the verdict on one job.
 
 mod changes;
 mod gate;
-mod interval;
-mod machine;
-mod run;
-mod setup;
-mod uses;
-mod words;
+mod noise;
+mod result;
+mod runs;
+mod text;
 
 use marey_format::Trace;
 use marey_format::internal::{Nanos, WarningKind, Warnings};
 use marey_graph::Selection;
-use serde::Serialize;
 
-pub use changes::Change;
 use gate::Decision;
-pub use gate::Gate;
-use interval::{Figure, Percentages};
-use run::{FEWEST_STEPS, Run, compare_steps};
-pub use setup::Difference;
-use setup::Setup;
-use uses::Section;
-
-#[derive(Debug, thiserror::Error)]
-pub enum DiffError {
-    #[error("{run}: {source}")]
-    Unreadable { run: String, source: marey_graph::Error },
-    #[error("the threshold is {0}; it must be a percentage of at least 0, such as 5")]
-    Threshold(f64),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Trend {
-    Slower,
-    Faster,
-    WithinNoise,
-    Inconclusive,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Diff {
-    pub verdict: Trend,
-    /// Why the verdict or the gate is inconclusive.
-    pub reason: Option<String>,
-    /// The median steady step, or the mean of several runs' medians.
-    pub before_step_ns: Nanos,
-    pub after_step_ns: Nanos,
-    pub before_steps: usize,
-    pub after_steps: usize,
-    pub before_runs: usize,
-    pub after_runs: usize,
-    pub change_percent: f64,
-    /// The ends of the 90% interval, given enough steps.
-    pub low_percent: Option<f64>,
-    pub high_percent: Option<f64>,
-    /// The mean of all steps after warm-up, with whatever interrupted them, and its change as above.
-    pub before_mean_step_ns: Nanos,
-    pub after_mean_step_ns: Nanos,
-    pub mean_change_percent: f64,
-    pub mean_low_percent: Option<f64>,
-    pub mean_high_percent: Option<f64>,
-    pub fail_over_percent: Option<f64>,
-    pub gate: Option<Gate>,
-    pub gate_reason: Option<String>,
-    pub kinds: Vec<Change>,
-    pub annotations: Vec<Change>,
-    pub operators: Vec<Change>,
-    pub kernels: Vec<Change>,
-    pub collectives: Vec<Change>,
-    pub setup: Vec<Difference>,
-    #[serde(flatten)]
-    pub warnings: Warnings,
-}
+use noise::{Figure, Percentages};
+pub use result::{Change, Diff, DiffError, Difference, Gate, Trend};
+use runs::{FEWEST_STEPS, Run, Section, Sides};
 
 /// One or more runs of one job, and what to take from each.
-pub type Side<'a> = (&'a [&'a Trace], &'a Selection);
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub traces: &'a [&'a Trace],
+    pub selection: &'a Selection,
+}
 
 /// With `fail_over`, a gate decides whether the code made the median or the mean step slower by over that percentage.
 pub fn diff(before: Side, after: Side, fail_over: Option<f64>) -> Result<Diff, DiffError> {
-    if let Some(threshold) = fail_over.filter(|threshold| !threshold.is_finite() || *threshold < 0.0) {
+    if let Some(threshold) = fail_over
+        && !(threshold.is_finite() && threshold >= 0.0)
+    {
         return Err(DiffError::Threshold(threshold));
     }
-    let before = read("before", before, fail_over.is_some())?;
-    let after = read("after", after, fail_over.is_some())?;
-    let mut warnings = sided_warnings(&before, &after);
-    let setup = setup::differences(&setup_of(&before), &setup_of(&after));
+    let has_gate = fail_over.is_some();
+    let sides = Sides { before: read_side("before", before, has_gate)?, after: read_side("after", after, has_gate)? };
+    let setup = sides.setup_differences();
 
-    let mut obstacles = gaps_in_evidence(&before, &after);
+    let mut obstacles = gaps_in_evidence(&sides);
     let is_noise_known = obstacles.is_empty();
     for difference in setup.iter().filter(|difference| difference.prevents_comparison) {
         obstacles.push(format!("the runs differ in {difference}"));
     }
-    let obstacle = (!obstacles.is_empty()).then(|| obstacles.join("; "));
+    let obstacle = if obstacles.is_empty() { None } else { Some(obstacles.join("; ")) };
 
-    let median = compare_steps(&before, &after, Figure::Median);
-    let mean = compare_steps(&before, &after, Figure::Mean);
-    let (median_percent, mean_percent) = (median.percentages(), mean.percentages());
-    let verdict = if obstacle.is_some() { Trend::Inconclusive } else { trend([median_percent, mean_percent]) };
+    let median = sides.compare_steps(Figure::Median);
+    let mean = sides.compare_steps(Figure::Mean);
+    let median_percent = median.percentages();
+    let mean_percent = mean.percentages();
+    let verdict = if obstacle.is_some() { Trend::Inconclusive } else { trend(median_percent, mean_percent) };
     let decision = fail_over.map(|threshold| match &obstacle {
         Some(obstacle) => Decision { gate: Gate::Inconclusive, reason: obstacle.clone() },
-        None => gate::decide(&before, &after, threshold),
+        None => gate::decide(&sides, threshold),
     });
     let reason = match &decision {
         Some(Decision { gate: Gate::Inconclusive, reason }) => Some(reason.clone()),
         _ => obstacle,
     };
 
-    let sections = [Section::Kinds, Section::Annotations, Section::Operators, Section::Kernels, Section::Collectives];
-    let [kinds, annotations, operators, kernels, collectives] = sections.map(|section| {
-        if let Some(gap) = changes::gap_between(&before, &after, section) {
-            warnings.add(WarningKind::MissingDetail, gap);
-            return Vec::new();
+    let mut warnings = warnings_by_side(&sides);
+    let mut changes_in = |section: Section| match changes::reason_not_to_compare(&sides, section) {
+        Some(reason) => {
+            warnings.add(WarningKind::MissingDetail, reason);
+            Vec::new()
         }
-        changes::between(&before, &after, section, is_noise_known)
-    });
+        None => changes::list(&sides, section, is_noise_known),
+    };
     Ok(Diff {
         verdict,
         reason,
         before_step_ns: Nanos(median.before as i64),
         after_step_ns: Nanos(median.after as i64),
-        before_steps: before.iter().map(steady_steps).sum(),
-        after_steps: after.iter().map(steady_steps).sum(),
-        before_runs: before.len(),
-        after_runs: after.len(),
+        before_steps: sides.before.iter().map(Run::steady_step_count).sum(),
+        after_steps: sides.after.iter().map(Run::steady_step_count).sum(),
+        before_runs: sides.before.len(),
+        after_runs: sides.after.len(),
         change_percent: median_percent.change,
         low_percent: is_noise_known.then_some(median_percent.low),
         high_percent: is_noise_known.then_some(median_percent.high),
@@ -136,72 +91,62 @@ pub fn diff(before: Side, after: Side, fail_over: Option<f64>) -> Result<Diff, D
         fail_over_percent: fail_over,
         gate: decision.as_ref().map(|decision| decision.gate),
         gate_reason: decision.map(|decision| decision.reason),
-        kinds,
-        annotations,
-        operators,
-        kernels,
-        collectives,
+        kinds: changes_in(Section::Kinds),
+        annotations: changes_in(Section::Annotations),
+        operators: changes_in(Section::Operators),
+        kernels: changes_in(Section::Kernels),
+        collectives: changes_in(Section::Collectives),
         setup,
         warnings,
     })
 }
 
-fn read(side: &'static str, (traces, selection): Side, is_gated: bool) -> Result<Vec<Run>, DiffError> {
+/// `name` is `before` or `after`.
+fn read_side(name: &str, side: Side, has_gate: bool) -> Result<Vec<Run>, DiffError> {
     let mut runs = Vec::new();
-    for (index, trace) in traces.iter().enumerate() {
-        let run = if traces.len() == 1 { format!("the run {side}") } else { format!("run {} {side}", index + 1) };
-        runs.push(Run::read(trace, selection, is_gated).map_err(|source| DiffError::Unreadable { run, source })?);
+    for (index, trace) in side.traces.iter().enumerate() {
+        let run = if side.traces.len() == 1 { format!("the run {name}") } else { format!("run {} {name}", index + 1) };
+        runs.push(Run::read(trace, side.selection, has_gate).map_err(|source| DiffError::Unreadable { run, source })?);
     }
     Ok(runs)
 }
 
-fn steady_steps(run: &Run) -> usize {
-    run.steps_for(Figure::Median).count()
-}
-
-fn setup_of(runs: &[Run]) -> Setup {
-    let mut setup = Setup::default();
-    for run in runs {
-        setup.merge(&run.setup);
-    }
-    setup
-}
-
-/// Why no interval can be given.
-fn gaps_in_evidence(before: &[Run], after: &[Run]) -> Vec<String> {
+/// The reasons why no interval can be given.
+fn gaps_in_evidence(sides: &Sides) -> Vec<String> {
     let mut gaps = Vec::new();
-    let fewest = |runs: &[Run]| runs.iter().map(steady_steps).min().unwrap_or(0);
-    if fewest(before).min(fewest(after)) < FEWEST_STEPS {
-        let (before, after) = (fewest(before), fewest(after));
+    let before = sides.before.iter().map(Run::steady_step_count).min().unwrap_or(0);
+    let after = sides.after.iter().map(Run::steady_step_count).min().unwrap_or(0);
+    if before.min(after) < FEWEST_STEPS {
         gaps.push(format!(
             "there are {before} steady step(s) before and {after} after, and each run needs {FEWEST_STEPS}"
         ));
     }
-    for (side, runs) in [("before", before), ("after", after)] {
+    for (name, runs) in [("before", &sides.before), ("after", &sides.after)] {
         if runs.iter().any(|run| run.warnings.has_data_loss()) {
-            gaps.push(format!("a run {side} lacks some of its rows"));
+            gaps.push(format!("a run {name} lacks some of its rows"));
         }
     }
     gaps
 }
 
-fn trend(changes: [Percentages; 2]) -> Trend {
-    if changes.iter().any(|change| change.low > 0.0) {
+fn trend(median: Percentages, mean: Percentages) -> Trend {
+    if median.low > 0.0 || mean.low > 0.0 {
         Trend::Slower
-    } else if changes.iter().any(|change| change.high < 0.0) {
+    } else if median.high < 0.0 || mean.high < 0.0 {
         Trend::Faster
     } else {
         Trend::WithinNoise
     }
 }
 
-fn sided_warnings(before: &[Run], after: &[Run]) -> Warnings {
+/// Each warning starts with the side that has it, or with `both runs`.
+fn warnings_by_side(Sides { before, after }: &Sides) -> Warnings {
     let mut warnings = Warnings::default();
-    for (side, own, other) in [("before", before, after), ("after", after, before)] {
-        for warning in own.iter().flat_map(|run| run.warnings.iter()) {
-            let is_shared = other.iter().flat_map(|run| run.warnings.iter()).any(|it| it == warning);
-            let side = if is_shared { "both runs" } else { side };
-            warnings.add(warning.kind, format!("{side}: {warning}"));
+    for (name, runs, other_runs) in [("before", before, after), ("after", after, before)] {
+        for warning in runs.iter().flat_map(|run| run.warnings.iter()) {
+            let is_shared = other_runs.iter().flat_map(|run| run.warnings.iter()).any(|other| other == warning);
+            let name = if is_shared { "both runs" } else { name };
+            warnings.add(warning.kind, format!("{name}: {warning}"));
         }
     }
     warnings

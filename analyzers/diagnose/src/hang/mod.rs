@@ -26,7 +26,7 @@ use marey_format::{Error, Trace};
 
 use records::Records;
 pub use result::Hang;
-use result::Outcome;
+pub(crate) use result::Outcome;
 use timing::Timing;
 use waits::Waits;
 

@@ -1,8 +1,8 @@
 //! A file may hold anything. Every analysis must still give a result, unless no finished work is left.
 
-use marey_diagnose::{Changes, Error, Gate, Selection, analyze, critical_path, diff, summary, what_if};
-use marey_graph::sketch::damage::damaged_job;
+use marey_diagnose::{Changes, Error, Gate, Selection, Side, analyze, critical_path, diff, summary, what_if};
 use marey_graph::{Error as GraphError, Job};
+use marey_sketch::damage::damaged_job;
 
 const SEEDS: u64 = 300;
 /// A comparison costs as much as all the other analyses together.
@@ -24,7 +24,8 @@ fn every_analysis_answers_and_every_path_is_joined_up() {
         }
         assert!(analysis.unwrap().to_string().contains("median step"), "seed {seed}");
         if seed < COMPARED_SEEDS {
-            let comparison = diff((&[&trace], &all), (&[&trace], &all), Some(5.0)).unwrap();
+            let side = Side { traces: &[&trace], selection: &all };
+            let comparison = diff(side, side, Some(5.0)).unwrap();
             assert_eq!((comparison.change_percent, comparison.mean_change_percent), (0.0, 0.0), "seed {seed}");
             assert_ne!(comparison.gate, Some(Gate::Failed), "seed {seed}: {comparison}");
         }
@@ -35,7 +36,7 @@ fn every_analysis_answers_and_every_path_is_joined_up() {
                 fixed_jobs += 1;
             }
             // The damage may have renumbered the rank, or taken its steady steps.
-            Err(Error::NothingToFix(1)) => {}
+            Err(Error::NothingToFix(marey_graph::RankNumber(1))) => {}
             Err(error) => panic!("seed {seed}: {error}"),
         }
 

@@ -1,8 +1,8 @@
-use marey_diagnose::{Change, Diff, Gate, Selection, Trend, analyze, diff};
+use marey_diagnose::{Change, Diff, Gate, Selection, Side, Trend, analyze, diff};
 use marey_format::Trace;
 use marey_format::internal::{Kernel, NameId, Nanos, Recording, Span, Step, Table, words};
-use marey_graph::sketch::gpu::{self, Witness};
-use marey_graph::sketch::{Random, change_rows, move_to_another_host, record};
+use marey_sketch::gpu::{self, Witness};
+use marey_sketch::{Random, change_rows, move_to_another_host, record};
 
 fn job(steps: i64, program: impl Fn(usize, i64) -> String) -> Vec<Recording> {
     record(4, steps, true, program)
@@ -13,8 +13,7 @@ fn steady(program: &str) -> Vec<Recording> {
 }
 
 fn compare(before: Vec<Recording>, after: Vec<Recording>) -> Diff {
-    let (before, after, all) = (Trace::from_recordings(before), Trace::from_recordings(after), Selection::default());
-    diff((&[&before], &all), (&[&after], &all), Some(5.0)).unwrap()
+    compare_runs(vec![before], vec![after])
 }
 
 fn gate(before: &str, after: &str) -> Gate {
@@ -24,7 +23,7 @@ fn gate(before: &str, after: &str) -> Gate {
 fn compare_runs(before: Vec<Vec<Recording>>, after: Vec<Vec<Recording>>) -> Diff {
     let [before, after] = [before, after].map(|side| side.into_iter().map(Trace::from_recordings).collect::<Vec<_>>());
     let ([before, after], all) = ([&before, &after].map(Vec::from_iter), Selection::default());
-    diff((&before, &all), (&after, &all), Some(5.0)).unwrap()
+    diff(Side { traces: &before, selection: &all }, Side { traces: &after, selection: &all }, Some(5.0)).unwrap()
 }
 
 /// A run for each length of step.

@@ -6,8 +6,9 @@ use marey_format::Trace;
 use marey_format::internal::{
     Collective, Device, DeviceSample, Kernel, Nanos, RankTime, Recording, Span, Step, Table, Tables, words,
 };
-use marey_graph::sketch::gpu::{Witness, record};
-use marey_graph::sketch::{change_rows, move_to_a_drifting_host, renumber};
+use marey_graph::RankNumber;
+use marey_sketch::gpu::{Witness, record};
+use marey_sketch::{change_rows, move_to_a_drifting_host, renumber};
 
 const WITNESSES: [Witness; 3] = [Witness::Full, Witness::Light, Witness::Profiler];
 const SOUND: &str =
@@ -27,10 +28,14 @@ fn diagnose(recordings: Vec<Recording>) -> Stragglers {
 }
 
 fn outline(result: &Stragglers) -> String {
-    let findings = result
-        .findings
-        .iter()
-        .map(|it| format!(", {:?} {:?} {} ms", it.ranks, it.cause, (it.gain_ns.0 + 500_000) / 1_000_000));
+    let findings = result.findings.iter().map(|it| {
+        format!(
+            ", {:?} {} {} ms",
+            it.ranks.iter().map(|rank| rank.0).collect::<Vec<_>>(),
+            it.cause,
+            (it.gain_ns.0 + 500_000) / 1_000_000
+        )
+    });
     format!("{:?}{}", result.verdict, findings.collect::<String>())
 }
 
@@ -44,15 +49,15 @@ fn check(faulty: &str, expected: Expect) {
 #[test]
 fn every_witness_gives_the_same_cause_and_gain() {
     check(SOUND, expect!["Healthy"]);
-    check(&slow(), expect!["Stragglers, [2] SlowDevice 21 ms"]);
-    check(&slow().replace("kernels", "heavy"), expect!["Stragglers, [2] MoreWork 16 ms"]);
-    check(&SOUND.replace("load 1", "load 31"), expect!["Stragglers, [2] DataLoading 30 ms"]);
+    check(&slow(), expect!["Stragglers, [2] slow_device 21 ms"]);
+    check(&slow().replace("kernels", "heavy"), expect!["Stragglers, [2] more_work 16 ms"]);
+    check(&SOUND.replace("load 1", "load 31"), expect!["Stragglers, [2] data_loading 30 ms"]);
 }
 
 #[test]
 fn a_host_that_stalls_is_named_where_its_operators_were_recorded() {
     let stalling = |witness| outline(&diagnose(job(witness, SOUND, &SOUND.replace("python 0", "python 30"))));
-    assert_eq!(stalling(Witness::Profiler), "Stragglers, [2] HostStall 30 ms");
+    assert_eq!(stalling(Witness::Profiler), "Stragglers, [2] host_stall 30 ms");
     assert!(stalling(Witness::Light).starts_with("Stragglers, [2] "));
 }
 
@@ -119,7 +124,7 @@ fn a_whole_host_is_one_finding() {
     let mut recordings = record(4, 8, Witness::Full, |rank, _| if rank >= 2 { slow() } else { SOUND.to_owned() });
     recordings.iter_mut().for_each(|it| it.process.host = Some(format!("node-{}", it.process.rank / 2)));
     let [finding] = &diagnose(recordings).findings[..] else { panic!() };
-    assert_eq!((&finding.ranks[..], &finding.hosts[..]), (&[2, 3][..], &["node-1".to_owned()][..]));
+    assert_eq!((&finding.ranks[..], &finding.hosts[..]), (&[2, 3].map(RankNumber)[..], &["node-1".to_owned()][..]));
     assert!(finding.evidence.iter().any(|it| it.text.contains("suspect the host")));
 }
 
@@ -144,7 +149,7 @@ fn a_link_is_slow_against_other_groups_or_other_steps() {
     for witness in [Witness::Full, Witness::Light] {
         let one_pair =
             |rank, _| if rank >= 4 { PAIRED.replace("pair_reduce 2", "pair_reduce 8") } else { PAIRED.to_owned() };
-        assert_eq!(outline(&diagnose(record(6, 8, witness, one_pair))), "Stragglers, [4, 5] SlowLink 12 ms");
+        assert_eq!(outline(&diagnose(record(6, 8, witness, one_pair))), "Stragglers, [4, 5] slow_link 12 ms");
     }
     let from_step_6 =
         |_, step| if step >= 6 { PAIRED.replace("all_reduce 3", "all_reduce 25") } else { PAIRED.to_owned() };
@@ -159,11 +164,11 @@ fn a_link_is_slow_against_other_groups_or_other_steps() {
 fn groups_that_are_not_recorded_are_told_apart_by_their_ends() {
     let program = |rank, _| if rank == 2 { PAIRED.replace("10 1", "10 1.5") } else { PAIRED.to_owned() };
     let [named, unnamed] = [Witness::Full, Witness::Profiler].map(|witness| diagnose(record(4, 8, witness, program)));
-    assert_eq!(outline(&unnamed), "Stragglers, [2] SlowDevice 10 ms");
+    assert_eq!(outline(&unnamed), "Stragglers, [2] slow_device 10 ms");
     let waits = |result: &Stragglers| result.ranks.iter().map(|rank| (rank.wait_ns, rank.blame_ns)).collect::<Vec<_>>();
     assert_eq!(waits(&unnamed), waits(&named));
     // Rank 3 only passes on the waiting that it is made to do.
-    assert!(named.ranks.iter().all(|rank| (rank.blame_ns > Nanos(0)) == (rank.rank == 2)));
+    assert!(named.ranks.iter().all(|rank| (rank.blame_ns > Nanos(0)) == (rank.rank.0 == 2)));
 }
 
 #[test]
@@ -179,7 +184,7 @@ fn a_collective_that_one_profile_missed_does_not_shift_the_others() {
         result.warnings.texts(),
         ["1 of 79 communications could not be matched, so their waiting cannot be told from transfer"]
     );
-    assert_eq!(result.findings[0].ranks, [1]);
+    assert_eq!(result.findings[0].ranks, [RankNumber(1)]);
 }
 
 #[test]
@@ -192,7 +197,7 @@ fn a_kernel_that_waits_for_peers_is_no_evidence_of_a_slow_device() {
         change_rows(&mut tables.kernels, |row| Kernel { name: if row.name == nccl { own } else { row.name }, ..row });
         tables.collectives.truncate(0);
     }
-    assert_eq!(outline(&diagnose(recordings)), "Stragglers, [1] DataLoading 30 ms");
+    assert_eq!(outline(&diagnose(recordings)), "Stragglers, [1] data_loading 30 ms");
 }
 
 #[test]
@@ -324,7 +329,7 @@ fn with_three_devices(length_ms: impl Fn(i32, usize) -> i64, blocks: impl Fn(i32
 fn the_devices_of_one_process_are_peers() {
     let second_is_slow = |device, _| if device == 1 { 15 } else { 10 };
     let result = diagnose(with_three_devices(second_is_slow, |_| 64));
-    assert_eq!(outline(&result), "Stragglers, [0] SlowDevice 15 ms");
+    assert_eq!(outline(&result), "Stragglers, [0] slow_device 15 ms");
     assert_eq!(result.findings[0].devices.iter().map(|gpu| gpu.index).collect::<Vec<_>>(), [1]);
     let with_larger_grids = with_three_devices(second_is_slow, |device| if device == 1 { 96 } else { 64 });
     assert_eq!(outline(&diagnose(with_larger_grids)), "Healthy");
@@ -336,6 +341,6 @@ fn the_devices_of_one_process_are_peers() {
 fn extra_work_before_one_collective_is_taken_from_there() {
     let program = |first| format!("{first}, all_reduce 1, wait, kernels 40 1, all_reduce 1, wait, kernels 1 1, sync");
     let with = |faulty| outline(&diagnose(job(Witness::Full, &program("kernels 1 1"), &program(faulty))));
-    assert_eq!(with("heavy 1 41"), "Stragglers, [2] MoreWork 30 ms");
-    assert_eq!(with("kernels 1 41"), "Stragglers, [2] SlowDevice 40 ms");
+    assert_eq!(with("heavy 1 41"), "Stragglers, [2] more_work 30 ms");
+    assert_eq!(with("kernels 1 41"), "Stragglers, [2] slow_device 40 ms");
 }

@@ -4,8 +4,8 @@ use expect_test::{Expect, expect};
 use marey_diagnose::{Selection, analyze};
 use marey_format::Trace;
 use marey_format::internal::Recording;
-use marey_graph::sketch::gpu::{self, Witness};
-use marey_graph::sketch::record;
+use marey_sketch::gpu::{self, Witness};
+use marey_sketch::record;
 
 fn check(recordings: Vec<Recording>, expected: Expect) {
     let analysis = analyze(&Trace::from_recordings(recordings), &Selection::default()).unwrap();

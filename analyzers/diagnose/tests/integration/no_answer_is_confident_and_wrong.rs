@@ -1,15 +1,14 @@
 //! Traces that lack something, or that mislead, and what may then be said of them.
 
 use marey_diagnose::{
-    Analysis, Break, Cause, Changes, Selection, Verdict, WhatIf, analyze, critical_path, summary, summary_table,
-    what_if,
+    Analysis, Break, Changes, Selection, Verdict, WhatIf, analyze, critical_path, summary, summary_table, what_if,
 };
 use marey_format::Trace;
 use marey_format::internal::{Collective, Kernel, NameId, Nanos, Recording, Retired, Span, Table, WarningKind, words};
 use marey_format::stored;
-use marey_graph::SegmentKind;
-use marey_graph::sketch::gpu::{self, Witness};
-use marey_graph::sketch::{change_rows, move_to_another_host, record};
+use marey_graph::{RankNumber, TimeKind};
+use marey_sketch::gpu::{self, Witness};
+use marey_sketch::{change_rows, move_to_another_host, record};
 
 fn analysed(recordings: Vec<Recording>) -> Analysis {
     analyze(&Trace::from_recordings(recordings), &Selection::default()).unwrap()
@@ -23,7 +22,7 @@ fn millis(length: Nanos) -> i64 {
     (length.0 + 500_000) / 1_000_000
 }
 
-fn on_path(analysis: &Analysis, kind: SegmentKind) -> i64 {
+fn on_path(analysis: &Analysis, kind: TimeKind) -> i64 {
     analysis.path.iter().filter(|part| part.kind == kind).map(|part| millis(part.duration_ns)).sum()
 }
 
@@ -83,7 +82,7 @@ fn what_was_not_matched_is_not_priced() {
     let alone = || job()[..1].to_vec();
     let analysis = analysed(alone());
     assert_eq!(bottleneck_kinds(&analysis), [""; 0]);
-    assert_eq!((on_path(&analysis, SegmentKind::Unmatched), on_path(&analysis, SegmentKind::Transfer)), (30, 0));
+    assert_eq!((on_path(&analysis, TimeKind::Unmatched), on_path(&analysis, TimeKind::Transfer)), (30, 0));
     let result = changed(alone(), &faster);
     assert_eq!(result.gain_ns, Nanos(0));
     assert!(result.to_string().starts_with("The trace cannot tell"), "{result}");
@@ -106,7 +105,7 @@ fn unnamed_groups_are_inferred_on_any_clock() {
     let mut sizes: Vec<_> = result.collectives.iter().map(|kind| kind.group_size).collect();
     sizes.sort_unstable();
     assert_eq!(sizes, [2, 2, 4]);
-    assert_eq!(result.findings[0].ranks, [2]);
+    assert_eq!(result.findings[0].ranks, [RankNumber(2)]);
 }
 
 #[test]
@@ -143,7 +142,7 @@ fn one_slow_kernel_is_named_and_the_device_is_not_blamed() {
         });
     }
     let finding = analysed(recordings).stragglers.findings.remove(0);
-    assert_eq!((finding.cause, millis(finding.gain_ns)), (Cause::SlowOperator, 28));
+    assert_eq!((finding.cause, millis(finding.gain_ns)), ("slow_operator", 28));
     assert!(
         finding.text.starts_with("rank 1 spends 28 ms a step more in indexing_backward_kernel while"),
         "{}",
@@ -178,7 +177,7 @@ fn kernels_that_outlast_the_host_of_an_unmarked_trace_are_on_its_path() {
     let mut recordings = gpu::record(1, 1, Witness::Full, |_, _| "kernels 10 2".to_owned());
     recordings[0].tables.steps.truncate(0);
     let analysis = analysed(recordings.clone());
-    assert_eq!(on_path(&analysis, SegmentKind::Compute), 20);
+    assert_eq!(on_path(&analysis, TimeKind::Compute), 20);
     let split = summary(&Trace::from_recordings(recordings), &Selection::default()).unwrap().ranks[0].time_split;
     assert_eq!(split.unwrap().total_ns, analysis.measured_step_ns);
 }
@@ -189,7 +188,7 @@ fn waiting_for_a_profiler_to_start_is_nobodys_fault() {
     let mut recordings = gpu::record(2, 1, Witness::Full, |rank, _| format!("python {}, {layers}, sync", 500 * rank));
     recordings.iter_mut().for_each(|recording| recording.tables.steps.truncate(0));
     let result = analysed(recordings).stragglers;
-    assert_eq!(result.late_ranks, [0; 0]);
+    assert_eq!(result.late_ranks, []);
     assert!(result.ranks.iter().all(|rank| millis(rank.blame_ns) <= 2), "{:?}", result.ranks);
     assert!(result.reason.contains("498 ms of waiting at the start is nobody's fault"), "{}", result.reason);
 }
@@ -284,7 +283,7 @@ fn the_first_step_that_was_kept_is_not_warm_up() {
         recording.process.retired = Some(Retired { first_whole_step: Some(25), ..Retired::default() });
     }
     let analysis = analysed(recordings);
-    assert_eq!(analysis.warm_up_steps, [0; 0]);
+    assert_eq!(analysis.warm_up_steps, []);
     assert_eq!(millis(analysis.wall_time.unwrap().mean_step_ns), 22);
 }
 
@@ -296,7 +295,7 @@ fn a_host_that_polls_for_a_kernel_is_waiting_and_not_working() {
     let [heavy, notify] =
         ["large_gemm", "void deep_ep::intranode::notify_dispatch<8>()"].map(|it| tables.names.intern(it));
     change_rows(&mut tables.kernels, |row| Kernel { name: if row.name == heavy { notify } else { row.name }, ..row });
-    assert_eq!(on_path(&analysed(recordings), SegmentKind::Compute), 25);
+    assert_eq!(on_path(&analysed(recordings), TimeKind::Compute), 25);
 }
 
 #[test]

@@ -4,17 +4,22 @@ use expect_test::{Expect, expect};
 use marey_diagnose::{Changes, Selection, analyze, critical_path, stragglers, stragglers_so_far, what_if};
 use marey_format::Trace;
 use marey_format::internal::{Collective, Nanos, Recording, Span, Table, ThreadTime, words};
-use marey_graph::sketch::{change_rows, move_to_another_host, record, repeat};
+use marey_graph::StepNumber;
+use marey_sketch::{change_rows, move_to_another_host, record, repeat};
 
 const SOUND: &str = "load 1, work 20, launch 3, work 20, launch 3, wait, work 5";
 
 /// The verdict, then each finding's ranks, cause and gain.
 fn check(recordings: Vec<Recording>, expected: Expect) {
     let result = stragglers(&Trace::from_recordings(recordings), &Selection::default()).unwrap();
-    let findings = result
-        .findings
-        .iter()
-        .map(|found| format!("\n{:?} {:?} {} us", found.ranks, found.cause, found.gain_ns.0 / 1000));
+    let findings = result.findings.iter().map(|found| {
+        format!(
+            "\n{:?} {} {} us",
+            found.ranks.iter().map(|rank| rank.0).collect::<Vec<_>>(),
+            found.cause,
+            found.gain_ns.0 / 1000
+        )
+    });
     expected.assert_eq(&format!("{:?}: {}{}\n", result.verdict, result.reason, findings.collect::<String>()));
 }
 
@@ -109,42 +114,42 @@ fn each_cause_is_told_from_the_others() {
         faulty(&with("gc 30")),
         expect![[r#"
             Stragglers: rank 1 spends 30 ms a step collecting garbage while the others wait; fixing it takes the step from 79 to 49 ms
-            [1] Gc 30000 us
+            [1] gc 30000 us
         "#]],
     );
     check(
         faulty(&with("sleep 30")),
         expect![[r#"
             Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 79 to 49 ms
-            [1] HostStall 30000 us
+            [1] host_stall 30000 us
         "#]],
     );
     check(
         faulty(&with("python 30")),
         expect![[r#"
             Stragglers: rank 1 spends 30 ms a step in code outside PyTorch's operators while the others wait; fixing it takes the step from 79 to 49 ms
-            [1] HostStall 30000 us
+            [1] host_stall 30000 us
         "#]],
     );
     check(
         faulty(&SOUND.replace("work 20", "heavy 60")),
         expect![[r#"
             Stragglers: rank 1 spends 80 ms a step on extra work while the others wait; spreading the work takes the step from 129 to 89 ms
-            [1] MoreWork 40000 us
+            [1] more_work 40000 us
         "#]],
     );
     check(
         faulty(&SOUND.replace("work 20", "work 40")),
         expect![[r#"
             Stragglers: rank 1 spends 40 ms a step more on the same work while the others wait; fixing it takes the step from 89 to 49 ms
-            [1] SlowDevice 40000 us
+            [1] slow_device 40000 us
         "#]],
     );
     check(
         faulty(&SOUND.replace("work", "contended")),
         expect![[r#"
             Stragglers: rank 1 spends 45 ms a step queueing for a CPU while the others wait; fixing it takes the step from 94 to 49 ms
-            [1] CpuContention 45000 us
+            [1] cpu_contention 45000 us
         "#]],
     );
 }
@@ -156,14 +161,14 @@ fn light_steps_name_pauses_but_cannot_say_why_work_is_slow() {
         light(&with("sleep 30")),
         expect![[r#"
             Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 79 to 49 ms
-            [1] HostStall 30000 us
+            [1] host_stall 30000 us
         "#]],
     );
     check(
         light(&SOUND.replace("work 20", "heavy 60")),
         expect![[r#"
             Stragglers: rank 1 spends 80 ms a step more on its work while the others wait; fixing it takes the step from 129 to 49 ms
-            [1] Unknown 80000 us
+            [1] unknown 80000 us
         "#]],
     );
 }
@@ -176,7 +181,7 @@ fn a_stall_is_not_named_without_run_queue_times() {
         recordings,
         expect![[r#"
             Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 79 to 49 ms
-            [1] Unknown 30000 us
+            [1] unknown 30000 us
         "#]],
     );
 }
@@ -200,7 +205,7 @@ fn a_pause_in_every_tenth_step_counts_and_a_single_one_does_not() {
         pausing(41),
         expect![[r#"
             Stragglers: rank 0 spends 60 ms in 4 of 40 steps collecting garbage while the others wait; fixing it takes the average step from 55 to 49 ms
-            [0] Gc 6000 us
+            [0] gc 6000 us
         "#]],
     );
     check(
@@ -217,7 +222,7 @@ fn a_pause_that_moves_between_ranks_is_found() {
         record(3, 13, true, |rank, step| if step % 3 == rank as i64 { with("gc 30") } else { SOUND.to_owned() }),
         expect![[r#"
             Stragglers: ranks 0-2 take turns to spend 30 ms in 4 of 12 steps collecting garbage and wait for each other; fixing it takes the average step from 79 to 49 ms
-            [0, 1, 2] Gc 30000 us
+            [0, 1, 2] gc 30000 us
         "#]],
     );
 }
@@ -235,7 +240,7 @@ fn work_that_moves_between_ranks_is_not_called_healthy() {
         record(2, 13, true, program),
         expect![[r#"
             Stragglers: ranks 0 and 1 take turns to have the most work, and the others wait; spreading the work takes the average step from 109 to 79 ms
-            [0, 1] MoreWork 30000 us
+            [0, 1] more_work 30000 us
         "#]],
     );
 }
@@ -246,7 +251,7 @@ fn most_ranks_may_be_at_fault() {
         job(&[&with("load 30"), &with("load 30"), SOUND, &with("load 30")]),
         expect![[r#"
             Stragglers: ranks 0, 1 and 3 spend up to 30 ms a step loading data while the others wait; fixing it takes the step from 79 to 49 ms
-            [0, 1, 3] DataLoading 30000 us
+            [0, 1, 3] data_loading 30000 us
         "#]],
     );
 }
@@ -257,8 +262,8 @@ fn two_faults_that_hide_each_other_are_both_found() {
         job(&[&with("load 30"), &with("gc 30"), SOUND]),
         expect![[r#"
             Stragglers: rank 0 spends 30 ms a step loading data while the others wait; another fault hides it, and fixing them all takes the step from 79 to 49 ms
-            [0] DataLoading 0 us
-            [1] Gc 0 us
+            [0] data_loading 0 us
+            [1] gc 0 us
         "#]],
     );
 }
@@ -276,7 +281,7 @@ fn waiting_that_is_stamped_late_is_no_stall() {
         recordings,
         expect![[r#"
             Stragglers: rank 1 spends 50 ms a step loading data while the others wait; fixing it takes the step from 77 to 27 ms
-            [1] DataLoading 50000 us
+            [1] data_loading 50000 us
         "#]],
     );
 }
@@ -295,7 +300,7 @@ fn queue_time_that_is_read_late_is_no_stall() {
         recordings,
         expect![[r#"
         Stragglers: rank 1 spends 20 ms a step queueing for a CPU while the others wait; fixing it takes the step from 41 to 22 ms
-        [1] CpuContention 19000 us
+        [1] cpu_contention 19000 us
     "#]],
     );
 }
@@ -321,7 +326,8 @@ fn slow_steps_are_warm_up_only_when_the_job_begins() {
         });
         analyze(&Trace::from_recordings(recordings), &Selection::default()).unwrap().warm_up_steps
     };
-    assert_eq!((warm_up(0), warm_up(100)), (vec![0, 1, 2], vec![100]));
+    assert_eq!(warm_up(0), [0, 1, 2].map(StepNumber));
+    assert_eq!(warm_up(100), [StepNumber(100)]);
 }
 
 const FIRST_STAGE: &str = "load 1, work 10, send 1, work 10, send 1, recv 1, work 20, recv 1, work 20";
@@ -345,7 +351,7 @@ fn stages_of_a_pipeline_are_not_peers() {
         job(&[FIRST_STAGE, &LAST_STAGE.replace("work 36", "sleep 40, work 36")]),
         expect![[r#"
             Stragglers: rank 1 spends 40 ms a step stalled off the CPU while the others wait; fixing it takes the step from 147 to 107 ms
-            [1] HostStall 40000 us
+            [1] host_stall 40000 us
         "#]],
     );
 }
@@ -358,14 +364,14 @@ fn operators_tell_a_heavy_stage_from_a_slow_one() {
         job(&[first, &last("heavy")]),
         expect![[r#"
         Stragglers: stage 1 (rank 1) has 60 ms more work a step than the stages' mean, and the others wait; evening out the stages takes the step from 214 to 184 ms
-        [1] StageImbalance 30000 us
+        [1] stage_imbalance 30000 us
     "#]],
     );
     check(
         job(&[first, &last("work")]),
         expect![[r#"
         Stragglers: rank 1 spends 120 ms a step more on the same work while the others wait; fixing it takes the step from 214 to 94 ms
-        [1] SlowDevice 120000 us
+        [1] slow_device 120000 us
     "#]],
     );
 }
@@ -439,7 +445,7 @@ fn a_missing_rank_leaves_findings_but_no_verdict() {
         recordings.clone(),
         expect![[r#"
             Inconclusive: only 2 of 3 ranks are in the analysis, so waiting for the others cannot be told from transfer
-            [1] DataLoading 50000 us
+            [1] data_loading 50000 us
         "#]],
     );
     expect!["rank 2 did not send a history in time"]
@@ -488,7 +494,7 @@ fn a_trace_without_marks_is_one_step() {
     recordings.iter_mut().for_each(|recording| recording.tables.steps.truncate(0));
     let path = critical_path(&Trace::from_recordings(recordings), &Selection::default()).unwrap();
     let steps: Vec<_> = path.steps.iter().map(|step| (step.step, step.duration_ns)).collect();
-    assert_eq!(steps, [(0, Nanos::from_millis(11 * 49))]);
+    assert_eq!(steps, [(StepNumber(0), Nanos::from_millis(11 * 49))]);
 }
 
 #[test]

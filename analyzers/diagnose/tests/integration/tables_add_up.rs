@@ -3,7 +3,7 @@
 use marey_diagnose::{Selection, SummaryTable, Value, summary_table, table_names};
 use marey_format::Trace;
 use marey_format::internal::{Allocation, Kernel, Nanos, Process, RankTime, Recording, Span, Step, Table, words};
-use marey_graph::sketch::{Random, change_rows};
+use marey_sketch::{Random, change_rows};
 
 const US: i64 = 1000;
 

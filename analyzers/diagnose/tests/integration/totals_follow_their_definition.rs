@@ -2,7 +2,7 @@ use expect_test::expect;
 use marey_diagnose::{Selection, summary};
 use marey_format::Trace;
 use marey_format::internal::{Kernel, Nanos, RankTime, Table, words};
-use marey_graph::sketch::record;
+use marey_sketch::record;
 
 fn trace() -> Trace {
     let mut recordings = record(2, 3, true, |_, _| "work 5, all_reduce 1".to_owned());

@@ -3,57 +3,25 @@
 use fastrand::Rng;
 use marey_format::internal::stop_if_interrupted;
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Score {
-    /// How far it breaks the limits. Less of this is better than anything else.
-    pub excess: f64,
-    pub cost: f64,
-    /// What the walk follows, which may pass through broken limits.
-    pub energy: f64,
-}
-
-impl Score {
-    pub(crate) fn beats(&self, other: &Self) -> bool {
-        (self.excess, self.cost) < (other.excess, other.cost)
-    }
-}
-
-pub(crate) struct Cooling {
-    temperature: f64,
-    factor: f64,
-}
-
-impl Cooling {
-    /// It ends at this share of its first temperature.
-    const END: f64 = 0.005;
-
-    pub(crate) fn new(temperature: f64, steps: usize) -> Self {
-        Self { temperature, factor: Self::END.powf(1.0 / steps as f64) }
-    }
-
-    pub(crate) fn accepts(&mut self, rise: f64, random: &mut Rng) -> bool {
-        self.temperature *= self.factor;
-        rise <= 0.0 || random.f64() < (-rise / self.temperature).exp()
-    }
-}
-
-/// The best state that the walk met.
+/// Walks from `start` by random changes, and returns the best state that it met.
 pub(crate) fn anneal<S: Clone>(
     start: S,
-    (temperature, steps): (f64, usize),
+    mut cooling: Cooling,
     random: &mut Rng,
     change: impl Fn(&mut S, &mut Rng),
     score: impl Fn(&S) -> Score,
-) -> (Score, S) {
-    let (mut cooling, mut best) = (Cooling::new(temperature, steps), (score(&start), start));
-    let (mut energy, mut current, mut next) = (best.0.energy, best.1.clone(), best.1.clone());
-    for _ in 0..steps {
+) -> Scored<S> {
+    let mut current = start.clone();
+    let mut next = start.clone();
+    let mut best = Scored { score: score(&start), state: start };
+    let mut energy = best.score.energy;
+    for _ in 0..cooling.steps {
         stop_if_interrupted();
         next.clone_from(&current);
         change(&mut next, random);
         let found = score(&next);
-        if found.beats(&best.0) {
-            best = (found, next.clone());
+        if found.beats(&best.score) {
+            best = Scored { score: found, state: next.clone() };
         }
         if cooling.accepts(found.energy - energy, random) {
             energy = found.energy;
@@ -63,7 +31,54 @@ pub(crate) fn anneal<S: Clone>(
     best
 }
 
-/// The first of the best.
-pub(crate) fn best_of<S>(found: impl IntoIterator<Item = (Score, S)>) -> Option<(Score, S)> {
-    found.into_iter().reduce(|best, other| if other.0.beats(&best.0) { other } else { best })
+/// Of candidates that are equally good, the first.
+pub(crate) fn best_of<S>(candidates: impl IntoIterator<Item = Scored<S>>) -> Option<Scored<S>> {
+    candidates.into_iter().reduce(|best, other| if other.score.beats(&best.score) { other } else { best })
+}
+
+pub(crate) struct Scored<S> {
+    pub score: Score,
+    pub state: S,
+}
+
+/// Lower is better. Each search chooses its own units.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Score {
+    /// How far the state breaks the limits. Less of this is better than anything else.
+    pub excess: f64,
+    pub cost: f64,
+    /// What the walk follows, which may lead it through broken limits.
+    pub energy: f64,
+}
+
+impl Score {
+    pub(crate) fn beats(&self, other: &Self) -> bool {
+        (self.excess, self.cost) < (other.excess, other.cost)
+    }
+
+    pub(crate) fn is_within_limits(&self) -> bool {
+        self.excess == 0.0
+    }
+}
+
+/// A temperature that falls by the same factor in each step of a walk.
+pub(crate) struct Cooling {
+    pub steps: usize,
+    temperature: f64,
+    factor: f64,
+}
+
+impl Cooling {
+    /// A walk ends at this share of its first temperature.
+    const END: f64 = 0.005;
+
+    pub(crate) fn new(temperature: f64, steps: usize) -> Self {
+        Self { steps, temperature, factor: Self::END.powf(1.0 / steps as f64) }
+    }
+
+    /// Cools by one step, and decides whether to keep a change that raises the energy by `rise`.
+    pub(crate) fn accepts(&mut self, rise: f64, random: &mut Rng) -> bool {
+        self.temperature *= self.factor;
+        rise <= 0.0 || random.f64() < (-rise / self.temperature).exp()
+    }
 }

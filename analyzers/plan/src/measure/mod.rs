@@ -1,6 +1,21 @@
-//! What a trace shows.
+//! What a trace shows: how the job is laid out, what its ranks spend their time and memory on, and what they exchange.
+//!
+//! All of it is as recorded. Nothing here knows what would happen in another configuration.
 
-pub(crate) mod collectives;
-pub(crate) mod layout;
-pub(crate) mod operators;
-pub(crate) mod run;
+mod collectives;
+mod layout;
+mod load;
+mod memory;
+mod operators;
+mod pipeline;
+mod run;
+mod worker;
+
+pub(crate) use collectives::Collective;
+pub(crate) use layout::{Cluster, Layout, Reach, Role};
+pub(crate) use load::{Load, is_own_work};
+pub(crate) use memory::Memory;
+pub(crate) use operators::{Gradient, Operators, Product};
+pub(crate) use pipeline::{Pipeline, Schedule};
+pub(crate) use run::{Run, read_runs};
+pub(crate) use worker::Worker;

@@ -1,31 +1,48 @@
 //! What a recording's spans say about how its work would change: which is arithmetic, and which ignores the batch.
 
-use std::cmp::Reverse;
 use std::ops::Range;
 
-use marey_diagnose::Arithmetic;
-use marey_format::internal::{NameId, RankTime, Span, Table, Tables, words};
+use marey_format::internal::{RankTime, Table, Tables, words};
+use marey_graph::{Intervals, Marks, SpanNode, SpanTree, TiVec, counted_operators, span_tree};
 use rustc_hash::FxHashMap;
 
-pub(crate) type Stretch = Range<RankTime>;
+/// How the names of spans that work on parameters and gradients begin.
+const FIXED_WORK: [&str; 11] = [
+    "Optimizer.",
+    "FSDP::",
+    "fsdp::",
+    "c10d::",
+    "_c10d_functional::",
+    "torch::distributed::reducer",
+    "torch.distributed.ddp.reducer",
+    "aten::_foreach_",
+    "aten::_fused_adam",
+    "aten::_fused_sgd",
+    "autograd::engine::evaluate_function: torch::autograd::AccumulateGrad",
+];
 
-/// Disjoint, and in order.
 #[derive(Default)]
-pub(crate) struct Stretches(pub Vec<Stretch>);
+pub(crate) struct Operators {
+    /// Work on parameters and gradients, which is the same for any batch.
+    pub fixed: Intervals,
+    /// The optimizer's share of that.
+    pub updates: Intervals,
+    /// Disjoint, and in order. Empty unless the recording has kernels.
+    pub products: Vec<Product>,
+    /// In the order in which they became ready.
+    pub gradients: Vec<Gradient>,
+    /// When `torch.distributed.pipelining` began each microbatch.
+    pub microbatch_starts: Vec<RankTime>,
+    /// When each model, or wrapper's model, was called.
+    pub model_calls: FxHashMap<String, Vec<RankTime>>,
+}
 
-impl Stretches {
-    /// They must be added in the order of their starts.
-    fn add(&mut self, time: Stretch) {
-        match self.0.last_mut().filter(|last| time.start <= last.end) {
-            Some(last) => last.end = last.end.max(time.end),
-            None => self.0.push(time),
-        }
-    }
-
-    pub(crate) fn index_at(&self, time: RankTime) -> Option<usize> {
-        let index = self.0.partition_point(|stretch| stretch.end < time);
-        self.0.get(index).filter(|stretch| stretch.start <= time).map(|_| index)
-    }
+/// A matrix product, a convolution or attention, with what its inputs say of it.
+pub(crate) struct Product {
+    time: Range<RankTime>,
+    pub flops: Option<f64>,
+    pub elements_moved: Option<f64>,
+    pub dtype: Option<String>,
 }
 
 pub(crate) struct Gradient {
@@ -33,111 +50,129 @@ pub(crate) struct Gradient {
     pub elements: i64,
 }
 
-#[derive(Default)]
-pub(crate) struct Operators {
-    /// Work on parameters and gradients, which is the same for any batch.
-    pub fixed: Stretches,
-    /// The optimizer's share of that.
-    pub updates: Stretches,
-    /// Matrix products, convolutions and attention on a GPU, and for each what its inputs say.
-    pub products: Stretches,
-    pub arithmetic: Vec<Arithmetic>,
-    /// In order.
-    pub gradients: Vec<Gradient>,
-    /// When `torch.distributed.pipelining` began each microbatch.
-    pub forwards: Vec<RankTime>,
-    /// When each model, or wrapper's model, was called.
-    pub model_calls: FxHashMap<String, Vec<RankTime>>,
-}
-
+/// What a span's name says that it does.
 #[derive(Clone, Copy, PartialEq)]
-enum Use {
+enum Purpose {
     Update,
     Gradient,
-    Fixed,
-    Product,
-    Forward,
+    OtherFixedWork,
+    Microbatch,
     Other,
 }
 
-impl Use {
-    fn of(name: &str) -> Self {
-        const FIXED: [&str; 11] = [
-            "Optimizer.",
-            "FSDP::",
-            "fsdp::",
-            "c10d::",
-            "_c10d_functional::",
-            "torch::distributed::reducer",
-            "torch.distributed.ddp.reducer",
-            "aten::_foreach_",
-            "aten::_fused_adam",
-            "aten::_fused_sgd",
-            "autograd::engine::evaluate_function: torch::autograd::AccumulateGrad",
-        ];
-        match name {
-            "torch::autograd::AccumulateGrad" => Self::Gradient,
-            _ if name.starts_with("Optimizer.step#") => Self::Update,
-            _ if FIXED.iter().any(|start| name.starts_with(start)) => Self::Fixed,
-            _ if Arithmetic::is_done_by(name) => Self::Product,
-            _ if name.strip_prefix("Forward ").is_some_and(|number| number.parse::<u32>().is_ok()) => Self::Forward,
-            _ => Self::Other,
+impl Purpose {
+    fn from_name(name: &str) -> Self {
+        if name == "torch::autograd::AccumulateGrad" {
+            Self::Gradient
+        } else if name.starts_with("Optimizer.step#") {
+            Self::Update
+        } else if FIXED_WORK.iter().any(|start| name.starts_with(start)) {
+            Self::OtherFixedWork
+        } else if name.strip_prefix("Forward ").is_some_and(|number| number.parse::<u32>().is_ok()) {
+            Self::Microbatch
+        } else {
+            Self::Other
         }
     }
 }
 
-/// From shapes such as `[[8,64],[8,64]]`.
-fn elements_of_first(shapes: &str) -> Option<i64> {
-    let sizes = shapes.strip_prefix("[[")?.split(']').next()?.split(',');
-    sizes.map(|size| size.trim().parse::<i64>().ok()).try_fold(1_i64, |count, size| count.checked_mul(size?))
-}
-
 impl Operators {
-    pub(crate) fn of(tables: &Tables) -> Self {
-        let is_named = |row: &Span| matches!(row.kind, words::OPERATOR | words::ANNOTATION);
-        let timed = |row: Span| Some((row.start_ns..row.start_ns + row.duration_ns.filter(|it| it.0 >= 0)?, row));
-        let mut rows: Vec<_> = tables.spans.rows().filter(is_named).filter_map(timed).collect();
-        rows.sort_by_key(|(time, _)| (time.start, Reverse(time.end)));
-        let text = |name: Option<NameId>| name.map(|name| &tables.names[name]);
-        let (mut found, mut uses, mut counts) = (Self::default(), FxHashMap::default(), FxHashMap::default());
-        for (index, (time, row)) in rows.iter().enumerate() {
-            let inside =
-                rows[index..].iter().take_while(|it| it.0.start < time.end).filter(|it| it.1.thread == row.thread);
-            match *uses.entry(row.name).or_insert_with(|| Use::of(&tables.names[row.name])) {
-                Use::Update => {
-                    found.updates.add(time.clone());
-                    found.fixed.add(time.clone());
-                }
-                Use::Gradient => {
-                    // A recording has no shapes for an autograd node, but has for the operators that it calls. Those of
-                    // a DTensor are the whole tensor's, with this rank's smaller ones inside.
-                    let elements = inside.filter_map(|it| elements_of_first(text(it.1.shapes)?)).min();
-                    found.gradients.extend(elements.map(|elements| Gradient { ready: time.end, elements }));
-                    found.fixed.add(time.clone());
-                }
-                Use::Fixed => found.fixed.add(time.clone()),
-                Use::Product if !tables.kernels.is_empty() && found.products.index_at(time.start).is_none() => {
-                    // Autocast calls the operator again, with the types that run.
-                    let Span { name, shapes, args, .. } =
-                        inside.filter(|it| it.1.name == row.name).last().map_or(*row, |it| it.1);
-                    let count = || Arithmetic::of(&tables.names[name], text(shapes), text(args));
-                    if let Some(arithmetic) = counts.entry((name, shapes, args)).or_insert_with(count) {
-                        found.products.0.push(time.clone());
-                        found.arithmetic.push(arithmetic.clone());
-                    }
-                }
-                Use::Forward => found.forwards.push(time.start),
-                Use::Product | Use::Other => {}
-            }
+    pub(super) fn measure(tables: &Tables) -> Self {
+        // No question here is about the kernels' origins.
+        let tree = span_tree(tables, Marks::read(tables).main_thread, &TiVec::new());
+        let mut found = Self { model_calls: model_calls(tables), ..Self::default() };
+        if !tables.kernels.is_empty() {
+            found.products = products(tables, &tree);
         }
-        let mut is_model = FxHashMap::default();
-        for row in tables.spans.rows().filter(|row| row.kind == words::MODULE) {
-            let name = &tables.names[row.name];
-            if *is_model.entry(row.name).or_insert_with(|| !name.trim_end_matches(".module").contains('.')) {
-                found.model_calls.entry(name.to_owned()).or_default().push(row.start_ns);
+        for (span, purpose) in spans_with_a_purpose(tables, &tree) {
+            if purpose == Purpose::Microbatch {
+                found.microbatch_starts.push(span.time.start);
+                continue;
+            }
+            found.fixed.push(span.time.clone());
+            if purpose == Purpose::Update {
+                found.updates.push(span.time.clone());
+            }
+            if purpose == Purpose::Gradient
+                && let Some(elements) = gradient_elements(tables, &tree, span)
+            {
+                found.gradients.push(Gradient { ready: span.time.end, elements });
             }
         }
         found.gradients.sort_by_key(|gradient| gradient.ready);
         found
     }
+
+    /// The position among `products` of the one that is running at this moment.
+    pub(crate) fn product_at(&self, moment: RankTime) -> Option<usize> {
+        let position = self.products.partition_point(|product| product.time.end < moment);
+        (self.products.get(position)?.time.start <= moment).then_some(position)
+    }
+}
+
+/// On all threads, in the order of their starts.
+fn spans_with_a_purpose<'a>(tables: &Tables, tree: &'a SpanTree) -> Vec<(&'a SpanNode, Purpose)> {
+    let mut purposes = FxHashMap::default();
+    let mut found = Vec::new();
+    for span in &tree.nodes {
+        if !matches!(tables.spans.kind.get(span.row), words::OPERATOR | words::ANNOTATION) {
+            continue;
+        }
+        let name = tables.spans.name.get(span.row);
+        let purpose = *purposes.entry(name).or_insert_with(|| Purpose::from_name(&tables.names[name]));
+        if purpose != Purpose::Other {
+            found.push((span, purpose));
+        }
+    }
+    found.sort_by_key(|(span, _)| span.time.start);
+    found
+}
+
+fn products(tables: &Tables, tree: &SpanTree) -> Vec<Product> {
+    let name_of = |span| tables.spans.name.get(tree[span].row);
+    let mut products = Vec::new();
+    for counted in counted_operators(tables, tree) {
+        // Autocast calls the operator again with the types that run, and its casts are part of the product.
+        let same_calls = tree.outwards(counted.span).filter(|&outer| name_of(outer) == name_of(counted.span));
+        products.push(Product {
+            time: tree[same_calls.last().unwrap_or(counted.span)].time.clone(),
+            flops: counted.flops,
+            elements_moved: counted.elements_moved(),
+            dtype: counted.dtype().map(str::to_owned),
+        });
+    }
+    products.sort_by_key(|product| product.time.start);
+    products.dedup_by(|later, kept| later.time.start <= kept.time.end);
+    products
+}
+
+/// A recording has no shapes for an autograd node, but has for the operators that it calls. Those of a DTensor are the
+/// whole tensor's, with this rank's smaller ones inside.
+fn gradient_elements(tables: &Tables, tree: &SpanTree, accumulation: &SpanNode) -> Option<i64> {
+    let spans = std::iter::once(accumulation).chain(&tree.nodes[accumulation.inside.clone()]);
+    let shapes = spans.filter_map(|span| tables.spans.shapes.get(span.row));
+    shapes.filter_map(|shapes| elements_of_first_input(&tables.names[shapes])).min()
+}
+
+/// From shapes such as `[[8,64],[8,64]]`.
+fn elements_of_first_input(shapes: &str) -> Option<i64> {
+    let (first, _) = shapes.strip_prefix("[[")?.split_once(']')?;
+    let mut elements = 1_i64;
+    for size in first.split(',') {
+        elements = elements.checked_mul(size.trim().parse().ok()?)?;
+    }
+    Some(elements)
+}
+
+/// A model is a module whose path has one part, apart from the `.module` of each wrapper.
+fn model_calls(tables: &Tables) -> FxHashMap<String, Vec<RankTime>> {
+    let mut is_model = FxHashMap::default();
+    let mut calls = FxHashMap::<_, Vec<_>>::default();
+    for module in tables.spans.rows().filter(|span| span.kind == words::MODULE) {
+        let path = &tables.names[module.name];
+        if *is_model.entry(module.name).or_insert_with(|| !path.trim_end_matches(".module").contains('.')) {
+            calls.entry(path.to_owned()).or_default().push(module.start_ns);
+        }
+    }
+    calls
 }

@@ -1,129 +1,133 @@
 //! One trace, with all that the planners ask of it.
 
 use marey_format::Trace;
-use marey_format::internal::{Device, Nanos};
-use marey_graph::{Edits, Job, Selection, median};
+use marey_format::internal::{Nanos, Recording};
+use marey_graph::{Edits, Job, ProcessIndex, Selection, median};
 use rayon::prelude::*;
+use typed_index_collections::TiVec;
 
-use crate::base::config::LONGEST;
-use crate::measure::collectives::Exchange;
-use crate::measure::layout::Layout;
-use crate::measure::operators::Operators;
-use crate::model::batch::Load;
-use crate::model::memory::Memory;
-use crate::{Error, Notes, refuse, spread};
+use super::collectives::{Collectives, measure_collectives};
+use super::layout::Layout;
+use super::memory::Memory;
+use super::operators::Operators;
+use super::pipeline::Pipeline;
+use super::worker::{Extract, Worker};
+use crate::base::{Config, Error, LONGEST, Notes, Time, refuse, robust_deviation};
 
 pub(crate) struct Run<'a> {
     pub job: Job<'a>,
     pub layout: Layout,
-    pub exchanges: Vec<Exchange>,
-    /// One for each of the job's parts.
-    pub workers: Vec<Worker>,
+    pub collectives: Collectives,
+    pub workers: TiVec<ProcessIndex, Worker>,
+    pub pipeline: Option<Pipeline>,
 }
 
-pub(crate) struct Worker {
-    pub rank: i32,
-    pub batch_size: Option<i64>,
-    /// Indices of its steady steps. A part with none says nothing of speed.
-    pub steps: Vec<usize>,
-    pub operators: Operators,
-    pub load: Load,
-    pub memory: Option<Memory>,
-    pub device: Option<Device>,
+/// Reads several runs of one job. `batch_sizes` is empty, or has one for each trace.
+pub(crate) fn read_runs<'a>(
+    traces: &[&'a Trace],
+    selection: &Selection,
+    batch_sizes: &[i64],
+    notes: &mut Notes,
+) -> Result<Vec<Run<'a>>, Error> {
+    if traces.is_empty() {
+        refuse!("there is no trace to start from");
+    }
+    if !batch_sizes.is_empty() && batch_sizes.len() != traces.len() {
+        refuse!(
+            "there are {} recorded batch sizes for {} trace(s); give one for each",
+            batch_sizes.len(),
+            traces.len()
+        );
+    }
+    let mut runs = Vec::new();
+    for (position, trace) in traces.iter().enumerate() {
+        runs.push(Run::read(trace, selection, batch_sizes.get(position).copied())?);
+    }
+
+    if runs.iter().any(|run| run.layout.is_on_gpus != runs[0].layout.is_on_gpus) {
+        refuse!("some of the traces ran on GPUs and some did not; give runs of one job");
+    }
+    let model_sizes: Vec<_> = runs.iter().filter_map(Run::gradient_elements).collect();
+    if model_sizes.iter().any(|&size| size != model_sizes[0]) {
+        notes.warn("the traces have different numbers of gradients; if they are not of one model, give only one's");
+    }
+    for warning in runs.iter().flat_map(|run| run.job.warnings().texts()) {
+        notes.warn(warning);
+    }
+    Ok(runs)
 }
 
 impl<'a> Run<'a> {
-    /// `batch_sizes` is empty, or has one for each trace.
-    pub(crate) fn all(
-        traces: &[&'a Trace],
-        selection: &Selection,
-        batch_sizes: &[i64],
-        notes: &mut Notes,
-    ) -> Result<Vec<Self>, Error> {
-        if traces.is_empty() {
-            refuse!("there is no trace to start from");
-        }
-        if !batch_sizes.is_empty() && batch_sizes.len() != traces.len() {
-            refuse!(
-                "there are {} recorded batch sizes for {} trace(s); give one for each",
-                batch_sizes.len(),
-                traces.len()
-            );
-        }
-        let runs =
-            traces.iter().enumerate().map(|(at, trace)| Self::of(trace, selection, batch_sizes.get(at).copied()));
-        let runs = runs.collect::<Result<Vec<_>, _>>()?;
-        if runs.iter().any(|run| run.layout.is_on_gpus != runs[0].layout.is_on_gpus) {
-            refuse!("some of the traces ran on GPUs and some did not; give runs of one job");
-        }
-        let sizes: Vec<_> = runs.iter().filter_map(Run::gradient_elements).collect();
-        if sizes.iter().any(|&size| size != sizes[0]) {
-            notes.warn("the traces have different numbers of gradients; if they are not of one model, give only one's");
-        }
-        runs.iter().flat_map(|run| run.job.warnings.texts()).for_each(|warning| notes.warn(warning));
-        Ok(runs)
-    }
-
-    fn of(trace: &'a Trace, selection: &Selection, batch_size: Option<i64>) -> Result<Self, Error> {
-        let (job, extracts) =
-            Job::with_extracts(trace, selection, |it| (Operators::of(&it.tables), Memory::of(&it.tables)))?;
-        let layout = Layout::of(&job);
-        let worker = |(index, (operators, memory)): (usize, (Operators, Option<Memory>))| {
-            let (part, process) = (&job.parts[index], &trace.processes()[job.parts[index].process]);
-            let steps: Vec<_> = (0..part.profile.len()).filter(|&step| job.is_steady(index, step)).collect();
-            let used = part.devices();
-            Worker {
-                rank: part.rank,
-                batch_size: batch_size.or(process.batch_size).filter(|&size| size > 0),
-                load: Load::of(&job, &layout, index, &steps, &operators),
-                device: process.devices.iter().find(|device| used.contains(&device.index)).cloned(),
-                steps,
-                operators,
-                memory,
-            }
+    /// A `batch_size` overrides the recorded one.
+    pub(crate) fn read(trace: &'a Trace, selection: &Selection, batch_size: Option<i64>) -> Result<Self, Error> {
+        let extract = |recording: &Recording| Extract {
+            operators: Operators::measure(&recording.tables),
+            memory: Memory::measure(&recording.tables),
         };
-        let workers = extracts.into_par_iter().enumerate().map(worker).collect();
-        Ok(Self { exchanges: Exchange::all(&job, &layout), job, layout, workers })
+        let (job, extracts) = Job::with_extracts(trace, selection, extract)?;
+        let layout = Layout::measure(&job)?;
+        let workers: Vec<_> = (extracts.raw.into_par_iter().enumerate())
+            .map(|(position, extract)| Worker::measure(&job, &layout, position.into(), extract, batch_size))
+            .collect::<Result<_, _>>()?;
+        Ok(Self {
+            collectives: measure_collectives(&job, &layout),
+            pipeline: Pipeline::measure(&job, &layout, &workers),
+            workers: workers.into(),
+            layout,
+            job,
+        })
     }
 
     pub(crate) fn steady_workers(&self) -> impl Iterator<Item = &Worker> + Clone {
-        self.workers.iter().filter(|worker| !worker.steps.is_empty())
+        self.workers.iter().filter(|worker| worker.is_steady())
     }
 
     pub(crate) fn batch_size(&self) -> Option<i64> {
         median(self.steady_workers().filter_map(|worker| worker.batch_size))
     }
 
-    /// In one pass of the lowest rank, if it has the whole model.
-    fn gradient_elements(&self) -> Option<i64> {
-        let (worker, part) = (self.workers.first().filter(|_| self.layout.model_ranks == 1)?, &self.job.parts[0]);
-        let step = worker.steps.iter().copied().find(|&step| part.profile[step].has_operators)?;
-        let gradients = worker.operators.gradients.iter().filter(|it| part.step_at(it.ready) == Some(step));
-        Some(gradients.map(|it| it.elements).fold(0, i64::saturating_add) / worker.load.passes)
-            .filter(|&count| count > 0)
+    /// The configuration in which it was recorded.
+    pub(crate) fn config(&self) -> Config {
+        Config {
+            world_size: Some(self.layout.cluster.ranks),
+            nodes: Some(self.layout.cluster.nodes),
+            batch_size: self.batch_size(),
+            microbatches: self.pipeline.map(|pipeline| pipeline.microbatches),
+            gpu: self.workers.iter().find_map(Worker::gpu_name).map(str::to_owned),
+            ..Config::default()
+        }
     }
 
-    pub(crate) fn gpu_name(&self) -> Option<&str> {
-        self.workers.iter().find_map(|worker| worker.device.as_ref()?.name.as_deref())
-    }
-
+    /// The median steady step.
     pub(crate) fn measured_step(&self) -> Nanos {
-        median(self.job.steady_durations(&self.job.recorded)).unwrap_or_default()
+        median(self.job.steady_durations(self.job.baseline())).unwrap_or_default()
     }
 
     /// The median steady step of a replay.
-    pub(crate) fn step(&self, edits: &Edits) -> Nanos {
-        let replay = self.job.replay(edits);
+    pub(crate) fn replay_step(&self, edits: &Edits) -> Result<Nanos, Error> {
+        let replay = self.job.replay(edits)?;
         // Past the end of the replay's clock, steps would have no length. Callers refuse a step that is endless.
-        if replay.durations().fold(Nanos(0), |sum, length| sum + length) > LONGEST {
-            return Nanos(i64::MAX);
+        if replay.durations().sum::<Nanos>() > LONGEST {
+            return Ok(Nanos(i64::MAX));
         }
-        median(self.job.steady_durations(&replay)).unwrap_or_default()
+        Ok(median(self.job.steady_durations(&replay)).unwrap_or_default())
     }
 
     /// How much its steps differ from each other, as a share of one.
     pub(crate) fn unsteadiness(&self) -> f64 {
-        let usual = self.measured_step().0.max(1) as f64;
-        spread(self.job.steady_durations(&self.job.recorded).iter().map(|length| length.0 as f64 / usual - 1.0))
+        let usual = Time::at_least_one(self.measured_step());
+        let steps = self.job.steady_durations(self.job.baseline());
+        robust_deviation(steps.into_iter().map(|step| Time::from(step) / usual - 1.0))
+    }
+
+    /// The elements of the gradients in one pass of the lowest rank, if that has the whole model.
+    fn gradient_elements(&self) -> Option<i64> {
+        let worker = self.workers.first().filter(|_| self.layout.model_ranks == 1)?;
+        let process = self.job.process(worker.process);
+        let step = worker.steady_steps.iter().copied().find(|&step| process.profile[step].has_operators)?;
+        let in_step =
+            worker.operators.gradients.iter().filter(|gradient| process.step_at(gradient.ready) == Some(step));
+        let elements = in_step.map(|gradient| gradient.elements).fold(0, i64::saturating_add) / worker.load.passes;
+        (elements > 0).then_some(elements)
     }
 }

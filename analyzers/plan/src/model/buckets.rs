@@ -2,76 +2,42 @@
 
 use std::collections::BTreeMap;
 
-use marey_diagnose::Parallelism;
-use marey_graph::{AddedTransfer, Edits, Hook};
+use marey_graph::{
+    AddedMember, AddedTransfer, CollectiveIndex, Edits, Hook, JobStep, JobTime, Parallelism, StepMember, query,
+};
 
-use crate::measure::collectives::{Exchange, Network};
-use crate::measure::layout::Role;
-use crate::measure::operators::Gradient;
-use crate::measure::run::Run;
-use crate::{Error, Notes, refuse};
+use super::link::Link;
+use super::network::Network;
+use crate::base::{Bytes, Error, Notes, refuse};
+use crate::measure::{Collective, Gradient, Role, Run};
 
 /// DDP's defaults.
-const FIRST_BUCKET_BYTES: f64 = (1 << 20) as f64;
-const BUCKET_BYTES: f64 = (25 << 20) as f64;
-const FLOAT_BYTES: f64 = 4.0;
+const FIRST_BUCKET: Bytes = Bytes((1 << 20) as f64);
+const LATER_BUCKETS: Bytes = Bytes((25 << 20) as f64);
+const FLOAT: Bytes = Bytes(4.0);
 /// Smaller all-reduces carry losses and norms.
-const SMALLEST_BYTES: f64 = 1024.0;
+const SMALLEST_BUCKET: Bytes = Bytes(1024.0);
 
+/// Drops the recorded all-reduces of gradients, and adds those that the asked job would make.
 pub(crate) fn rebucket(run: &Run, network: &Network, edits: &mut Edits, notes: &mut Notes) -> Result<(), Error> {
-    let (job, layout) = (&run.job, &run.layout);
-    if layout.has(Parallelism::ShardedData) {
+    if run.layout.has(Parallelism::ShardedData) {
         refuse!("the job shards its parameters, and only DDP has a bucket size");
     }
-    let ranks = network.cluster.ranks / layout.model_ranks;
-    if ranks < 2 {
+    let copies = network.cluster.ranks / run.layout.model_ranks;
+    if copies < 2 {
         return Ok(());
     }
-    let mut recorded = BTreeMap::<_, Vec<(usize, &Exchange)>>::new();
-    let is_bucket = |it: &Exchange| {
-        &*it.op == "all_reduce" && it.role == Role::Replicas && it.size.is_none_or(|size| size >= SMALLEST_BYTES)
-    };
-    for (index, exchange) in run.exchanges.iter().enumerate().filter(|(_, it)| is_bucket(it)) {
-        recorded.entry((exchange.part, exchange.step)).or_default().push((index, exchange));
+    let mut by_leader = BTreeMap::<StepMember, Vec<CollectiveIndex>>::new();
+    for (index, collective) in run.collectives.iter_enumerated().filter(|(_, collective)| is_bucket(collective)) {
+        by_leader.entry(collective.leader).or_default().push(index);
     }
-    let link = network.link(network.outermost(), notes)?;
-    for step in &job.steps {
-        let groups = step.members.iter().filter_map(|&(part, at)| match recorded.get(&(part, at)) {
-            Some(buckets) => Some((part, buckets[0].1.parts.clone(), buckets.as_slice())),
-            None => (layout.cluster.ranks == layout.model_ranks).then(|| (part, vec![part], &[][..])),
-        });
-        for (leader, parts, buckets) in groups {
-            let members = step.members.iter().filter(|(part, _)| parts.contains(part));
-            let members: Vec<_> = members.map(|&(part, at)| (part, at, last_pass(run, part, at))).collect();
-            let gradients = members.iter().find(|member| member.0 == leader).map_or(&[][..], |member| member.2);
-            if gradients.is_empty() || members.iter().any(|member| member.2.len() != gradients.len()) {
-                if step.steady {
-                    refuse!(
-                        "step {} does not show each gradient and its size, which buckets are made from; record at full \
-                         detail, or with record_shapes=True in torch.profiler",
-                        step.number
-                    );
-                }
-                continue;
-            }
-            let elements: f64 = gradients.iter().map(|gradient| gradient.elements as f64).sum();
-            let sent = buckets.iter().map(|(_, bucket)| bucket.size).sum::<Option<f64>>().filter(|&bytes| bytes > 0.0);
-            if sent.is_none() {
-                notes.assume("DDP sums the gradients of every step, at four bytes each");
-            }
-            edits.dropped.extend(buckets.iter().map(|&(index, _)| index));
-            let width = sent.map_or(FLOAT_BYTES, |bytes| bytes / elements);
-            for (last, size) in fill(gradients, width, network.asked.bucket_bytes) {
-                let join = |&(part, at, own): &(usize, usize, &[Gradient])| {
-                    let (updates, ready) = (&run.workers[part].operators.updates.0, own[own.len() - 1].ready);
-                    let update = updates.get(updates.partition_point(|time| time.start < ready)).map(|time| time.start);
-                    let needed = update.filter(|&time| job.parts[part].step_at(time) == Some(at)).unwrap_or(ready);
-                    let hooks = &mut edits.parts.entry(part).or_default().hooks;
-                    hooks.extend([Hook::After(own[last].ready), Hook::Before(needed)]);
-                    (part, hooks.len() - 2, hooks.len() - 1)
-                };
-                let price = network.price(link, "all_reduce", ranks, size, Role::Replicas);
-                edits.added.push(AddedTransfer { members: members.iter().map(join).collect(), price });
+    let reducer = Reducer { run, network, copies, link: network.link(network.cluster.reach(), notes)? };
+    for step in run.job.steps() {
+        for &leader in &step.members {
+            match by_leader.get(&leader) {
+                Some(recorded) => reducer.replace(step, leader, recorded, edits, notes)?,
+                None if run.layout.has_one_copy() => reducer.replace(step, leader, &[], edits, notes)?,
+                None => {}
             }
         }
     }
@@ -81,26 +47,113 @@ pub(crate) fn rebucket(run: &Run, network: &Network, edits: &mut Edits, notes: &
     Ok(())
 }
 
-/// DDP sums only what the last pass of a step leaves.
-fn last_pass<'a>(run: &'a Run, part: usize, step: usize) -> &'a [Gradient] {
-    let (worker, own) = (&run.workers[part], &run.job.parts[part]);
-    let gradients = &worker.operators.gradients;
-    let marked = run.job.marked_time(part, step);
-    let [first, end] =
-        [marked.start, marked.end].map(|edge| gradients.partition_point(|it| run.job.align(part, it.ready) < edge));
-    let count = if own.profile[step].has_operators { end - first } else { 0 };
-    let passes = worker.load.passes as usize;
-    &gradients[end - if count % passes == 0 { count / passes } else { count }..end]
+fn is_bucket(collective: &Collective) -> bool {
+    let is_large = collective.size.is_none_or(|size| size >= SMALLEST_BUCKET);
+    collective.is_all_reduce() && collective.role == Role::Replicas && is_large
 }
 
-/// Each bucket's last gradient, and its bytes. A bucket closes with the gradient that fills it.
-fn fill(gradients: &[Gradient], width: f64, limit: Option<i64>) -> Vec<(usize, f64)> {
-    let (mut buckets, mut size) = (Vec::new(), 0.0);
-    for (index, gradient) in gradients.iter().enumerate() {
-        size += gradient.elements as f64 * width;
-        let usual = if buckets.is_empty() { FIRST_BUCKET_BYTES } else { BUCKET_BYTES };
-        if size >= limit.map_or(usual, |limit| limit as f64) || index + 1 == gradients.len() {
-            buckets.push((index, std::mem::take(&mut size)));
+struct Reducer<'a> {
+    run: &'a Run<'a>,
+    network: &'a Network<'a>,
+    copies: i64,
+    link: Link,
+}
+
+struct Bucket {
+    /// The position of the gradient that closes it.
+    last_gradient: usize,
+    size: Bytes,
+}
+
+impl Reducer<'_> {
+    /// Replaces the buckets of one group of ranks in one step. With none recorded, the leader is a group of its own.
+    fn replace(
+        &self,
+        step: &JobStep,
+        leader: StepMember,
+        recorded: &[CollectiveIndex],
+        edits: &mut Edits,
+        notes: &mut Notes,
+    ) -> Result<(), Error> {
+        let collectives = &self.run.collectives;
+        let processes =
+            recorded.first().map_or(std::slice::from_ref(&leader.process), |&first| &collectives[first].processes);
+        let members = || step.members.iter().copied().filter(|member| processes.contains(&member.process));
+
+        let gradients = self.summed_gradients(leader);
+        if gradients.is_empty() || members().any(|member| self.summed_gradients(member).len() != gradients.len()) {
+            if step.steady {
+                refuse!(
+                    "step {} does not show each gradient and its size, which buckets are made from; record at full detail, \
+                     or with record_shapes=True in torch.profiler",
+                    step.number
+                );
+            }
+            return Ok(());
+        }
+
+        let sent: Option<Bytes> = recorded.iter().map(|&index| collectives[index].size).sum();
+        let element_size = match sent {
+            Some(sent) if sent > Bytes::ZERO => sent / gradients.iter().map(|it| it.elements as f64).sum::<f64>(),
+            _ => {
+                notes.assume("DDP sums the gradients of every step, at four bytes each");
+                FLOAT
+            }
+        };
+        edits.dropped.extend(recorded);
+        for bucket in fill(gradients, element_size, self.network.asked.bucket_bytes.map(Bytes::from)) {
+            let members = members().map(|member| self.hook(member, &bucket, edits)).collect();
+            let price = self.network.price(self.link, "all_reduce", self.copies, bucket.size, Role::Replicas);
+            edits.added.push(AddedTransfer { members, price });
+        }
+        Ok(())
+    }
+
+    /// DDP sums only what the last pass of a step leaves.
+    fn summed_gradients(&self, member: StepMember) -> &[Gradient] {
+        let job = &self.run.job;
+        if !job.profile(member).has_operators {
+            return &[];
+        }
+        let worker = &self.run.workers[member.process];
+        let all = &worker.operators.gradients;
+        let ready_before =
+            |edge: JobTime| all.partition_point(|gradient| job.align(member.process, gradient.ready) < edge);
+        let step_time = query::marked_time(job, member);
+        let in_step = &all[ready_before(step_time.start)..ready_before(step_time.end)];
+
+        let passes = worker.load.passes as usize;
+        let in_last_pass = if in_step.len().is_multiple_of(passes) { in_step.len() / passes } else { in_step.len() };
+        &in_step[in_step.len() - in_last_pass..]
+    }
+
+    /// A bucket follows its last gradient, and precedes the optimizer. With no optimizer, the end of the pass waits for it.
+    fn hook(&self, member: StepMember, bucket: &Bucket, edits: &mut Edits) -> AddedMember {
+        let gradients = self.summed_gradients(member);
+        let pass_end = gradients[gradients.len() - 1].ready;
+        let updates = self.run.workers[member.process].operators.updates.as_slice();
+        let next_update = updates.get(updates.partition_point(|update| update.start < pass_end));
+        let is_in_step = |&start: &_| self.run.job.process(member.process).step_at(start) == Some(member.step);
+        let needed_at = next_update.map(|update| update.start).filter(is_in_step).unwrap_or(pass_end);
+
+        let hooks = &mut edits.process(member.process).hooks;
+        AddedMember {
+            process: member.process,
+            follows: hooks.push_and_get_key(Hook::After(gradients[bucket.last_gradient].ready)),
+            precedes: hooks.push_and_get_key(Hook::Before(needed_at)),
+        }
+    }
+}
+
+/// A bucket closes with the gradient that fills it.
+fn fill(gradients: &[Gradient], element_size: Bytes, limit: Option<Bytes>) -> Vec<Bucket> {
+    let mut buckets = Vec::new();
+    let mut size = Bytes::ZERO;
+    for (position, gradient) in gradients.iter().enumerate() {
+        size += element_size * gradient.elements as f64;
+        let default_limit = if buckets.is_empty() { FIRST_BUCKET } else { LATER_BUCKETS };
+        if size >= limit.unwrap_or(default_limit) || position + 1 == gradients.len() {
+            buckets.push(Bucket { last_gradient: position, size: std::mem::take(&mut size) });
         }
     }
     buckets

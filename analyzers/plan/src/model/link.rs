@@ -1,96 +1,147 @@
-//! What a communication costs: a latency for each hop, and a time for each byte on the busiest link.
+//! What a collective costs: a latency for each hop, and a time for each byte on the busiest link.
 
 use std::collections::BTreeMap;
 
 use marey_graph::Price;
-use serde::{Deserialize, Serialize};
 
-use crate::base::config::Strategy;
-use crate::{middle, nanos};
+use crate::base::{Bytes, Strategy, Time, TimePerByte, median};
+use crate::measure::Reach;
 
-/// Sizes must differ this much for latency to be told from bandwidth.
+/// Sizes must differ by this ratio for latency to be told from bandwidth.
 const DISTINCT: f64 = 4.0;
+/// The most of the transfers' time that a fit puts down to latency.
+const MOST_LATENCY_SHARE: f64 = 0.9;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Traffic {
-    pub hops: f64,
-    /// In one direction.
-    pub bytes: f64,
-}
-
-impl Traffic {
-    /// `size` is that of the whole buffer, gathered.
-    pub fn of(op: &str, ranks: i64, size: f64, strategy: Strategy) -> Self {
-        let (others, depth) = (ranks as f64 - 1.0, (ranks as f64).log2().ceil());
-        let (hops, copies) = match (op, strategy) {
-            _ if ranks < 2 => (0.0, 0.0),
-            ("all_reduce", Strategy::Ring) => (2.0 * others, 2.0 * others / ranks as f64),
-            // Two trees take half each, and an inner rank sends its half up once and down twice.
-            ("all_reduce", Strategy::Tree) => (2.0 * depth, others.min(2.0)),
-            ("all_reduce", Strategy::ParameterServer) => (2.0, 2.0 * others),
-            ("barrier", _) => (depth, 0.0),
-            ("broadcast" | "reduce", _) => (depth, 1.0),
-            ("send" | "recv", _) => (1.0, 1.0),
-            _ => (others, others / ranks as f64),
-        };
-        Self { hops, bytes: copies * size }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Link {
-    pub hop_ns: f64,
-    pub byte_ns: f64,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Link {
+    pub hop: Time,
+    pub per_byte: TimePerByte,
     /// What starting a call costs, in hops.
     pub call_hops: f64,
 }
 
+/// What a collective asks of a link.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Traffic {
+    pub hops: f64,
+    /// In one direction.
+    pub bytes: Bytes,
+}
+
+/// Some traffic, and the time that it took.
+#[derive(Clone, Copy)]
+pub(super) struct Sample {
+    pub traffic: Traffic,
+    pub length: Time,
+}
+
+impl Traffic {
+    /// `size` is that of the whole buffer, gathered.
+    pub(crate) fn new(op: &str, ranks: i64, size: Bytes, strategy: Strategy) -> Self {
+        if ranks < 2 {
+            return Self::default();
+        }
+        let ranks = ranks as f64;
+        let others = ranks - 1.0;
+        let tree_depth = ranks.log2().ceil();
+        let (hops, copies) = match (op, strategy) {
+            ("all_reduce", Strategy::Ring) => (2.0 * others, 2.0 * others / ranks),
+            // Two trees take half each, and an inner rank sends its half up once and down twice.
+            ("all_reduce", Strategy::Tree) => (2.0 * tree_depth, others.min(2.0)),
+            ("all_reduce", Strategy::ParameterServer) => (2.0, 2.0 * others),
+            ("barrier", _) => (tree_depth, 0.0),
+            ("broadcast" | "reduce", _) => (tree_depth, 1.0),
+            ("send" | "recv", _) => (1.0, 1.0),
+            _ => (others, others / ranks),
+        };
+        Self { hops, bytes: size * copies }
+    }
+}
+
 impl Link {
     /// The latencies of a kind of link, with no cost for bytes. Between the GPUs of a node, most of NCCL's is its start.
-    pub fn usual(is_on_gpus: bool, is_within_node: bool) -> Self {
-        let (hop_ns, call_hops) = match (is_on_gpus, is_within_node) {
-            (true, true) => (1.5e3, 10.0),
-            (true, false) => (1e4, 2.0),
-            (false, _) => (5e4, 0.0),
+    pub(crate) fn usual(is_on_gpus: bool, reach: Reach) -> Self {
+        let (hop, call_hops) = match (is_on_gpus, reach) {
+            (true, Reach::WithinNode) => (Time(1.5e3), 10.0),
+            (true, Reach::BetweenNodes) => (Time(1e4), 2.0),
+            (false, _) => (Time(5e4), 0.0),
         };
-        Self { hop_ns, byte_ns: 0.0, call_hops }
+        Self { hop, per_byte: TimePerByte::ZERO, call_hops }
     }
 
-    pub fn price(self, traffic: Traffic) -> Price {
-        Price {
-            latency: nanos(self.hop_ns * (self.call_hops + traffic.hops)),
-            wire: nanos(self.byte_ns * traffic.bytes),
-        }
+    pub(crate) fn price(self, traffic: Traffic) -> Price {
+        let latency = self.hop * (self.call_hops + traffic.hops);
+        Price { latency: latency.rounded(), wire: (traffic.bytes * self.per_byte).rounded() }
     }
 
-    /// From traffic and the nanoseconds that it took. The total time of the usual transfers is kept.
-    /// `usual` gives what they cannot show.
-    pub fn fit(samples: &[(Traffic, f64)], usual: Self) -> Option<Self> {
-        let mut alike = BTreeMap::<_, Vec<f64>>::new();
-        for (traffic, length) in samples.iter().filter(|(traffic, length)| traffic.hops > 0.0 && *length > 0.0) {
-            alike.entry((traffic.hops as i64, traffic.bytes as i64)).or_default().push(*length);
+    /// The link that keeps the total time of the usual transfers. `usual` gives what they cannot show. `None` if they
+    /// moved no bytes.
+    pub(super) fn fit(samples: &[Sample], usual: Self) -> Option<Self> {
+        let points = Points::new(samples, usual.call_hops);
+        let all_bytes = Bytes(points.sum(|point| point.bytes));
+        if all_bytes <= Bytes::ZERO {
+            return None;
         }
-        let point = |((hops, bytes), lengths): ((i64, i64), Vec<f64>)| {
-            [usual.call_hops + hops as f64, bytes as f64, lengths.len() as f64, middle(lengths)]
-        };
-        let points: Vec<_> = alike.into_iter().map(point).collect();
-        let least = |value: fn(&[f64; 4]) -> f64| points.iter().map(value).fold(f64::INFINITY, f64::min);
-        let sum = |value: &dyn Fn(f64, f64, f64) -> f64| {
-            points.iter().map(|&[hops, bytes, count, length]| count * value(hops, bytes, length)).sum::<f64>()
-        };
-        let all_bytes = Some(sum(&|_, bytes, _| bytes)).filter(|&bytes| bytes > 0.0)?;
-        let quickest_hop = least(|point| point[3] / point[0]);
-        let hop_ns = if -least(|point| -point[1] / point[0]) > DISTINCT * least(|point| point[1] / point[0]) {
-            // Least squares on relative errors, so that small transfers decide the latency.
-            let product = |a: fn(f64, f64) -> f64| sum(&|hops, bytes, length| a(hops, bytes) / (length * length));
-            let (hh, hb, bb) = (product(|h, _| h * h), product(|h, b| h * b), product(|_, b| b * b));
-            let (ht, bt) = (sum(&|hops, _, length| hops / length), sum(&|_, bytes, length| bytes / length));
-            ((ht * bb - bt * hb) / (hh * bb - hb * hb)).max(0.0)
+        let hop_ns = if points.have_distinct_sizes() {
+            points.least_squares_hop_ns().max(0.0)
         } else {
-            usual.hop_ns.min(quickest_hop / 2.0)
+            usual.hop.0.min(points.least(|point| point.ns / point.hops) / 2.0)
         };
-        let all_time = sum(&|_, _, length| length);
-        let hop_ns = hop_ns.min(0.9 * all_time / sum(&|hops, _, _| hops));
-        Some(Self { hop_ns, byte_ns: sum(&|hops, _, length| length - hop_ns * hops) / all_bytes, ..usual })
+        let longest_hop_ns = MOST_LATENCY_SHARE * points.sum(|point| point.ns) / points.sum(|point| point.hops);
+        let hop_ns = hop_ns.min(longest_hop_ns);
+        let on_the_wire = Time(points.sum(|point| point.ns - hop_ns * point.hops));
+        Some(Self { hop: Time(hop_ns), per_byte: on_the_wire / all_bytes, ..usual })
+    }
+}
+
+/// The samples of one traffic, with their median length. These are plain numbers, since the fit multiplies them freely.
+struct Point {
+    hops: f64,
+    bytes: f64,
+    ns: f64,
+    count: f64,
+}
+
+struct Points(Vec<Point>);
+
+impl Points {
+    fn new(samples: &[Sample], call_hops: f64) -> Self {
+        let mut alike = BTreeMap::<_, Vec<Time>>::new();
+        for &Sample { traffic, length } in samples {
+            if traffic.hops > 0.0 && length > Time::ZERO {
+                alike.entry((traffic.hops as i64, traffic.bytes.whole())).or_default().push(length);
+            }
+        }
+        let mut points = Vec::new();
+        for ((hops, bytes), lengths) in alike {
+            let count = lengths.len() as f64;
+            points.push(Point { hops: call_hops + hops as f64, bytes: bytes as f64, ns: median(lengths).0, count });
+        }
+        Self(points)
+    }
+
+    /// Over all samples.
+    fn sum(&self, value: impl Fn(&Point) -> f64) -> f64 {
+        self.0.iter().map(|point| point.count * value(point)).sum()
+    }
+
+    fn least(&self, value: impl Fn(&Point) -> f64) -> f64 {
+        self.0.iter().map(value).fold(f64::INFINITY, f64::min)
+    }
+
+    fn have_distinct_sizes(&self) -> bool {
+        let bytes_a_hop = |point: &Point| point.bytes / point.hops;
+        let largest = self.0.iter().map(bytes_a_hop).fold(f64::NEG_INFINITY, f64::max);
+        largest > DISTINCT * self.least(bytes_a_hop)
+    }
+
+    /// Solves `ns = hop_ns * hops + byte_ns * bytes` on relative errors, so that small transfers decide the latency.
+    fn least_squares_hop_ns(&self) -> f64 {
+        let hops_hops = self.sum(|point| point.hops * point.hops / (point.ns * point.ns));
+        let hops_bytes = self.sum(|point| point.hops * point.bytes / (point.ns * point.ns));
+        let bytes_bytes = self.sum(|point| point.bytes * point.bytes / (point.ns * point.ns));
+        let hops_time = self.sum(|point| point.hops / point.ns);
+        let bytes_time = self.sum(|point| point.bytes / point.ns);
+        (hops_time * bytes_bytes - bytes_time * hops_bytes) / (hops_hops * bytes_bytes - hops_bytes * hops_bytes)
     }
 }

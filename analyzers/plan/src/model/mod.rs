@@ -1,8 +1,30 @@
-//! How a cost changes when the job does.
+//! How a cost changes when the job does: with the batch, the ranks, the links, the buckets, the schedule or the GPU.
+//!
+//! A model turns what `measure` found into a figure, or into an edit for the replay. None reads a trace's rows, and none
+//! knows which planner asks.
 
-pub(crate) mod batch;
-pub(crate) mod buckets;
-pub(crate) mod gpus;
-pub(crate) mod link;
-pub(crate) mod memory;
-pub(crate) mod pipeline;
+#[cfg(test)]
+mod accuracy;
+mod batch;
+mod batch_line;
+mod buckets;
+mod gpu_scaling;
+mod kernel_factors;
+mod link;
+mod link_fit;
+mod memory;
+mod network;
+mod pipeline;
+mod schedule;
+mod work_edit;
+
+pub(crate) use batch::{Curves, History};
+pub(crate) use buckets::rebucket;
+pub(crate) use kernel_factors::{MovedKernels, crosses_the_bus, move_kernels};
+pub(crate) use link::{Link, Traffic};
+pub(crate) use link_fit::{MeasuredLink, measure_links};
+pub(crate) use memory::{USABLE_SHARE, activations};
+pub(crate) use network::Network;
+pub(crate) use pipeline::{check_schedule, laid_out_step};
+pub(crate) use schedule::{Stage, replay_schedule};
+pub(crate) use work_edit::{Factors, busy_time, work_edit};

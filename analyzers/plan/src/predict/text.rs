@@ -3,116 +3,153 @@
 use std::fmt::{self, Display, Formatter};
 
 use marey_format::internal::Nanos;
-use marey_text::{bytes, count, paragraph, percent, rate, table, table_of, time};
+use marey_graph::ratio;
+use marey_text::{bytes, count, paragraph, percent, table, table_of, time};
 
-use super::{Prediction, Predictions};
-use crate::base::config::Config;
-
-type Setting = (&'static str, fn(&Config) -> Option<String>);
-
-const SETTINGS: [Setting; 9] = [
-    ("ranks", |it| Some(it.world_size?.to_string())),
-    ("nodes", |it| Some(it.nodes?.to_string())),
-    ("batch", |it| Some(it.batch_size?.to_string())),
-    ("microbatches", |it| Some(it.microbatches?.to_string())),
-    ("<GPU", |it| it.gpu.clone()),
-    ("bandwidth", |it| it.bandwidth_bytes_per_second.map(rate)),
-    ("latency", |it| it.latency_ns.map(time)),
-    ("buckets", |it| it.bucket_bytes.map(bytes)),
-    ("<strategy", |it| Some(it.strategy?.in_words().to_owned())),
-];
+use super::prediction::{Prediction, Predictions};
+use crate::base::{Config, Rate, write_assumptions};
 
 impl Display for Predictions {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         match &self.predictions[..] {
-            [only] => describe(out, only)?,
-            several => sweep(out, several)?,
+            [only] => write_one(out, only)?,
+            several => write_sweep(out, several)?,
         }
-        let mut starts: Vec<_> =
-            self.predictions.iter().filter_map(|it| it.recorded.as_ref().zip(it.measured_step_ns)).collect();
-        starts.sort_by_key(|start| start.1);
-        starts.dedup();
-        for (config, step) in starts {
-            writeln!(out)?;
-            paragraph(out, "", &format!("Recorded: {} a step with {}.", time(step), in_words(config)))?;
-        }
-        assumptions(out, &self.assumptions)
+        write_recorded_runs(out, &self.predictions)?;
+        write_assumptions(out, &self.assumptions)
     }
 }
 
-pub(crate) fn assumptions(out: &mut Formatter, lines: &[String]) -> fmt::Result {
-    if !lines.is_empty() {
-        writeln!(out, "\nIt assumes that")?;
-    }
-    lines.iter().try_for_each(|line| paragraph(out, "  - ", line))
+/// A column of a sweep's table. As in any table, a title that starts with `<` aligns left.
+struct Column<T> {
+    title: &'static str,
+    cell: fn(&T) -> Option<String>,
 }
 
-fn in_words(config: &Config) -> String {
-    let place = config
-        .world_size
-        .zip(config.nodes)
-        .map(|(ranks, nodes)| format!("{} on {}", count(ranks as usize, "rank"), count(nodes as usize, "node")));
-    let others = SETTINGS[2..]
+const CLUSTER: [Column<Config>; 2] = [
+    Column { title: "ranks", cell: |config| Some(config.world_size?.to_string()) },
+    Column { title: "nodes", cell: |config| Some(config.nodes?.to_string()) },
+];
+
+const SETTINGS: [Column<Config>; 7] = [
+    Column { title: "batch", cell: |config| Some(config.batch_size?.to_string()) },
+    Column { title: "microbatches", cell: |config| Some(config.microbatches?.to_string()) },
+    Column { title: "<GPU", cell: |config| config.gpu.clone() },
+    Column { title: "bandwidth", cell: |config| config.bandwidth_bytes_per_second.map(Rate::in_words) },
+    Column { title: "latency", cell: |config| config.latency_ns.map(time) },
+    Column { title: "buckets", cell: |config| config.bucket_bytes.map(bytes) },
+    Column { title: "<strategy", cell: |config| Some(config.strategy?.in_words().to_owned()) },
+];
+
+const FIGURES: [Column<Prediction>; 8] = [
+    Column { title: "step", cell: |row| Some(time(row.predicted_step_ns)) },
+    Column { title: "likely", cell: |row| Some(likely_range(row)) },
+    Column { title: "samples/s", cell: |row| row.samples_per_second.map(samples) },
+    Column { title: "compute", cell: |row| Some(share_of_step(row.compute_ns, row)) },
+    Column { title: "comm", cell: |row| Some(share_of_step(row.exposed_communication_ns, row)) },
+    Column { title: "idle", cell: |row| row.recorded.is_some().then(|| share_of_step(row.idle_ns, row)) },
+    Column { title: "memory", cell: flagged_memory },
+    Column { title: "<bound by", cell: |row| row.is_host_bound.then(|| "host".to_owned()) },
+];
+
+fn write_one(out: &mut Formatter, prediction: &Prediction) -> fmt::Result {
+    let config = in_words(&prediction.config);
+    let step = time(prediction.predicted_step_ns);
+    let mut headline = format!("With {config}, a step takes {step} (likely {}).", likely_range(prediction));
+    if let Some(speed) = prediction.samples_per_second {
+        headline += &format!(" That is {} samples a second.", samples(speed));
+    }
+    paragraph(out, "", &headline)?;
+    writeln!(out)?;
+
+    let row = |name: &str, length: Nanos| [name.to_owned(), time(length), share_of_step(length, prediction)];
+    let rows = [
+        row("compute", prediction.compute_ns),
+        row("exposed communication", prediction.exposed_communication_ns),
+        row("idle", prediction.idle_ns),
+    ];
+    table(out, ["<a rank's step", "time", "share"], rows)?;
+
+    let Some(peak) = prediction.peak_memory_bytes else { return Ok(()) };
+    write!(out, "\nPeak memory: {}", bytes(peak))?;
+    if let Some(capacity) = prediction.device_memory_bytes {
+        write!(out, " of {}", bytes(capacity))?;
+    }
+    if prediction.fits == Some(false) {
+        write!(out, ", too much")?;
+    }
+    writeln!(out, ".")
+}
+
+/// The settings that differ between rows, and the figures that any row has.
+fn write_sweep(out: &mut Formatter, predictions: &[Prediction]) -> fmt::Result {
+    let mut titles = Vec::new();
+    let mut rows = vec![Vec::new(); predictions.len()];
+    let mut add_column = |title: &'static str, cells: Vec<Option<String>>| {
+        titles.push(title);
+        for (row, cell) in rows.iter_mut().zip(cells) {
+            row.push(cell.unwrap_or_default());
+        }
+    };
+    for column in CLUSTER.iter().chain(&SETTINGS) {
+        let cells: Vec<_> = predictions.iter().map(|prediction| (column.cell)(&prediction.config)).collect();
+        if cells.iter().any(|cell| *cell != cells[0]) {
+            add_column(column.title, cells);
+        }
+    }
+    for column in &FIGURES {
+        let cells: Vec<_> = predictions.iter().map(column.cell).collect();
+        if cells.iter().any(Option::is_some) {
+            add_column(column.title, cells);
+        }
+    }
+    table_of(out, &titles, rows)
+}
+
+/// The runs that the predictions start from, the fastest first.
+fn write_recorded_runs(out: &mut Formatter, predictions: &[Prediction]) -> fmt::Result {
+    let mut runs: Vec<_> = predictions
         .iter()
-        .filter_map(|(name, value)| Some(format!("{} {}", name.trim_start_matches('<'), value(config)?)));
-    place.into_iter().chain(others).collect::<Vec<_>>().join(", ")
+        .filter_map(|prediction| prediction.recorded.as_ref().zip(prediction.measured_step_ns))
+        .collect();
+    runs.sort_by_key(|&(_, step)| step);
+    runs.dedup();
+    for (config, step) in runs {
+        writeln!(out)?;
+        paragraph(out, "", &format!("Recorded: {} a step with {}.", time(step), in_words(config)))?;
+    }
+    Ok(())
 }
 
-fn between(prediction: &Prediction) -> String {
-    let (low, high) = (time(prediction.low_step_ns), time(prediction.high_step_ns));
-    let unit = high.find(' ').map_or("", |space| &high[space..]);
-    format!("{} to {high}", low.strip_suffix(unit).unwrap_or(&low))
+/// Such as `8 ranks on 1 node, batch 32`.
+fn in_words(config: &Config) -> String {
+    let mut phrases = Vec::new();
+    if let (Some(ranks), Some(nodes)) = (config.world_size, config.nodes) {
+        phrases.push(format!("{} on {}", count(ranks as usize, "rank"), count(nodes as usize, "node")));
+    }
+    for setting in &SETTINGS {
+        if let Some(value) = (setting.cell)(config) {
+            phrases.push(format!("{} {value}", setting.title.trim_start_matches('<')));
+        }
+    }
+    phrases.join(", ")
 }
 
-fn share(part: Nanos, prediction: &Prediction) -> String {
-    percent(part.0 as f64 / prediction.predicted_step_ns.0.max(1) as f64)
+/// Such as `95 to 120 ms`.
+fn likely_range(prediction: &Prediction) -> String {
+    let range = marey_text::from_to(prediction.low_step_ns, prediction.high_step_ns);
+    range.trim_start_matches("from ").to_owned()
+}
+
+fn share_of_step(part: Nanos, prediction: &Prediction) -> String {
+    percent(ratio(part, prediction.predicted_step_ns))
 }
 
 fn samples(per_second: f64) -> String {
-    format!("{per_second:.0$}", usize::from(per_second < 100.0))
+    if per_second < 100.0 { format!("{per_second:.1}") } else { format!("{per_second:.0}") }
 }
 
-fn describe(out: &mut Formatter, it: &Prediction) -> fmt::Result {
-    let speed =
-        it.samples_per_second.map_or(String::new(), |speed| format!(" That is {} samples a second.", samples(speed)));
-    let step = time(it.predicted_step_ns);
-    paragraph(
-        out,
-        "",
-        &format!("With {}, a step takes {step} (likely {}).{speed}", in_words(&it.config), between(it)),
-    )?;
-    writeln!(out)?;
-    let parts =
-        [("compute", it.compute_ns), ("exposed communication", it.exposed_communication_ns), ("idle", it.idle_ns)];
-    table(
-        out,
-        ["<a rank's step", "time", "share"],
-        parts.map(|(name, length)| [name.to_owned(), time(length), share(length, it)]),
-    )?;
-    let Some(peak) = it.peak_memory_bytes else { return Ok(()) };
-    let capacity = it.device_memory_bytes.map_or(String::new(), |capacity| format!(" of {}", bytes(capacity)));
-    writeln!(out, "\nPeak memory: {}{capacity}{}.", bytes(peak), if it.fits == Some(false) { ", too much" } else { "" })
-}
-
-fn sweep(out: &mut Formatter, all: &[Prediction]) -> fmt::Result {
-    type Figure = (&'static str, fn(&Prediction) -> Option<String>);
-    const FIGURES: [Figure; 8] = [
-        ("step", |it| Some(time(it.predicted_step_ns))),
-        ("likely", |it| Some(between(it))),
-        ("samples/s", |it| it.samples_per_second.map(samples)),
-        ("compute", |it| Some(share(it.compute_ns, it))),
-        ("comm", |it| Some(share(it.exposed_communication_ns, it))),
-        ("idle", |it| it.recorded.as_ref().map(|_| share(it.idle_ns, it))),
-        ("memory", |it| Some(bytes(it.peak_memory_bytes?) + if it.fits == Some(false) { "!" } else { "" })),
-        ("<bound by", |it| it.is_host_bound.then(|| "host".to_owned())),
-    ];
-    let swept: Vec<_> =
-        SETTINGS.iter().filter(|(_, value)| all.iter().any(|it| value(&it.config) != value(&all[0].config))).collect();
-    let shown: Vec<_> = FIGURES.iter().filter(|(_, value)| all.iter().any(|it| value(it).is_some())).collect();
-    let titles: Vec<_> = swept.iter().map(|it| it.0).chain(shown.iter().map(|it| it.0)).collect();
-    let row = |it: &Prediction| {
-        let cells = swept.iter().map(|(_, value)| value(&it.config)).chain(shown.iter().map(|(_, value)| value(it)));
-        cells.map(Option::unwrap_or_default).collect()
-    };
-    table_of(out, &titles, all.iter().map(row))
+fn flagged_memory(prediction: &Prediction) -> Option<String> {
+    let flag = if prediction.fits == Some(false) { "!" } else { "" };
+    Some(bytes(prediction.peak_memory_bytes?) + flag)
 }

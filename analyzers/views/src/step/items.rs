@@ -3,135 +3,175 @@
 use std::ops::Range;
 
 use marey_format::internal::Nanos;
-use marey_graph::{Attendance, Bar, BarKind, JobTime};
+use marey_graph::{Bar, CollectiveIndex, Error, JobStepIndex, JobTime, StepMember, TimeKind, length, query};
 use rustc_hash::FxHashMap;
 
-use crate::scene::{Member, Scene};
+use crate::scene::{Call, Member, Scene};
+
+const MOST_IN_A_ROW: usize = 20_000;
+const MOST_IN_ALL_ROWS: usize = 160_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Key<'a> {
+pub(super) struct Key<'a> {
     pub stage: usize,
-    pub kind: BarKind,
+    pub kind: TimeKind,
     pub module: Option<&'a str>,
     /// The operator, since other sizes choose other kernels.
     pub label: &'a str,
-    /// For what has no name of its own to go by: how many communications came before it.
-    pub phase: usize,
-    pub occurrence: usize,
+    /// For a piece with no name of its own to go by, how many collectives came before it.
+    phase: usize,
+    /// How many pieces before it have the same key otherwise.
+    occurrence: usize,
 }
 
-pub(crate) struct Item<'a> {
+pub(super) struct Item<'a> {
     pub key: Key<'a>,
     pub name: &'a str,
     pub module: Option<&'a str>,
     pub asked_at: JobTime,
     pub time: Range<JobTime>,
-    /// With the index of its communication.
-    pub call: Option<(usize, &'a Attendance<'a>)>,
+    pub call: Option<Call<'a>>,
 }
 
-impl Item<'_> {
-    pub(crate) fn length(&self) -> Nanos {
-        self.time.end - self.time.start
-    }
-}
-
-pub(crate) struct Itemizer<'a> {
+pub(super) struct Itemizer<'a> {
     scene: &'a Scene<'a>,
     time: Range<JobTime>,
-    /// All members of a collective have the key that its first one gave it.
-    keys: FxHashMap<usize, Key<'a>>,
-    /// So many pieces of work in a row are one item.
-    pub stride: usize,
+    /// All members of a collective have the key that the first of them gave it.
+    collective_keys: FxHashMap<CollectiveIndex, Key<'a>>,
+    /// This many short pieces of work in a row are one item.
+    stride: usize,
 }
 
 impl<'a> Itemizer<'a> {
-    pub(crate) fn new(scene: &'a Scene<'a>, step: usize, rows: &[Vec<Member>]) -> Self {
-        const MOST_IN_A_ROW: usize = 20_000;
-        const MOST_IN_ALL: usize = 160_000;
-        let mut itemizer = Self { scene, time: scene.job.recorded.step_time(step), keys: <_>::default(), stride: 1 };
+    pub(super) fn new(scene: &'a Scene<'a>, step: JobStepIndex, rows: &[Vec<Member>]) -> Result<Self, Error> {
+        let mut collective_keys = FxHashMap::default();
         for member in rows.iter().flatten() {
-            for (index, key, _) in itemizer.own_keys(member).collect::<Vec<_>>() {
-                itemizer.keys.entry(index).or_insert(key);
+            for (call, key) in keyed_calls(scene, member) {
+                collective_keys.entry(call.collective.index).or_insert(key);
             }
         }
-        let most = rows.iter().map(|row| itemizer.bars(&row[0]).len()).max().unwrap_or(0);
-        itemizer.stride = most.div_ceil(MOST_IN_A_ROW.min(MOST_IN_ALL / rows.len()).max(1)).max(1);
-        itemizer
+        let mut itemizer = Self { scene, time: scene.job.baseline().step_time(step), collective_keys, stride: 1 };
+        let room = MOST_IN_A_ROW.min(MOST_IN_ALL_ROWS / rows.len()).max(1);
+        for row in rows {
+            itemizer.stride = itemizer.stride.max(itemizer.bars(&row[0])?.len().div_ceil(room));
+        }
+        Ok(itemizer)
     }
 
-    /// Its work in order of time, then its communications in order of their launches.
-    pub(crate) fn items(&self, member: &Member) -> Vec<Item<'a>> {
-        let launches: Vec<_> = self.scene.calls(member).map(|(_, call)| call.launch).collect();
-        let (mut items, mut counts) = (Vec::<Item>::new(), FxHashMap::<Key, usize>::default());
-        let (long, mut pieces) = (Nanos((self.time.end - self.time.start).0 / 500), 0);
-        for Bar { kind, name, operator, module, asked_at, time, is_named, .. } in self.bars(member) {
-            let mut key =
-                Key { stage: member.stage, kind, module, label: operator.unwrap_or(name), phase: 0, occurrence: 0 };
-            if !is_named {
-                (key.module, key.phase) = (None, launches.partition_point(|&launch| launch <= asked_at));
-            }
-            // The rest of an operator that a collection cut in two must not count as its next call.
-            if let [.., before, pause] = &items[..]
-                && pause.key.kind == BarKind::Gc
-                && (before.time.end, pause.time.end) == (pause.time.start, time.start)
-                && (before.key.label, before.key.module) == (key.label, key.module)
-            {
-                key.phase = usize::MAX;
-            }
+    pub(super) fn joins_short_work(&self) -> bool {
+        self.stride > 1
+    }
+
+    /// A rank's work in order of time, and then its calls in the order of their launches.
+    pub(super) fn items(&self, member: &Member) -> Result<Vec<Item<'a>>, Error> {
+        let mut items = self.work_items(member)?;
+        let timeline = query::load_timeline(self.scene.job, member.process)?;
+        for (call, own_key) in keyed_calls(self.scene, member) {
+            let recorded = call.own.call;
+            items.push(Item {
+                key: if recorded.pattern.is_message() { own_key } else { self.collective_keys[&call.collective.index] },
+                name: recorded.kernel_name.as_deref().unwrap_or(&recorded.op),
+                module: timeline.module_of(recorded),
+                asked_at: call.own.launch,
+                time: call.own.start..call.own.end,
+                call: Some(call),
+            });
+        }
+        Ok(items)
+    }
+
+    fn work_items(&self, member: &Member) -> Result<Vec<Item<'a>>, Error> {
+        let launches: Vec<_> = self.scene.calls(member.process, member.step).map(|call| call.own.launch).collect();
+        let short = self.step_over(500);
+        let mut items = Vec::<Item>::new();
+        let mut counts = FxHashMap::<Key, usize>::default();
+        let mut named_count = 0;
+        for bar in self.bars(member)? {
+            let mut key = work_key(&bar, member.stage, &launches, &items);
             let count = counts.entry(key).or_default();
-            (key.occurrence, *count) = (*count, *count + 1);
-            if self.stride > 1 && is_named {
-                pieces += 1;
-                if time.end - time.start < long {
-                    let occurrence = pieces / self.stride;
-                    let label = "short operations";
-                    key = Key { kind: BarKind::Compute, module: None, label, phase: 0, occurrence, ..key };
-                    if let Some(last) =
-                        items.last_mut().filter(|last| last.key == key && time.start - last.time.end < long)
-                    {
-                        last.time.end = last.time.end.max(time.end);
-                        continue;
-                    }
+            key.occurrence = *count;
+            *count += 1;
+
+            named_count += usize::from(bar.is_named);
+            if self.joins_short_work() && bar.is_named && length(&bar.time) < short {
+                let occurrence = named_count / self.stride;
+                key = Key {
+                    kind: TimeKind::Compute,
+                    module: None,
+                    label: "short operations",
+                    phase: 0,
+                    occurrence,
+                    ..key
+                };
+                if let Some(last) = items.last_mut()
+                    && last.key == key
+                    && bar.time.start - last.time.end < short
+                {
+                    last.time.end = last.time.end.max(bar.time.end);
+                    continue;
                 }
             }
+            let Bar { name, module, asked_at, time, .. } = bar;
             items.push(Item { key, name, module, asked_at, time, call: None });
         }
-        items.extend(self.own_keys(member).map(|(index, key, call)| Item {
-            key: if call.call.pattern.is_message() { key } else { self.keys[&index] },
-            name: call.call.kernel.as_deref().unwrap_or(&call.call.op),
-            module: self.scene.job.parts[call.part].module_of(call.call),
-            asked_at: call.launch,
-            time: call.start..call.end,
-            call: Some((index, call)),
-        }));
-        items
+        Ok(items)
     }
 
-    fn own_keys(&self, member: &Member) -> impl Iterator<Item = (usize, Key<'a>, &'a Attendance<'a>)> {
-        let (mut counts, stage) = (FxHashMap::<&str, usize>::default(), member.stage);
-        self.scene.calls(member).map(move |(index, call)| {
-            let label = call.call.label();
-            let occurrence = *counts.entry(label).and_modify(|count| *count += 1).or_default();
-            (index, Key { stage, kind: BarKind::Transfer, module: None, label, phase: 0, occurrence }, call)
-        })
-    }
-
-    /// The device's work if there is any, else the host's.
-    fn bars(&self, member: &Member) -> Vec<Bar<'a>> {
-        let (job, marks) = (self.scene.job, self.scene.job.marked_time(member.part, member.step));
-        if job.parts[member.part].has_device_work() {
-            let bars = job.device_bars(member.part, marks.start.min(self.time.start)..self.time.end);
-            return bars.filter(|bar| bar.step == Some(member.step)).collect();
+    /// The device's work if there is any, and else the host's.
+    fn bars(&self, member: &Member) -> Result<Vec<Bar<'a>>, Error> {
+        let job = self.scene.job;
+        let timeline = query::load_timeline(job, member.process)?;
+        let marked = query::marked_time(job, StepMember { process: member.process, step: member.step });
+        if job.process(member.process).has_kernels() {
+            let bars = timeline.device_bars(marked.start.min(self.time.start)..self.time.end);
+            return Ok(bars.filter(|bar| bar.step == Some(member.step)).collect());
         }
         // Python runs between any two operators, and shows well enough as the gap between them.
-        let shortest = Nanos((self.time.end - self.time.start).0 / 200);
-        let mut bars = job.host_bars(member.part, marks);
+        let shortest = self.step_over(200);
+        let mut bars = timeline.host_bars(marked);
         bars.retain(|bar| match bar.kind {
-            BarKind::Waiting => false,
-            BarKind::Host | BarKind::Untraced => bar.time.end - bar.time.start >= shortest,
+            TimeKind::Waiting => false,
+            TimeKind::Host | TimeKind::Untraced => length(&bar.time) >= shortest,
             _ => true,
         });
-        bars
+        Ok(bars)
     }
+
+    fn step_over(&self, parts: i64) -> Nanos {
+        Nanos(length(&self.time).0 / parts)
+    }
+}
+
+/// The key of a piece of work, with no occurrence yet.
+fn work_key<'a>(bar: &Bar<'a>, stage: usize, launches: &[JobTime], earlier: &[Item]) -> Key<'a> {
+    let label = bar.operator.unwrap_or(bar.name);
+    let mut key = Key { stage, kind: bar.kind, module: bar.module, label, phase: 0, occurrence: 0 };
+    if !bar.is_named {
+        key.module = None;
+        key.phase = launches.partition_point(|&launch| launch <= bar.asked_at);
+    }
+    // The rest of an operator that a garbage collection cut in two must not count as its next call.
+    if let [.., before, pause] = earlier
+        && pause.key.kind == TimeKind::Gc
+        && (before.time.end, pause.time.end) == (pause.time.start, bar.time.start)
+        && (before.key.label, before.key.module) == (key.label, key.module)
+    {
+        key.phase = usize::MAX;
+    }
+    key
+}
+
+/// A rank's calls, each with the key that this rank would give it.
+fn keyed_calls<'a>(scene: &'a Scene<'a>, member: &Member) -> Vec<(Call<'a>, Key<'a>)> {
+    let mut counts = FxHashMap::<&str, usize>::default();
+    let mut keyed = Vec::new();
+    for call in scene.calls(member.process, member.step) {
+        let label = call.own.call.label();
+        let count = counts.entry(label).or_default();
+        let key =
+            Key { stage: member.stage, kind: TimeKind::Transfer, module: None, label, phase: 0, occurrence: *count };
+        keyed.push((call, key));
+        *count += 1;
+    }
+    keyed
 }

@@ -1,163 +1,117 @@
-//! One step, as the Marey graph and the execution flow show it.
+//! One step, as the Marey graph and the execution flow show it. Nothing here knows the run as a whole.
+//!
+//! `items` lists what each rank did, `bands` lines that up across the ranks, and `flow` arranges it as a tree.
+//! `host_lane`, `path` and `extras` give what lies beside the bands and on top of them.
 
-pub(crate) mod bands;
-pub(crate) mod items;
-mod overlays;
+mod bands;
+mod extras;
+mod flow;
+mod host_lane;
+mod items;
+mod path;
+mod scale;
 
 use std::collections::BTreeSet;
 
-use marey_format::internal::Nanos;
-use marey_graph::JobTime;
-use rustc_hash::FxHashMap;
-use serde::Serialize;
+use marey_graph::{Error, JobStepIndex, RankNumber};
 
-use crate::flow::{Lane, lanes};
-use crate::rows::{label, marey_rows};
-use crate::scene::{Member, Scene};
-use crate::tables::shortened;
-use bands::{Band, Bands, Cell, Message};
+use crate::data::{Cell, Row, Step};
+use crate::scene::{Member, Scene, marey_rows, ranks_in_words};
+use bands::Bands;
+pub(crate) use extras::Extras;
 use items::Itemizer;
-pub(crate) use overlays::Extras;
-use overlays::{Ghost, HostBar, PathView};
+use scale::{Ruler, Texts};
 
-/// A length, or a time since the step began. Digits finer than anyone can zoom would only make the file large.
-pub(crate) type Ticks = i64;
-
-#[derive(Clone, Copy)]
-pub(crate) struct Ruler {
-    start: JobTime,
-    step: Nanos,
-    tick: Nanos,
-}
-
-impl Ruler {
-    pub(crate) fn ticks(self, length: Nanos) -> Ticks {
-        length.0.div_euclid(self.tick.0)
-    }
-
-    fn at(self, time: JobTime) -> Ticks {
-        self.ticks(time - self.start)
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Texts<'a> {
-    list: Vec<&'a str>,
-    indices: FxHashMap<&'a str, usize>,
-}
-
-impl<'a> Texts<'a> {
-    fn index(&mut self, text: &'a str) -> usize {
-        *self.indices.entry(text).or_insert_with(|| {
-            self.list.push(shortened(text));
-            self.list.len() - 1
-        })
-    }
-}
-
-#[derive(Serialize)]
-pub(crate) struct StepView<'a> {
-    step: i64,
-    steady: bool,
-    has_operators: bool,
-    tick_ns: Nanos,
-    /// A rank that is ahead begins before the step does.
-    start: Ticks,
-    end: Ticks,
-    texts: Vec<&'a str>,
-    bands: Vec<Band>,
-    rows: Vec<Row<'a>>,
-    messages: BTreeSet<Message>,
-    path: PathView,
-    ghosts: Vec<Ghost>,
-    flow: Vec<Lane>,
-    #[serde(skip)]
-    pub left_out: Vec<&'static str>,
-}
-
-#[derive(Serialize)]
-struct Row<'a> {
-    label: String,
-    ranks: Vec<i32>,
-    stage: Option<usize>,
-    host: Option<&'a str>,
-    /// It is in a finding, or where there is none, much of this step's waiting began with it.
-    late: bool,
-    /// The longest of its ranks'.
-    wait_ns: Nanos,
-    cells: Vec<Cell>,
-    host_bars: Vec<HostBar>,
-    memory: Vec<(Ticks, i64)>,
-    flops: Vec<(Ticks, Ticks, f32)>,
-}
-
-impl<'a> StepView<'a> {
-    pub(crate) fn of(scene: &'a Scene<'a>, extras: &Extras, step: usize) -> Self {
-        let (time, length, members) =
-            (scene.job.recorded.step_time(step), scene.duration(step), marey_rows(scene, step));
-        let tick = Nanos(10_i64.pow((length.0 / 500_000).max(1).ilog10()));
-        let (ruler, mut texts) = (Ruler { start: time.start, step: length, tick }, Texts::default());
-        let itemizer = Itemizer::new(scene, step, &members);
-        let mut bands = Bands::of(scene, &itemizer, &members, ruler, &mut texts);
-        let flow = lanes(scene, step, &itemizer, &mut bands, ruler);
-        let end = ruler.at(time.end).max(1);
-        // With no communication to hold it, a rank may be any distance ahead.
-        let start = bands.cells.iter().flatten().map(|cell| cell.start).min().unwrap_or(0).clamp(-end / 2, 0);
-        let shown = time.start + Nanos(start * tick.0)..time.end;
-
-        let late = late_ranks(scene, step);
-        let row = |(row, cells): (&Vec<Member>, _)| {
-            let alone = row.first().filter(|_| row.len() == 1);
-            let host = scene.host(row[0].part);
-            Row {
-                label: label(row.iter().map(|member| member.rank)),
-                ranks: row.iter().map(|member| member.rank).collect(),
-                stage: scene.has_stages().then_some(row[0].stage),
-                host: host.filter(|_| row.iter().all(|member| scene.host(member.part) == host)),
-                late: row.iter().filter(|member| late.contains(&member.rank)).count() * 2 > row.len(),
-                wait_ns: row.iter().map(|member| member.waiting.wait).max().unwrap_or_default(),
-                cells,
-                host_bars: alone
-                    .map(|member| overlays::host_lane(scene, member, shown.clone(), ruler, &mut texts))
-                    .unwrap_or_default(),
-                memory: alone.map(|member| extras.memory(scene, member, ruler)).unwrap_or_default(),
-                flops: alone.map(|member| extras.flops(scene, member, ruler)).unwrap_or_default(),
-            }
-        };
-        let rows: Vec<_> = members.iter().zip(bands.cells).map(row).collect();
-
-        let folded = "The Marey graph folds ranks into rows, which show their median and envelope, and no host, memory \
+const FOLDED: &str = "The Marey graph folds ranks into rows, which show their median and envelope, and no host, memory \
                       or FLOP/s. The most blamed ranks keep rows of their own.";
-        let joined = "Steps with very many operations have the short ones joined.";
-        let notes = [(members.iter().any(|row| row.len() > 1), folded), (itemizer.stride > 1, joined)];
-        Self {
-            step: scene.job.steps[step].number,
-            steady: scene.job.steps[step].steady,
-            has_operators: scene.has_operators(step),
-            tick_ns: tick,
-            start,
-            end,
-            texts: texts.list,
-            bands: bands.bands,
-            rows,
-            messages: bands.messages,
-            path: overlays::path(scene, step, &members, ruler),
-            ghosts: extras.ghosts(scene, step, &members, ruler),
-            flow,
-            left_out: notes.into_iter().filter(|note| note.0).map(|note| note.1).collect(),
+const JOINED: &str = "Steps with very many operations have the short ones joined.";
+
+/// The view of a step, and sentences on what it leaves out.
+pub(crate) fn draw_step<'a>(
+    scene: &'a Scene<'a>,
+    extras: &Extras,
+    step: JobStepIndex,
+) -> Result<(Step<'a>, Vec<&'static str>), Error> {
+    let time = scene.job.baseline().step_time(step);
+    let ruler = Ruler::new(&time);
+    let mut texts = Texts::default();
+    let members = marey_rows(scene, step);
+    let itemizer = Itemizer::new(scene, step, &members)?;
+    let mut bands = Bands::new(&itemizer, &members, ruler, &mut texts)?;
+    let flow = flow::lanes(scene, step, &itemizer, &mut bands, ruler)?;
+
+    let end = ruler.at(time.end).max(1);
+    // With no collective to hold it, a rank may be any distance ahead.
+    let start = bands.cells.iter().flatten().map(|cell| cell.start).min().unwrap_or(0).clamp(-end / 2, 0);
+    let late = late_ranks(scene, step);
+    let mut rows = Vec::new();
+    for (members, cells) in members.iter().zip(bands.cells) {
+        let mut row = row(scene, members, cells.into(), &late);
+        if let [member] = &members[..] {
+            row.host_bars = host_lane::host_bars(scene, member, ruler.moment(start)..time.end, ruler, &mut texts)?;
+            row.memory = extras.memory(scene, member, ruler);
+            row.flops = extras.flops(scene, member, ruler);
         }
+        rows.push(row);
+    }
+
+    let mut left_out = Vec::new();
+    if members.iter().any(|row| row.len() > 1) {
+        left_out.push(FOLDED);
+    }
+    if itemizer.joins_short_work() {
+        left_out.push(JOINED);
+    }
+    let described = scene.job.step(step);
+    let view = Step {
+        step: described.number.0,
+        steady: described.steady,
+        has_operators: described.has_operators,
+        tick_ns: ruler.tick.0,
+        start,
+        end,
+        texts: texts.list.into(),
+        bands: bands.bands.into(),
+        rows,
+        messages: bands.messages,
+        path: path::critical_path(scene, step, &members, ruler)?,
+        ghosts: extras.ghosts(scene, step, &members, ruler),
+        flow,
+    };
+    Ok((view, left_out))
+}
+
+/// A row with no host lane, memory or FLOP/s yet.
+fn row<'a>(scene: &Scene<'a>, members: &[Member], cells: Vec<Cell>, late: &BTreeSet<RankNumber>) -> Row<'a> {
+    let host = scene.host(members[0].process);
+    let share_host = members.iter().all(|member| scene.host(member.process) == host);
+    Row {
+        label: ranks_in_words(members.iter().map(|member| member.rank)),
+        ranks: members.iter().map(|member| member.rank.0).collect(),
+        stage: scene.has_stages().then_some(members[0].stage),
+        host: if share_host { host } else { None },
+        late: members.iter().filter(|member| late.contains(&member.rank)).count() * 2 > members.len(),
+        wait_ns: members.iter().map(|member| member.waiting.wait.0).max().unwrap_or_default(),
+        cells,
+        host_bars: Vec::new(),
+        memory: Vec::new(),
+        flops: Vec::new(),
     }
 }
 
-fn late_ranks(scene: &Scene, step: usize) -> BTreeSet<i32> {
-    let (members, number) = (scene.members(step), scene.job.steps[step].number);
-    let findings = scene.analysis.stragglers.findings.iter().filter(|it| it.steps.binary_search(&number).is_ok());
-    let named: BTreeSet<_> = findings.flat_map(|finding| finding.ranks.iter().copied()).collect();
+fn late_ranks(scene: &Scene, step: JobStepIndex) -> BTreeSet<RankNumber> {
+    let members = scene.members(step);
+    let number = scene.job.step(step).number;
+    let findings = scene.analysis.stragglers.findings.iter();
+    let in_step = findings.filter(|finding| finding.steps.binary_search(&number).is_ok());
+    let named: BTreeSet<_> = in_step.flat_map(|finding| finding.ranks.iter().copied()).collect();
     // Ranks that take turns are all named, and only some are late in any one step.
-    let is_telling = !named.is_empty() && named.len() * 2 <= members.len();
-    if is_telling || !scene.job.doubts.is_empty() || (scene.has_stages() && named.is_empty()) {
-        return if is_telling { named } else { BTreeSet::new() };
+    if !named.is_empty() && named.len() * 2 <= members.len() {
+        return named;
     }
-    let blames: Vec<_> = members.iter().map(|member| (member.rank, member.waiting.blame)).collect();
-    marey_diagnose::late_ranks(&blames, scene.duration(step)).into_iter().collect()
+    if !scene.job.doubts().is_empty() || (scene.has_stages() && named.is_empty()) {
+        return BTreeSet::new();
+    }
+    let blames = members.iter().map(|member| (member.rank, member.waiting.blame));
+    marey_diagnose::late_ranks(blames, scene.duration(step)).into_iter().collect()
 }

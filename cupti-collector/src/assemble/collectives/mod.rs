@@ -1,6 +1,6 @@
 //! Follows each collective from its launch to its end, in a Gloo span or in a kernel. `device` says which kernels those are.
 
-mod launched;
+mod in_flight;
 mod sequences;
 
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::assemble::output::Output;
 use crate::assemble::urgency::Urgency;
 use crate::events::host::{Call, Carrier};
-pub(crate) use launched::Launched;
+pub(crate) use in_flight::Launched;
 pub(crate) use sequences::Sequences;
 
 /// One call can run as several spans or kernels, one after the other, so a finished one waits this long for more.

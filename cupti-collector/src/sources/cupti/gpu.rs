@@ -7,12 +7,12 @@ use std::time::Duration;
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use cupti_sys::version_name;
 
+use super::activity::CuptiSource;
 use super::buffers::POOL;
 use super::control::Control;
 use super::libraries::Libraries;
 use super::monitor::{self, Request};
 use super::other_clients::subscribe_if_free;
-use super::source::CuptiSource;
 use crate::events::host::Detail;
 use crate::session::Session;
 use crate::writer::WriterHandle;

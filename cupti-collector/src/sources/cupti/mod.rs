@@ -1,10 +1,11 @@
 //! GPU work, from CUPTI's activity API. No other folder knows CUPTI.
 //!
 //! `gpu` is what the job calls, and `control` chooses what CUPTI records. CUPTI fills `buffers`, `monitor` has it hand
-//! them back, and `source` takes them to `decode` on the writer's thread.
+//! them back, and `activity` takes them to `decode` on the writer's thread.
 //!
 //! No CUPTI callback is used. They need the one subscription, which torch.profiler never gives back once it has run.
 
+mod activity;
 mod buffers;
 mod calls;
 mod clock;
@@ -18,7 +19,6 @@ mod libraries;
 mod monitor;
 mod naming;
 mod other_clients;
-mod source;
 mod tape;
 
 pub use gpu::{Gpu, probe_cupti};

@@ -7,11 +7,11 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from marey import _native
-from marey._analysis import trace as _trace
 from marey._analysis.importing import Sources
 from marey._analysis.palette import colour
-from marey._analysis.results import _NS_PER_MS, Result
-from marey._analysis.trace import Ranks, Steps, Trace
+from marey._analysis.results import NS_PER_MS, Result
+from marey._analysis.trace import Trace, open_unless_open
+from marey._common.selection import Ranks, Steps, checked_ranks, checked_steps
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -37,17 +37,20 @@ def diff(
     """
     if fail_over is not None and not isinstance(fail_over, Real):
         raise _native.Error(f"the threshold is {fail_over!r}; it must be a percentage, such as 5")
-    chosen = [_trace._steps(steps if own is None else own) for own in (before_steps, after_steps)]
-    # A temporary import lasts only as long as its `Trace`.
-    sides = _runs(before, also_before), _runs(after, also_after)
-    first, second = ([run._opened for run in runs] for runs in sides)
-    return Diff(*_native.diff(first, second, _trace._ranks(ranks), chosen[0], chosen[1], fail_over))
+    steps_before = checked_steps(steps if before_steps is None else before_steps)
+    steps_after = checked_steps(steps if after_steps is None else after_steps)
+    # A temporary import lasts only as long as its `Trace`, so these are held until the end.
+    runs_before = _open_runs(before, also_before)
+    runs_after = _open_runs(after, also_after)
+    opened_before = [run._opened for run in runs_before]
+    opened_after = [run._opened for run in runs_after]
+    return Diff(*_native.diff(opened_before, opened_after, checked_ranks(ranks), steps_before, steps_after, fail_over))
 
 
-def _runs(first: Trace | Sources, others: Sequence[Trace | Sources]) -> list[Trace]:
+def _open_runs(first: Trace | Sources, others: Sequence[Trace | Sources]) -> list[Trace]:
     if isinstance(others, str | bytes) or not isinstance(others, Sequence):
         raise _native.Error(f"further runs must be a list of traces, and {others!r} is not")
-    return [run if isinstance(run, Trace) else _trace.open(run) for run in (first, *others)]
+    return [open_unless_open(run) for run in (first, *others)]
 
 
 class Diff(Result):
@@ -66,5 +69,5 @@ class Diff(Result):
         for side, grey in ("before", colour("untraced")), ("after", colour("launch")):
             lengths = [content[f"{side}_step_ns"], content[f"{side}_mean_step_ns"]]
             lengths += [kind[f"{side}_ns"] for kind in content["kinds"]]
-            figure.add_bar(name=side, x=names, y=[length / _NS_PER_MS for length in lengths], marker_color=grey)
+            figure.add_bar(name=side, x=names, y=[length / NS_PER_MS for length in lengths], marker_color=grey)
         figure.update_layout(yaxis_title="ms a step")

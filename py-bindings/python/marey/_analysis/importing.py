@@ -5,52 +5,50 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import sys
 import tempfile
 import weakref
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from marey import _native
-from marey._analysis.ray_engine import Engine
-from marey._common import files as _files
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
+from marey._analysis.engine import Engine
+from marey._common import outputs
+from marey._common.paths import local_path
+from marey._common.progress import ProgressBar
 
 Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
-class Stored:
-    """A trace's folder. If it is a temporary import, it lasts as long as this object."""
+class TraceFolder:
+    """A folder in marey's format. If it is a temporary import, it lasts as long as this object."""
 
-    def __init__(self, folder: str, sources: list[str]) -> None:
-        self.folder = folder
-        # The working directory may change before an output is checked against them.
+    def __init__(self, path: str, sources: list[str]) -> None:
+        self.path = path
+        # The working directory may change before an output is checked against the sources.
         self.sources = [os.path.abspath(source) for source in sources]
 
-    @classmethod
-    def of(cls, sources: Sources, engine: Engine | None) -> Stored:
-        paths = paths_of(sources)
-        if _is_mareys(paths):
-            return cls(paths[0], paths)
-        try:
-            temporary = tempfile.mkdtemp(prefix="marey-")
-        except OSError as error:
-            raise _native.Error(f"an import needs a temporary folder; set TMPDIR to one ({error})") from None
-        stored = cls(os.path.join(temporary, "trace"), paths)
-        remove = weakref.finalize(stored, _remove, temporary, os.getpid())
-        try:
-            import_into(paths, stored.folder, engine)
-        except BaseException:
-            remove()
-            raise
-        return stored
+
+def find_or_import(sources: Sources, engine: Engine | None) -> TraceFolder:
+    """A folder of marey's as it is, and anything else after an import into a temporary folder."""
+    paths = source_paths(sources)
+    if _is_mareys(paths):
+        return TraceFolder(paths[0], paths)
+    try:
+        temporary = tempfile.mkdtemp(prefix="marey-")
+    except OSError as error:
+        raise _native.Error(f"an import needs a temporary folder; set TMPDIR to one ({error})") from None
+    folder = TraceFolder(os.path.join(temporary, "trace"), paths)
+    remove = weakref.finalize(folder, _remove, temporary, os.getpid())
+    try:
+        import_into(paths, folder.path, engine)
+    except BaseException:
+        remove()
+        raise
+    return folder
 
 
 def import_into(sources: Sources, folder: str | os.PathLike[str], engine: Engine | None) -> None:
-    paths = paths_of(sources)
-    with _files.drafting_folder(folder) as draft:
+    paths = source_paths(sources)
+    with outputs.drafting_folder(folder) as draft:
         if _is_mareys(paths):
             _native.copy_trace(paths[0], draft)
         else:
@@ -58,41 +56,18 @@ def import_into(sources: Sources, folder: str | os.PathLike[str], engine: Engine
                 _native.import_trace(paths, draft, bar.show, engine)
 
 
-def paths_of(sources: Sources) -> list[str]:
+def source_paths(sources: Sources) -> list[str]:
     listed = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
     if not listed or not all(isinstance(path, str | bytes | os.PathLike) and os.fspath(path) for path in listed):
         raise _native.Error(f"{sources!r} is not a trace: give a file, a folder, a pattern or a list of those")
-    return [_files.local_path(path) for path in listed]
+    return [local_path(path) for path in listed]
 
 
 def _is_mareys(paths: list[str]) -> bool:
     return len(paths) == 1 and os.path.isdir(os.path.join(paths[0], "processes"))
 
 
-def _remove(folder: str, owner: int) -> None:
+def _remove(folder: str, owner_pid: int) -> None:
     # A forked child has the object too.
-    if os.getpid() == owner:
+    if os.getpid() == owner_pid:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-class ProgressBar:
-    """It appears at the first report, so a quick import neither shows it nor loads rich."""
-
-    def __init__(self, label: str) -> None:
-        self._label = label
-        self._bar: Progress | None = None
-
-    def show(self, fraction: float) -> None:
-        if self._bar is None and sys.stderr is not None and sys.stderr.isatty():
-            from rich.console import Console
-            from rich.progress import Progress
-
-            self._bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-            self._bar.add_task(self._label, total=1)
-            self._bar.start()
-        if self._bar is not None:
-            self._bar.update(self._bar.task_ids[0], completed=fraction)
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.stop()

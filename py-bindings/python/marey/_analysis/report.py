@@ -13,9 +13,11 @@ from importlib.resources import files
 from string import Template
 
 from marey import _native
-from marey._analysis import palette as _palette
-from marey._common import files as _files
+from marey._analysis import palette
+from marey._common import outputs
+from marey._common.paths import local_path
 
+_PAGE_FOLDER = files("marey._analysis") / "page"
 _NOTEBOOK_HEIGHT_PX = 900
 
 
@@ -28,10 +30,11 @@ class Report:
         steps: list[tuple[int, bytes]],
         warnings: list[str],
         left_out: list[str],
-        inputs: _files.Inputs,
+        inputs: outputs.Inputs,
     ) -> None:
         self._parts = {"run": overview} | {f"step-{number}": packed for number, packed in steps}
-        self._warnings, self._left_out = warnings, left_out
+        self._warnings = warnings
+        self._left_out = left_out
         self._inputs = inputs
 
     @property
@@ -41,28 +44,20 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page to a file whose name ends in `.html`."""
-        with _files.replacing(check_name(path, self._inputs)) as out:
+        with outputs.replacing(checked_page_file(path, self._inputs)) as out:
             out.write(self._page().encode())
 
     def _page(self) -> str:
-        folder = files("marey._analysis") / "page"
-        page, style = ((folder / name).read_text(encoding="utf-8") for name in ("page.html", "page.css"))
+        page = (_PAGE_FOLDER / "page.html").read_text(encoding="utf-8")
+        style = (_PAGE_FOLDER / "page.css").read_text(encoding="utf-8")
         return Template(page).substitute(style=style, scripts="\n".join(self._scripts()))
 
     def _scripts(self) -> Iterator[str]:
         # All that comes from the trace is in base64, so no name can end a script.
         for name, packed in (self._parts | {"plotly": _packed_plotly()}).items():
             yield f'<script type="application/gzip" id="{name}">{_base64(packed)}</script>'
-        yield f'<script type="application/json" id="palette">{json.dumps(_palette.KINDS)}</script>'
-        # A page that is one file has nowhere else to import its modules from.
-        sources = {
-            file.name: file for file in (files("marey._analysis") / "page").iterdir() if file.name.endswith(".js")
-        }
-        modules = {
-            f"marey/{name}": f"data:text/javascript;base64,{_base64(sources[name].read_bytes())}"
-            for name in sorted(sources)
-        }
-        yield f'<script type="importmap">{json.dumps({"imports": modules})}</script>'
+        yield f'<script type="application/json" id="palette">{json.dumps(palette.KINDS)}</script>'
+        yield f'<script type="importmap">{json.dumps({"imports": _inlined_modules()})}</script>'
         yield '<script type="module">import "marey/main.js";</script>'
 
     def __repr__(self) -> str:
@@ -74,12 +69,21 @@ class Report:
         return f'<iframe title="marey report" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
 
-def check_name(path: str | os.PathLike[str], inputs: _files.Inputs) -> str:
+def checked_page_file(path: str | os.PathLike[str], inputs: outputs.Inputs) -> str:
     """Returns the name of a report or a plot, if it may be written."""
-    file = _files.local_path(path)
-    if not file.lower().endswith((".html", ".htm")) and not _files.is_stream(file):
+    file = local_path(path)
+    if not file.lower().endswith((".html", ".htm")) and not outputs.is_stream(file):
         raise _native.Error(f"a page needs a file that ends in .html, not {file!r}")
-    return _files.check_file(file, inputs)
+    return outputs.checked_file(file, inputs)
+
+
+def _inlined_modules() -> dict[str, str]:
+    """The page's modules as data URLs, by name. A page that is one file has nowhere else to import them from."""
+    modules = {}
+    for file in sorted(_PAGE_FOLDER.iterdir(), key=lambda file: file.name):
+        if file.name.endswith(".js"):
+            modules[f"marey/{file.name}"] = f"data:text/javascript;base64,{_base64(file.read_bytes())}"
+    return modules
 
 
 @functools.cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import json
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from marey._analysis.palette import colour
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from marey import _native
 
-_NS_PER_MS = 1e6
+NS_PER_MS = 1e6
 
 
 class Result:
@@ -58,13 +58,14 @@ class Summary(Result):
     """Each rank's steps and device totals."""
 
     def _draw(self, figure: Figure, content: dict[str, Any]) -> None:
-        on_device = {
-            "compute_ns": ("compute", "compute"),
-            "comm_ns": ("communication", "transfer"),
-            "overlap_ns": ("overlap", "launch"),
-        }
-        has_kernels = any(rank["kernel_count"] for rank in content["ranks"])
-        series = on_device if has_kernels else {"median_step_ns": ("median step", "launch")}
+        if any(rank["kernel_count"] for rank in content["ranks"]):
+            series = [
+                _Series("compute_ns", "compute", colour("compute")),
+                _Series("comm_ns", "communication", colour("transfer")),
+                _Series("overlap_ns", "overlap", colour("launch")),
+            ]
+        else:
+            series = [_Series("median_step_ns", "median step", colour("launch"))]
         _bars_by_rank(figure, content["ranks"], series, "ms")
 
 
@@ -72,7 +73,9 @@ class CriticalPath(Result):
     """The chain of work that decided when each step ended."""
 
     def __init__(self, path: _native.CriticalPath) -> None:
-        self._path, self._text = path, path.text()
+        # The JSON may take far longer to make than the text, so it waits until it is asked for.
+        self._path = path
+        self._text = path.text()
 
     def to_dict(self) -> dict[str, Any]:
         content: dict[str, Any] = json.loads(self._path.json())
@@ -94,8 +97,8 @@ class CriticalPath(Result):
                 marker_color=colour(kind),
                 orientation="h",
                 y=[f"rank {segment['rank']}" for segment in segments],
-                base=[segment["start_ns"] / _NS_PER_MS for segment in segments],
-                x=[(segment["end_ns"] - segment["start_ns"]) / _NS_PER_MS for segment in segments],
+                base=[segment["start_ns"] / NS_PER_MS for segment in segments],
+                x=[(segment["end_ns"] - segment["start_ns"]) / NS_PER_MS for segment in segments],
                 # plotly reads tags in hover text.
                 hovertext=[html.escape(segment["name"]) for segment in segments],
                 marker_line_width=0,
@@ -107,10 +110,10 @@ class Stragglers(Result):
     """Whether some ranks hold the others up, why, and what fixing them would gain."""
 
     def _draw(self, figure: Figure, content: dict[str, Any]) -> None:
-        series = {
-            "wait_ns": ("waits for others", "waiting"),
-            "blame_ns": ("keeps others waiting, summed over them", "blame"),
-        }
+        series = [
+            _Series("wait_ns", "waits for others", colour("waiting")),
+            _Series("blame_ns", "keeps others waiting, summed over them", colour("blame")),
+        ]
         _bars_by_rank(figure, content["ranks"], series, "ms a step")
         figure.update_layout(title=f"Verdict: {content['verdict']}")
 
@@ -124,9 +127,8 @@ class WhatIf(Result):
 
     def _draw(self, figure: Figure, content: dict[str, Any]) -> None:
         cases = ["measured", "predicted"]
-        figure.add_bar(
-            x=cases, y=[content[f"{case}_step_ns"] / _NS_PER_MS for case in cases], marker_color=colour("launch")
-        )
+        step_ms = [content[f"{case}_step_ns"] / NS_PER_MS for case in cases]
+        figure.add_bar(x=cases, y=step_ms, marker_color=colour("launch"))
         figure.update_layout(yaxis_title="median step, ms")
 
 
@@ -148,9 +150,15 @@ class Hang(Result):
         figure.update_layout(title=f"Verdict: {content['verdict']}", xaxis_title="rank")
 
 
-def _bars_by_rank(figure: Figure, ranks: list[dict[str, Any]], series: dict[str, tuple[str, str]], unit: str) -> None:
-    """Each series is a key, with its name and the kind whose colour it has."""
-    for key, (name, kind) in series.items():
-        heights = [None if rank[key] is None else rank[key] / _NS_PER_MS for rank in ranks]
-        figure.add_bar(name=name, x=[rank["rank"] for rank in ranks], y=heights, marker_color=colour(kind))
+class _Series(NamedTuple):
+    # Of a time in each rank's JSON.
+    key: str
+    name: str
+    colour: str
+
+
+def _bars_by_rank(figure: Figure, ranks: list[dict[str, Any]], all_series: list[_Series], unit: str) -> None:
+    for series in all_series:
+        heights = [None if rank[series.key] is None else rank[series.key] / NS_PER_MS for rank in ranks]
+        figure.add_bar(name=series.name, x=[rank["rank"] for rank in ranks], y=heights, marker_color=series.colour)
     figure.update_layout(xaxis={"title": "rank", "type": "category"}, yaxis_title=unit, showlegend=True)

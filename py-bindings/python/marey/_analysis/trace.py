@@ -4,30 +4,22 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
-from numbers import Integral, Real
+from collections.abc import Mapping
+from numbers import Integral
 from typing import TYPE_CHECKING
 
 from marey import _native
-from marey._analysis import exporting as _exporting
-from marey._analysis import importing as _importing
-from marey._analysis import ray_engine as _ray
-from marey._analysis import report as _report
+from marey._analysis import changes, exporting, importing
+from marey._analysis.engine import engine_named
 from marey._analysis.importing import Sources
+from marey._analysis.report import Report, checked_page_file
 from marey._analysis.results import Analysis, CriticalPath, Hang, Stragglers, Summary, WhatIf
-from marey._common import files as _files
-from marey._record.settings import parse_steps
+from marey._common import outputs
+from marey._common.selection import Ranks, Steps, check_attempt, select
+from marey._common.words import Words, clean_word, split_words
 
 if TYPE_CHECKING:
     import pyarrow
-
-Ranks = int | Iterable[int] | None
-Keys = str | Iterable[str] | None
-Steps = str | range | tuple[int, int] | None
-
-_LAST_STEP = 2**63 - 1
-_LARGEST_FACTOR = 1e6
-_REMOVABLE = "data_loading", "gc", "synchronisation", "recompilation", "compilation", "checkpoint", "evaluation"
 
 
 def open(folder: Sources, *, attempt: int | None = None, engine: str | None = None) -> Trace:
@@ -38,11 +30,10 @@ def open(folder: Sources, *, attempt: int | None = None, engine: str | None = No
 
     With an `engine` of `"ray"` or `"ray:HOST:PORT"`, files are imported and ranks reduced as tasks on a Ray cluster.
     """
-    if attempt is not None and not 0 <= attempt < 2**31:
-        raise _native.Error(f"there is no attempt {attempt}; attempts count from 0")
-    runner = _ray.engine_named(engine)
-    stored = _importing.Stored.of(folder, runner)
-    return Trace(_native.Trace(stored.folder, attempt, runner), stored, attempt)
+    check_attempt(attempt)
+    runner = engine_named(engine)
+    found = importing.find_or_import(folder, runner)
+    return Trace(_native.Trace(found.path, attempt, runner), found, attempt)
 
 
 class Trace:
@@ -51,12 +42,14 @@ class Trace:
     Each analysis takes `ranks`, a rank or several, and `steps`, a range or a string such as `"10:20"`.
     """
 
-    def __init__(self, opened: _native.Trace, stored: _importing.Stored, attempt: int | None) -> None:
-        self._opened, self._stored, self._attempt = opened, stored, attempt
+    def __init__(self, opened: _native.Trace, folder: importing.TraceFolder, attempt: int | None) -> None:
+        self._opened = opened
+        self._folder = folder
+        self._attempt = attempt
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the trace, with all its attempts, to a folder that is new or empty."""
-        _importing.import_into(self._stored.folder, folder, engine=None)
+        importing.import_into(self._folder.path, folder, engine=None)
 
     def export(
         self,
@@ -73,7 +66,7 @@ class Trace:
         `.json` is Chrome's format, which `marey.open` reads back. A further `.gz` compresses either. `.parquet` is one
         `table` of results: `"collectives"` or `"critical-path"`.
         """
-        for line in self._export(path, table, as_recorded, ranks, steps)[1]:
+        for line in self._export(path, table, as_recorded, ranks, steps).warnings:
             warnings.warn(line, stacklevel=2)
 
     @property
@@ -93,12 +86,12 @@ class Trace:
 
     @property
     def kernels(self) -> pyarrow.Table:
-        """A row for each piece of work on a device."""
+        """A row for each kernel, copy or memset on a device."""
         return self._table("kernels")
 
     @property
     def collectives(self) -> pyarrow.Table:
-        """A row for each rank's part in each communication."""
+        """A row for each rank's part in each collective."""
         return self._table("collectives")
 
     @property
@@ -108,17 +101,17 @@ class Trace:
 
     def analyze(self, *, ranks: Ranks = None, steps: Steps = None) -> Analysis:
         """The whole diagnosis: the verdict with its evidence, then where a step's time goes."""
-        return Analysis(*self._opened.analyze(_ranks(ranks), _steps(steps)))
+        return Analysis(*_native.analyze(self._opened, *select(ranks, steps)))
 
     def summary(self, *, ranks: Ranks = None, steps: Steps = None) -> Summary:
         """Each rank's steps and device totals."""
-        return Summary(*self._opened.summary(_ranks(ranks), _steps(steps)))
+        return Summary(*_native.summary(self._opened, *select(ranks, steps)))
 
     def summary_table(
         self,
         name: str,
         *,
-        by: Keys = None,
+        by: Words = None,
         sort: str | None = None,
         top: int | None = None,
         ranks: Ranks = None,
@@ -144,18 +137,18 @@ class Trace:
             if step < 0:
                 raise _native.Error(f"there is no step {step}; steps count from 0")
             steps = range(step, step + 1)
-        return CriticalPath(self._opened.critical_path(_ranks(ranks), _steps(steps)))
+        return CriticalPath(_native.CriticalPath(self._opened, *select(ranks, steps)))
 
     def stragglers(self, *, ranks: Ranks = None, steps: Steps = None) -> Stragglers:
         """Whether some ranks hold the others up, why, and what fixing them would gain."""
-        return Stragglers(*self._opened.stragglers(_ranks(ranks), _steps(steps)))
+        return Stragglers(*_native.stragglers(self._opened, *select(ranks, steps)))
 
     def what_if(
         self,
         *,
         fix_rank: Ranks = None,
         scale: Mapping[str, float] | None = None,
-        remove: Keys = None,
+        remove: Words = None,
         transfer_speed: float | None = None,
         ranks: Ranks = None,
         steps: Steps = None,
@@ -167,49 +160,41 @@ class Trace:
         `{"*gemm*": 0.5}`. `remove` names any of `data_loading`, `gc`, `synchronisation`, `recompilation`,
         `compilation`, `checkpoint` and `evaluation`. With a `transfer_speed` of 2, transfers take half as long.
         """
-        if scale is not None and not isinstance(scale, Mapping):
-            raise _native.Error(f"scale is {scale!r}; give factors by pattern, such as {{'*gemm*': 0.5}}")
-        scales = [(_word(name), _factor(f"the factor for {name}", factor, 0)) for name, factor in (scale or {}).items()]
-        removed = [word.replace("-", "_").replace("ization", "isation") for word in _keys(remove) or []]
-        if unknown := [word for word in removed if word not in _REMOVABLE]:
-            raise _native.Error(f"{unknown[0]!r} cannot be removed; choose from {', '.join(_REMOVABLE)}")
-        speed = None if transfer_speed is None else _factor("the transfer speed", transfer_speed, 1 / _LARGEST_FACTOR)
-        changes = _ranks(fix_rank) or [], scales, [word in removed for word in _REMOVABLE], speed
-        return WhatIf(*self._opened.what_if(_ranks(ranks), _steps(steps), changes))
+        asked = changes.checked(fix_rank, scale, remove, transfer_speed)
+        return WhatIf(*_native.what_if(self._opened, *select(ranks, steps), asked))
 
     def hang(self) -> Hang:
         """Whether the job hung, and the ranks at the root of the waiting.
 
         It reads the folder as it is now, and takes the latest attempt that went badly unless `open` was given one.
         """
-        return Hang(*_native.hang(self._stored.folder, self._attempt))
+        return Hang(*_native.hang(self._folder.path, self._attempt))
 
-    def report(
-        self, path: str | os.PathLike[str] | None = None, *, ranks: Ranks = None, steps: Steps = None
-    ) -> _report.Report:
+    def report(self, path: str | os.PathLike[str] | None = None, *, ranks: Ranks = None, steps: Steps = None) -> Report:
         """One page with the verdict, the Marey graph and the execution flow, written to `path` if that is given."""
-        file = None if path is None else _report.check_name(path, self._inputs())
-        report = _report.Report(*_native.report(self._opened, _ranks(ranks), _steps(steps)), self._inputs())
+        file = None if path is None else checked_page_file(path, self._inputs())
+        report = Report(*_native.report(self._opened, *select(ranks, steps)), self._inputs())
         if file is not None:
             report.save(file)
         return report
 
-    def _inputs(self) -> _files.Inputs:
-        return _files.Inputs(self._stored.sources, _native.source_names(self._opened))
+    def _inputs(self) -> outputs.Inputs:
+        return outputs.Inputs(self._folder.sources, self._opened.source_names())
 
     def _export(
         self, path: str | os.PathLike[str], table: str | None, as_recorded: bool, ranks: Ranks, steps: Steps
-    ) -> tuple[list[int], list[str]]:
-        file = _exporting.check(path, table, self._inputs())
-        return _exporting.export(self._opened, file, table, bool(as_recorded), _ranks(ranks), _steps(steps))
+    ) -> exporting.Exported:
+        file = exporting.checked_export_file(path, table, self._inputs())
+        return exporting.export(self._opened, file, table, bool(as_recorded), select(ranks, steps))
 
     def _summary_table(
-        self, name: str, by: Keys, sort: str | None, top: int | None, ranks: Ranks, steps: Steps
+        self, name: str, by: Words, sort: str | None, top: int | None, ranks: Ranks, steps: Steps
     ) -> _native.SummaryTable:
         if top is not None and (not isinstance(top, Integral) or not 0 < top < 2**63):
             raise _native.Error(f"top is {top!r}; it must be a whole number, at least 1")
-        chosen, sort = (_ranks(ranks), _steps(steps)), None if sort is None else _word(sort)
-        return _native.SummaryTable(self._opened, chosen, _word(name), _keys(by), sort, top)
+        keys = None if by is None else split_words(by)
+        column = None if sort is None else clean_word(sort)
+        return _native.SummaryTable(self._opened, select(ranks, steps), clean_word(name), keys, column, top)
 
     def _table(self, name: str) -> pyarrow.Table:
         import pyarrow
@@ -220,35 +205,5 @@ class Trace:
         return pyarrow.table(stream)
 
 
-def _factor(name: str, factor: object, least: float) -> float:
-    if not isinstance(factor, Real) or not least <= float(factor) <= _LARGEST_FACTOR:
-        raise _native.Error(f"{name} is {factor!r}; it must be a number from {least:g} to {_LARGEST_FACTOR:,.0f}")
-    return float(factor)
-
-
-def _keys(by: Keys) -> list[str] | None:
-    if by is None:
-        return None
-    words = by if isinstance(by, Iterable) and not isinstance(by, str) else str(by).split(",")
-    return [word for word in map(_word, words) if word]
-
-
-def _word(word: object) -> str:
-    return str(word).strip().encode(errors="replace").decode()
-
-
-def _ranks(ranks: Ranks) -> list[int] | None:
-    if ranks is None:
-        return None
-    listed = list(ranks) if isinstance(ranks, Iterable) else [ranks]
-    for rank in listed:
-        if not isinstance(rank, Integral) or not 0 <= rank < 2**31:
-            raise _native.Error(f"there is no rank {rank!r}; ranks are whole numbers from 0")
-    return listed
-
-
-def _steps(steps: Steps) -> tuple[int, int] | None:
-    if steps is None:
-        return None
-    first, end = parse_steps(steps)
-    return first, _LAST_STEP if end is None else end
+def open_unless_open(source: Trace | Sources, attempt: int | None = None) -> Trace:
+    return source if isinstance(source, Trace) else open(source, attempt=attempt)

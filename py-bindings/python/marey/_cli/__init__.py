@@ -1,30 +1,18 @@
-"""The `marey` command."""
+"""The `marey` command. Each command reads its options, calls the Python API and prints; nothing is computed here."""
 
 from __future__ import annotations
 
 import io
 import os
-import re
 import sys
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from marey import _native
-from marey._cli import analysis, comparing, converting, planning, recording, running
-
-
-class _Command(TyperCommand):
-    """Newer versions of typer put arguments in braces and show their Python types, which mean nothing in a shell."""
-
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return [re.sub(r"[{}]|(?<=\.\.\.[}\]])\.\.\.$", "", piece) for piece in super().collect_usage_pieces(ctx)]
-
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        write = formatter.write_dl
-        formatter.write_dl = lambda rows: write([(re.sub(r"(?<=[A-Z.]) <.*>$", "", it), text) for it, text in rows])
-        super().format_options(ctx, formatter)
+from marey._cli import analysing, comparing, converting, demo, planning, recording, running
+from marey._cli.help import PlainCommand
 
 
 def _show_version(is_asked: bool) -> None:
@@ -53,16 +41,34 @@ def _options(
     pass
 
 
-recording.add_commands(app)
-analysis.add_commands(app)
-running.add_commands(app)
-comparing.add_commands(app)
-planning.add_commands(app)
-converting.add_commands(app)
-for _registered in app.registered_commands:
-    _registered.cls = _Command
+def _add(command: Callable[..., None], **context_settings: Any) -> None:
+    name = command.__name__.rstrip("_").replace("_", "-")
     # The list of commands would otherwise cut each sentence off.
-    _registered.short_help = (_registered.callback.__doc__ or "").partition("\n")[0]
+    summary = (command.__doc__ or "").partition("\n")[0]
+    app.command(name, cls=PlainCommand, short_help=summary, context_settings=context_settings or None)(command)
+
+
+# What follows the job's program is that program's options.
+_add(recording.record, allow_interspersed_args=False)
+_add(recording.doctor)
+_add(recording.check)
+_add(analysing.analyze)
+_add(analysing.stragglers)
+_add(analysing.critical_path)
+_add(analysing.what_if)
+_add(analysing.hang)
+_add(analysing.summary)
+_add(demo.demo)
+_add(running.watch)
+_add(running.capture)
+_add(comparing.diff)
+_add(planning.predict)
+_add(planning.elastic)
+_add(planning.place)
+_add(planning.colocate)
+_add(converting.import_)
+_add(converting.export)
+_add(converting.report)
 
 
 def main() -> None:
@@ -73,6 +79,7 @@ def main() -> None:
     except _native.Error as error:
         sys.exit(_fail(str(error)))
     except BrokenPipeError:
+        # The reader has had enough. Python would fail again when it flushes standard output at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (SystemExit, KeyboardInterrupt):
         raise

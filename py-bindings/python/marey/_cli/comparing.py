@@ -6,18 +6,17 @@ from typing import Annotated
 
 import typer
 
-from marey._analysis import diff as _diff
-from marey._analysis import trace as _trace
-from marey._cli.shared import Attempt, Engine, Json, Ranks, Steps, parse_ranks, show
+from marey._analysis.diff import diff as diff_runs
+from marey._analysis.trace import Trace
+from marey._analysis.trace import open as open_trace
+from marey._cli.options import Attempt, Engine, Json, Ranks, Steps
+from marey._cli.printing import show
+from marey._common.selection import parse_ranks
 from marey._native import Error
 
 Also = Annotated[list[str] | None, typer.Option(metavar="TRACE", help="Another run of that job. May be repeated.")]
-OwnSteps = Annotated[str | None, typer.Option(metavar="A:B", help="--steps for that side alone.")]
-OwnAttempt = Annotated[int | None, typer.Option(metavar="N", help="--attempt for that side alone.")]
-
-
-def add_commands(app: typer.Typer) -> None:
-    app.command()(diff)
+SideSteps = Annotated[str | None, typer.Option(metavar="A:B", help="--steps for that side alone.")]
+SideAttempt = Annotated[int | None, typer.Option(metavar="N", help="--attempt for that side alone.")]
 
 
 def diff(
@@ -35,24 +34,27 @@ def diff(
     also_after: Also = None,
     ranks: Ranks = None,
     steps: Steps = None,
-    before_steps: OwnSteps = None,
-    after_steps: OwnSteps = None,
+    before_steps: SideSteps = None,
+    after_steps: SideSteps = None,
     attempt: Attempt = None,
-    before_attempt: OwnAttempt = None,
-    after_attempt: OwnAttempt = None,
+    before_attempt: SideAttempt = None,
+    after_attempt: SideAttempt = None,
     engine: Engine = None,
     as_json: Json = False,
 ) -> None:
     """Say what changed between two runs, and whether it is more than noise."""
-    first, second = (
-        [_trace.open(run, attempt=attempt if own is None else own, engine=engine) for run in (trace, *(others or []))]
-        for trace, others, own in ((before, also_before, before_attempt), (after, also_after, after_attempt))
-    )
-    result = _diff.diff(
-        first[0],
-        second[0],
-        also_before=first[1:],
-        also_after=second[1:],
+
+    def open_side(sources: list[str], sides_attempt: int | None) -> list[Trace]:
+        chosen = attempt if sides_attempt is None else sides_attempt
+        return [open_trace(source, attempt=chosen, engine=engine) for source in sources]
+
+    runs_before = open_side([before, *(also_before or [])], before_attempt)
+    runs_after = open_side([after, *(also_after or [])], after_attempt)
+    result = diff_runs(
+        runs_before[0],
+        runs_after[0],
+        also_before=runs_before[1:],
+        also_after=runs_after[1:],
         fail_over=fail_over,
         ranks=parse_ranks(ranks),
         steps=steps,

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from typing import Annotated
 
 import typer
 
-from marey._analysis import exporting as _exporting
-from marey._analysis import importing as _importing
-from marey._analysis import ray_engine as _ray
-from marey._analysis import report as _report
-from marey._analysis import trace as _trace
-from marey._cli.shared import Attempt, Engine, Json, Ranks, Sources, Steps, parse_ranks, print_warnings
-from marey._common import files as _files
-
-
-def add_commands(app: typer.Typer) -> None:
-    app.command("import")(import_)
-    app.command()(export)
-    app.command()(report)
+from marey._analysis.engine import engine_named
+from marey._analysis.exporting import checked_export_file
+from marey._analysis.importing import import_into, source_paths
+from marey._analysis.report import checked_page_file
+from marey._analysis.trace import open as open_trace
+from marey._cli.options import Attempt, Engine, Json, Ranks, Sources, Steps
+from marey._cli.printing import indented, print_warnings
+from marey._common import outputs
+from marey._common.selection import parse_ranks
 
 
 def import_(
@@ -32,14 +27,15 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Store another profiler's trace in marey's format, which is smaller and opens at once."""
-    _importing.import_into(sources, output, _ray.engine_named(engine))
-    opened = _trace.open(output)._opened
-    ranks, warnings = opened.ranks(), opened.warnings()
+    import_into(sources, output, engine_named(engine))
+    opened = open_trace(output)._opened
+    ranks = opened.ranks()
+    warnings = opened.warnings()
     print_warnings(warnings)
     if as_json:
-        print(json.dumps({"ranks": ranks, "warnings": warnings}, indent=2))
+        print(indented({"ranks": ranks, "warnings": warnings}))
     else:
-        print(f"Imported {len(ranks)} rank{'s' * (len(ranks) != 1)} into {output}.")
+        print(f"Imported {_count_ranks(ranks)} into {output}.")
 
 
 def export(
@@ -64,17 +60,17 @@ def export(
 ) -> None:
     """Write one file of the whole job, to open in Perfetto, or a table of the analysis's results."""
     # Opening may be a long import, so the output is checked first.
-    file = _exporting.check(output, table, _files.Inputs(_importing.paths_of(trace)))
-    chosen = parse_ranks(ranks)
-    opened = _trace.open(trace, attempt=attempt, engine=engine)
-    written, damage = opened._export(output, table, as_recorded, chosen, steps)
-    warnings = opened.warnings + damage
+    file = checked_export_file(output, table, outputs.Inputs(source_paths(trace)))
+    chosen_ranks = parse_ranks(ranks)
+    opened = open_trace(trace, attempt=attempt, engine=engine)
+    exported = opened._export(output, table, as_recorded, chosen_ranks, steps)
+    warnings = opened.warnings + exported.warnings
     print_warnings(warnings)
     if as_json:
-        _conclude(json.dumps({"ranks": written, "warnings": warnings}, indent=2), file)
+        _conclude(indented({"ranks": exported.ranks, "warnings": warnings}), file)
     else:
         hint = " Open it at ui.perfetto.dev." if table is None else ""
-        _conclude(f"Exported {len(written)} rank{'s' * (len(written) != 1)} to {output}.{hint}", file)
+        _conclude(f"Exported {_count_ranks(exported.ranks)} to {output}.{hint}", file)
 
 
 def report(
@@ -88,16 +84,20 @@ def report(
 ) -> None:
     """Write one page that shows the diagnosis and the steps, and opens offline."""
     # Opening may be a long import, so the output is checked first.
-    file = _report.check_name(output, _files.Inputs(_importing.paths_of(trace)))
-    chosen = parse_ranks(ranks)
-    written = _trace.open(trace, attempt=attempt, engine=engine).report(output, ranks=chosen, steps=steps)
+    file = checked_page_file(output, outputs.Inputs(source_paths(trace)))
+    chosen_ranks = parse_ranks(ranks)
+    written = open_trace(trace, attempt=attempt, engine=engine).report(output, ranks=chosen_ranks, steps=steps)
     print_warnings(written.warnings)
     if as_json:
-        _conclude(json.dumps({"left_out": written._left_out, "warnings": written.warnings}, indent=2), file)
+        _conclude(indented({"left_out": written._left_out, "warnings": written.warnings}), file)
     else:
         _conclude("\n".join([*written._left_out, f"Wrote {output}."]), file)
 
 
+def _count_ranks(ranks: list[int]) -> str:
+    return "1 rank" if len(ranks) == 1 else f"{len(ranks)} ranks"
+
+
 def _conclude(text: str, file: str) -> None:
     """Prints a command's last words where they cannot end up in the file that it wrote."""
-    print(text, file=sys.stderr if _files.is_standard_output(file) else sys.stdout)
+    print(text, file=sys.stderr if outputs.is_standard_output(file) else sys.stdout)

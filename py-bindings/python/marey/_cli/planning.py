@@ -12,16 +12,18 @@ from typing import Annotated, Any, cast
 import typer
 
 from marey import _native
-from marey._analysis import report as _report
-from marey._analysis import trace as _trace
+from marey._analysis.report import checked_page_file
 from marey._analysis.results import Result
-from marey._cli.shared import Attempt, Json, Steps, show
-from marey._common import files as _files
-from marey._plan import colocate as _colocate
-from marey._plan import elastic as _elastic
-from marey._plan import inputs, tables
-from marey._plan import place as _place
-from marey._plan import predict as _predict
+from marey._analysis.trace import open as open_trace
+from marey._cli.options import Attempt, Json, Steps
+from marey._cli.printing import show
+from marey._common import outputs
+from marey._common.paths import local_path
+from marey._plan import inputs, schemas
+from marey._plan.colocate import colocate as plan_colocation
+from marey._plan.elastic import elastic as plan_batches
+from marey._plan.place import place as plan_placement
+from marey._plan.predict import predict as predict_steps
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -33,14 +35,9 @@ GpuTable = Annotated[str | None, _option("FILE", "More GPUs, in the form of `pre
 RecordedBatch = Annotated[str | None, _option("LIST", "The batch size of each trace, if they do not say.")]
 
 
-def add_commands(app: typer.Typer) -> None:
-    for command in predict, elastic, place, colocate:
-        app.command()(command)
-
-
 def _list_gpus(is_asked: bool) -> None:
     if is_asked:
-        writer = csv.DictWriter(sys.stdout, [field.name for field in tables.GPUS.fields], lineterminator="\n")
+        writer = csv.DictWriter(sys.stdout, [field.name for field in schemas.GPUS.fields], lineterminator="\n")
         writer.writeheader()
         writer.writerows(json.loads(_native.built_in_gpus()))
         raise typer.Exit
@@ -73,7 +70,7 @@ def predict(
 ) -> None:
     """Predict the step time on more ranks, with another batch, GPU or network."""
     page = _checked_page(plot, *source, configs, gpu_table)
-    result = _predict.predict(
+    result = predict_steps(
         source if any(map(inputs.is_table, source)) else inputs.open_traces(source, attempt),
         world_size=world_size,
         nodes=nodes,
@@ -110,7 +107,7 @@ def elastic(
 ) -> None:
     """Share a batch among unequal devices, and plan for those that come and go."""
     page = _checked_page(plot, *traces, schedule)
-    result = _elastic.elastic(
+    result = plan_batches(
         inputs.open_traces(traces, attempt),
         global_batch=global_batch,
         memory=memory,
@@ -149,8 +146,8 @@ def place(
 ) -> None:
     """Split a model over devices, for a pipeline or for one process."""
     page = _checked_page(plot, source, devices, gpu_table)
-    result = _place.place(
-        source if attempt is None else _trace.open(source, attempt=attempt),
+    result = plan_placement(
+        source if attempt is None else open_trace(source, attempt=attempt),
         devices=devices,
         speed=speed,
         memory=memory,
@@ -186,18 +183,11 @@ def colocate(
     as_json: Json = False,
 ) -> None:
     """Say how jobs slow each other on one GPU, and which should share."""
-    named = [text.partition("=")[2] for text in [*sources, *(shared or [])]]
-    page = _checked_page(plot, *sources, *named, jobs)
-    beside = {}
-    for text in shared or []:
-        names, _, trace = text.partition("=")
-        job, _, partner = names.partition(":")
-        if not (job and partner and trace):
-            raise _native.Error(f"{text!r} is no shared run; write it like bert:resnet=runs/bert-beside-resnet")
-        beside[job, partner] = trace
-    result = _colocate.colocate(
-        [text if os.path.exists(text) or "=" not in text else dict([text.split("=", 1)]) for text in sources],
-        shared=beside,
+    named_traces = [text.partition("=")[2] for text in [*sources, *(shared or [])]]
+    page = _checked_page(plot, *sources, *named_traces, jobs)
+    result = plan_colocation(
+        [_parse_source(text) for text in sources],
+        shared=_parse_shared_runs(shared or []),
         jobs=jobs,
         nodes=nodes,
         gpus_per_node=gpus_per_node,
@@ -209,16 +199,34 @@ def colocate(
     _present(result, page, as_json)
 
 
-def _checked_page(plot: str | None, *inputs: str | None) -> str | None:
+def _parse_source(text: str) -> str | dict[str, str]:
+    """A path as it is, or `NAME=TRACE` as a dictionary."""
+    name, has_sign, trace = text.partition("=")
+    return {name: trace} if has_sign and not os.path.exists(text) else text
+
+
+def _parse_shared_runs(texts: list[str]) -> dict[tuple[str, str], str]:
+    traces = {}
+    for text in texts:
+        names, _, trace = text.partition("=")
+        job, _, partner = names.partition(":")
+        if not (job and partner and trace):
+            raise _native.Error(f"{text!r} is no shared run; write it like bert:resnet=runs/bert-beside-resnet")
+        traces[job, partner] = trace
+    return traces
+
+
+def _checked_page(plot: str | None, *read: str | None) -> str | None:
+    """The file for the plot, unless writing it would lose one of those that are read."""
     # This also refuses a URL among the inputs, which may hold a `=` and so look like a job's name and its trace.
-    paths = [_files.local_path(path) for path in inputs if path]
-    return None if plot is None else _report.check_name(plot, _files.Inputs(paths))
+    paths = [local_path(path) for path in read if path]
+    return None if plot is None else checked_page_file(plot, outputs.Inputs(paths))
 
 
 def _present(result: Result, page: str | None, as_json: bool) -> None:
     if page is not None:
-        with _files.replacing(page) as out:
+        with outputs.replacing(page) as out:
             out.write(result.plot().to_html(config={"displaylogo": False}).encode())
-    is_output_taken = page is not None and _files.is_standard_output(page)
+    is_output_taken = page is not None and outputs.is_standard_output(page)
     with contextlib.redirect_stdout(sys.stderr if is_output_taken else sys.stdout):
         show(result, as_json)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 import signal
@@ -14,19 +13,14 @@ from typing import Annotated
 
 import typer
 
-from marey._analysis import check as _check
-from marey._cli.shared import Json, Sources, print_warnings
-from marey._cli.watcher import watch_this_process
+from marey._analysis.check import check as check_trace
+from marey._cli.empty_run import warn_if_nothing_is_recorded
+from marey._cli.options import Json, Sources
+from marey._cli.printing import indented, print_warnings
 from marey._native import Error
-from marey._record import autostart as _autostart
-from marey._record import doctor as _doctor
-from marey._record.settings import DEFAULT_FULL_EVERY, Settings, is_disabled, parse_size, parse_spans
-
-
-def add_commands(app: typer.Typer) -> None:
-    app.command(context_settings={"allow_interspersed_args": False})(record)
-    app.command()(doctor)
-    app.command()(check)
+from marey._record import autostart
+from marey._record.doctor import doctor as probe_sources
+from marey._record.settings import DEFAULT_FULL_BUDGET, DEFAULT_FULL_EVERY, checked_settings, is_disabled, parse_spans
 
 
 def record(
@@ -42,7 +36,7 @@ def record(
     ] = DEFAULT_FULL_EVERY,
     full_budget: Annotated[
         str, typer.Option(metavar="SIZE", help="Size per rank at which full drops to light.")
-    ] = "1GiB",
+    ] = DEFAULT_FULL_BUDGET,
     graph: Annotated[bool, typer.Option("--graph", help="Also capture the model's graph, for `place`.")] = False,
     max_size: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Size per rank past which its oldest detail is deleted.")
@@ -58,16 +52,28 @@ def record(
     first_step: Annotated[int, typer.Option(metavar="N", help="Count steps from N, as after a resume.")] = 0,
 ) -> None:
     """Run a command and record its ranks, with no change to the script."""
-    settings = Settings.checked(output, detail, steps, batch_size, full_every, parse_size(full_budget), graph)
-    settings = settings.with_storage(max_size, spool).with_steps_and_spans(step_on, parse_spans(span or []), first_step)
+    settings = checked_settings(
+        output,
+        detail=detail,
+        steps=steps,
+        batch_size=batch_size,
+        full_every=full_every,
+        full_budget=full_budget,
+        graph=graph,
+        max_size=max_size,
+        spool=spool,
+        step_on=step_on,
+        spans=parse_spans(span or []),
+        first_step=first_step,
+    )
     environment = dict(os.environ)
     if not is_disabled():
         _require_writable(Path(settings.folder), "-o")
         if settings.spool is not None:
             _require_writable(Path(settings.spool), "--spool")
-        environment = _autostart.environment_for(settings)
+        environment = autostart.environment_for(settings)
         if shutil.which(command[0]):
-            watch_this_process(Path(settings.folder), settings.step_on)
+            warn_if_nothing_is_recorded(Path(settings.folder), settings.step_on)
     # Python ignores these two, and the command would inherit that.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)
@@ -90,9 +96,9 @@ def _require_writable(folder: Path, option: str) -> None:
 
 def doctor(as_json: Json = False) -> None:
     """Say what can be recorded on this machine, and for the rest why not."""
-    report = _doctor.doctor()
+    report = probe_sources()
     if as_json:
-        print(json.dumps(report, indent=2))
+        print(indented(report))
         return
     for name, source in report["sources"].items():
         head = f"{name:<12} {'yes' if source['available'] else 'no':<4}"
@@ -106,10 +112,10 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Validate a trace, and exit with 1 if it is invalid."""
-    report = _check.check(trace, repair=repair)
+    report = check_trace(trace, repair=repair)
     print_warnings(report["warnings"])
     if as_json:
-        print(json.dumps(report, indent=2))
+        print(indented(report))
     else:
         if report["repaired"]:
             print(f"sealed the journals of {len(report['repaired'])} process(es)")

@@ -12,16 +12,12 @@ from typing import Annotated
 
 import typer
 
-from marey import _native
-from marey._cli.shared import Attempt, Json, print_warnings
-from marey._live import watch as _running
+from marey._cli.options import Attempt, Json
+from marey._cli.printing import indented, print_warnings
+from marey._live.capture import request_capture
+from marey._live.watch import watch as watch_folder
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that the job records into.")]
-
-
-def add_commands(app: typer.Typer) -> None:
-    app.command()(watch)
-    app.command()(capture)
 
 
 def watch(
@@ -32,27 +28,39 @@ def watch(
 ) -> None:
     """Follow a running job, and report a change, a straggler or a hang."""
     warned: set[str] = set()
+    # On a terminal, progress is one line that is written over.
     erase = "\r\x1b[K" if sys.stderr.isatty() else ""
-    events = _running.watch(folder, attempt=attempt, wait=wait)
+    events = watch_folder(folder, attempt=attempt, wait=wait)
     if not (folder / "processes").is_dir() and wait > 0:
         print(f"Waiting up to {wait:g} s for a job to record there.", file=sys.stderr)
     with contextlib.suppress(KeyboardInterrupt):
         for event in events:
             print(end=erase, file=sys.stderr, flush=True)
-            # The same warning comes back with other numbers.
-            lines = [it["text"] for it in event["warning_details"] if it["kind"] != "still_recording"]
-            fresh = {"".join(filter(str.isalpha, line)): line for line in lines}
-            print_warnings([line for key, line in fresh.items() if key not in warned])
-            warned.update(fresh)
+            _print_new_warnings(event["warning_details"], warned)
             if as_json:
                 print(json.dumps(event), flush=True)
             elif event["kind"] != "progress":
-                text = f"{time.strftime('%H:%M:%S')} {event['text']}"
-                text = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
-                print(text if "\n" in text else textwrap.fill(text, 80, subsequent_indent=" " * 9), flush=True)
+                print(_timestamped(event["text"]), flush=True)
             elif erase:
                 print(end=event["text"], file=sys.stderr, flush=True)
     print(end=erase, file=sys.stderr)
+
+
+def _print_new_warnings(warnings: list[dict[str, str]], warned: set[str]) -> None:
+    """The same warning comes back with other numbers, so `warned` holds only the letters of each."""
+    by_letters = {}
+    for warning in warnings:
+        if warning["kind"] != "still_recording":
+            by_letters["".join(filter(str.isalpha, warning["text"]))] = warning["text"]
+    print_warnings(text for letters, text in by_letters.items() if letters not in warned)
+    warned.update(by_letters)
+
+
+def _timestamped(text: str) -> str:
+    """The text after the time of day, with its control characters spelled out. A single line is wrapped."""
+    clock = time.strftime("%H:%M:%S ")
+    line = clock + "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+    return line if "\n" in line else textwrap.fill(line, 80, subsequent_indent=" " * len(clock))
 
 
 def capture(
@@ -61,15 +69,9 @@ def capture(
     as_json: Json = False,
 ) -> None:
     """Have a running job record its next steps in full, on all ranks."""
-    steps, wait_ns = _running.request_capture(folder, count)
+    steps, wait_ns, wait = request_capture(folder, count)
     if as_json:
-        print(
-            json.dumps(
-                {"first_step": steps.start, "end_step": steps.stop, "wait_ns": wait_ns, "warnings": []}, indent=2
-            )
-        )
-    else:
-        print(
-            f"Steps {steps.start} to {steps.stop - 1} will be full, and over in about {_native.time_in_words(wait_ns)}."
-        )
-        print(f"Then analyse them with --steps {steps.start}:{steps.stop}")
+        print(indented({"first_step": steps.start, "end_step": steps.stop, "wait_ns": wait_ns, "warnings": []}))
+        return
+    print(f"Steps {steps.start} to {steps.stop - 1} will be full, and over in about {wait}.")
+    print(f"Then analyse them with --steps {steps.start}:{steps.stop}")

@@ -1,1 +1,1 @@
-"""What every other folder may use."""
+"""Reading what a user gives (paths, sizes, ranks and steps), and writing outputs. It knows no other folder."""

@@ -10,7 +10,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 # TCPStore refuses values above 8 MiB.
 _CHUNK_BYTES = 4 << 20
@@ -25,14 +25,21 @@ class Store(Protocol):
     def delete_key(self, key: str, /) -> bool: ...
 
 
+class _Post(NamedTuple):
+    """A message in the store. Its ticket is unique, and names its chunks and the key of its answer."""
+
+    ticket: bytes
+    message: bytes
+
+
 def ask(store: Store, rank: int, history: bytes, deadline: float) -> bytes | None:
-    """For every rank but 0. None if no answer comes."""
-    ticket = os.urandom(8).hex().encode()
+    """Sends the history of a rank other than 0, and returns the answer. None if none comes."""
+    ticket = _new_ticket()
     # The answer goes last, since that tells rank 0, which may hold the store, that it can leave.
     with _removing(store, _answer_key(ticket)), _posted(store, _question_key(rank), ticket, history):
         for _ in _polls(deadline):
             if (answer := _fetch(store, _answer_key(ticket))) is not None:
-                return answer[1]
+                return answer.message
     return None
 
 
@@ -41,28 +48,39 @@ def answering(
     store: Store, world_size: int, deadline: float
 ) -> Iterator[tuple[dict[int, bytes], Callable[[bytes], None]]]:
     """For rank 0. Gives the histories that came, by rank, and a function that answers them."""
+    questions = _gather_questions(store, world_size, deadline)
+    waiting = {_answer_key(question.ticket) for question in questions.values()}
+    with contextlib.ExitStack() as posts:
+
+        def answer(message: bytes) -> None:
+            ticket = _new_ticket()
+            header = posts.enter_context(_stored(store, ticket, message))
+            for key in waiting:
+                posts.enter_context(_removing(store, key))
+                store.set(key, header)
+
+        yield {rank: question.message for rank, question in questions.items()}, answer
+        for _ in _polls(deadline):
+            # A rank deletes the key of its answer once it has read that.
+            waiting = {key for key in waiting if _peek(store, key) is not None}
+            if not waiting:
+                break
+
+
+def _gather_questions(store: Store, world_size: int, deadline: float) -> dict[int, _Post]:
     now = time.monotonic()
-    questions: dict[int, tuple[bytes, bytes]] = {}
+    questions: dict[int, _Post] = {}
     for _ in _polls(now + (deadline - now) * _GATHERING_SHARE):
         for rank in range(1, world_size):
             if rank not in questions and (question := _fetch(store, _question_key(rank))) is not None:
                 questions[rank] = question
         if len(questions) == world_size - 1:
             break
-    waiting = {_answer_key(ticket) for ticket, _ in questions.values()}
-    with contextlib.ExitStack() as posts:
+    return questions
 
-        def answer(message: bytes) -> None:
-            ticket = os.urandom(8).hex().encode()
-            header = posts.enter_context(_stored(store, ticket, message))
-            for key in waiting:
-                posts.enter_context(_removing(store, key))
-                store.set(key, header)
 
-        yield {rank: history for rank, (_, history) in questions.items()}, answer
-        for _ in _polls(deadline):
-            if not (waiting := {key for key in waiting if _peek(store, key) is not None}):
-                break
+def _new_ticket() -> bytes:
+    return os.urandom(8).hex().encode()
 
 
 def _question_key(rank: int) -> str:
@@ -104,13 +122,19 @@ def _removing(store: Store, key: str) -> Iterator[None]:
             store.delete_key(key)
 
 
-def _fetch(store: Store, key: str) -> tuple[bytes, bytes] | None:
-    """A ticket and its message. None if there is none, or if its writer is taking it back."""
-    if (header := _peek(store, key)) is None:
+def _fetch(store: Store, key: str) -> _Post | None:
+    """None if nothing is posted there, or if its writer is taking it back."""
+    header = _peek(store, key)
+    if header is None:
         return None
-    ticket, count = header.split()
-    chunks = [chunk for index in range(int(count)) if (chunk := _peek(store, _chunk_key(ticket, index))) is not None]
-    return (ticket, b"".join(chunks)) if len(chunks) == int(count) else None
+    ticket, chunk_count = header.split()
+    chunks = []
+    for index in range(int(chunk_count)):
+        chunk = _peek(store, _chunk_key(ticket, index))
+        if chunk is None:
+            return None
+        chunks.append(chunk)
+    return _Post(ticket, b"".join(chunks))
 
 
 def _peek(store: Store, key: str) -> bytes | None:
@@ -120,6 +144,7 @@ def _peek(store: Store, key: str) -> bytes | None:
 
 
 def _polls(deadline: float) -> Iterator[None]:
+    """Yields at once, and then after ever longer pauses until the deadline."""
     pause = 0.002
     yield
     while (left := deadline - time.monotonic()) > 0:

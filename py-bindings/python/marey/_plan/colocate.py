@@ -7,15 +7,17 @@ import json
 import os
 import unicodedata
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from marey import _native
-from marey._analysis import trace as _trace
+from marey._analysis.palette import colour
 from marey._analysis.results import Result
-from marey._analysis.trace import Trace
-from marey._plan import tables, units
+from marey._analysis.trace import Trace, open_unless_open
+from marey._common.selection import Steps, checked_steps
+from marey._common.words import clean_word
+from marey._plan import quantities, schemas
 from marey._plan.inputs import Table, is_table, read_table, read_tables
-from marey._plan.units import Quantity
+from marey._plan.quantities import Quantity
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -33,7 +35,7 @@ def colocate(
     memory: Quantity | None = None,
     bandwidth: Quantity | None = None,
     max_slowdown: float | None = None,
-    steps: _trace.Steps = None,
+    steps: Steps = None,
 ) -> Colocation:
     """Each job's speed beside each other job, and with `gpus_per_node` the best way to share the GPUs.
 
@@ -41,53 +43,66 @@ def colocate(
     jobs their names, or a dictionary by name. `shared` has, by job and partner, a trace of the job beside that partner.
     `jobs` lists those to assign, with any of the columns `gpus`, `memory` and `network_slowdown`.
     """
-    warnings: list[str] = []
-    measured: list[Table] = []
-    solo: list[tuple[object, Source]] = []
-    listed: list[Any] = list(sources) if isinstance(sources, list | tuple) and not _is_rows(sources) else [sources]
-    for source in listed:
-        if isinstance(source, Mapping):
-            solo += source.items()
-        elif is_table(source):
-            measured.append(source)
-        elif isinstance(source, str | os.PathLike):
-            solo.append((os.path.basename(os.path.abspath(source)).removesuffix(".gz").removesuffix(".json"), source))
-        else:
-            raise _native.Error("give tables, paths of traces, or a dictionary of traces by their jobs' names")
+    speed_tables, solo_runs = _sort_sources(sources)
     shared = shared or {}
     if not isinstance(shared, Mapping) or not all(isinstance(key, tuple) and len(key) == 2 for key in shared):
         raise _native.Error("shared must be a dictionary of traces by job and partner")
-    pairs = read_tables("speeds", measured, tables.PAIRS, warnings)
-    wanted = [] if jobs is None else read_table("jobs", jobs, tables.JOBS, warnings)
-    for row in pairs:
-        row.update(job=_job_name(row["job"]), partner=_job_name(row["partner"]))
-    for row in wanted:
-        row["job"] = _job_name(row["job"])
-        if "memory_bytes" in row:
-            row["memory_bytes"] = units.size_bytes(f"{row['origin']}: memory", row["memory_bytes"])
-    optional = {
-        "nodes": ("the node count", nodes, units.whole),
-        "gpus_per_node": ("the number of GPUs in a node", gpus_per_node, units.whole),
-        "memory_bytes": ("the memory", memory, units.size_bytes),
-        "bandwidth_bytes_per_second": ("the bandwidth", bandwidth, units.bytes_per_second),
-        "max_slowdown": ("the largest slowdown", max_slowdown, units.number),
+    warnings: list[str] = []
+    pairs = read_tables("speeds", speed_tables, schemas.PAIRS, warnings)
+    for pair in pairs:
+        pair["job"] = _job_name(pair["job"])
+        pair["partner"] = _job_name(pair["partner"])
+    jobs_to_assign = read_table("jobs", jobs, schemas.JOBS, warnings)
+    for job in jobs_to_assign:
+        job["job"] = _job_name(job["job"])
+        if "memory_bytes" in job:
+            job["memory_bytes"] = quantities.size_bytes(f"{job['origin']}: memory", job["memory_bytes"])
+    limits = {
+        "nodes": quantities.optional("the node count", nodes, quantities.whole),
+        "gpus_per_node": quantities.optional("the number of GPUs in a node", gpus_per_node, quantities.whole),
+        "memory_bytes": quantities.optional("the memory", memory, quantities.size_bytes),
+        "bandwidth_bytes_per_second": quantities.optional("the bandwidth", bandwidth, quantities.bytes_per_second),
+        "max_slowdown": quantities.optional("the largest slowdown", max_slowdown, quantities.number),
     }
     request = {
-        **{key: read(name, value) for key, (name, value, read) in optional.items() if value is not None},
-        "solo": [_job_name(name) for name, _ in solo],
-        "shared": [list(map(_job_name, pair)) for pair in shared],
+        **{key: value for key, value in limits.items() if value is not None},
+        "solo": [run.job for run in solo_runs],
+        "shared": [[_job_name(job), _job_name(partner)] for job, partner in shared],
         "pairs": pairs,
-        "jobs": wanted,
+        "jobs": jobs_to_assign,
         "warnings": warnings,
     }
-    runs = [*(run for _, run in solo), *shared.values()]
-    chosen, traces = _trace._steps(steps), [run if isinstance(run, Trace) else _trace.open(run) for run in runs]
-    return Colocation(*_native.colocate([trace._opened for trace in traces], chosen, json.dumps(request)))
+    step_range = checked_steps(steps)
+    traces = [open_unless_open(run.source) for run in solo_runs]
+    traces += [open_unless_open(source) for source in shared.values()]
+    return Colocation(*_native.colocate([trace._opened for trace in traces], step_range, json.dumps(request)))
+
+
+class _SoloRun(NamedTuple):
+    job: str
+    source: Source
+
+
+def _sort_sources(sources: Any) -> tuple[list[Table], list[_SoloRun]]:
+    speed_tables = []
+    solo_runs = []
+    is_list_of_sources = isinstance(sources, list | tuple) and not _is_rows(sources)
+    for source in sources if is_list_of_sources else [sources]:
+        if isinstance(source, Mapping):
+            solo_runs += [_SoloRun(_job_name(name), run) for name, run in source.items()]
+        elif is_table(source):
+            speed_tables.append(source)
+        elif isinstance(source, str | os.PathLike):
+            name = os.path.basename(os.path.abspath(source)).removesuffix(".gz").removesuffix(".json")
+            solo_runs.append(_SoloRun(_job_name(name), source))
+        else:
+            raise _native.Error("give tables, paths of traces, or a dictionary of traces by their jobs' names")
+    return speed_tables, solo_runs
 
 
 def _job_name(name: object) -> str:
     """macOS keeps accents as characters of their own, so a folder's name may differ from the same name in a table."""
-    return unicodedata.normalize("NFC", _trace._word(name))
+    return unicodedata.normalize("NFC", clean_word(name))
 
 
 def _is_rows(sources: Any) -> bool:
@@ -99,7 +114,8 @@ class Colocation(Result):
     """How jobs slow each other on one GPU, and which should share."""
 
     def _draw(self, figure: Figure, content: dict[str, Any]) -> None:
-        names, pairs = [html.escape(job["job"]) for job in content["jobs"]], content["pairs"]
+        names = [html.escape(job["job"]) for job in content["jobs"]]
+        pairs = content["pairs"]
         rows = [pairs[start : start + len(names)] for start in range(0, len(pairs), len(names))]
         figure.add_heatmap(
             x=names,
@@ -112,22 +128,10 @@ class Colocation(Result):
             zmax=1,
             colorbar_title="speed",
         )
-        marks = {
-            "measured": (
-                [(pair["job"], pair["partner"]) for pair in pairs if pair["source"] == "measured"],
-                "circle",
-                4,
-            ),
-            "assigned": (
-                [(it["job"], other) for it in content["assignment"] for other in it["partners"]],
-                "square-open",
-                13,
-            ),
-        }
-        for name, (cells, symbol, size) in marks.items():
-            x, y = ([html.escape(cell[side]) for cell in cells] for side in (1, 0))
-            marker = {"symbol": symbol, "size": size, "color": "#d55e00", "line_width": 2 if name == "assigned" else 0}
-            figure.add_scatter(name=name, x=x, y=y, mode="markers", marker=marker, hoverinfo="skip")
+        measured = [(pair["job"], pair["partner"]) for pair in pairs if pair["source"] == "measured"]
+        assigned = [(job["job"], partner) for job in content["assignment"] for partner in job["partners"]]
+        _mark_cells(figure, "measured", measured, symbol="circle", size=4, line_width=0)
+        _mark_cells(figure, "assigned", assigned, symbol="square-open", size=13, line_width=2)
         axis = {"type": "category", "dtick": 1, "tickfont_size": 10, "showgrid": False}
         figure.update_layout(
             xaxis={"title": "partner", "range": [-0.5, len(names) - 0.5], **axis},
@@ -135,3 +139,15 @@ class Colocation(Result):
             legend={"orientation": "h", "y": 1.0, "yanchor": "bottom"},
             height=max(450, 16 * len(names) + 320),
         )
+
+
+def _mark_cells(figure: Figure, name: str, cells: list[tuple[str, str]], **marker: object) -> None:
+    """Each cell is a job and its partner."""
+    figure.add_scatter(
+        name=name,
+        x=[html.escape(partner) for _, partner in cells],
+        y=[html.escape(job) for job, _ in cells],
+        mode="markers",
+        marker={"color": colour("blame"), **marker},
+        hoverinfo="skip",
+    )

@@ -6,13 +6,12 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from marey import _native
-from marey._analysis import trace as _trace
 from marey._analysis.palette import colour
 from marey._analysis.results import Result
-from marey._plan import tables, units
+from marey._common.selection import Steps, checked_steps
+from marey._plan import quantities, schemas
 from marey._plan.inputs import Table, Traces, open_traces, read_table
-from marey._plan.predict import Counts, Quantities
-from marey._plan.units import Quantity
+from marey._plan.quantities import Counts, Quantities, Quantity
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -29,7 +28,7 @@ def elastic(
     restart_cost: Quantity | None = None,
     bandwidth: Quantity | None = None,
     recorded_batch_size: Counts = None,
-    steps: _trace.Steps = None,
+    steps: Steps = None,
 ) -> ElasticPlan:
     """Share a global batch among unequal ranks so that a step ends soonest. Traces at two batch sizes are best.
 
@@ -39,18 +38,19 @@ def elastic(
     """
     warnings: list[str] = []
     request = {
-        "global_batch": units.whole("the global batch", global_batch),
-        "memory_bytes": units.several("the memory", memory, units.size_bytes),
-        "max_batch_sizes": units.several("the largest batch size", max_batch_size, units.whole),
-        "recorded_batch_sizes": units.several("the recorded batch size", recorded_batch_size, units.whole),
-        "schedule": [] if schedule is None else read_table("schedule", schedule, tables.EVENTS, warnings),
-        "steps_left": None if steps_left is None else units.whole("the number of steps left", steps_left),
-        "restart_ns": None if restart_cost is None else units.nanoseconds("the restart cost", restart_cost),
-        "bandwidth_bytes_per_second": None if bandwidth is None else units.bytes_per_second("the bandwidth", bandwidth),
+        "global_batch": quantities.whole("the global batch", global_batch),
+        "memory_bytes": quantities.several("the memory", memory, quantities.size_bytes),
+        "max_batch_sizes": quantities.several("the largest batch size", max_batch_size, quantities.whole),
+        "recorded_batch_sizes": quantities.several("the recorded batch size", recorded_batch_size, quantities.whole),
+        "schedule": read_table("schedule", schedule, schemas.EVENTS, warnings),
+        "steps_left": quantities.optional("the number of steps left", steps_left, quantities.whole),
+        "restart_ns": quantities.optional("the restart cost", restart_cost, quantities.nanoseconds),
+        "bandwidth_bytes_per_second": quantities.optional("the bandwidth", bandwidth, quantities.bytes_per_second),
         "warnings": warnings,
     }
-    chosen, runs = _trace._steps(steps), open_traces(traces)
-    return ElasticPlan(*_native.elastic([run._opened for run in runs], chosen, json.dumps(request)))
+    step_range = checked_steps(steps)
+    runs = open_traces(traces)
+    return ElasticPlan(*_native.elastic([run._opened for run in runs], step_range, json.dumps(request)))
 
 
 class ElasticPlan(Result):
@@ -71,12 +71,12 @@ class ElasticPlan(Result):
             figure.add_bar(y=content["batch_sizes"], marker_color=colour("compute"))
             figure.update_layout(xaxis={"title": "rank", "type": "category"}, yaxis_title="samples a step")
             return
-        seconds, done = [0.0], [0]
+        # Each period adds a point where its steps begin, after any restart, and one where they end.
+        seconds = [0.0]
+        done = [0]
         for period in content["periods"]:
-            seconds += [
-                (period["end_ns"] - period["steps"] * period["predicted_step_ns"]) / 1e9,
-                period["end_ns"] / 1e9,
-            ]
+            start_ns = period["end_ns"] - period["steps"] * period["predicted_step_ns"]
+            seconds += [start_ns / 1e9, period["end_ns"] / 1e9]
             done += [done[-1], done[-1] + period["steps"]]
         figure.add_scatter(x=seconds, y=done, line_color=colour("compute"))
         for resize in content["resizes"]:

@@ -1,4 +1,4 @@
-"""`record`, `span` and `step`."""
+"""`marey.record` and `marey.step`."""
 
 from __future__ import annotations
 
@@ -6,35 +6,32 @@ import operator
 import os
 from collections.abc import Iterable, Mapping
 from types import TracebackType
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from marey import _native
-from marey._analysis.results import Stragglers
-from marey._live import verdict as _live
-from marey._record import autostart as _autostart
-from marey._record.failures import reraise_if_the_jobs, tell
+from marey._common.selection import Steps
+from marey._record import autostart
+from marey._record.failures import tell
 from marey._record.session import Session
-from marey._record.settings import (
-    DEFAULT_FULL_BUDGET_BYTES,
-    DEFAULT_FULL_EVERY,
-    Settings,
-    SpanKind,
-    is_disabled,
-    parse_size,
-)
+from marey._record.settings import DEFAULT_FULL_EVERY, Settings, SpanKind, checked_settings, is_disabled
+from marey._record.sources import start_session
 from marey._record.spans import span
 from marey._record.targets import Targets
 from marey._record.tracers import is_tracing, scripted_as
+
+if TYPE_CHECKING:
+    from marey._analysis.results import Stragglers
+
+_LONGEST_TIMEOUT_SECONDS = 24 * 60 * 60
 
 
 def record(
     folder: str | os.PathLike[str],
     *,
     detail: Literal["full", "light"] = "full",
-    steps: str | range | tuple[int, int] | None = None,
+    steps: Steps = None,
     batch_size: int | None = None,
     full_every: int = DEFAULT_FULL_EVERY,
-    full_budget_bytes: int = DEFAULT_FULL_BUDGET_BYTES,
     graph: bool = False,
     full_budget: int | str | None = None,
     max_size: int | str | None = None,
@@ -47,8 +44,8 @@ def record(
 
     `full` has every operator. `light` has steps, collectives, loading, garbage collection and annotations, and a
     full step once in `full_every`. `steps="10:20"` records only steps 10 to 19; without it, `full` drops to `light`
-    once this rank has written `full_budget`. `batch_size` is samples per rank and step. `graph` also
-    captures the model's graph in the first step, for `marey.place`.
+    once this rank has written `full_budget`, 1 GiB unless given. `batch_size` is samples per rank and step. `graph`
+    also captures the model's graph in the first step, for `marey.place`.
 
     `max_size`, such as `"2GB"`, bounds this process's files, and `spool` is a local folder for its journals. `step_on`
     and the values of `span` are annotations, or functions as `"module:function"`. Steps count from `first_step`.
@@ -57,10 +54,21 @@ def record(
     """
     if is_disabled():
         return Recording(None)
-    if full_budget is not None:
-        full_budget_bytes = parse_size(full_budget) if isinstance(full_budget, str) else full_budget
-    settings = Settings.checked(folder, detail, steps, batch_size, full_every, full_budget_bytes, graph)
-    return Recording(settings.with_storage(max_size, spool).with_steps_and_spans(step_on, span, first_step))
+    settings = checked_settings(
+        folder,
+        detail=detail,
+        steps=steps,
+        batch_size=batch_size,
+        full_every=full_every,
+        full_budget=full_budget,
+        graph=graph,
+        max_size=max_size,
+        spool=spool,
+        step_on=step_on,
+        spans=span,
+        first_step=first_step,
+    )
+    return Recording(settings)
 
 
 class Recording:
@@ -74,16 +82,14 @@ class Recording:
     def __enter__(self) -> Recording:
         if self._settings is None:
             return self
-        _autostart.give_way_to(self._settings.folder)
-        if (running := Session.current) is not None:
+        autostart.give_way_to(self._settings.folder)
+        running = Session.current
+        if running is not None:
             tell(f"already recording into {running.settings.folder}; that recording goes on instead")
             self._session = running
             return self
-        try:
-            self._session, self._is_owner = Session(self._settings, _follow_targets), True
-        except Exception as error:
-            reraise_if_the_jobs(error)
-            tell(f"the job runs unrecorded: {error}")
+        self._session = start_session(self._settings, _attach_targets, is_automatic=False)
+        self._is_owner = True
         return self
 
     def __exit__(
@@ -91,7 +97,8 @@ class Recording:
     ) -> None:
         if self._session is not None and self._is_owner:
             self._session.close()
-        self._session, self._is_owner = None, False
+        self._session = None
+        self._is_owner = False
 
     def stragglers(self, last: int = 20, *, timeout: float = 30.0) -> Stragglers:
         """The verdict on the last steps of the running job. Call it on every rank, and each gets the same result.
@@ -102,13 +109,24 @@ class Recording:
         if self._settings is not None:
             if not isinstance(last, int) or not 0 < last < 2**31:
                 raise _native.Error(f"last is {last!r}; it must be a whole number of steps, at least 1")
-            if not isinstance(timeout, int | float) or not 0 < timeout <= 86_400:
+            if not isinstance(timeout, int | float) or not 0 < timeout <= _LONGEST_TIMEOUT_SECONDS:
                 raise _native.Error(f"timeout is {timeout!r}; it must be a number of seconds, above 0 and up to a day")
+        # Only a job that asks for a verdict loads the analysis.
+        from marey._live import verdict
+
         with span("marey.stragglers"):
-            return _live.stragglers(self._session and self._session.latest, last, timeout)
+            session = None if self._session is None else self._session.latest
+            if session is None or not session.is_recording:
+                return verdict.inconclusive(
+                    "nothing is being recorded; after the recording, use marey.open(folder).stragglers()"
+                )
+            with session.sparing_the_job("the latest work"):
+                for action in [*session.before_mark, *session.before_reading]:
+                    action()
+            return verdict.stragglers(session.native, last, timeout)
 
 
-def _follow_targets(session: Session) -> None:
+def _attach_targets(session: Session) -> None:
     with session.sparing_the_job("the targets of step_on and span"):
         targets = Targets(session.settings)
         targets.report_to(session)
@@ -116,7 +134,7 @@ def _follow_targets(session: Session) -> None:
 
 
 def _no_step(number: int | None = None) -> None:
-    pass
+    """What `step` is in TorchScript."""
 
 
 @scripted_as(_no_step)
@@ -127,17 +145,21 @@ def step(number: int | None = None) -> None:
     """
     if is_tracing():
         return
-    is_start = Session.current is None
-    if is_start:
-        _autostart.start()
-    if (session := Session.current) is None:
-        return
-    try:
-        number = None if number is None else operator.index(number)
-    except TypeError:
-        session.warn("marey.step() was given a number that is not whole; it counts on instead")
-        number = None
+    session = Session.current
+    is_start = session is None
+    if session is None:
+        autostart.start()
+        session = Session.current
+        if session is None:
+            return
+    if number is not None:
+        try:
+            number = operator.index(number)
+        except TypeError:
+            session.warn("marey.step() was given a number that is not whole; it counts on instead")
+            number = None
     if is_start and number is None:
-        session.is_stepped_by_hand = True
+        # The recording has begun with this call, so there is no step to end.
+        session.steps.is_stepped_by_hand = True
     else:
         session.step_by_hand(number)

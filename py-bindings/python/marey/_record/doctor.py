@@ -9,7 +9,7 @@ from typing import Any
 from marey import _native
 from marey._record.settings import is_disabled
 
-FIRST_NCCL_WITH_PLUGIN = (2, 26)
+_FIRST_NCCL_WITH_PLUGIN = (2, 26)
 
 
 def doctor() -> dict[str, Any]:
@@ -25,8 +25,9 @@ def _run(probe: Callable[[], str]) -> dict[str, Any]:
             raise _native.Error("recording needs Linux")
         return {"available": True, "reason": probe()}
     except Exception as error:
-        is_missing = isinstance(error, ModuleNotFoundError) and error.name == "torch"
-        return {"available": False, "reason": "torch is not installed in this Python" if is_missing else str(error)}
+        if isinstance(error, ModuleNotFoundError) and error.name == "torch":
+            return {"available": False, "reason": "torch is not installed in this Python"}
+        return {"available": False, "reason": str(error)}
 
 
 def _operators() -> str:
@@ -40,11 +41,11 @@ def _operators() -> str:
 def _collectives() -> str:
     import torch.distributed as dist
 
-    from marey._record.pytorch.collectives import Interposer
+    from marey._record.pytorch.collectives import install_kernels
 
     if not dist.is_available():
         raise _native.Error("this torch was built without torch.distributed")
-    Interposer.install()
+    install_kernels()
     return "with group, sequence, bytes and peer"
 
 
@@ -65,7 +66,7 @@ def _nccl() -> str:
     version = torch.cuda.nccl.version()
     name = f"NCCL {'.'.join(map(str, version))}"
     fallback = "collectives are recorded without algorithm and protocol"
-    if version[:2] < FIRST_NCCL_WITH_PLUGIN:
+    if version[:2] < _FIRST_NCCL_WITH_PLUGIN:
         raise _native.Error(f"{name} is older than 2.26 and has no usable profiler plugin; {fallback}")
     if (other := find_other_plugin()) is not None:
         raise _native.Error(f"{other} keeps NCCL's one place for a profiler plugin; {fallback}")

@@ -7,9 +7,12 @@ import itertools
 import os
 import sys
 import traceback
+from collections.abc import Callable, Iterator
+from types import FrameType
 
 
 def tell(message: str) -> None:
+    """Prints to standard error, if the job still has one."""
     with contextlib.suppress(Exception):
         # If the job has closed standard error, a file of its own may have that number. Python opens files so that
         # children do not inherit them, and a standard error is always inherited.
@@ -18,12 +21,33 @@ def tell(message: str) -> None:
 
 
 def reraise_if_the_jobs(error: Exception) -> None:
-    """A signal handler runs inside whatever code it interrupts, ours too, and what it raises must reach the job.
-
-    It is known by having been handed the frame that it interrupted.
-    """
+    """A signal handler runs inside whatever code it interrupts, ours too, and what it raises must reach the job."""
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    for interrupted, frame in itertools.pairwise(frames):
-        for value in frame.f_locals.values():
-            if value is interrupted or (type(value) is tuple and value and value[-1] is interrupted):
-                raise error
+    for caller, frame in itertools.pairwise(frames):
+        if _is_signal_handler(frame, caller):
+            raise error
+
+
+def _is_signal_handler(frame: FrameType, caller: FrameType) -> bool:
+    """A handler is given the frame that it interrupts, as an argument of its own or as the last of its `*args`."""
+    for value in frame.f_locals.values():
+        if value is caller or (type(value) is tuple and value and value[-1] is caller):
+            return True
+    return False
+
+
+def attempt_each(actions: Iterator[Callable[[], object]]) -> None:
+    """Runs every action, even if a signal handler raises in one. An action's own failure is passed over."""
+    try:
+        for action in actions:
+            _attempt(action)
+    except BaseException:
+        attempt_each(actions)
+        raise
+
+
+def _attempt(action: Callable[[], object]) -> None:
+    try:
+        action()
+    except Exception as error:
+        reraise_if_the_jobs(error)

@@ -1,18 +1,15 @@
-"""`span`."""
+"""`marey.span`."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
 from types import TracebackType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from marey import _native
 from marey._record.session import Session
 from marey._record.settings import SPAN_KINDS, SpanKind
-from marey._record.tracers import disguise, is_compiling, scripted_as
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from marey._record.tracers import Function, disguise, is_compiling, scripted_as
 
 
 class _NoSpan:
@@ -43,15 +40,17 @@ def span(name: str, kind: SpanKind = "annotation") -> Span:
 
 class Span:
     def __init__(self, name: str, kind: SpanKind) -> None:
-        self._name, self._kind = name, kind
+        self.name = name
+        self._kind = kind
+        # The recorder's key for each entry that has not ended, or None where nothing was recording.
         self._keys: list[int | None] = []
 
     def __call__(self, function: Function) -> Function:
-        # TorchScript would take these for the function's own names, so they are unlike any.
+        # TorchScript would take the next two names for the function's own, so they are unlike any.
         marey_function = function
 
         def marey_scope() -> Span:
-            return span(self._name, self._kind)
+            return span(self.name, self._kind)
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             with marey_scope():
@@ -61,21 +60,22 @@ class Span:
 
     def __enter__(self) -> None:
         if not is_compiling():
-            self._begin()
+            self.begin()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         if not is_compiling():
-            self._end()
+            self.end()
 
-    def _begin(self) -> None:
+    def begin(self) -> None:
         session = Session.current
         if session is not None and self._kind not in SPAN_KINDS:
             session.warn(f"a span's kind is {self._kind!r}, not one of {', '.join(SPAN_KINDS)}; it is an annotation")
             self._kind = "annotation"
-        self._keys.append(None if session is None else _native.begin_span(str(self._name), self._kind))
+        self._keys.append(None if session is None else _native.begin_span(str(self.name), self._kind))
 
-    def _end(self) -> None:
-        if self._keys and (key := self._keys.pop()) is not None:
+    def end(self) -> None:
+        key = self._keys.pop() if self._keys else None
+        if key is not None:
             _native.end_span(key, self._kind)

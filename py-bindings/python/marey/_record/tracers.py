@@ -15,7 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def is_compiling() -> bool:
     """Whether Dynamo is reading this code. There marey's calls vanish, rather than break the graph."""
     compiler: Any = sys.modules.get("torch.compiler")
-    # Another thread may be halfway through importing it.
+    # Another thread may be halfway through importing that module.
     return hasattr(compiler, "is_dynamo_compiling") and bool(compiler.is_dynamo_compiling())
 
 
@@ -38,8 +38,10 @@ def is_tracing() -> bool:
 
 def _is_tracing_symbolically() -> bool:
     fx: Any = sys.modules.get("torch.fx._symbolic_trace")
+    if hasattr(fx, "_get_is_fx_tracing"):
+        return bool(fx._get_is_fx_tracing())
     # Older versions keep one flag for all threads.
-    return bool(fx._get_is_fx_tracing() if hasattr(fx, "_get_is_fx_tracing") else fx._is_fx_tracing_flag)
+    return bool(fx._is_fx_tracing_flag)
 
 
 def disguise(wrapper: Callable[..., Any], function: Function) -> Function:
@@ -71,6 +73,7 @@ def hide_from_compiler(function: Function, *, with_callees: bool = True) -> Func
     with contextlib.suppress(AttributeError, KeyError, TypeError):
         frames: Any = sys.modules["torch"]._C._dynamo.eval_frame
         actions = frames._FrameAction
-        strategy = frames._FrameExecStrategy(actions.SKIP, actions.SKIP if with_callees else actions.DEFAULT)
+        for_callees = actions.SKIP if with_callees else actions.DEFAULT
+        strategy = frames._FrameExecStrategy(actions.SKIP, for_callees)
         frames.set_code_exec_strategy(function.__code__, strategy)
     return function

@@ -1,4 +1,4 @@
-//! Requests for communications, until the launch or the worker thread that carries each one turns up.
+//! Requests for collectives, until the launch or the worker thread that carries each one turns up.
 
 use std::collections::VecDeque;
 
@@ -14,8 +14,8 @@ pub(super) struct CallId(usize);
 
 #[derive(Default)]
 pub(super) struct Calls {
-    /// With whether each has been carried.
-    recent: VecDeque<(Call, bool)>,
+    recent: VecDeque<Request>,
+    /// How many calls came before those.
     forgotten: usize,
     /// No call before this one is still waiting for a worker.
     first_waiting: usize,
@@ -25,7 +25,19 @@ pub(super) struct Calls {
     around_batch: Option<NameId>,
 }
 
+struct Request {
+    call: Call,
+    is_carried: bool,
+}
+
+impl Request {
+    fn waits_for_worker(&self) -> bool {
+        !self.is_carried && !self.call.is_on_device
+    }
+}
+
 impl Calls {
+    /// Notes a span that asks for a collective. One inside another only adds to what is known of that.
     pub(super) fn note(
         &mut self,
         enclosing: Option<CallId>,
@@ -33,15 +45,15 @@ impl Calls {
         span: &Span,
         facts: &Call,
     ) -> CallId {
-        let id = match enclosing.and_then(|id| Some((id, self.get(id)?))) {
-            Some((id, (call, _))) => {
-                *call = call.or(facts);
-                return id;
-            }
-            None => CallId(self.forgotten + self.recent.len()),
-        };
+        if let Some(id) = enclosing
+            && let Some(request) = self.get(id)
+        {
+            request.call = request.call.or(facts);
+            return id;
+        }
+        let id = CallId(self.forgotten + self.recent.len());
         let row = Collective { launch_ns: Some(span.start_ns), thread: span.thread, ..facts.row };
-        self.recent.push_back((Call { row, ..*facts }, false));
+        self.recent.push_back(Request { call: Call { row, ..*facts }, is_carried: false });
         if self.recent.len() > REMEMBERED {
             self.recent.pop_front();
             self.forgotten += 1;
@@ -57,16 +69,16 @@ impl Calls {
     /// What an API call carries, if it launches a communication kernel.
     #[inline]
     pub(super) fn launch(&mut self, enclosing: Option<CallId>, operator: Option<NameId>, span: &Span) -> Vec<Call> {
-        let own = enclosing.and_then(|id| self.get(id)).map(|(call, is_carried)| {
+        let enclosing = enclosing.and_then(|id| self.get(id)).map(|Request { call, is_carried }| {
             *is_carried |= call.is_on_device;
             *call
         });
-        match own {
-            Some(own) if own.row.op == words::UNKNOWN => {
-                let carried = self.take_batch(group_of(&own), span);
-                if carried.is_empty() { vec![own] } else { carried }
+        match enclosing {
+            Some(call) if call.row.op == words::UNKNOWN => {
+                let carried = self.take_batch(group_of(&call), span);
+                if carried.is_empty() { vec![call] } else { carried }
             }
-            Some(own) => vec![own],
+            Some(call) => vec![call],
             // Before 2.3, PyTorch launched a batch right after its last message, and inside no span of its own.
             None if !self.batch.is_empty() && operator == self.around_batch => {
                 self.take_batch(Collective::default(), span)
@@ -80,11 +92,11 @@ impl Calls {
         let mut carried = Vec::new();
         for id in std::mem::take(&mut self.batch) {
             match self.get(id) {
-                Some((call, is_carried @ false)) if call.row.thread == launch.thread => {
+                Some(Request { call, is_carried: is_carried @ false }) if call.row.thread == launch.thread => {
                     *is_carried = true;
-                    carried.push(call.or(&Call { row: group, ..Call::of(words::UNKNOWN) }));
+                    carried.push(call.or(&Call { row: group, ..Call::new(words::UNKNOWN) }));
                 }
-                Some((_, false)) => self.batch.push(id),
+                Some(Request { is_carried: false, .. }) => self.batch.push(id),
                 _ => {}
             }
         }
@@ -93,20 +105,19 @@ impl Calls {
 
     /// Gloo's workers take calls in order, but two of them may start in the other order, which sizes can show.
     pub(super) fn run_on_host(&mut self, span: &Span, work: &Call) -> Call {
-        let is_waiting = |(call, is_carried): &(Call, bool)| !is_carried && !call.is_on_device;
         let mut first = self.first_waiting.saturating_sub(self.forgotten);
-        first += self.recent.range(first..).take_while(|entry| !is_waiting(entry)).count();
+        first += self.recent.range(first..).take_while(|request| !request.waits_for_worker()).count();
         self.first_waiting = self.forgotten + first;
 
         // Gloo does a reduce-scatter as an all-reduce.
-        let fits = |op| op == work.row.op || (op, work.row.op) == (words::REDUCE_SCATTER, words::ALL_REDUCE);
-        let waiting = (first..self.recent.len()).filter(|&at| is_waiting(&self.recent[at]));
-        let mut candidates = waiting.filter(|&at| fits(self.recent[at].0.row.op));
-        let has_its_size = |&at: &usize| self.recent[at].0.elements == work.elements;
+        let fits = |op| op == work.row.op || (op == words::REDUCE_SCATTER && work.row.op == words::ALL_REDUCE);
+        let waiting = (first..self.recent.len()).filter(|&index| self.recent[index].waits_for_worker());
+        let mut candidates = waiting.filter(|&index| fits(self.recent[index].call.row.op));
+        let has_its_size = |&index: &usize| self.recent[index].call.elements == work.elements;
         let call = match candidates.clone().take(4).find(has_its_size).or(candidates.next()) {
-            Some(at) => {
-                self.recent[at].1 = true;
-                self.recent[at].0.or(work)
+            Some(index) => {
+                self.recent[index].is_carried = true;
+                self.recent[index].call.or(work)
             }
             None => *work,
         };
@@ -114,7 +125,7 @@ impl Calls {
     }
 
     #[inline]
-    fn get(&mut self, id: CallId) -> Option<&mut (Call, bool)> {
+    fn get(&mut self, id: CallId) -> Option<&mut Request> {
         self.recent.get_mut(id.0.checked_sub(self.forgotten)?)
     }
 }

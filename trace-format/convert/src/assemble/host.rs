@@ -4,8 +4,8 @@ use marey_format::internal::{NameId, RankTime, Span, words};
 use rustc_hash::FxHashMap;
 
 use super::calls::{CallId, Calls};
-use super::output::Output;
-use crate::Error;
+use super::output::{FirstLaunch, Output};
+use crate::base::error::Error;
 use crate::stage::{Launch, Launched, Role, TextReader, Timed};
 
 /// A backward pass needs only the forward operators of its own step.
@@ -36,16 +36,23 @@ pub(super) struct HostSweep<'a> {
     threads: FxHashMap<Option<i64>, Vec<Open>>,
     /// Some versions give API calls the thread's pthread id, and operators the system's id.
     aliases: FxHashMap<Option<i64>, Option<i64>>,
+    /// A module's full path, by its parent's path and its own name.
     paths: FxHashMap<(NameId, NameId), NameId>,
-    /// By autograd's sequence number, the latest and those before.
+    /// The modules of forward operators by autograd's sequence number: the latest, and those before them.
     forward_modules: [FxHashMap<i64, NameId>; 2],
     calls: Calls,
 }
 
 impl<'a> HostSweep<'a> {
     pub(super) fn new(texts: &'a TextReader) -> Self {
-        let (threads, aliases, paths, forward_modules, calls) = Default::default();
-        Self { texts, threads, aliases, paths, forward_modules, calls }
+        Self {
+            texts,
+            threads: FxHashMap::default(),
+            aliases: FxHashMap::default(),
+            paths: FxHashMap::default(),
+            forward_modules: Default::default(),
+            calls: Calls::default(),
+        }
     }
 
     /// Returns a launch with its correlation id, if this is one.
@@ -82,34 +89,35 @@ impl<'a> HostSweep<'a> {
         if row.kind == words::API {
             row.thread = self.thread_of_api_call(&row);
         }
-        let mut context = self.threads.get_mut(&row.thread).map_or_else(Context::default, |open| {
-            // With whole microseconds, a span of no length may lie on the very end of the one that it is in.
-            while open.pop_if(|last| last.end < row.start_ns || (last.end == row.start_ns && end > last.end)).is_some()
-            {
-            }
-            open.last().map(|last| last.context).unwrap_or_default()
-        });
+        let mut context = self.context_of(&row, end);
         let mut launch = None;
         match role {
             Role::Launch => {
                 let Context { operator, module, call, .. } = context;
-                let (start, step, thread, calls) =
-                    (row.start_ns, row.step, row.thread, self.calls.launch(call, operator, &row));
-                let own = row.correlation.filter(|&id| id > 0).map(|id| (id, step));
-                output.first_launch = output.first_launch.into_iter().chain(own).min();
-                launch = row.correlation.zip(Some(Launch { start, end, step, thread, operator, module, calls }));
+                let calls = self.calls.launch(call, operator, &row);
+                if let Some(correlation) = row.correlation {
+                    let first = FirstLaunch { correlation, step: row.step };
+                    if correlation > 0 && output.first_launch.is_none_or(|earlier| first < earlier) {
+                        output.first_launch = Some(first);
+                    }
+                    let Span { start_ns: start, step, thread, .. } = row;
+                    launch = Some((correlation, Launch { start, end, step, thread, operator, module, calls }));
+                }
             }
             Role::Module(name) => context.module = Some(self.path(context.module, name)?),
             Role::Backward => {
                 let find = |sequence| self.forward_modules.iter().find_map(|modules| modules.get(&sequence).copied());
-                (context.module, context.is_backward) = (row.sequence.and_then(find).or(context.module), true);
+                context.module = row.sequence.and_then(find).or(context.module);
+                context.is_backward = true;
             }
             Role::Call(call) => context.call = Some(self.calls.note(context.call, context.operator, &row, &call)),
             Role::Plain | Role::Communicates(_) | Role::Verbatim => {}
         }
         row.module = row.module.or(context.module);
         context.module = row.module;
-        if let (Some(sequence), Some(module), false) = (row.sequence, row.module, context.is_backward) {
+        if !context.is_backward
+            && let (Some(sequence), Some(module)) = (row.sequence, row.module)
+        {
             if self.forward_modules[0].len() == MAX_FORWARD_OPERATORS {
                 self.forward_modules[1] = std::mem::take(&mut self.forward_modules[0]);
             }
@@ -125,6 +133,18 @@ impl<'a> HostSweep<'a> {
         Ok(launch.map(|(correlation, launch)| (correlation, Launched::Launch(launch))))
     }
 
+    /// Closes the spans of the thread that ended before this one, and returns what the thread is still inside.
+    #[inline]
+    fn context_of(&mut self, span: &Span, end: RankTime) -> Context {
+        let Some(open) = self.threads.get_mut(&span.thread) else { return Context::default() };
+        // With whole microseconds, a span of no length may lie on the very end of the one that it is in.
+        let is_over = |outer: &Open| outer.end < span.start_ns || (outer.end == span.start_ns && end > outer.end);
+        while open.last().is_some_and(is_over) {
+            open.pop();
+        }
+        open.last().map(|outer| outer.context).unwrap_or_default()
+    }
+
     #[inline]
     fn thread_of_api_call(&mut self, call: &Span) -> Option<i64> {
         if self.threads.contains_key(&call.thread) {
@@ -135,9 +155,15 @@ impl<'a> HostSweep<'a> {
         }
         // Other versions repeat the correlation id where the operator's id belongs.
         let operator = call.external_id.filter(|&id| id != 0 && Some(id) != call.correlation);
+        if operator.is_none() {
+            return call.thread;
+        }
         let is_the_operator = |open: &Open| open.external_id == operator && open.end >= call.start_ns;
-        let owner = operator.and_then(|_| self.threads.iter().find(|(_, open)| open.iter().any(is_the_operator)));
-        owner.map_or(call.thread, |(&thread, _)| *self.aliases.entry(call.thread).or_insert(thread))
+        let Some((&thread, _)) = self.threads.iter().find(|(_, open)| open.iter().any(is_the_operator)) else {
+            return call.thread;
+        };
+        self.aliases.insert(call.thread, thread);
+        thread
     }
 
     fn path(&mut self, parent: Option<NameId>, name: NameId) -> Result<NameId, Error> {

@@ -1,5 +1,7 @@
 //! Turns a staged file into parts. One sweep goes through the host's rows by time, and notes what each launch was
 //! inside. Another goes through launches and kernels by correlation id, so they meet however far apart they were.
+//!
+//! Nothing here knows which tool's file the rows came from.
 
 mod calls;
 mod device;
@@ -9,13 +11,12 @@ mod parts;
 
 use marey_format::internal::Layout;
 
-use crate::Error;
-use crate::import::Meter;
+use crate::base::error::Error;
+use crate::base::progress::Meter;
 use crate::stage::Stage;
 use device::DeviceSweep;
 use host::HostSweep;
 use output::Output;
-pub(crate) use output::UNTIMED;
 use parts::with_encoder;
 
 pub(crate) fn assemble(stage: Stage, layout: &Layout, meter: &mut Meter) -> Result<(), Error> {
@@ -24,11 +25,13 @@ pub(crate) fn assemble(stage: Stage, layout: &Layout, meter: &mut Meter) -> Resu
     let processes = with_encoder(layout, &texts, |encoder| {
         let mut outputs: Vec<_> = captures.into_iter().map(|capture| Output::new(capture, encoder)).collect();
 
-        let (mut current, mut sweep) = (0, HostSweep::new(&texts));
+        let mut current = 0;
+        let mut sweep = HostSweep::new(&texts);
         by_time.drain(|(capture, ..), item| {
             if capture != current {
                 outputs[current as usize].flush()?;
-                (current, sweep) = (capture, HostSweep::new(&texts));
+                current = capture;
+                sweep = HostSweep::new(&texts);
             }
             if let Some((correlation, launch)) = sweep.take(item, &mut outputs[capture as usize])? {
                 by_launch.push((capture, correlation, i64::MIN), &launch);
@@ -40,12 +43,16 @@ pub(crate) fn assemble(stage: Stage, layout: &Layout, meter: &mut Meter) -> Resu
         by_launch.drain(|(capture, correlation, _), item| {
             if capture != current {
                 outputs[current as usize].flush()?;
-                (current, sweep) = (capture, DeviceSweep::default());
+                current = capture;
+                sweep = DeviceSweep::default();
             }
             sweep.take(correlation, item, &mut outputs[capture as usize])?;
             meter.tick()
         })?;
         outputs.into_iter().map(Output::finish).collect::<Result<Vec<_>, _>>()
     })?;
-    processes.iter().flatten().try_for_each(|process| Ok(process.save(layout)?))
+    for process in processes.iter().flatten() {
+        process.save(layout)?;
+    }
+    Ok(())
 }

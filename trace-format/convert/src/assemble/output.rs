@@ -6,10 +6,8 @@ use marey_format::internal::{
 };
 
 use super::parts::{Encoder, Owner, Parts};
-use crate::Error;
-use crate::stage::{Call, Capture, Plausible};
-
-pub(crate) const UNTIMED: &str = "events_were_left_out_because_they_had_no_time_or_an_impossible_one";
+use crate::base::error::Error;
+use crate::stage::{Call, Capture, Plausible, UNTIMED};
 
 pub(super) struct Output<'a, 'b> {
     capture: Capture,
@@ -17,10 +15,10 @@ pub(super) struct Output<'a, 'b> {
     plausible: Plausible,
     base: Nanos,
     untimed: u64,
+    /// The first and last moment of the rows, if they make up one step that the file does not mark.
     extent: Option<(RankTime, RankTime)>,
     launch_ids: i64,
-    /// The lowest correlation id of any launch, and the step of that launch.
-    pub first_launch: Option<(i64, Option<i64>)>,
+    pub first_launch: Option<FirstLaunch>,
     spans: Parts<Spans>,
     kernels: Parts<Kernels>,
     collectives: Parts<Collectives>,
@@ -28,6 +26,13 @@ pub(super) struct Output<'a, 'b> {
     allocations: Parts<Allocations>,
     thread_times: Parts<ThreadTimes>,
     device_samples: Parts<DeviceSamples>,
+}
+
+/// The launch with the lowest correlation id.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct FirstLaunch {
+    pub correlation: i64,
+    pub step: Option<i64>,
 }
 
 impl<'a, 'b> Output<'a, 'b> {
@@ -112,7 +117,8 @@ impl<'a, 'b> Output<'a, 'b> {
 
     /// Completes a call's group and peer from what the file says of its process groups.
     pub(super) fn call(&mut self, Call { mut row, peer_in_group, .. }: Call) -> Result<(), Error> {
-        let (groups, texts) = (&self.capture.process.groups, self.owner.encoder.texts);
+        let groups = &self.capture.process.groups;
+        let texts = self.owner.encoder.texts;
         // The number that came with a handle counts all messages of the group, so the two sides do not agree on it.
         if row.group_rank.is_some() && matches!(row.op, words::SEND | words::RECV) {
             row.sequence = None;

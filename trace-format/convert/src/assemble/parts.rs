@@ -6,12 +6,15 @@ use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
 use marey_format::internal::{Layout, NameId, Names, Table, write_whole_part};
 use rustc_hash::FxHashMap;
 
-use crate::Error;
+use crate::base::error::Error;
 use crate::stage::TextReader;
 
 const PART_ROWS: usize = 1 << 17;
 
 type Task<'a> = Box<dyn FnOnce() -> Result<(), Error> + Send + 'a>;
+
+/// The thread, stream or device of the row at an index, and its kind.
+type TrackOf<T> = fn(&T, usize) -> (Option<i64>, NameId);
 
 pub(super) struct Encoder<'a> {
     layout: &'a Layout,
@@ -38,11 +41,11 @@ pub(super) struct Parts<T> {
     rows: T,
     written: u32,
     /// Rows of one thread or stream resemble each other, so together they take far less room than in order of time.
-    track: fn(&T, usize) -> (Option<i64>, NameId),
+    track: TrackOf<T>,
 }
 
 impl<T: Table + Send + 'static> Parts<T> {
-    pub(super) fn by_track(track: fn(&T, usize) -> (Option<i64>, NameId)) -> Self {
+    pub(super) fn by_track(track: TrackOf<T>) -> Self {
         Self { rows: T::default(), written: 0, track }
     }
 
@@ -67,15 +70,14 @@ impl<T: Table + Send + 'static> Parts<T> {
     }
 
     fn write(&mut self, Owner { rank, process, encoder }: &Owner) -> Result<(), Error> {
-        let (mut rows, track, part) = (std::mem::take(&mut self.rows), self.track, self.written);
-        let (rank, process, layout, texts) = (*rank, process.clone(), encoder.layout, encoder.texts);
+        let mut rows = std::mem::take(&mut self.rows);
+        let Self { track, written: part, .. } = *self;
+        let Encoder { layout, texts, .. } = **encoder;
+        let rank = *rank;
+        let process = process.clone();
         self.written += 1;
         let task = Box::new(move || {
-            let mut tracks = FxHashMap::<_, Vec<usize>>::default();
-            (0..rows.len()).for_each(|row| tracks.entry(track(&rows, row)).or_default().push(row));
-            if tracks.len() > 1 {
-                rows.reorder(&BTreeMap::from_iter(tracks).into_values().collect::<Vec<_>>().concat());
-            }
+            group_by_track(&mut rows, track);
             let names = gather_names(&mut rows, texts)?;
             let batch = rows.to_batch(rank, &process, &names);
             drop(rows);
@@ -95,9 +97,21 @@ pub(super) struct Owner<'a, 'b> {
     pub encoder: &'b Encoder<'a>,
 }
 
+fn group_by_track<T: Table>(rows: &mut T, track: TrackOf<T>) {
+    let mut tracks = FxHashMap::<_, Vec<usize>>::default();
+    for row in 0..rows.len() {
+        tracks.entry(track(rows, row)).or_default().push(row);
+    }
+    if tracks.len() > 1 {
+        rows.reorder(&BTreeMap::from_iter(tracks).into_values().collect::<Vec<_>>().concat());
+    }
+}
+
 /// Moves the rows from the stage's texts to a pool of their own.
 fn gather_names(rows: &mut impl Table, texts: &TextReader) -> Result<Names, Error> {
-    let (mut names, mut renamed, mut failure) = (Names::default(), FxHashMap::default(), None);
+    let mut names = Names::default();
+    let mut renamed = FxHashMap::default();
+    let mut failure = None;
     rows.rename(&mut |staged| {
         *renamed.entry(staged).or_insert_with(|| {
             names.intern(&texts.get(staged).map_err(|error| failure = Some(error)).unwrap_or_default())

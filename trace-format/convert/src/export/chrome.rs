@@ -7,9 +7,9 @@ use serde::Serialize;
 use serde::de::IgnoredAny;
 
 use super::canvas::{Argument, Canvas, End, Origin, Reading, Slice, process_id};
-use super::manifest;
 use super::survey::Survey;
 use crate::json::scan::Scanner;
+use crate::round_trip::manifest;
 use crate::stage::Memo;
 
 const SECOND: i64 = 1_000_000_000;

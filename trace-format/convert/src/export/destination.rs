@@ -7,7 +7,7 @@ use std::path::Path;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::Error;
+use crate::base::error::Error;
 
 const ENDINGS: &str = "its ending names no format; use .pftrace for Perfetto or .json for Chrome's JSON, \
                        with .gz to compress them, or .parquet for a table of results";
@@ -27,7 +27,7 @@ pub(super) struct Destination<'a> {
 }
 
 impl<'a> Destination<'a> {
-    pub(super) fn of(path: &'a Path) -> Result<Self, Error> {
+    pub(super) fn named(path: &'a Path) -> Result<Self, Error> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         let plain = name.strip_suffix(".gz");
         let encoding = match plain.unwrap_or(&name).rsplit_once('.') {

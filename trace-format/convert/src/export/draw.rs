@@ -6,11 +6,13 @@ use marey_format::internal::{Kernel, Table};
 use rustc_hash::FxHashMap;
 
 use super::canvas::{Argument, Canvas, End, Extent, FlowEnd, Origin, Reading, Slice};
-use super::columns::{Row, Value};
+use super::job::Job;
 use super::load::Loaded;
+use super::overlay::{CollectiveId, ExtraSlice};
 use super::survey::Survey;
-use super::{CollectiveId, ExtraSlice, Job, flows, lanes};
-use crate::Error;
+use super::{flows, lanes};
+use crate::base::error::Error;
+use crate::round_trip::columns::{Row, Value};
 
 /// The columns that are drawn as counters.
 const SERIES: &[&str] = &[
@@ -45,8 +47,12 @@ enum Track<'a> {
     },
 }
 
-/// A row, by the index of its recording and its own.
-type At = (u32, u32);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct At {
+    /// Index into the rank's recordings.
+    recording: u32,
+    row: u32,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Item {
@@ -55,8 +61,11 @@ enum Item {
     Kernel(At),
     Collective(At),
     Sync(At),
-    /// The index of its track in the overlay, and its own.
-    Extra(At),
+    /// Indices into the overlay.
+    Extra {
+        track: u32,
+        slice: u32,
+    },
 }
 
 pub(super) struct Drawing<'a> {
@@ -72,7 +81,7 @@ pub(super) struct Drawing<'a> {
 type Pause<'a, C> = dyn FnMut(&mut C) -> Result<(), Error> + 'a;
 
 impl<'a> Drawing<'a> {
-    pub(super) fn of(
+    pub(super) fn lay_out(
         job: &'a Job<'a>,
         survey: &'a Survey,
         rank: i32,
@@ -88,7 +97,11 @@ impl<'a> Drawing<'a> {
         for (place, track) in job.overlay.tracks.iter().enumerate().filter(|(_, track)| track.rank == rank) {
             for (at, slice) in (0..).zip(&track.slices).filter(|(_, slice)| job.excerpt.has_step(slice.step)) {
                 let extent = Extent { start: slice.start_ns, end: End::At(slice.end_ns.max(slice.start_ns)) };
-                drawing.add(Track::Extra(place, &track.name), Some(extent), Item::Extra((place as u32, at)));
+                drawing.add(
+                    Track::Extra(place, &track.name),
+                    Some(extent),
+                    Item::Extra { track: place as u32, slice: at },
+                );
             }
         }
         drawing
@@ -102,14 +115,14 @@ impl<'a> Drawing<'a> {
         let tables = &loaded.tables;
         let main = self.recordings.iter().find_map(|loaded| loaded.tables.steps.thread.iter().flatten().next());
         for (at, row) in (0..).zip(tables.steps.rows()) {
-            self.add(Track::Steps, loaded.extent(&row), Item::Step((recording, at)));
+            self.add(Track::Steps, loaded.extent(&row), Item::Step(At { recording, row: at }));
         }
         for (at, row) in (0..).zip(tables.spans.rows()) {
             let track = Track::Thread { is_background: main.is_none() || row.thread != main, id: row.thread };
-            self.add(track, loaded.extent(&row), Item::Span((recording, at)));
+            self.add(track, loaded.extent(&row), Item::Span(At { recording, row: at }));
         }
         for (at, row) in (0..).zip(tables.syncs.rows()) {
-            self.add(Track::Syncs, loaded.extent(&row), Item::Sync((recording, at)));
+            self.add(Track::Syncs, loaded.extent(&row), Item::Sync(At { recording, row: at }));
         }
     }
 
@@ -117,10 +130,11 @@ impl<'a> Drawing<'a> {
         let launches = flows::launches(&loaded.tables.spans);
         let launch_of = |kernel: &Kernel| {
             let at = *launches.get(&kernel.correlation?)?;
-            Some((Item::Span((recording, at as u32)), loaded.extent(&loaded.tables.spans.row(at))?))
+            Some((Item::Span(At { recording, row: at as u32 }), loaded.extent(&loaded.tables.spans.row(at))?))
         };
         for (at, row) in (0..).zip(loaded.tables.kernels.rows()) {
-            let (item, launch) = (Item::Kernel((recording, at)), launch_of(&row));
+            let item = Item::Kernel(At { recording, row: at });
+            let launch = launch_of(&row);
             let extent = loaded.extent(&row).unwrap_or_else(|| match launch {
                 Some((_, call)) => Extent { start: call.start.saturating_add(1), end: End::Instant },
                 None => self.last_moment(loaded),
@@ -137,12 +151,14 @@ impl<'a> Drawing<'a> {
 
     fn add_collectives(&mut self, recording: u32, loaded: &'a Loaded) {
         for (at, row) in (0..).zip(loaded.tables.collectives.rows()) {
-            let item = Item::Collective((recording, at));
+            let item = Item::Collective(At { recording, row: at });
             let extent = loaded.extent_of_collective(&row).unwrap_or_else(|| self.last_moment(loaded));
             let group = row.group_name.map(|name| &loaded.tables.names[name]);
             self.add(Track::Collectives { group }, Some(extent), item);
             let id = row.launch_id.map(|launch_id| CollectiveId { process: loaded.index, launch_id });
-            self.flows.extend(id.and_then(|id| self.survey.extra_flows.get(&id)).map(|ends| (item, ends.clone())));
+            if let Some(ends) = id.and_then(|id| self.survey.extra_flows.get(&id)) {
+                self.flows.insert(item, ends.clone());
+            }
         }
     }
 
@@ -158,7 +174,8 @@ impl<'a> Drawing<'a> {
         canvas.rank(self.rank, &format!("Rank {}{host}", self.rank));
         let mut arguments = Vec::new();
         for (track, slices) in std::mem::take(&mut self.tracks) {
-            let (name, may_nest) = (self.name(track), matches!(track, Track::Thread { .. } | Track::Extra(..)));
+            let name = self.name(track);
+            let may_nest = matches!(track, Track::Thread { .. } | Track::Extra(..));
             for (lane, slices) in lanes::spread(slices, may_nest).into_iter().enumerate() {
                 canvas.lane(&name, lane);
                 for (extent, item) in slices {
@@ -167,7 +184,10 @@ impl<'a> Drawing<'a> {
                 }
             }
         }
-        self.recordings.iter().try_for_each(|loaded| self.paint_counters(loaded, canvas, pause))
+        for loaded in self.recordings {
+            self.paint_counters(loaded, canvas, pause)?;
+        }
+        Ok(())
     }
 
     fn name(&self, track: Track) -> String {
@@ -191,7 +211,7 @@ impl<'a> Drawing<'a> {
     }
 
     fn paint_slice(&self, extent: Extent, item: Item, arguments: &mut Arguments<'a>, canvas: &mut impl Canvas) {
-        let find = |(recording, row): At| (&self.recordings[recording as usize], row as usize);
+        let find = |At { recording, row }| (&self.recordings[recording as usize], row as usize);
         arguments.clear();
         let step_name;
         let (name, category, origin) = match item {
@@ -203,12 +223,14 @@ impl<'a> Drawing<'a> {
             }
             Item::Span(at) => {
                 let (loaded, at) = find(at);
-                let (row, names) = (loaded.tables.spans.row(at), &loaded.tables.names);
+                let row = loaded.tables.spans.row(at);
+                let names = &loaded.tables.names;
                 (&names[row.name], &names[row.kind], self.describe(loaded, &row, arguments))
             }
             Item::Kernel(at) => {
                 let (loaded, at) = find(at);
-                let (row, names) = (loaded.tables.kernels.row(at), &loaded.tables.names);
+                let row = loaded.tables.kernels.row(at);
+                let names = &loaded.tables.names;
                 (&names[row.name], &names[row.kind], self.describe(loaded, &row, arguments))
             }
             Item::Collective(at) => {
@@ -221,9 +243,9 @@ impl<'a> Drawing<'a> {
                 let row = loaded.tables.syncs.row(at);
                 (&loaded.tables.names[row.kind], "sync", self.describe(loaded, &row, arguments))
             }
-            Item::Extra((track, at)) => {
+            Item::Extra { track, slice } => {
                 let ExtraSlice { name, category, step, .. } =
-                    &self.job.overlay.tracks[track as usize].slices[at as usize];
+                    &self.job.overlay.tracks[track as usize].slices[slice as usize];
                 arguments.extend(step.map(|step| ("step", Argument::Integer(step))));
                 (name.as_str(), category.as_str(), None)
             }
@@ -246,7 +268,9 @@ impl<'a> Drawing<'a> {
             arguments.push(("start_seen", Argument::False));
             arguments.extend(row.duration().map(|duration| ("duration_ns", Argument::Integer(duration.0))));
         }
-        arguments.extend(row.duration().is_none().then_some(("end_seen", Argument::False)));
+        if row.duration().is_none() {
+            arguments.push(("end_seen", Argument::False));
+        }
         Some(self.origin::<R>(loaded))
     }
 
@@ -259,8 +283,11 @@ impl<'a> Drawing<'a> {
         for row in tables.steps.rows() {
             let series = [("allocated_bytes", row.memory_allocated_bytes), ("peak_bytes", row.memory_peak_bytes)];
             let series: Vec<_> = series.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-            if let Some(duration) = row.duration_ns.filter(|_| !series.is_empty()) {
-                let (subject, time) = ("GPU memory at step ends", loaded.clock.apply(row.start_ns + duration));
+            if !series.is_empty()
+                && let Some(duration) = row.duration_ns
+            {
+                let subject = "GPU memory at step ends";
+                let time = loaded.clock.apply(row.start_ns + duration);
                 canvas.reading(&Reading { subject, time, series: &series, others: &[], origin: None });
             }
         }
@@ -278,7 +305,9 @@ impl<'a> Drawing<'a> {
         canvas: &mut C,
         pause: &mut Pause<C>,
     ) -> Result<(), Error> {
-        let (mut series, mut others, origin) = (Vec::new(), Vec::new(), Some(self.origin::<T::Row>(loaded)));
+        let origin = Some(self.origin::<T::Row>(loaded));
+        let mut series = Vec::new();
+        let mut others = Vec::new();
         for row in table.rows() {
             series.clear();
             others.clear();

@@ -3,9 +3,10 @@
 use marey_format::internal::{Collective, Nanos, Process, RankTime, Recording, Table, Tables, Warning, WarningKind};
 
 use super::canvas::{End, Extent};
-use super::columns::Row;
-use super::{ClockMap, Excerpt, Job};
-use crate::Error;
+use super::job::{Excerpt, Job};
+use super::overlay::ClockMap;
+use crate::base::error::Error;
+use crate::round_trip::columns::Row;
 
 /// No clock gives a time or a duration this far from zero. It is 146 years.
 const ABSURD_NS: u64 = 1 << 62;
@@ -39,11 +40,12 @@ impl Loaded {
         sieve.pass(&mut tables.thread_times);
         sieve.pass(&mut tables.device_samples);
         sieve.pass(&mut tables.allocations);
-        let launches = tables.collectives.launch_ns.iter().flatten().filter(is_possible);
-        launches.for_each(|launch| sieve.widen(launch, launch));
+        for launch in tables.collectives.launch_ns.iter().flatten().filter(is_possible) {
+            sieve.widen(launch, launch);
+        }
         if sieve.impossible > 0 {
-            let (rank, count) = (process.rank, sieve.impossible);
-            let text = format!("rank {rank}: {count} row(s) with an impossible time were not exported");
+            let text =
+                format!("rank {}: {} row(s) with an impossible time were not exported", process.rank, sieve.impossible);
             damage.push(Warning::new(WarningKind::DroppedEvents, text));
         }
         let clock = job.overlay.clocks.get(&index).copied().unwrap_or_default();
@@ -70,6 +72,7 @@ fn is_possible(time: &RankTime) -> bool {
     time.0.unsigned_abs() < ABSURD_NS
 }
 
+/// Keeps the rows that were asked for and have possible times, and notes their bounds.
 struct Sieve<'a> {
     excerpt: &'a Excerpt,
     bounds: Option<(RankTime, RankTime)>,

@@ -6,22 +6,25 @@ use marey_format::internal::{Process, Table, Warning};
 use rustc_hash::FxHashMap;
 
 use super::canvas::{Extent, FlowEnd};
+use super::flows;
+use super::job::Job;
 use super::load::Loaded;
-use super::manifest::Manifest;
-use super::{CollectiveId, Job, flows};
-use crate::Error;
+use super::overlay::CollectiveId;
+use crate::base::error::Error;
+use crate::round_trip::manifest::Manifest;
 
 pub(super) struct Survey {
     pub ranks: BTreeMap<i32, Share>,
     pub manifest: Manifest,
     /// Each process's place in the manifest.
     pub places: FxHashMap<usize, usize>,
-    /// On the file's clock.
+    /// The first moment of all, on the file's clock.
     pub earliest: i64,
     pub extra_flows: FxHashMap<CollectiveId, Vec<FlowEnd>>,
     pub warnings: Vec<String>,
 }
 
+/// One rank's part of the export.
 #[derive(Default)]
 pub(super) struct Share {
     pub processes: Vec<usize>,
@@ -29,10 +32,14 @@ pub(super) struct Share {
 }
 
 impl Survey {
-    pub(super) fn of(job: &Job) -> Result<Self, Error> {
-        let (mut ranks, mut manifest) = (BTreeMap::<i32, Share>::new(), Manifest::new());
-        let (mut places, mut warnings, mut starts) = (FxHashMap::default(), Vec::new(), Vec::new());
-        let (mut step_numbers, mut has_steps) = (Vec::new(), false);
+    pub(super) fn take(job: &Job) -> Result<Self, Error> {
+        let mut ranks = BTreeMap::<i32, Share>::new();
+        let mut manifest = Manifest::new();
+        let mut places = FxHashMap::default();
+        let mut warnings = Vec::new();
+        let mut starts = Vec::new();
+        let mut step_numbers = Vec::new();
+        let mut has_steps = false;
         let ends = job.overlay.flows.iter().flat_map(|flow| [flow.from, flow.to]);
         let mut extents: FxHashMap<_, Option<Extent>> = ends.map(|id| (id, None)).collect();
 
@@ -61,14 +68,7 @@ impl Survey {
             return Err(Error::not_exported(job.path, reason));
         }
 
-        let mut extra_flows = FxHashMap::<_, Vec<_>>::default();
-        for (flow, id) in job.overlay.flows.iter().zip(1..).filter(|(flow, _)| flow.from != flow.to) {
-            if let (Some(from), Some(to)) = (extents[&flow.from], extents[&flow.to]) {
-                for (collective, end) in [flow.from, flow.to].into_iter().zip(flows::link(id, "collective", from, to)) {
-                    extra_flows.entry(collective).or_default().push(end);
-                }
-            }
-        }
+        let extra_flows = link_collectives(job, &extents);
         let tracks = job.overlay.tracks.iter().filter(|track| ranks.contains_key(&track.rank));
         let slices = tracks.flat_map(|track| &track.slices).filter(|slice| job.excerpt.has_step(slice.step));
         let earliest = slices.map(|slice| slice.start_ns).chain(starts).min().unwrap_or(0);
@@ -76,8 +76,26 @@ impl Survey {
     }
 }
 
+/// The ends of the overlay's flows, by collective. A flow is drawn only if both its collectives are.
+fn link_collectives(
+    job: &Job,
+    extents: &FxHashMap<CollectiveId, Option<Extent>>,
+) -> FxHashMap<CollectiveId, Vec<FlowEnd>> {
+    let mut extra_flows = FxHashMap::<_, Vec<_>>::default();
+    for (flow, id) in job.overlay.flows.iter().zip(1..).filter(|(flow, _)| flow.from != flow.to) {
+        if let (Some(from), Some(to)) = (extents[&flow.from], extents[&flow.to]) {
+            for (collective, end) in [flow.from, flow.to].into_iter().zip(flows::link(id, "collective", from, to)) {
+                extra_flows.entry(collective).or_default().push(end);
+            }
+        }
+    }
+    extra_flows
+}
+
+/// The indices of the processes to export.
 fn chosen(job: &Job) -> Result<Vec<usize>, Error> {
-    let (ranks, asked) = (job.trace.ranks(), job.excerpt.ranks.as_ref());
+    let ranks = job.trace.ranks();
+    let asked = job.excerpt.ranks.as_ref();
     if let Some(rank) = asked.into_iter().flatten().find(|rank| ranks.binary_search(rank).is_err()) {
         let [lowest, highest] = [ranks.first(), ranks.last()].map(|rank| rank.copied().unwrap_or(0));
         let reason = format!("rank {rank} was not recorded; the trace's ranks run from {lowest} to {highest}");
@@ -89,7 +107,7 @@ fn chosen(job: &Job) -> Result<Vec<usize>, Error> {
     if chosen.is_empty() { Err(Error::not_exported(job.path, "no rank was chosen")) } else { Ok(chosen) }
 }
 
-/// With what a reader of the file could not find out for itself.
+/// The process, with what a reader of the file could not find out for itself.
 fn described(Loaded { index, mut process, damage, .. }: Loaded, job: &Job) -> Process {
     process.note_damage(&damage);
     if !process.closed {

@@ -1,6 +1,8 @@
 //! What no fixture has: overlays, and rows that are odd. `tests/test_export.py` decodes with Perfetto's own messages.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::ops::Range;
 
 use marey_format::internal::{
     Allocation, Collective, DeviceSample, Group, Kernel, Names, Nanos, Process, RankTime, Recording, Span, Step,
@@ -12,9 +14,10 @@ use prost::Message;
 use serde_json::{Value, json};
 
 use super::canvas::{End, Extent};
-use super::columns::Row;
 use super::messages::{SLICE_END, TracePacket};
 use super::*;
+use crate::round_trip::columns::Row;
+use crate::round_trip::manifest;
 
 /// A whole second, so the file's times count from it.
 const EPOCH: i64 = 1_800_000_000_000_000_000;

@@ -7,9 +7,12 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
-use super::{Format, Progress, archive, input};
-use crate::Error;
-use crate::export::manifest;
+use super::archive;
+use crate::base::error::Error;
+use crate::base::input;
+use crate::base::progress::Progress;
+use crate::readers::Format;
+use crate::round_trip::manifest;
 
 const MAX_DEPTH: usize = 4;
 const MAX_FILES: usize = 1 << 20;
@@ -38,7 +41,9 @@ pub fn is_another_tools_trace(path: &Path) -> bool {
 
 /// The files in their natural order, and warnings about those that may have been traces.
 pub(super) fn discover(sources: &[PathBuf], progress: &Progress) -> Result<(Vec<Found>, Vec<String>), Error> {
-    let (mut files, mut recorded) = (Vec::new(), Vec::new());
+    let mut files = Vec::new();
+    // Folders that hold one of marey's own traces.
+    let mut recorded = Vec::new();
     for source in sources {
         for path in expand(source)? {
             list(&path, &mut files, &mut recorded, progress)?;
@@ -50,11 +55,12 @@ pub(super) fn discover(sources: &[PathBuf], progress: &Progress) -> Result<(Vec<
 
     let identified: Vec<_> = files.par_iter().map(|(path, _)| identify(path)).collect();
     progress.check()?;
-    let (mut found, mut warnings) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut warnings = Vec::new();
     for ((path, name), identity) in files.into_iter().zip(identified) {
         match identity {
             Ok(Content::Trace { format, .. }) => {
-                found.push(Found { bytes: path.metadata().map_or(0, |it| it.len()), path, name, format })
+                found.push(Found { bytes: path.metadata().map_or(0, |file| file.len()), path, name, format })
             }
             Err(reason) | Ok(Content::Archive { reason }) if sources == [path.clone()] => {
                 return Err(Error::NotATrace { path, reason });
@@ -88,6 +94,7 @@ fn expand(source: &Path) -> Result<Vec<PathBuf>, Error> {
     if matches.is_empty() { Err(missing("it does not exist, and matches no file")) } else { Ok(matches) }
 }
 
+/// Adds each file below `root`, with its name for messages.
 fn list(
     root: &Path,
     files: &mut Vec<(PathBuf, String)>,
@@ -99,7 +106,9 @@ fn list(
     }
     let is_wanted = |entry: &walkdir::DirEntry| {
         let is_recorded = entry.file_type().is_dir() && entry.path().join("processes").is_dir();
-        recorded.extend(is_recorded.then(|| entry.path().to_owned()));
+        if is_recorded {
+            recorded.push(entry.path().to_owned());
+        }
         !is_recorded && (entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
     };
     for entry in WalkDir::new(root).follow_links(true).max_depth(MAX_DEPTH).into_iter().filter_entry(is_wanted) {
@@ -123,7 +132,8 @@ fn list(
 
 /// The error says why the file is of no use.
 fn identify(path: &Path) -> Result<Content, String> {
-    let (progress, mut head) = (Progress::default(), Vec::new());
+    let progress = Progress::default();
+    let mut head = Vec::new();
     let unreadable = |error| format!("it cannot be read ({error})");
     let mut bytes = input::open(path, &progress).map_err(unreadable)?;
     for length in HEAD_BYTES {

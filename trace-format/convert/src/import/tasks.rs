@@ -7,9 +7,11 @@ use marey_format::internal::{Engine, Layout, Source, TaskKind};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{Format, Progress};
-use crate::Error;
+use super::discover::Found;
 use crate::assemble::assemble;
+use crate::base::error::Error;
+use crate::base::progress::Progress;
+use crate::readers::Format;
 use crate::stage::Stage;
 
 #[derive(Serialize, Deserialize)]
@@ -20,8 +22,17 @@ pub(super) struct Reading {
     pub scratch: PathBuf,
 }
 
-/// With the reason, if the file was skipped.
-type Read = (Stage, Option<String>);
+#[derive(Serialize, Deserialize)]
+pub(super) struct ReadOutcome {
+    pub stage: Stage,
+    pub why_skipped: Option<String>,
+}
+
+/// A file that has been read.
+pub(super) struct Staged<'a> {
+    pub file: &'a Found,
+    pub stage: Stage,
+}
 
 #[derive(Serialize, Deserialize)]
 enum Task {
@@ -40,49 +51,58 @@ pub(super) struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    pub(super) fn read(&self, files: Vec<Reading>) -> Result<Vec<Read>, Error> {
-        self.progress.expect(files.iter().map(|file| file.bytes).sum());
-        let Some(engine) = self.engine else { return files.into_par_iter().map(|it| it.run(self.progress)).collect() };
+    pub(super) fn read(&self, files: Vec<Reading>) -> Result<Vec<ReadOutcome>, Error> {
         let bytes = files.iter().map(|file| file.bytes).sum();
-        let task =
-            |file: Reading| Task::Read(Reading { path: std::path::absolute(&file.path).unwrap_or(file.path), ..file });
-        let outcomes = send(engine, files.into_iter().map(task))?;
+        self.progress.expect(bytes);
+        let Some(engine) = self.engine else {
+            return files.into_par_iter().map(|file| file.run(self.progress)).collect();
+        };
+        let tasks = files.into_iter().map(|file| {
+            let path = std::path::absolute(&file.path).unwrap_or(file.path);
+            Task::Read(Reading { path, ..file })
+        });
+        let outcomes = send(engine, tasks)?;
         self.progress.advance(bytes);
         outcomes.iter().map(|outcome| postcard::from_bytes(outcome).map_err(garbled)).collect()
     }
 
-    /// Each stage comes with the size of its file.
-    pub(super) fn write(&self, stages: Vec<(u64, Stage)>, layout: &Layout) -> Result<(), Error> {
+    pub(super) fn write(&self, staged: Vec<Staged>, layout: &Layout) -> Result<(), Error> {
         let Some(engine) = self.engine else {
-            return stages.into_par_iter().try_for_each(|(bytes, stage)| {
-                let (rows, scratch) = (stage.captures.iter().map(|capture| capture.rows).sum(), stage.scratch.clone());
-                assemble(stage, layout, &mut self.progress.meter(bytes, rows))?;
-                fs::remove_dir_all(&scratch).map_err(Error::io(&scratch))
-            });
+            return staged.into_par_iter().try_for_each(|staged| self.write_here(staged, layout));
         };
-        let task = |(_, stage): (u64, Stage)| {
+        let tasks = staged.into_iter().map(|Staged { stage, .. }| {
             let names = stage.captures.iter().map(|capture| capture.process.name.clone()).collect();
             Task::Write { stage: Box::new(stage), names, root: layout.root.clone() }
-        };
-        send(engine, stages.into_iter().map(task)).map(drop)
+        });
+        send(engine, tasks)?;
+        Ok(())
+    }
+
+    fn write_here(&self, Staged { file, stage }: Staged, layout: &Layout) -> Result<(), Error> {
+        let rows = stage.captures.iter().map(|capture| capture.rows).sum();
+        let scratch = stage.scratch.clone();
+        assemble(stage, layout, &mut self.progress.meter(file.bytes, rows))?;
+        fs::remove_dir_all(&scratch).map_err(Error::io(&scratch))
     }
 }
 
 impl Reading {
-    fn run(self, progress: &Progress) -> Result<Read, Error> {
+    fn run(self, progress: &Progress) -> Result<ReadOutcome, Error> {
         let Self { path, format, scratch, .. } = self;
         fs::create_dir(&scratch).map_err(Error::io(&scratch))?;
         let mut stage = Stage::new(scratch);
-        let skipped = match format.read(&path, &mut stage, progress) {
+        let why_skipped = match format.read(&path, &mut stage, progress) {
             Err(Error::NotATrace { reason, .. }) => Some(reason),
-            outcome => outcome.map(|()| None)?,
+            Err(error) => return Err(error),
+            Ok(()) => None,
         };
         progress.check()?;
         for capture in &mut stage.captures {
             let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             capture.process.source = Some(Source { format: format.name().to_owned(), file });
         }
-        stage.park().map(|()| (stage, skipped))
+        stage.park()?;
+        Ok(ReadOutcome { stage, why_skipped })
     }
 }
 
@@ -97,20 +117,29 @@ fn garbled(error: postcard::Error) -> Error {
 
 /// A worker's side. It first clears away whatever a lost worker left of the same task.
 pub fn run_task(task: &[u8]) -> Result<Vec<u8>, Error> {
-    let require =
-        |path: &Path| path.exists().then_some(()).ok_or(marey_format::Error::NotShared { path: path.to_owned() });
     let progress = Progress::default();
     match postcard::from_bytes(task).map_err(garbled)? {
         Task::Read(file) => {
-            [Some(&*file.path), file.scratch.parent()].into_iter().flatten().try_for_each(require)?;
+            require_shared(&file.path)?;
+            if let Some(folder) = file.scratch.parent() {
+                require_shared(folder)?;
+            }
+            // As a rule there is nothing to remove. If something stays, making the folder anew fails.
             drop(fs::remove_dir_all(&file.scratch));
             postcard::to_stdvec(&file.run(&progress)?).map_err(garbled)
         }
         Task::Write { mut stage, names, root } => {
-            require(&root)?;
+            require_shared(&root)?;
             stage.rewind()?;
-            stage.captures.iter_mut().zip(names).for_each(|(capture, name)| capture.process.name = name);
-            assemble(*stage, &Layout::new(root), &mut progress.meter(0, 0)).map(|()| Vec::new())
+            for (capture, name) in stage.captures.iter_mut().zip(names) {
+                capture.process.name = name;
+            }
+            assemble(*stage, &Layout::new(root), &mut progress.meter(0, 0))?;
+            Ok(Vec::new())
         }
     }
+}
+
+fn require_shared(path: &Path) -> Result<(), marey_format::Error> {
+    if path.exists() { Ok(()) } else { Err(marey_format::Error::NotShared { path: path.to_owned() }) }
 }

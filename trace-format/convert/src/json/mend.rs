@@ -38,9 +38,11 @@ struct Place {
 
 /// A string whose end is still open to doubt.
 struct Choice {
-    /// At its first byte.
+    /// The place at the string's first byte.
     place: Place,
+    /// How much JSON had been written before the string.
     written: usize,
+    /// No quote before this offset is left to try.
     tried_until: usize,
 }
 
@@ -54,27 +56,28 @@ struct Mender<'a> {
 }
 
 /// Returns the JSON, and how many bytes it stands for. `Incomplete` asks for more bytes, unless these are the last.
-/// The work done is taken from `patience`, and none is done without it.
+/// The work done is taken from `budget`, and none is done without it.
 pub(crate) fn mend(
     bytes: &[u8],
     are_last: bool,
     expectations: &Expectations,
-    patience: &mut usize,
+    budget: &mut usize,
 ) -> Result<(Vec<u8>, usize), Stop> {
     let place = Place { at: 0, next: Next::Value, depth: 0, lists: 0 };
     let mut mender = Mender { bytes, expectations, json: Vec::new(), place, choices: Vec::new(), effort: 0 };
-    let outcome = mender.search(are_last, *patience);
-    *patience = patience.saturating_sub(mender.effort);
+    let outcome = mender.search(are_last, *budget);
+    *budget = budget.saturating_sub(mender.effort);
     outcome.map(|()| (mender.json, mender.place.at))
 }
 
 impl Mender<'_> {
-    fn search(&mut self, are_last: bool, patience: usize) -> Result<(), Stop> {
-        let (mut outcome, mut furthest) = (Ok(false), 0);
+    fn search(&mut self, are_last: bool, budget: usize) -> Result<(), Stop> {
+        let mut outcome = Ok(false);
+        let mut furthest = 0;
         loop {
             furthest = furthest.max(self.place.at);
             // Readings multiply with each doubtful string, so a hopeless value gets a share in line with its length.
-            if self.effort >= patience.min(256 * furthest + (1 << 16)) {
+            if self.effort >= budget.min(256 * furthest + (1 << 16)) {
                 return Err(Stop::Malformed);
             }
             self.effort += 1;
@@ -95,9 +98,11 @@ impl Mender<'_> {
         let Place { next, depth, lists, .. } = self.place;
         if (next, depth) == (Next::Separator, 0) {
             self.effort += self.json.len();
-            return (self.expectations.may_end)(self.place.at, &self.json)?.then_some(true).ok_or(Stop::Malformed);
+            let may_end = (self.expectations.may_end)(self.place.at, &self.json)?;
+            return if may_end { Ok(true) } else { Err(Stop::Malformed) };
         }
-        let (before, is_in_list) = (self.place.at, lists & 1 == 1);
+        let before = self.place.at;
+        let is_in_list = lists & 1 == 1;
         self.place.at = self.bytes.len() - self.bytes[before..].trim_ascii_start().len();
         self.effort += self.place.at - before;
         let byte = *self.bytes.get(self.place.at).ok_or(Stop::Incomplete)?;
@@ -106,7 +111,8 @@ impl Mender<'_> {
                 self.step(None, if is_in_list { Next::Element } else { Next::Key });
             }
             (Next::Key | Next::Element | Next::Separator, b'}' | b']') if is_in_list == (byte == b']') => {
-                (self.place.depth, self.place.lists) = (depth - 1, lists >> 1);
+                self.place.depth = depth - 1;
+                self.place.lists = lists >> 1;
                 self.step(Some(byte), Next::Separator);
             }
             // A missing comma. After a string it would be just as likely that the string goes on.
@@ -121,12 +127,16 @@ impl Mender<'_> {
             (Next::Key | Next::Value | Next::Element, b'"') => {
                 self.separate();
                 self.place.at += 1;
-                let (place, written) = (self.place, self.json.len());
-                return self.end_string(Choice { place, written, tried_until: place.at });
+                return self.end_string(Choice {
+                    place: self.place,
+                    written: self.json.len(),
+                    tried_until: self.place.at,
+                });
             }
             (Next::Value | Next::Element, b'{' | b'[') if depth < MAX_DEPTH => {
                 self.separate();
-                (self.place.depth, self.place.lists) = (depth + 1, lists << 1 | u128::from(byte == b'['));
+                self.place.depth = depth + 1;
+                self.place.lists = lists << 1 | u128::from(byte == b'[');
                 self.step(Some(byte), if byte == b'[' { Next::Element } else { Next::Key });
             }
             (Next::Value | Next::Element, _) => self.read_word(is_in_list)?,
@@ -137,7 +147,8 @@ impl Mender<'_> {
 
     fn step(&mut self, written: Option<u8>, next: Next) {
         self.json.extend(written);
-        (self.place.at, self.place.next) = (self.place.at + 1, next);
+        self.place.at += 1;
+        self.place.next = next;
     }
 
     fn separate(&mut self) {
@@ -200,7 +211,8 @@ impl Mender<'_> {
         };
         self.separate();
         self.json.extend(json.bytes());
-        (self.place.at, self.place.next) = (self.place.at + length, Next::Separator);
+        self.place.at += length;
+        self.place.next = Next::Separator;
         Ok(())
     }
 }

@@ -5,11 +5,20 @@ use std::ops::RangeInclusive;
 
 use marey_format::internal::{NameId, Nanos, Process, RankTime, Step};
 
+pub(crate) const UNTIMED: &str = "events_were_left_out_because_they_had_no_time_or_an_impossible_one";
+pub(crate) const UNREADABLE: &str = "events_were_left_out_because_they_were_damaged_beyond_mending";
+/// The limit for all of one process's groups together. A few bytes can stand for a million members, so readers
+/// stop listing them past this.
+pub(crate) const MAX_MEMBERS: usize = 4_000_000;
+
 const SAMPLED: usize = 1024;
 /// No event of a recording lies further from its middle, or lasts longer.
 const LONGEST: Nanos = Nanos::from_millis(30 * 24 * 3_600_000);
 /// A recording whose other events start later than this does not count from zero.
 const LATE_START: Nanos = Nanos::from_millis(60_000);
+
+/// Index into a stage's captures.
+pub(crate) type CaptureId = u32;
 
 #[derive(Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Capture {

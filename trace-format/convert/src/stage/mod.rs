@@ -1,27 +1,24 @@
-//! Where a reader puts a file's rows, in any order, until all files have been read.
+//! Where a reader puts a file's rows, in any order, until all files have been read. A stage knows no tool's format.
 
 mod capture;
+mod items;
 mod packed;
 mod sorter;
-mod texts;
+mod spill;
+mod text_pool;
 
-use std::fs::OpenOptions;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use marey_format::internal::{
-    Allocation, Collective, DeviceSample, Kernel, NameId, RankTime, Span, Synchronization, ThreadTime, words,
+    Allocation, Collective, DeviceSample, Kernel, RankTime, Span, Synchronization, ThreadTime,
 };
 use serde::{Deserialize, Serialize};
 
-pub(crate) use capture::{Capture, Plausible};
-pub(crate) use sorter::Sorter;
-pub(crate) use texts::{Memo, TextReader, Texts};
-
-use crate::Error;
-
-/// Index into [`Stage::captures`].
-pub(crate) type CaptureId = u32;
+use crate::base::error::Error;
+pub(crate) use capture::{Capture, CaptureId, MAX_MEMBERS, Plausible, UNREADABLE, UNTIMED};
+pub(crate) use items::{Call, Launch, Launched, Role, Timed};
+use sorter::Sorter;
+pub(crate) use text_pool::{Memo, TextReader, Texts};
 
 /// All that was read from one file. Its rows' names are in `texts`. It can be serialised once it is parked.
 #[derive(Serialize, Deserialize)]
@@ -31,98 +28,6 @@ pub(crate) struct Stage {
     pub by_time: Sorter<Timed>,
     pub by_launch: Sorter<Launched>,
     pub scratch: PathBuf,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Timed {
-    Span(#[serde(with = "packed")] Span, Role),
-    Sync(Synchronization),
-    Allocation(#[serde(with = "packed")] Allocation),
-    Collective(Box<Collective>),
-    ThreadTime(ThreadTime),
-    DeviceSample(DeviceSample),
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Launched {
-    Launch(Launch),
-    /// With what it says of itself, if it communicates.
-    Kernel(#[serde(with = "packed")] Kernel, Option<Box<Call>>),
-}
-
-/// What a span means for the rows in and around it.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) enum Role {
-    #[default]
-    Plain,
-    /// An API call that may put work on a device.
-    Launch,
-    /// A module's forward pass, with the module's own name.
-    Module(NameId),
-    /// An autograd node, which takes the module of the forward operator with its sequence number.
-    Backward,
-    /// A request for a communication. Such spans nest, and each knows some of the facts.
-    Call(Box<Call>),
-    /// A communication that runs on the host. It becomes a collective, and no span.
-    Communicates(Box<Call>),
-    /// A whole row, which neither gives nor takes anything.
-    Verbatim,
-}
-
-/// What one witness knows of a communication.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Call {
-    pub row: Collective,
-    /// The peer's place in the group, where its global rank is not given.
-    pub peer_in_group: Option<i32>,
-    pub elements: Option<i64>,
-    /// It is known to be NCCL's.
-    pub is_on_device: bool,
-}
-
-impl Call {
-    pub(crate) fn of(op: NameId) -> Self {
-        let row = Collective { op, source: Some(words::TORCH), ..Collective::default() };
-        Self { row, peer_in_group: None, elements: None, is_on_device: false }
-    }
-
-    /// Fills the gaps from another witness.
-    pub(crate) fn or(self, other: &Self) -> Self {
-        let (ours, theirs) = (self.row, other.row);
-        let row = Collective {
-            op: if ours.op == words::UNKNOWN { theirs.op } else { ours.op },
-            group_name: ours.group_name.or(theirs.group_name),
-            sequence: ours.sequence.or(theirs.sequence),
-            bytes: ours.bytes.or(theirs.bytes),
-            peer: ours.peer.or(theirs.peer),
-            dtype: ours.dtype.or(theirs.dtype),
-            tag: ours.tag.or(theirs.tag),
-            algorithm: ours.algorithm.or(theirs.algorithm),
-            protocol: ours.protocol.or(theirs.protocol),
-            communicator: ours.communicator.or(theirs.communicator),
-            group_rank: ours.group_rank.or(theirs.group_rank),
-            ..ours
-        };
-        Self {
-            row,
-            peer_in_group: self.peer_in_group.or(other.peer_in_group),
-            elements: self.elements.or(other.elements),
-            is_on_device: self.is_on_device || other.is_on_device,
-        }
-    }
-}
-
-/// An API call, with what its thread was doing.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Launch {
-    pub start: RankTime,
-    pub end: RankTime,
-    pub step: Option<i64>,
-    pub thread: Option<i64>,
-    pub operator: Option<NameId>,
-    pub module: Option<NameId>,
-    /// What it carries, if its kernel communicates.
-    pub calls: Vec<Call>,
 }
 
 impl Stage {
@@ -193,14 +98,14 @@ impl Stage {
 
     /// Adding a row never fails, so a reader asks this now and then.
     pub(crate) fn check(&mut self) -> Result<(), Error> {
-        let failures = [&mut self.texts.spill, &mut self.by_time.spill, &mut self.by_launch.spill];
-        failures.into_iter().try_for_each(Spill::check)
+        self.texts.spill.check()?;
+        self.by_time.spill.check()?;
+        self.by_launch.spill.check()
     }
 
     /// Undoes what an assembly that was cut short has added.
     pub(crate) fn rewind(&self) -> Result<(), Error> {
-        let Spill { path, length, .. } = &self.by_launch.spill;
-        OpenOptions::new().write(true).open(path).and_then(|file| file.set_len(*length)).map_err(Error::io(path))
+        self.by_launch.spill.rewind()
     }
 
     /// Leaves nothing in memory but the captures.
@@ -209,32 +114,5 @@ impl Stage {
         self.by_time.park();
         self.by_launch.park();
         self.check()
-    }
-}
-
-/// A scratch file that only grows. It is open only while it is written, since thousands of ranks may be waiting.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Spill {
-    path: PathBuf,
-    length: u64,
-    #[serde(skip)]
-    failure: Option<io::Error>,
-}
-
-impl Spill {
-    fn new(path: PathBuf) -> Self {
-        Self { path, length: 0, failure: None }
-    }
-
-    fn append(&mut self, bytes: &[u8]) {
-        let write = |path: &Path| OpenOptions::new().create(true).append(true).open(path)?.write_all(bytes);
-        self.length += bytes.len() as u64;
-        if self.failure.is_none() {
-            self.failure = write(&self.path).err();
-        }
-    }
-
-    fn check(&mut self) -> Result<(), Error> {
-        self.failure.take().map_or(Ok(()), |failure| Err(Error::io(&self.path)(failure)))
     }
 }

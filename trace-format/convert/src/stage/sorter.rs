@@ -13,8 +13,9 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{CaptureId, Spill};
-use crate::Error;
+use super::capture::CaptureId;
+use super::spill::Spill;
+use crate::base::error::Error;
 
 /// Items with equal keys keep their order.
 pub(crate) type Key = (CaptureId, i64, i64);

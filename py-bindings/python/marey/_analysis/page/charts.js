@@ -4,7 +4,8 @@ import { find, unpack } from "marey/dom.js";
 import { time } from "marey/format.js";
 import { colour, inOrder, tones, words } from "marey/theme.js";
 
-/** @import { Heat, Measure, Overview } from "marey/types.js" */
+/** @import { Measure } from "marey/analysis.js" */
+/** @import { Heat, Overview } from "marey/types.js" */
 
 /** @typedef {{react(chart: HTMLElement, traces: object[], layout: object, config: object): Promise<void>}} Plotly */
 /** @typedef {HTMLElement & {on(name: string, act: (event: {points: {customdata: number}[]}) => void): void}} Chart */

@@ -6,7 +6,8 @@ import { GUTTER } from "marey/marey-layout.js";
 import { colour, words } from "marey/theme.js";
 
 /** @import { Layout, Strip } from "marey/marey-layout.js" */
-/** @import { Cell, HostBar, Span } from "marey/types.js" */
+/** @import { Span } from "marey/analysis.js" */
+/** @import { Cell, HostBar } from "marey/types.js" */
 /** @import { Tones } from "marey/theme.js" */
 
 /** @typedef {{pen: CanvasRenderingContext2D, layout: Layout, tones: Tones}} Sheet */

@@ -1,6 +1,7 @@
 // Where things lie in the Marey graph, in pixels.
 
-/** @import { Cell, HostBar, LaneName, Span, Step } from "marey/types.js" */
+/** @import { Span } from "marey/analysis.js" */
+/** @import { Cell, HostBar, LaneName, Step } from "marey/types.js" */
 
 /** @typedef {{top: number, bottom: number}} Strip */
 /** @typedef {Strip & Record<LaneName | "resources", Strip>} RowPlace */

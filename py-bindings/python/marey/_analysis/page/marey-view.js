@@ -7,7 +7,8 @@ import { GUTTER, Layout, least } from "marey/marey-layout.js";
 import { spotInWords, writeLegend } from "marey/marey-words.js";
 
 /** @import { Spot } from "marey/marey-layout.js" */
-/** @import { LaneName, Span, Step } from "marey/types.js" */
+/** @import { Span } from "marey/analysis.js" */
+/** @import { LaneName, Step } from "marey/types.js" */
 
 const NARROWEST_TICKS = 20;
 

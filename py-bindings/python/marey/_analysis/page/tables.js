@@ -3,7 +3,8 @@
 import { button, find, make } from "marey/dom.js";
 import { percent, quantity, time } from "marey/format.js";
 
-/** @import { Table, Value } from "marey/types.js" */
+/** @import { Value } from "marey/analysis.js" */
+/** @import { Table } from "marey/types.js" */
 
 const PAGE = 15;
 

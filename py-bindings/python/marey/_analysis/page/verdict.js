@@ -3,29 +3,24 @@
 import { button, find, make } from "marey/dom.js";
 import { count, heading, time } from "marey/format.js";
 
-/** @import { Overview, WallTime } from "marey/types.js" */
-
-const VERDICTS = { stragglers: "Straggler", healthy: "Healthy", inconclusive: "Inconclusive" };
+/** @import { Card, WallTime } from "marey/analysis.js" */
+/** @import { Overview } from "marey/types.js" */
 
 /**
  * @param {Overview} overview
  * @param {(finding: number) => void} showFinding
  */
 export function writeWords(overview, showFinding) {
-  const { verdict, reason, changes, findings, bottlenecks, warnings, wall_time: wallTime } = overview.analysis;
-  const [isSure, cards] = [verdict === "stragglers", find("verdict", HTMLElement)];
+  const { warnings, wall_time: wallTime } = overview.analysis;
+  const cards = find("verdict", HTMLElement);
   find("size", HTMLElement).textContent = overview.size;
-  for (const { text } of changes.slice(-3)) cards.append(card("Changed", text, []));
-  if (!isSure) cards.append(card(VERDICTS[verdict], reason, overview.lateness));
-  for (const [index, finding] of findings.entries()) {
-    const lead = isSure ? (index === 0 ? VERDICTS[verdict] : "Also") : "Possibly";
-    const evidence = finding.evidence.map((line) => line.text);
-    const shown = card(lead, finding.text, evidence, finding.advice);
-    shown.classList.toggle("late", isSure);
-    shown.firstElementChild?.append(button("Show it", () => showFinding(index)));
+  for (const content of overview.cards) {
+    const shown = card(content);
+    const finding = content.finding;
+    shown.classList.toggle("late", content.topic === "straggler");
+    if (finding !== null) shown.firstElementChild?.append(button("Show it", () => showFinding(finding)));
     cards.append(shown);
   }
-  for (const { text, advice } of bottlenecks.slice(0, 2)) cards.append(card("Bottleneck", text, [], advice));
   if (wallTime) cards.append(...lossCards(wallTime));
   if (warnings.length > 0) {
     const list = make("ul", "warnings", ...warnings.map((line) => make("li", "", `Warning: ${line}`)));
@@ -51,16 +46,12 @@ function lossCards(wallTime) {
   const sentences = [];
   if (startUp > 0 && (compilation || parts.length > 0)) sentences.push(`start-up ${time(startUp)}`);
   if (parts.length > 0) sentences.push(`${parts.join(", ")}, of ${time(total - startUp)}`);
-  return sentences.length > 0 ? [card("Not training", sentences.join("; then "), [])] : [];
+  if (sentences.length === 0) return [];
+  return [card({ lead: "Not training", text: sentences.join("; then "), evidence: [], advice: null })];
 }
 
-/**
- * @param {string} lead
- * @param {string} text
- * @param {string[]} evidence
- * @param {string} [advice]
- */
-function card(lead, text, evidence, advice) {
+/** @param {Pick<Card, "lead" | "text" | "evidence" | "advice">} content */
+function card({ lead, text, evidence, advice }) {
   const heading = make("h2", "", make("b", "", `${lead}: `), `${text}.`);
   const lines = evidence.map((line) => make("li", "", line));
   if (advice) lines.push(make("li", "", make("b", "", "Try: "), advice));

@@ -13,7 +13,7 @@ def _start() -> None:
         _run_shadowed_sitecustomize()
     finally:
         if sys.version_info[:2] >= (3, 10):  # noqa: UP036 (the command may start any Python)
-            _arm(os.path.dirname(os.path.dirname(here)))
+            _arm(package=os.path.dirname(os.path.dirname(here)))
 
 
 def _run_shadowed_sitecustomize() -> None:

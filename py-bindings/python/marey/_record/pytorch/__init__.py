@@ -1,33 +1,40 @@
-"""The hooks into PyTorch. Each is attached by itself, so that one which an unknown torch breaks costs only itself."""
+"""The hooks into PyTorch and the frameworks above it. Only this folder imports torch while a job is recorded.
+
+Each hook is attached by itself, so that one which an unknown torch breaks costs only itself. Hooks report to the
+session, and do not decide a step's number or its detail.
+"""
 
 from __future__ import annotations
 
 import torch
 
-from marey._record.pytorch import collectives, cuda, interruptions, modules, operators, optimizers, store
+from marey._record.pytorch import collectives, cuda, interruptions, job_id, modules, operators, optimizers
 from marey._record.session import Session
 
 
 def attach(session: Session) -> None:
     session.native.add_version("torch", str(torch.__version__))
-    gpu = names = steps = None
+    gpu = None
+    module_names = None
+    optimizer_steps = None
     with session.sparing_the_job("operators"):
         operators.attach(session)
     with session.sparing_the_job("module names"):
-        names = modules.ModuleNames(session)
+        module_names = modules.ModuleNames(session)
     with session.sparing_the_job("GPU work"):
         gpu = cuda.attach(session)
     with session.sparing_the_job("collectives"):
         collectives.attach(session, gpu)
     with session.sparing_the_job("the job's id"):
-        store.attach(session)
+        job_id.attach(session)
     with session.sparing_the_job("optimizer steps"):
-        steps = optimizers.OptimizerSteps(session, gpu)
+        optimizer_steps = optimizers.OptimizerSteps(session, gpu)
     with session.sparing_the_job("compilation, checkpoints and evaluation"):
-        interruptions.Interruptions(session)
-    if session.settings.graph and names is not None:
+        interruptions.attach(session)
+    if session.settings.graph and module_names is not None:
         with session.sparing_the_job("the model's graph"):
-            from marey._record.pytorch.graph import GraphCapture
+            # Few jobs ask for it, and it needs more of torch's private modules than the rest.
+            from marey._record.pytorch.graph_capture import GraphCapture
 
-            GraphCapture(session, names, () if steps is None else steps.seen)
+            GraphCapture(session, module_names, () if optimizer_steps is None else optimizer_steps.seen)
     session.announce(session.detail)

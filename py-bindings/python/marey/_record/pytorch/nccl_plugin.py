@@ -31,13 +31,15 @@ os._exit(0 if any(hasattr(library, f"ncclProfiler_v{{version}}") for version in 
 
 
 def find_other_plugin() -> str | None:
-    """What has the place, as the subject of a sentence."""
+    """The plugin that has the place, worded as the subject of a sentence. None if the place is free."""
     settings = {**_read_configuration(), **os.environ}
     chosen = settings.get(VARIABLE)
     if chosen == NAME:
         return None
-    if chosen or VARIABLE in os.environ:
-        return f"{VARIABLE}={chosen}" if VARIABLE in os.environ else f"{VARIABLE}={chosen} in NCCL's configuration file"
+    if VARIABLE in os.environ:
+        return f"{VARIABLE}={chosen}"
+    if chosen:
+        return f"{VARIABLE}={chosen} in NCCL's configuration file"
     for library in ["libnccl-profiler.so", *_network_plugins(settings.get("NCCL_NET_PLUGIN"))]:
         if _can_be_found(library) and _has_profiler(library):
             return f"the profiler in {os.path.basename(library)}"
@@ -61,7 +63,7 @@ def _read_configuration() -> dict[str, str]:
 
 
 def _network_plugins(setting: str | None) -> list[str]:
-    """The setting lists files, or the ends of their names."""
+    """The libraries that NCCL_NET_PLUGIN stands for. It lists files, or the ends of their names."""
     if setting is None:
         return ["libnccl-net.so"]
     libraries = []

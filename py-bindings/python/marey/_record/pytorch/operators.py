@@ -16,15 +16,20 @@ def attach(session: Session) -> None:
     if limits := describe_limits():
         session.warn(limits)
     session.on_detail.append(_native.set_operator_detail)
-    # In a forked child the callbacks stay, idle: removing them takes a lock that a lost thread may hold.
-    session.undo_at_end(lambda: _native.set_operator_detail("off") if session.is_recording else None)
+
+    def stop() -> None:
+        # In a forked child the callbacks stay, idle: removing them takes a lock that a lost thread may hold.
+        if session.is_recording:
+            _native.set_operator_detail("off")
+
+    session.undo_at_end(stop)
 
 
 @functools.cache
 def describe_limits() -> str | None:
     """What this torch does not let marey read. Raises if operators cannot be recorded at all."""
     # A new thread has none of the job's modes (no_grad, autocast, fake tensors), and its own autograd counter.
-    # It is a plain one, because an executor takes no work once the main thread has ended.
+    # The thread is a plain one, because an executor takes no work once the main thread has ended.
     outcome: Future[tuple[bool, bool, bool]] = Future()
 
     def run_self_test() -> None:
@@ -36,17 +41,15 @@ def describe_limits() -> str | None:
     thread = threading.Thread(target=run_self_test, name="marey-self-test")
     thread.start()
     thread.join()
-    found = outcome.result()
     features = "shapes", "the modules of backward operators", "an exact pairing of Gloo's work with its calls"
-    lacking = [feature for feature, is_found in zip(features, found, strict=True) if not is_found]
-    return (
-        f"torch {torch.__version__} is laid out in an unknown way; the trace lacks {', '.join(lacking)}"
-        if lacking
-        else None
-    )
+    lacking = [feature for feature, is_found in zip(features, outcome.result(), strict=True) if not is_found]
+    if not lacking:
+        return None
+    return f"torch {torch.__version__} is laid out in an unknown way; the trace lacks {', '.join(lacking)}"
 
 
 def _self_test() -> tuple[bool, bool, bool]:
+    """Multiplies two tensors of telling shapes, for the collector to find in what PyTorch hands its callbacks."""
     a = torch.ones(3, 5, 7, dtype=torch.float32, device="cpu", requires_grad=True)
     b = torch.ones(1, 1, 1, 3, 5, 7, dtype=torch.float32, device="cpu")
     for _ in range(11):  # so that the sequence number is no value that other fields are likely to hold

@@ -7,72 +7,88 @@ import sys
 import weakref
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
-from marey._record.endings import go_on_in_daemon
+from marey._record import patching
+from marey._record.forks import go_on_in_daemon
 from marey._record.pytorch.cuda import GpuSource
 from marey._record.session import Session
 from marey._record.tracers import hide_from_compiler, is_tracing
 
+_current: OptimizerSteps | None = None
+
 
 class OptimizerSteps:
-    current: ClassVar[OptimizerSteps | None] = None
-
     def __init__(self, session: Session, gpu: GpuSource | None) -> None:
-        self._session, self._gpu = session, gpu
+        global _current
+        self._session = session
+        self._gpu = gpu
+        # Every optimizer that has stepped, if the model's graph is wanted.
         self.seen: weakref.WeakSet[Optimizer] = weakref.WeakSet()
-        self._known: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        # A weak reference to the optimizer that is taken to end an iteration, and those that were taken to before.
         self._last_of_iteration: Callable[[], Optimizer | None] = lambda: None
-        self._stepped: set[int] = set()
-        self._step_at_scaler_update = session.step
+        self._once_last: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._ids_stepped_in_iteration: set[int] = set()
+        self._step_at_scaler_update = session.steps.current
         _install_hooks()
         # All optimizers share this wrapper, which runs the hooks. Left uncompiled, it ends the steps of a compiled
         # optimizer too, whose own work is compiled as before.
         hide_from_compiler(Optimizer.profile_hook_step(lambda: None), with_callees=False)
-        OptimizerSteps.current = self
-        session.undo_at_end(lambda: setattr(OptimizerSteps, "current", None))
+        _current = self
+        session.undo_at_end(_detach)
 
     def after_step(self, optimizer: Optimizer, wrapper: FrameType) -> None:
-        if self._session.settings.graph:
-            with self._session.sparing_the_job("the optimizer's memory"):
+        session = self._session
+        if session.settings.graph:
+            with session.sparing_the_job("the optimizer's memory"):
                 self.seen.add(optimizer)
-        if not self._session.is_stepped_by_hand:
-            with self._session.sparing_the_job("optimizer steps"):
-                if not _is_nested(wrapper) and self._ends_iteration(optimizer):
-                    self._end_step()
+        if session.steps.is_stepped_by_hand:
+            return
+        # `sparing_the_job` would cost more than the mark itself.
+        try:
+            if not _is_nested(wrapper) and self._ends_iteration(optimizer):
+                self._end_step()
+        except Exception as error:
+            session.warn_of(error, "optimizer steps cannot be recorded")
 
     def after_scaler_update(self) -> None:
         """A scaler skips the optimizer when gradients overflow, and the iteration is a step all the same."""
-        if not self._session.is_stepped_by_hand and self._session.step == self._step_at_scaler_update:
+        steps = self._session.steps
+        if not steps.is_stepped_by_hand and steps.current == self._step_at_scaler_update:
             self._end_step()
-        self._step_at_scaler_update = self._session.step
+        self._step_at_scaler_update = steps.current
 
     def _ends_iteration(self, optimizer: Optimizer) -> bool:
         last = self._last_of_iteration()
         if optimizer is last:
             return True
-        # One that steps twice in a row shows that the one we were waiting for is no longer last.
-        ends = last is None or id(optimizer) in self._stepped or _replaces(optimizer, last)
-        # An unknown one shows that the first iteration's step was ended too early, by one that is not last.
-        if ends or optimizer not in self._known:
+        # An optimizer that steps twice in a row shows that the one we were waiting for is no longer last.
+        ends = last is None or id(optimizer) in self._ids_stepped_in_iteration or _replaces(optimizer, last)
+        # An unknown optimizer shows that the first iteration's step was ended too early, by one that is not last.
+        if ends or optimizer not in self._once_last:
             self._last_of_iteration = weakref.ref(optimizer)
-            self._known.add(optimizer)
+            self._once_last.add(optimizer)
         else:
-            self._stepped.add(id(optimizer))
+            self._ids_stepped_in_iteration.add(id(optimizer))
         return ends
 
     def _end_step(self) -> None:
-        self._stepped.clear()
-        if self._gpu is None or not self._gpu.defer_step_to_replays():
+        self._ids_stepped_in_iteration.clear()
+        if self._gpu is None or not self._gpu.graphs.defer_step_to_replays():
             self._session.mark()
+
+
+def _detach() -> None:
+    global _current
+    _current = None
 
 
 @functools.cache
 def _install_hooks() -> None:
-    """For good: removing them would recompile code that has seen them, and fail a thread that is running the hooks."""
+    """The hooks stay for good: removing them would recompile code that has seen them, and fail a thread inside them."""
     register_optimizer_step_post_hook(hide_from_compiler(_after_step))
     update = torch.amp.GradScaler.update
 
@@ -83,26 +99,34 @@ def _install_hooks() -> None:
             _after_scaler_update()
 
     hide_from_compiler(_after_scaler_update)
-    torch.amp.GradScaler.update = hide_from_compiler(update_then_step, with_callees=False)  # type: ignore[method-assign]
+    patching.replace(torch.amp.GradScaler, "update", hide_from_compiler(update_then_step, with_callees=False))
 
 
 def _after_step(optimizer: Optimizer, args: object, kwargs: object) -> None:
     if is_tracing():
         return
-    if (steps := OptimizerSteps.current) is not None:
-        steps.after_step(optimizer, sys._getframe(1))
-    else:
+    steps = _current
+    if steps is None:
         go_on_in_daemon()
+    else:
+        steps.after_step(optimizer, wrapper=sys._getframe(1))
 
 
 def _after_scaler_update() -> None:
-    if (steps := OptimizerSteps.current) is not None:
+    steps = _current
+    if steps is not None:
         steps.after_scaler_update()
 
 
 def _replaces(new: Optimizer, old: Optimizer) -> bool:
-    ours, theirs = (next((p for group in o.param_groups for p in group["params"]), None) for o in (new, old))
-    return ours is theirs
+    return _first_parameter(new) is _first_parameter(old)
+
+
+def _first_parameter(optimizer: Optimizer) -> object:
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            return parameter
+    return None
 
 
 def _is_nested(wrapper: FrameType) -> bool:

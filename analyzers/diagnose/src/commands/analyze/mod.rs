@@ -1,0 +1,140 @@
+//! `marey analyze`: the whole diagnosis on one screen. It says what changed, the verdict, and where a step's time goes.
+
+mod replaying;
+mod result;
+mod sampling;
+mod text;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use marey_format::Trace;
+use marey_format::internal::{Nanos, WarningKind};
+use marey_graph::{Job, Peers, Selection, TimeKind, mean, median, share};
+
+use super::critical_path::KindShare;
+use crate::history::{Attempt, WallTime, find_onsets, read_history};
+use crate::model::{Error, Finding};
+use crate::rules::Context;
+use crate::verdict::{judge, merge_blocks, worthwhile_bottlenecks};
+use replaying::{HeldJob, ReplayedBlock, replay_run};
+pub use result::Analysis;
+
+pub fn analyze(trace: &Trace, selection: &Selection) -> Result<Analysis, Error> {
+    let (analysis, _) = analyze_blocks(trace, selection, &selection.blocks(trace)?)?;
+    Ok(analysis)
+}
+
+/// Also gives one block of the run to draw, with its job. It is where the first finding costs most, or else the last.
+pub fn analyze_for_drawing<'a>(
+    trace: &'a Trace,
+    selection: &Selection,
+) -> Result<(Analysis, Job<'a>, Selection), Error> {
+    let mut blocks = selection.blocks(trace)?;
+    let (mut analysis, HeldJob { position, mut job }) = analyze_blocks(trace, selection, &blocks)?;
+    let findings = &mut analysis.stragglers.findings;
+    let drawn = findings.first().map_or(blocks.len() - 1, |largest| largest.worst_block);
+    if drawn != position {
+        drop(job);
+        job = Job::new(trace, &blocks[drawn])?;
+    }
+    if blocks.len() > 1 && !findings.is_empty() {
+        restore_fixes(findings, &job)?;
+    }
+    Ok((analysis, job, blocks.swap_remove(drawn)))
+}
+
+/// An edit holds for one block's job only, so the findings of a whole run have none.
+fn restore_fixes(findings: &mut [Finding], job: &Job) -> Result<(), Error> {
+    for in_block in judge(&Context::new(&Peers::new(job)))?.findings {
+        let is_same = |of_run: &&mut Finding| {
+            of_run.cause == in_block.cause && in_block.ranks.iter().all(|rank| of_run.ranks.contains(rank))
+        };
+        if let Some(of_run) = findings.iter_mut().find(is_same) {
+            of_run.fix = in_block.fix;
+        }
+    }
+    Ok(())
+}
+
+fn analyze_blocks<'a>(
+    trace: &'a Trace,
+    selection: &Selection,
+    blocks: &[Selection],
+) -> Result<(Analysis, HeldJob<'a>), Error> {
+    let history = read_history(trace, selection)?;
+    let attempt = history.last().ok_or(marey_graph::Error::Empty)?;
+    let (replayed, held) = replay_run(trace, blocks, attempt)?;
+
+    let steps: Vec<_> = replayed.iter().flat_map(|block| block.steps.iter().copied()).collect();
+    let steady: Vec<_> = steps.iter().filter(|step| step.steady).map(|step| step.duration).collect();
+    let path = mean_path(&replayed, steady.len());
+    let steps_on_path = replayed.iter().map(|block| block.steps_on_path).sum();
+    let light_steps: usize = replayed.iter().map(|block| block.light_steps).sum();
+    let replayed_steps: usize = replayed.iter().map(|block| block.verdict.steady_steps).sum();
+    let stages = replayed.last().map(|last| last.stages.clone()).unwrap_or_default();
+
+    let mut verdicts = Vec::new();
+    let mut candidates = Vec::new();
+    for block in replayed {
+        let weight = block.weight(steady.len());
+        verdicts.push(block.verdict);
+        for mut candidate in block.candidates {
+            candidate.gain = share(candidate.gain, weight);
+            candidates.push(candidate);
+        }
+    }
+    let mut stragglers = merge_blocks(verdicts);
+    if !stragglers.findings.is_empty() {
+        candidates.clear();
+    }
+    if let Some(text) = unseen_by_recorder(attempt) {
+        stragglers.warnings.add(WarningKind::MissingDetail, text);
+    }
+    let analysis = Analysis {
+        changes: find_onsets(&history, Some(&held.job), None, &mut stragglers.warnings),
+        stragglers,
+        wall_time: WallTime::measure(&history, &steps),
+        bottlenecks: worthwhile_bottlenecks(&candidates, mean(steady.iter().copied())),
+        measured_step_ns: median(steady).unwrap_or_default(),
+        warm_up_steps: steps.iter().filter(|step| step.warm_up).map(|step| step.number).collect(),
+        path,
+        stages,
+        steps,
+        steps_on_path,
+        is_mostly_light: light_steps * 2 > replayed_steps,
+    };
+    Ok((analysis, held))
+}
+
+/// The largest kind first.
+fn mean_path(replayed: &[ReplayedBlock], steady_steps: usize) -> Vec<KindShare> {
+    let mut by_kind = BTreeMap::<TimeKind, Nanos>::new();
+    for block in replayed {
+        for part in &block.path {
+            *by_kind.entry(part.kind).or_default() += share(part.duration_ns, block.weight(steady_steps));
+        }
+    }
+    let mut path: Vec<_> = by_kind.into_iter().map(|(kind, duration_ns)| KindShare { kind, duration_ns }).collect();
+    path.sort_by_key(|part| Reverse(part.duration_ns));
+    path
+}
+
+/// What marey's own recorder saw nothing of, with the remedy.
+fn unseen_by_recorder(attempt: &Attempt) -> Option<&'static str> {
+    const NO_STEPS: &str =
+        "no steps were seen, so the whole run counts as one; record with --step-on, or call marey.step()";
+    const NO_LOADER: &str = "no data loader was seen, so any loading counts as the host's time; name yours with --span \
+                             data_loading=MODULE:FUNCTION";
+    let mut processes = attempt.trace.processes().iter();
+    if !processes.all(|process| process.source.is_none() && process.versions.contains_key("torch")) {
+        return None;
+    }
+    let steps = &attempt.steps;
+    if steps.is_empty() {
+        return Some(NO_STEPS);
+    }
+    let shows_all_loading = steps.iter().all(|step| step.breaks.is_some()) && attempt.selection.ranks.is_none();
+    let has_loading = steps.iter().any(|step| step.has_loading);
+    (shows_all_loading && steps.len() > 1 && !has_loading).then_some(NO_LOADER)
+}

@@ -1,0 +1,109 @@
+//! Replays the blocks of a run, with only one block's job in memory at a time.
+
+use marey_format::Trace;
+use marey_graph::{Error, Job, Peers, RankNumber, Selection};
+
+use super::sampling::{marked_steps, paths_per_block, steps_for_paths, stretches};
+use crate::commands::critical_path::{KindShare, PathTotals, step_paths};
+use crate::history::{Attempt, StepTime};
+use crate::rules::Context;
+use crate::verdict::{Block, PricedCandidate, price_candidates};
+
+/// What the replay of one block shows.
+pub(super) struct ReplayedBlock {
+    pub verdict: Block,
+    /// Its selected steps, and then those after it that were not replayed.
+    pub steps: Vec<StepTime>,
+    /// The means per steady step.
+    pub path: Vec<KindShare>,
+    pub steps_on_path: usize,
+    pub candidates: Vec<PricedCandidate>,
+    pub light_steps: usize,
+    pub stages: Vec<Vec<RankNumber>>,
+}
+
+/// The job of the block that was replayed last.
+pub(super) struct HeldJob<'a> {
+    pub position: usize,
+    pub job: Job<'a>,
+}
+
+impl ReplayedBlock {
+    fn new(job: &Job, position: usize, most_paths: usize) -> Result<Self, Error> {
+        let peers = Peers::new(job);
+        let context = Context::new(&peers);
+        let verdict = Block::judge(&context, position)?;
+        let steady = job.steps().keys().filter(|&step| job.step(step).steady).collect();
+        let sampled = steps_for_paths(steady, most_paths);
+        Ok(Self {
+            steps: StepTime::replayed(job).collect(),
+            path: PathTotals::new(&step_paths(job, &sampled)?).kinds(),
+            steps_on_path: sampled.len(),
+            candidates: if verdict.result.findings.is_empty() { price_candidates(&context)? } else { Vec::new() },
+            light_steps: job.steady_steps().filter(|step| !step.has_operators).count(),
+            stages: peers.stage_numbers(),
+            verdict,
+        })
+    }
+
+    /// Its share of a run that has this many steady steps.
+    pub(super) fn weight(&self, steady_steps: usize) -> f64 {
+        self.verdict.stands_for() as f64 / steady_steps as f64
+    }
+}
+
+/// The blocks that were replayed, in order.
+pub(super) fn replay_run<'a>(
+    trace: &'a Trace,
+    blocks: &[Selection],
+    attempt: &Attempt,
+) -> Result<(Vec<ReplayedBlock>, HeldJob<'a>), Error> {
+    let stretches = stretches(blocks, attempt);
+    let mut replayer = Replayer { trace, blocks, most_paths: paths_per_block(&stretches), held: None };
+    let mut replayed = Vec::new();
+    for stretch in stretches {
+        let mut first = replayer.replay(stretch.start)?;
+        if stretch.len() == 1 {
+            replayed.push(first);
+            continue;
+        }
+        let mut last = replayer.replay(stretch.end - 1)?;
+        let between = stretch.start + 1..stretch.end - 1;
+        if first.verdict.agrees_with(&last.verdict) {
+            let skipped: Vec<_> = blocks[between].iter().flat_map(|block| marked_steps(block, attempt)).collect();
+            let steady = skipped.iter().filter(|step| step.steady).count();
+            first.verdict.skipped_steps = steady / 2;
+            last.verdict.skipped_steps = steady - steady / 2;
+            first.steps.extend(skipped);
+            replayed.push(first);
+        } else {
+            replayed.push(first);
+            for position in between {
+                replayed.push(replayer.replay(position)?);
+            }
+        }
+        replayed.push(last);
+    }
+    Ok((replayed, replayer.held.ok_or(Error::Empty)?))
+}
+
+struct Replayer<'a, 'b> {
+    trace: &'a Trace,
+    blocks: &'b [Selection],
+    most_paths: usize,
+    held: Option<HeldJob<'a>>,
+}
+
+impl Replayer<'_, '_> {
+    fn replay(&mut self, position: usize) -> Result<ReplayedBlock, Error> {
+        // The last job is dropped before the next is read.
+        self.held = None;
+        let job = Job::new(self.trace, &self.blocks[position])?;
+        let mut replayed = ReplayedBlock::new(&job, position, self.most_paths)?;
+        if self.blocks.len() > 1 {
+            replayed.verdict.forget_fixes();
+        }
+        self.held = Some(HeldJob { position, job });
+        Ok(replayed)
+    }
+}

@@ -1,0 +1,68 @@
+//! An analysis as text.
+
+use std::fmt::{self, Display, Formatter};
+
+use marey_graph::{TimeKind, ratio};
+use marey_text::{count, numbered, paragraph, percent, table, time};
+
+use super::result::Analysis;
+use crate::commands::stragglers::write_waiting;
+use crate::model::write_cards;
+
+const SHOWN_RANKS: usize = 4;
+/// A smaller share of the path would be shown as 0%.
+const LEAST_SHARE: f64 = 0.005;
+
+impl Display for Analysis {
+    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        if self.unshown_changes() > 0 {
+            writeln!(out, "--json lists {}.", count(self.unshown_changes(), "earlier change"))?;
+        }
+        write_cards(out, &self.cards())?;
+        if let Some(wall_time) = &self.wall_time {
+            wall_time.write_losses(out)?;
+        }
+        writeln!(out)?;
+        paragraph(out, "", &steps_in_words(self))?;
+        table(out, ["time", "share", "<kind"], path_rows(self))?;
+        write_waiting(out, &self.stragglers, SHOWN_RANKS)
+    }
+}
+
+fn steps_in_words(analysis: &Analysis) -> String {
+    let steady = analysis.steps.iter().filter(|step| step.steady).count();
+    let mut text = format!("The median step takes {}, over {}", time(analysis.measured_step_ns), count(steady, "step"));
+    if !analysis.warm_up_steps.is_empty() {
+        text += &format!(" (left out as warm-up: {})", numbered("step", &analysis.warm_up_steps));
+    }
+    if let Some(wall_time) = &analysis.wall_time
+        && wall_time.step_count > 1
+    {
+        let which = match wall_time.step_count {
+            all if all == steady => "Their mean is".to_owned(),
+            all => format!("Over all {all} steps after warm-up the mean is"),
+        };
+        let mean = time(wall_time.mean_step_ns);
+        text += &format!(". {which} {mean}, and the 99th percentile {}", time(wall_time.p99_step_ns));
+    }
+    match analysis.steps_on_path {
+        all if all == steady => format!("{text}. The critical path, averaged over the steady steps:"),
+        some => format!("{text}. The critical path, averaged over {some} steady steps from all over the run:"),
+    }
+}
+
+fn path_rows(analysis: &Analysis) -> Vec<[String; 3]> {
+    let whole = analysis.path.iter().map(|part| part.duration_ns).sum();
+    let mut rows = Vec::new();
+    for part in &analysis.path {
+        let share = ratio(part.duration_ns, whole);
+        let mut kind = part.kind.in_words().to_owned();
+        if part.kind == TimeKind::Untraced && analysis.is_mostly_light {
+            kind += " (light steps record no operators)";
+        }
+        if share >= LEAST_SHARE {
+            rows.push([time(part.duration_ns), percent(share), kind]);
+        }
+    }
+    rows
+}

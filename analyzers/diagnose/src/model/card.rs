@@ -1,0 +1,59 @@
+//! One statement of a diagnosis. The terminal, the page and `watch` all show cards, and so say the same.
+
+use std::fmt::{self, Formatter};
+
+use marey_text::paragraph;
+use serde::Serialize;
+
+#[derive(Debug, Serialize)]
+pub struct Card {
+    pub topic: Topic,
+    /// Such as `Straggler` or `Bottleneck`.
+    pub lead: &'static str,
+    /// A sentence, without its full stop.
+    pub text: String,
+    pub evidence: Vec<String>,
+    pub advice: Option<&'static str>,
+    /// The position of the finding that the card is about.
+    pub finding: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    /// A lasting change in the step time.
+    Change,
+    /// A verdict that names no straggler.
+    Verdict,
+    Straggler,
+    /// A finding in a job whose verdict is inconclusive.
+    PossibleStraggler,
+    Bottleneck,
+}
+
+impl Card {
+    pub(crate) fn new(topic: Topic, lead: &'static str, text: &str) -> Self {
+        Self { topic, lead, text: text.to_owned(), evidence: Vec::new(), advice: None, finding: None }
+    }
+
+    pub(crate) fn headline(&self) -> String {
+        format!("{}: {}.", self.lead, self.text)
+    }
+}
+
+/// The cards in a terminal, with an empty line between them.
+pub(crate) fn write_cards(out: &mut Formatter, cards: &[Card]) -> fmt::Result {
+    for (position, card) in cards.iter().enumerate() {
+        if position > 0 {
+            writeln!(out)?;
+        }
+        paragraph(out, "", &card.headline())?;
+        for line in &card.evidence {
+            paragraph(out, "  - ", line)?;
+        }
+        if let Some(advice) = card.advice {
+            paragraph(out, "  Try: ", advice)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,15 @@
+//! Why a question about a trace cannot be answered.
+
+use marey_graph::RankNumber;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Graph(#[from] marey_graph::Error),
+    #[error("rank {0} has no steady step to fix; `marey summary` lists the ranks and their steps")]
+    NothingToFix(RankNumber),
+    #[error(
+        "no kernel, collective, annotation, module or outermost operator is named like {0}; a pattern must fit the whole name, as *gemm* does"
+    )]
+    NothingToScale(String),
+}

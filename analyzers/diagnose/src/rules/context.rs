@@ -1,0 +1,64 @@
+//! What a rule may look at. The comparisons that several rules need are made once, when one first asks.
+
+use std::sync::OnceLock;
+
+use marey_format::internal::Nanos;
+use marey_graph::{Cost, Edits, Error, Job, PeerIndex, Peers, mean};
+
+use crate::compare::{DeviceLag, Explanation, Lag, Starvation, find_device_lags, find_lags};
+
+pub(crate) struct Context<'a> {
+    pub job: &'a Job<'a>,
+    pub peers: &'a Peers<'a>,
+    /// Set if most ranks are short of CPU.
+    pub starvation: Option<Starvation>,
+    lags: OnceLock<Vec<Lag>>,
+    device_lags: OnceLock<Vec<DeviceLag>>,
+}
+
+impl<'a> Context<'a> {
+    pub(crate) fn new(peers: &'a Peers<'a>) -> Self {
+        let starvation = Starvation::find(peers);
+        Self { job: peers.job, peers, starvation, lags: OnceLock::new(), device_lags: OnceLock::new() }
+    }
+
+    /// How much shorter the mean steady step is with these edits. Each call replays the job.
+    pub(crate) fn gain(&self, edits: &Edits) -> Result<Nanos, Error> {
+        Ok(self.peers.mean_step - mean(self.job.steady_durations(&self.job.replay(edits)?)))
+    }
+
+    /// Whether any rank spends time on this cost in a steady step.
+    pub(crate) fn has_cost(&self, cost: Cost) -> bool {
+        self.peers.profiles().any(|profile| profile.costs[cost] > Nanos(0))
+    }
+
+    /// Whether the trace shows both GPUs and the hosts that feed them.
+    pub(crate) fn has_hosts_and_gpus(&self) -> bool {
+        self.peers.has_kernels && !self.peers.lacks_hosts
+    }
+
+    /// Whether the times of transfers say nothing of the links, because the threads that make them lack a CPU.
+    pub(crate) fn are_transfers_starved(&self) -> bool {
+        self.starvation.as_ref().is_some_and(|starvation| starvation.slows_transfers)
+    }
+
+    /// The ranks that spend more on some cost than their peers.
+    pub(crate) fn lags(&self) -> &[Lag] {
+        self.lags.get_or_init(|| {
+            let mut lags = find_lags(self.peers);
+            // One slow device also makes its rank slower than its peers, and that is no second fault.
+            let has_slow_device = |rank| self.device_lags().iter().any(|lag| lag.rank == rank);
+            lags.retain(|lag| lag.explanation != Explanation::SlowerAtSameWork || !has_slow_device(lag.rank));
+            lags
+        })
+    }
+
+    pub(crate) fn lags_in(&self, rank: PeerIndex, cost: Cost) -> bool {
+        self.lags().iter().any(|lag| lag.rank == rank && lag.cost == cost)
+    }
+
+    /// The devices that are slower than the others of their process, the worst first.
+    pub(crate) fn device_lags(&self) -> &[DeviceLag] {
+        self.device_lags.get_or_init(|| find_device_lags(self.peers))
+    }
+}

@@ -1,0 +1,42 @@
+//! The ranks are all short of CPU, so no one of them stands out.
+
+use marey_graph::{Cost, Edits, Error, query, share};
+
+use crate::rules::candidate::{Candidate, JobRule};
+use crate::rules::context::Context;
+
+pub(super) const RULE: JobRule = JobRule {
+    kind: "cpu_contention",
+    advice: "Find what else runs on its cores, such as another job, loader workers, too many OpenMP threads or more \
+             ranks than cores, and check the container's CPU limit. Judge Gloo's transfers only afterwards.",
+    detect,
+};
+
+fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
+    let Some(starvation) = &context.starvation else { return Ok(None) };
+    let mut edits = Edits::without([Cost::RunQueue]);
+    // The counters are the training thread's. Gloo's threads are taken to have got the same share of a CPU.
+    for collective in query::collectives(context.job) {
+        if collective.first_call().is_on_host() {
+            edits.transfer_limits.insert(collective.index, share(collective.transfer, starvation.running_share));
+        }
+    }
+    let claim = "the job is short of CPUs, and its threads queue for one; with a CPU for each";
+    Ok(Some(Candidate::new(edits, claim)))
+}
+
+#[cfg(test)]
+mod tests {
+    use expect_test::expect;
+
+    use crate::testing::{bottleneck, on_cpus};
+
+    #[test]
+    fn starved_ranks_gain_in_their_work_and_in_their_transfers() {
+        let job = on_cpus(&["contended 20, all_reduce 10"; 2]);
+        let expected = expect![
+            "the job is short of CPUs, and its threads queue for one; with a CPU for each, the step would go from 50 to 25 ms"
+        ];
+        expected.assert_eq(&bottleneck("cpu_contention", job));
+    }
+}

@@ -1,0 +1,47 @@
+//! The stages of a pipeline stand idle while it fills and drains.
+//!
+//! No edit of costs changes a schedule. So the gain is the time in which even the busiest rank has nothing to do, less
+//! what transfers account for.
+
+use marey_graph::{Cost, Edits, Error, StepProfile, mean};
+use marey_text::percent;
+
+use crate::rules::candidate::{Candidate, JobRule, Remedy};
+use crate::rules::context::Context;
+
+pub(super) const RULE: JobRule = JobRule {
+    kind: "pipeline_bubble",
+    advice: "Use more microbatches, or an interleaved or zero-bubble schedule.",
+    detect,
+};
+
+fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
+    let peers = context.peers;
+    if peers.stages.len() < 2 || context.are_transfers_starved() || !context.job.doubts().is_empty() {
+        return Ok(None);
+    }
+    let busy = |step: &StepProfile| if peers.has_kernels { step.costs[Cost::Device] } else { step.costs.total() };
+    let busiest = peers.ranks.iter().map(|rank| mean(rank.per_step(busy))).max().unwrap_or_default();
+    let in_transfers = context.gain(&Edits { transfer_factor: Some(0.0), ..Edits::default() })?;
+    Ok(Some(Candidate { remedy: Remedy::Gain(peers.mean_step - busiest - in_transfers), claim: Box::new(claim) }))
+}
+
+fn claim(idle_share: f64) -> String {
+    format!("even the busiest stage is idle for {} of a step; with no bubble", percent(idle_share))
+}
+
+#[cfg(test)]
+mod tests {
+    use expect_test::expect;
+
+    use crate::testing::{bottleneck, on_cpus};
+
+    #[test]
+    fn two_stages_with_one_microbatch_are_idle_for_half_the_time() {
+        let job = on_cpus(&["work 20, send 1, recv 1, work 20", "recv 0, work 40, send 0"]);
+        let expected = expect![
+            "even the busiest stage is idle for 49% of a step; with no bubble, the step would go from 82 to 42 ms"
+        ];
+        expected.assert_eq(&bottleneck("pipeline_bubble", job));
+    }
+}

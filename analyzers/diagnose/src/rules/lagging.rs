@@ -1,0 +1,147 @@
+//! What all rules share that explain why some ranks spend more on one cost than their peers.
+
+use std::cmp::Reverse;
+
+use marey_format::internal::Nanos;
+use marey_graph::{Cost, Edits, Error, PeerIndex, Peers, SteadyIndex};
+use marey_text::{numbered, time};
+
+use super::context::Context;
+use super::fault::{Description, Fault, Hardware, RankRule, how_often};
+use crate::compare::{Lag, levelling, spent_on};
+use crate::model::{Persistence, sorted};
+
+const RANKS_WITH_EVIDENCE: usize = 3;
+
+pub(super) const CHECK_THE_GPU: &str = "Check that GPU's clocks, temperature, power cap and error counters with \
+                                        nvidia-smi -q, and whether another process shares it. If it stays slow, drain it.";
+
+pub(super) const LOOK_FOR_OWN_CODE: &str = "Look for logging, file or network access, locks or Python code that only this \
+                                            rank runs. Wrap what you suspect in marey.span(name) to see it by name.";
+
+/// The methods that take one lag get the worst of the fault's.
+pub(super) trait LagRule: Sync {
+    /// The `cause` of its finding in the JSON.
+    const CAUSE: &'static str;
+    const REMEDY: &'static str = "fixing it";
+    const HARDWARE: Hardware = Hardware::MayBeAtFault;
+
+    /// The detector. No two rules may claim the same lag.
+    fn explains(&self, peers: &Peers, lag: &Lag) -> bool;
+
+    fn advice(&self, peers: &Peers, lag: &Lag) -> &'static str;
+
+    /// Ends the sentences `rank 1 spends 5 ms a step` and `rank 1 no longer loses time`.
+    fn time_lost(&self, _peers: &Peers, lag: &Lag) -> &'static str {
+        spent_on(lag.cost)
+    }
+
+    /// A name for where the time goes, which the claim then gives in place of [`Self::time_lost`].
+    fn place(&self, _peers: &Peers, _lag: &Lag) -> Result<Option<String>, Error> {
+        Ok(None)
+    }
+
+    /// This is called for each of the few worst lags.
+    fn evidence(&self, peers: &Peers, lag: &Lag) -> Vec<String> {
+        usual_evidence(peers, lag)
+    }
+
+    fn fix(&self, peers: &Peers, lags: &[&Lag], edits: &mut Edits) {
+        for lag in lags {
+            levelling::remove_lag(edits, peers, lag);
+        }
+    }
+}
+
+/// The rank's cost beside its references', and what its operators show.
+pub(super) fn usual_evidence(peers: &Peers, lag: &Lag) -> Vec<String> {
+    let activity = if lag.cost == Cost::Cpu && peers.has_kernels { "working on the host" } else { spent_on(lag.cost) };
+    let mut evidence = vec![lag.in_words(peers, activity)];
+    evidence.extend(lag.work.as_ref().map(|work| work.evidence()));
+    evidence
+}
+
+impl<Rule: LagRule> RankRule for Rule {
+    fn detect<'a>(&'a self, context: &'a Context) -> Option<Box<dyn Fault + 'a>> {
+        let mut lags: Vec<_> = context.lags().iter().filter(|lag| self.explains(context.peers, lag)).collect();
+        if lags.is_empty() {
+            return None;
+        }
+        lags.sort_by_cached_key(|lag| Reverse(lag.excess()));
+        Some(Box::new(LaggingRanks { rule: self, lags }))
+    }
+}
+
+struct LaggingRanks<'a, Rule> {
+    rule: &'a Rule,
+    /// The worst first. Never empty.
+    lags: Vec<&'a Lag>,
+}
+
+impl<Rule: LagRule> Fault for LaggingRanks<'_, Rule> {
+    fn cause(&self) -> &'static str {
+        Rule::CAUSE
+    }
+
+    fn ranks(&self) -> Vec<PeerIndex> {
+        sorted(self.lags.iter().map(|lag| lag.rank))
+    }
+
+    fn least_gain(&self, _peers: &Peers) -> f64 {
+        self.lags.iter().map(|lag| lag.least_gain).fold(1.0, f64::min)
+    }
+
+    fn fix(&self, peers: &Peers, chosen: &[PeerIndex], edits: &mut Edits) {
+        let lags: Vec<_> = self.lags.iter().copied().filter(|lag| chosen.contains(&lag.rank)).collect();
+        self.rule.fix(peers, &lags, edits);
+    }
+
+    fn time_lost(&self, peers: &Peers) -> &'static str {
+        self.rule.time_lost(peers, self.lags[0])
+    }
+
+    fn describe(&self, peers: &Peers) -> Result<Description, Error> {
+        let behind = sorted(self.lags.iter().flat_map(|lag| lag.behind.iter().copied()));
+        let persistence = self.persistence(peers, &behind);
+        let worst_few = self.lags.iter().take(RANKS_WITH_EVIDENCE);
+        Ok(Description {
+            claim: self.claim(peers, persistence)?,
+            remedy: Rule::REMEDY,
+            behind,
+            persistence,
+            evidence: worst_few.flat_map(|lag| self.rule.evidence(peers, lag)).collect(),
+            advice: self.rule.advice(peers, self.lags[0]),
+            hardware: Rule::HARDWARE,
+        })
+    }
+}
+
+impl<Rule: LagRule> LaggingRanks<'_, Rule> {
+    /// `behind` holds the steps in which any of the ranks is behind.
+    fn persistence(&self, peers: &Peers, behind: &[SteadyIndex]) -> Persistence {
+        let turns: usize = self.lags.iter().map(|lag| lag.behind.len()).sum();
+        let seldom_share_a_step = self.ranks().len() > 1 && turns * 2 < behind.len() * 3;
+        match Persistence::judge(&self.lags[0].behind, peers.step_count()) {
+            Persistence::Intermittent if seldom_share_a_step => Persistence::Moving,
+            persistence => persistence,
+        }
+    }
+
+    fn claim(&self, peers: &Peers, persistence: Persistence) -> Result<String, Error> {
+        let worst = self.lags[0];
+        let ranks = peers.numbers(self.ranks());
+        let (spend, others) = match (ranks.len(), persistence) {
+            (1, _) => ("spends", "while the others wait"),
+            (_, Persistence::Moving) => ("take turns to spend", "and wait for each other"),
+            _ => ("spend up to", "while the others wait"),
+        };
+        let who = numbered("rank", &ranks);
+        let length = time(Nanos(worst.excess().0 / worst.behind.len().max(1) as i64));
+        let how_often = how_often(peers, &worst.behind);
+        let doing = match self.rule.place(peers, worst)? {
+            Some(place) => format!("more in {place}"),
+            None => self.time_lost(peers).to_owned(),
+        };
+        Ok(format!("{who} {spend} {length} {how_often} {doing} {others}"))
+    }
+}

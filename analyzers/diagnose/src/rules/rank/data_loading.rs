@@ -1,0 +1,37 @@
+//! A rank waits longer for its data than its peers.
+
+use marey_graph::{Cost, Peers};
+
+use crate::compare::Lag;
+use crate::rules::lagging::LagRule;
+
+pub(super) struct DataLoading;
+
+impl LagRule for DataLoading {
+    const CAUSE: &'static str = "data_loading";
+
+    fn explains(&self, _peers: &Peers, lag: &Lag) -> bool {
+        lag.cost == Cost::DataLoading
+    }
+
+    fn advice(&self, _peers: &Peers, _lag: &Lag) -> &'static str {
+        "Give its DataLoader more workers or more prefetching, and check the storage and the shard that it reads."
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use expect_test::expect;
+
+    use crate::testing::{findings, on_cpus};
+
+    #[test]
+    fn a_rank_with_a_slow_loader_is_named() {
+        let job = on_cpus(&["load 1, work 40, all_reduce 3", "load 31, work 40, all_reduce 3"]);
+        let expected = expect![[r#"
+            data_loading: rank 1 spends 30 ms a step loading data while the others wait; fixing it takes the step from 74 to 44 ms
+            - rank 1: 31 ms loading data, against 1.0 ms on rank 0
+            - behind in steps 1-10, of 10 steady steps"#]];
+        expected.assert_eq(&findings(job));
+    }
+}

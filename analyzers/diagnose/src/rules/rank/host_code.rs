@@ -1,0 +1,41 @@
+//! A rank runs code outside PyTorch's operators that its peers do not run.
+
+use marey_graph::Peers;
+
+use crate::compare::{Explanation, Lag};
+use crate::rules::lagging::{LOOK_FOR_OWN_CODE, LagRule};
+
+pub(super) struct HostCode;
+
+impl LagRule for HostCode {
+    const CAUSE: &'static str = "host_stall";
+
+    fn explains(&self, _peers: &Peers, lag: &Lag) -> bool {
+        lag.explanation == Explanation::OutsideOperators
+    }
+
+    fn time_lost(&self, _peers: &Peers, _lag: &Lag) -> &'static str {
+        "in code outside PyTorch's operators"
+    }
+
+    fn advice(&self, _peers: &Peers, _lag: &Lag) -> &'static str {
+        LOOK_FOR_OWN_CODE
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use expect_test::expect;
+
+    use crate::testing::{findings, on_cpus};
+
+    #[test]
+    fn a_rank_that_runs_more_python_is_named() {
+        let expected = expect![[r#"
+            host_stall: rank 1 spends 30 ms a step in code outside PyTorch's operators while the others wait; fixing it takes the step from 73 to 43 ms
+            - rank 1: 70 ms working, against 40 ms on rank 0
+            - 30 ms of that is on the CPU but in no operator, against 0 on rank 0
+            - behind in steps 1-10, of 10 steady steps"#]];
+        expected.assert_eq(&findings(on_cpus(&["work 40, all_reduce 3", "python 30, work 40, all_reduce 3"])));
+    }
+}

@@ -1,0 +1,38 @@
+//! The rules about some ranks, one in each file. To add one, declare its module here and put it in the list.
+
+mod cpu_contention;
+mod data_loading;
+mod gc;
+mod host_code;
+mod more_work;
+mod slow_device;
+mod slow_gpu_in_process;
+mod slow_link;
+mod slow_operator;
+mod stage_imbalance;
+mod stall;
+mod uneven_work;
+mod unexplained_work;
+
+use marey_graph::Cost;
+
+use super::fault::RankRule;
+
+/// Findings with equal gains are reported in this order.
+pub(super) const RANK_RULES: &[&dyn RankRule] = &[
+    &slow_gpu_in_process::SlowGpuInProcess,
+    &uneven_work::UnevenWork,
+    &stage_imbalance::StageImbalance,
+    &slow_link::SlowLink,
+    &slow_device::SlowDevice,
+    &slow_operator::SlowOperator,
+    &more_work::MoreWork,
+    &data_loading::DataLoading,
+    &gc::Gc,
+    &cpu_contention::CpuContention,
+    &host_code::HostCode,
+    &stall::Stall,
+    &unexplained_work::UnexplainedWork(Cost::Cpu),
+    &stall::StallOrQueue,
+    &unexplained_work::UnexplainedWork(Cost::Device),
+];

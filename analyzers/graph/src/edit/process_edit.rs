@@ -1,0 +1,64 @@
+//! Changes to one process.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use marey_format::internal::{Nanos, RankTime};
+use serde::{Deserialize, Serialize};
+use typed_index_collections::TiVec;
+
+use super::costs::{Cost, Costs};
+use crate::base::{HookIndex, HostWaitIndex, KernelIndex, StepNumber};
+
+/// Changes to one process. Where several factors fit the same time, they multiply.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ProcessEdit {
+    /// A factor on each cost in a step, which [`Self::scale`] sets.
+    pub(super) cost_factors: BTreeMap<StepNumber, Costs<f64>>,
+    /// A factor on each of a step's [`crate::StepProfile::phases`].
+    pub phase_factors: BTreeMap<StepNumber, Vec<f64>>,
+    /// A factor on the kernels of one step on one device.
+    pub device_factors: BTreeMap<(StepNumber, i32), f64>,
+    /// A factor on each of the process's kernels. Those past the end keep their lengths.
+    pub kernel_factors: TiVec<KernelIndex, f64>,
+    /// The calls, among [`crate::ProcessDetail::synchronisations`], that no longer wait for the device.
+    pub skipped_waits: BTreeSet<HostWaitIndex>,
+    /// Every kernel of this name takes this long, before any factor.
+    pub kernel_lengths: BTreeMap<Arc<str>, Nanos>,
+    /// Moments in order, each with a factor on the host's own work from then until the next.
+    pub host_factors: Vec<(RankTime, f64)>,
+    /// Where [`crate::Edits::added`] joins this process.
+    pub hooks: TiVec<HookIndex, Hook>,
+}
+
+/// A place in a process to which an edit can tie a collective that the job never made.
+///
+/// It is a moment of the host's, and stands for the model's work on one side of that moment. That work is on the device
+/// if there is one.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Hook {
+    /// The end of all the work that was asked for until then.
+    After(RankTime),
+    /// The start of the work that is asked for from then on.
+    Before(RankTime),
+}
+
+impl ProcessEdit {
+    /// Multiplies one cost in one step.
+    pub fn scale(&mut self, step: StepNumber, cost: Cost, factor: f64) {
+        self.cost_factors.entry(step).or_insert(Costs::UNCHANGED)[cost] *= factor.max(0.0);
+    }
+
+    /// Multiplies the length of one of [`crate::ProcessDetail::kernels`].
+    pub fn scale_kernel(&mut self, kernel: KernelIndex, factor: f64) {
+        if self.kernel_factors.len() <= kernel.get() {
+            self.kernel_factors.resize(kernel.get() + 1, 1.0);
+        }
+        self.kernel_factors[kernel] *= factor.max(0.0);
+    }
+
+    pub(crate) fn host_factor_at(&self, time: RankTime) -> f64 {
+        let begun = self.host_factors.partition_point(|&(from, _)| from <= time);
+        self.host_factors[..begun].last().map_or(1.0, |&(_, factor)| factor)
+    }
+}

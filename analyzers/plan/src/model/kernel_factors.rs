@@ -1,0 +1,165 @@
+//! What limits each of a recording's kernels, and so how its length would change on another GPU.
+
+use marey_gpus::{Gpu, Precision};
+use marey_graph::{KernelIndex, KernelInfo, TimeKind};
+use rustc_hash::FxHashMap;
+use typed_index_collections::TiVec;
+
+use super::gpu_scaling::{GpuChange, KernelKind};
+use crate::base::{Bytes, Time};
+use crate::measure::{Product, Worker};
+
+/// Parts of the names of kernels that do arithmetic, in lower case.
+const ARITHMETIC: [&str; 12] =
+    ["gemm", "nvjet", "cijk_", "conv", "wgrad", "dgrad", "fprop", "flash", "fmha", "sdpa", "triton_tem", "xmma"];
+/// Parts of those names that give the precision. The first row that fits decides.
+const PRECISIONS: [(Precision, &[&str]); 4] = [
+    (Precision::Fp8, &["e4m3", "e5m2", "fp8", "nvjet_q"]),
+    (Precision::Tf32, &["tf32"]),
+    (
+        Precision::Fp16,
+        &["f16", "fp16", "h884", "h1688", "hgemm", "half", "bfloat", "flash", "sdpa", "nvjet", "_bbs", "_hhs"],
+    ),
+    (Precision::Tf32, &["s1688", "tensorop"]),
+];
+/// For a recording with no named kernel to go by.
+const USUAL_MIX: KernelKind = KernelKind::Mixed { precision: Precision::Fp16, arithmetic_share: 0.6 };
+
+pub(crate) struct MovedKernels {
+    pub factors: TiVec<KernelIndex, f64>,
+    /// The share of the computing time whose factor is only that of a usual mix.
+    pub unnamed_share: f64,
+}
+
+pub(crate) fn move_kernels(worker: &Worker, from: &Gpu, to: &Gpu) -> MovedKernels {
+    let change = GpuChange::new(from, to);
+    let factor = |kind, length: Time| if length > Time::ZERO { change.length(kind, length) / length } else { 1.0 };
+    let kernels = classify(worker);
+
+    // An operator's kernels share its arithmetic.
+    let mut products = vec![ProductKernels::default(); worker.operators.products.len()];
+    for kernel in &kernels {
+        if let Some(position) = kernel.product {
+            products[position].length += kernel.length();
+            products[position].precision = products[position].precision.or(kernel.by_name.precision);
+        }
+    }
+    let own_factor = |kernel: &Classified| match kernel.product {
+        Some(position) => {
+            let kind = product_kind(&worker.operators.products[position], products[position], from);
+            factor(kind, products[position].length)
+        }
+        None => kernel.kind().map_or(1.0, |kind| factor(kind, kernel.length())),
+    };
+    let mut factors: TiVec<KernelIndex, f64> = kernels.iter().map(own_factor).collect();
+
+    // A `light` recording's full steps show what its merged kernels are made of.
+    let computing = || kernels.iter().filter(|kernel| kernel.info.kind == TimeKind::Compute);
+    let named = || computing().filter(|kernel| kernel.info.operator.is_some() && !kernel.info.is_merged);
+    let merged = || kernels.iter().filter(|kernel| kernel.info.is_merged);
+    let named_time: Time = named().map(Classified::length).sum();
+    let mut unnamed_share = 0.0;
+    let merged_factor = if named_time > Time::ZERO {
+        named().map(|kernel| kernel.length() * factors[kernel.info.index]).sum::<Time>() / named_time
+    } else {
+        let computing_time: Time = computing().map(Classified::length).sum();
+        unnamed_share = merged().map(Classified::length).sum::<Time>() / computing_time.max(Time::NANOSECOND);
+        factor(USUAL_MIX, Time::NANOSECOND)
+    };
+    for kernel in merged() {
+        factors[kernel.info.index] = merged_factor;
+    }
+    MovedKernels { factors, unnamed_share }
+}
+
+/// Whether a kernel is a copy to or from the host or another GPU.
+pub(crate) fn crosses_the_bus(kernel: &KernelInfo) -> bool {
+    kernel.kind == TimeKind::Memory && ["HtoD", "DtoH", "PtoP", "Host"].iter().any(|part| kernel.name.contains(part))
+}
+
+struct Classified<'a> {
+    info: KernelInfo<'a>,
+    by_name: ByName,
+    /// The position of the product that launched it.
+    product: Option<usize>,
+}
+
+impl Classified<'_> {
+    fn length(&self) -> Time {
+        self.info.busy.into()
+    }
+
+    /// For a kernel outside all products. `None` if it has no kind of its own, or if the GPU does not decide its length.
+    fn kind(&self) -> Option<KernelKind> {
+        if self.info.is_merged || self.info.kind == TimeKind::Transfer || crosses_the_bus(&self.info) {
+            return None;
+        }
+        if self.info.kind == TimeKind::Compute && self.by_name.is_arithmetic {
+            let precision = self.by_name.precision.unwrap_or(Precision::Fp32);
+            return Some(KernelKind::Arithmetic { precision, flops: None, bytes: None });
+        }
+        Some(KernelKind::Streaming)
+    }
+}
+
+fn classify(worker: &Worker) -> Vec<Classified<'_>> {
+    let mut names = FxHashMap::default();
+    let mut kernels = Vec::new();
+    for info in worker.detail.kernels() {
+        let by_name = *names.entry(info.name).or_insert_with(|| ByName::read(info.name));
+        let is_one_computation = info.kind == TimeKind::Compute && !info.is_merged;
+        let product = if is_one_computation { worker.operators.product_at(info.asked_at) } else { None };
+        kernels.push(Classified { info, by_name, product });
+    }
+    kernels
+}
+
+/// What a kernel's name says.
+#[derive(Clone, Copy)]
+struct ByName {
+    is_arithmetic: bool,
+    precision: Option<Precision>,
+}
+
+impl ByName {
+    fn read(name: &str) -> Self {
+        // A conversion is no convolution.
+        let name = name.to_ascii_lowercase().replace("convert", "");
+        let has_any = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+        // Inductor names its pointwise kernels and reductions after the operators around them.
+        let is_fused_streaming = name.starts_with("triton_p") || name.starts_with("triton_red");
+        if !has_any(&ARITHMETIC) || is_fused_streaming {
+            return Self { is_arithmetic: false, precision: None };
+        }
+        let precision = PRECISIONS.iter().find(|(_, parts)| has_any(parts)).map(|&(precision, _)| precision);
+        Self { is_arithmetic: true, precision }
+    }
+}
+
+/// The kernels of one product together.
+#[derive(Clone, Copy, Default)]
+struct ProductKernels {
+    length: Time,
+    precision: Option<Precision>,
+}
+
+/// The precision is the inputs', else that in the kernels' names, else the highest in which the GPU could be so fast.
+fn product_kind(product: &Product, kernels: ProductKernels, gpu: &Gpu) -> KernelKind {
+    let by_type = match product.dtype.as_deref().map(str::to_ascii_lowercase).as_deref() {
+        Some("half" | "bfloat16") => Some(Precision::Fp16),
+        Some(name) if name.contains("float8") => Some(Precision::Fp8),
+        _ => None,
+    };
+    let could_reach = |&precision: &Precision| {
+        product.flops.is_none_or(|flops| flops <= gpu.peak_flops_per_ns(precision) * kernels.length.0)
+    };
+    let by_speed = [Precision::Fp32, Precision::Tf32].into_iter().find(could_reach).unwrap_or(Precision::Fp16);
+    let precision = by_type.or(kernels.precision).unwrap_or(by_speed);
+    let element_size = match precision {
+        Precision::Fp32 | Precision::Tf32 => Bytes(4.0),
+        Precision::Fp16 => Bytes(2.0),
+        Precision::Fp8 => Bytes(1.0),
+    };
+    let bytes = product.elements_moved.map(|elements| element_size * elements);
+    KernelKind::Arithmetic { precision, flops: product.flops, bytes }
+}

@@ -1,0 +1,150 @@
+//! What a configuration changes for one recorded worker: its load, its kernels and its memory.
+
+use marey_gpus::{Gpu, find_gpu};
+use marey_graph::Cost;
+
+use super::request::PredictRequest;
+use crate::base::{Bounds, Bytes, Config, Error, Notes, Time, median, refuse, robust_deviation};
+use crate::measure::{Cluster, Run, Worker};
+use crate::model::{Factors, History, MovedKernels, activations, move_kernels};
+
+/// A rank's steps are taken to vary by no more than this share.
+const MOST_DEVIATION: f64 = 0.25;
+
+pub(super) struct WorkerChange {
+    pub factors: Factors,
+    /// On `factors.variable`.
+    pub bounds: Bounds,
+    /// `None` on the same GPU.
+    pub moved: Option<MovedKernels>,
+    pub peak_memory: Option<Bytes>,
+    pub device_memory: Option<Bytes>,
+}
+
+/// What is the same for all workers.
+pub(super) struct Resizing<'a> {
+    run: &'a Run<'a>,
+    asked: &'a Config,
+    history: History<'a>,
+    /// The factor on each rank's share of the parameters.
+    shard_factor: f64,
+    pace: f64,
+}
+
+impl<'a> Resizing<'a> {
+    /// The first of the runs is resized, and all that split the model alike tell how work grows with the batch.
+    pub(super) fn new(runs: &[&'a Run<'a>], asked: &'a Config, cluster: Cluster) -> Self {
+        let run = runs[0];
+        let layout = &run.layout;
+        let alike = runs.iter().copied().filter(|other| other.layout.model_ranks == layout.model_ranks);
+        let shard_factor =
+            if layout.shards_over_replicas() { layout.cluster.ranks as f64 / cluster.ranks as f64 } else { 1.0 };
+        Self { run, asked, history: History::new(alike), shard_factor, pace: pace_of_the_slowest(run, cluster.ranks) }
+    }
+
+    pub(super) fn change(&self, worker: &Worker, notes: &mut Notes) -> WorkerChange {
+        let passes = self.asked.microbatches.unwrap_or(worker.load.passes);
+        let samples = self.asked.batch_size.or(worker.batch_size).unwrap_or(1) as f64 / passes as f64;
+
+        let mut factors = Factors::UNCHANGED;
+        let mut bounds = Bounds::EXACT;
+        if worker.is_steady() && (samples != worker.pass_size() || passes != worker.load.passes) {
+            let curves = self.history.curves(worker, samples);
+            factors = Factors::for_batch(&worker.load, curves, samples, passes);
+            bounds = curves.variable.bounds(samples);
+            if curves.variable.second.is_some() {
+                notes.assume("work follows the line through the two nearest recorded sizes");
+            } else if samples != worker.pass_size() {
+                notes.warn(
+                    "with one recorded size, or none at which the work differs, all work but that on parameters is taken to \
+                     grow with the batch; a trace at another size would show how much does",
+                );
+            }
+            if self.run.layout.is_on_gpus {
+                notes.assume("the host takes as long to launch a pass of any size");
+            }
+        }
+
+        let peak_memory = worker.memory.map(|memory| {
+            let of_one_pass = activations(&self.history, worker, samples).at(samples);
+            memory.resting * self.shard_factor + of_one_pass * self.in_flight_factor(worker, passes)
+        });
+        WorkerChange {
+            factors: Factors { update: self.shard_factor, pace: self.pace, ..factors },
+            bounds,
+            moved: None,
+            peak_memory,
+            device_memory: worker.device_memory(),
+        }
+    }
+
+    /// The factor on the number of passes whose activations the worker holds at once.
+    fn in_flight_factor(&self, worker: &Worker, passes: i64) -> f64 {
+        let Some(pipeline) = self.run.pipeline else { return 1.0 };
+        let layout = &self.run.layout;
+        let in_flight = |passes: i64| {
+            pipeline.schedule.in_flight(layout.stage_of(worker.rank), layout.stages.len(), passes as usize) as f64
+        };
+        in_flight(passes) / in_flight(worker.load.passes)
+    }
+}
+
+impl WorkerChange {
+    pub(super) fn move_to_gpu(
+        &mut self,
+        worker: &Worker,
+        to: &Gpu,
+        request: &PredictRequest,
+        notes: &mut Notes,
+    ) -> Result<(), Error> {
+        let from = recorded_gpu(worker, request)?;
+        let rated_memory = Bytes(to.memory_bytes());
+        if from == *to {
+            self.device_memory.get_or_insert(rated_memory);
+            return Ok(());
+        }
+        let moved = move_kernels(worker, &from, to);
+        notes.assume(format!(
+            "kernels move from {} to {} in the same precision; the host and the links stay",
+            from.name, to.name
+        ));
+        if moved.unnamed_share > 0.5 {
+            notes.warn(
+                "most kernels have no name, so they count as a usual mix in half precision; record a step in full",
+            );
+        }
+        self.moved = Some(moved);
+        self.device_memory = Some(rated_memory);
+        Ok(())
+    }
+}
+
+fn recorded_gpu(worker: &Worker, request: &PredictRequest) -> Result<Gpu, Error> {
+    let rank = worker.rank;
+    let Some(name) = request.recorded_gpu.as_deref().or(worker.gpu_name()).filter(|name| !name.is_empty()) else {
+        refuse!("the trace does not name the GPU of rank {rank}; give --recorded-gpu")
+    };
+    find_gpu(name, worker.device_memory().map(Bytes::whole), &request.gpus).map_err(|error| {
+        Error::from(error).with_context(&format!("rank {rank} ran on an unknown GPU, which --recorded-gpu can name"))
+    })
+}
+
+/// A step waits for its slowest rank, and the slowest of more ranks is slower. This is the factor on all work.
+fn pace_of_the_slowest(run: &Run, ranks: i64) -> f64 {
+    let work = if run.layout.is_on_gpus { Cost::Device } else { Cost::Cpu };
+    let mut deviations = Vec::new();
+    for worker in &run.workers {
+        let profile = &run.job.process(worker.process).profile;
+        let times = worker.steady_steps.iter().map(|&step| Time::from(profile[step].costs[work]));
+        let usual = median(times.clone()).max(Time::NANOSECOND);
+        deviations.extend(times.map(|time| time / usual - 1.0));
+    }
+    let further_out = expected_largest(ranks) - expected_largest(run.layout.cluster.ranks);
+    (robust_deviation(deviations).min(MOST_DEVIATION) * further_out).exp()
+}
+
+/// Of so many draws from a standard normal, by Blom's formula and Tukey's approximation of the quantile.
+fn expected_largest(draws: i64) -> f64 {
+    let share = (draws as f64 - 0.375) / (draws as f64 + 0.25);
+    4.91 * (share.powf(0.14) - (1.0 - share).powf(0.14))
+}

@@ -1,0 +1,54 @@
+//! What the late ranks do instead, which is worth saying even where no fix is known.
+
+use std::collections::BTreeMap;
+
+use marey_format::internal::Nanos;
+use marey_graph::{RankNumber, TimeKind, mean, median, ratio};
+use marey_text::{percent, time};
+
+use crate::data::TimeByKind;
+use crate::scene::Scene;
+
+/// Each ends the sentence `it spends 5 ms more than the median rank`.
+const ACTIVITIES: [(TimeKind, &str); 7] = [
+    (TimeKind::Compute, "computing"),
+    (TimeKind::Memory, "copying"),
+    (TimeKind::DataLoading, "held up by data loading"),
+    (TimeKind::Gc, "held up by garbage collection"),
+    (TimeKind::Stall, "idle while its host stalls"),
+    (TimeKind::Host, "in host code with nothing computing"),
+    (TimeKind::Untraced, "outside anything recorded"),
+];
+/// An activity is named if a rank spends this share of a step more on it.
+const LEAST_EXCESS: f64 = 0.05;
+
+/// Sentences on the ranks that the verdict calls late.
+pub(super) fn late_ranks_in_words(scene: &Scene, by_rank: &BTreeMap<RankNumber, TimeByKind>) -> Vec<String> {
+    let verdict = &scene.analysis.stragglers;
+    let step = scene.analysis.measured_step_ns;
+    if verdict.late_ranks.is_empty() {
+        return Vec::new();
+    }
+    let blames = || verdict.ranks.iter().map(|rank| rank.blame_ns);
+    let mut sentences = Vec::new();
+    for &rank in &verdict.late_ranks {
+        let Some(waiting) = verdict.ranks.iter().find(|waiting| waiting.rank == rank) else { continue };
+        let share = percent(ratio(waiting.blame_ns, blames().sum()));
+        let mut sentence = format!("{share} of the waiting begins with rank {rank}");
+        if let Some((excess, activity)) = largest_excess(by_rank, rank)
+            && ratio(excess, step) > LEAST_EXCESS
+        {
+            sentence += &format!(", which spends {} more than the median rank {activity}", time(excess));
+        }
+        sentences.push(sentence);
+    }
+    sentences.push(format!("the average rank waits {} of a {} step", time(mean(blames())), time(step)));
+    sentences
+}
+
+fn largest_excess(by_rank: &BTreeMap<RankNumber, TimeByKind>, rank: RankNumber) -> Option<(Nanos, &'static str)> {
+    let own = by_rank.get(&rank)?;
+    let spent = |times: &TimeByKind, kind| times.get(&kind).copied().unwrap_or_default();
+    let usual = |kind| median(by_rank.values().map(|times| spent(times, kind))).unwrap_or_default();
+    ACTIVITIES.into_iter().map(|(kind, activity)| (spent(own, kind) - usual(kind), activity)).max()
+}

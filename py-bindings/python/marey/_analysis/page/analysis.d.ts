@@ -1,0 +1,27 @@
+// What the page reads of the crate marey-diagnose's JSON, and the types that only the page has.
+// The rest is in types.d.ts, which is generated.
+
+export type Analysis = {
+  measured_step_ns: number;
+  wall_time: WallTime | null;
+  findings: Finding[];
+  ranks: { clock_error_ns: number | null }[];
+  warnings: string[];
+};
+
+export type Card = {
+  topic: "change" | "verdict" | "straggler" | "possible_straggler" | "bottleneck";
+  lead: string;
+  text: string;
+  evidence: string[];
+  advice: string | null;
+  finding: number | null;
+};
+
+export type Finding = { ranks: number[]; cause: string; text: string };
+export type Loss = { kind: string; duration_ns: number; share: number };
+export type WallTime = { total_ns: number; start_up_ns: number; compilation_ns: number | null; losses: Loss[] };
+
+export type Measure = "blame" | "waiting" | "compute";
+export type Span = { start: number; end: number };
+export type Value = string | number | null;

@@ -1,0 +1,33 @@
+"""`capture`: asking a running job for full steps."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from marey import _native
+from marey._common.paths import local_path
+
+_MOST_STEPS = 100_000
+
+
+def capture(folder: str | os.PathLike[str], count: int = 10) -> range:
+    """Ask the job that is recording into `folder` for its next `count` steps in full, on all ranks.
+
+    It returns at once, with the steps' numbers. They begin a few seconds from now.
+    """
+    return request_capture(folder, count).steps
+
+
+class Request(NamedTuple):
+    steps: range
+    # Until those steps are over.
+    wait_ns: int
+    wait_in_words: str
+
+
+def request_capture(folder: str | os.PathLike[str], count: int) -> Request:
+    if not isinstance(count, int) or not 0 < count <= _MOST_STEPS:
+        raise _native.Error(f"count is {count!r}; it must be a whole number of steps, from 1 to {_MOST_STEPS:,}")
+    first, end, wait_ns, wait_in_words = _native.capture(local_path(folder), count)
+    return Request(range(first, end), wait_ns, wait_in_words)

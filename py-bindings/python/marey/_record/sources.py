@@ -1,0 +1,49 @@
+"""Starts a session, with everything that feeds it."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+
+from marey import _native
+from marey._record import endings, stacks
+from marey._record.failures import reraise_if_the_jobs, tell
+from marey._record.session import Session
+from marey._record.settings import Settings
+
+
+def start_session(
+    settings: Settings, attach_targets: Callable[[Session], None], *, is_automatic: bool
+) -> Session | None:
+    """None, after a message, if the job must run unrecorded."""
+
+    def attach(session: Session) -> None:
+        _attach_sources(session)
+        attach_targets(session)
+
+    try:
+        return Session(settings, attach, is_automatic=is_automatic)
+    except Exception as error:
+        reraise_if_the_jobs(error)
+        tell(f"the job runs unrecorded: {error}")
+        return None
+
+
+def _attach_sources(session: Session) -> None:
+    # The callback is native, because Python drops what a callback raises, and one in Python would run pending signal
+    # handlers.
+    gc.callbacks.append(_native.observe_collection)
+    session.undo_at_end(lambda: gc.callbacks.remove(_native.observe_collection))
+    endings.attach(session)
+    with session.sparing_the_job("the folders of source files"):
+        session.native.set_source_folders(stacks.source_folders())
+    with session.sparing_the_job("Python's stacks"):
+        session.undo_at_end(stacks.offer_to(session.native))
+    session.when_imported("torch", lambda: _attach_pytorch(session))
+
+
+def _attach_pytorch(session: Session) -> None:
+    # That folder imports torch, which a job need not have.
+    from marey._record import pytorch
+
+    pytorch.attach(session)

@@ -1,0 +1,58 @@
+//! An opened trace, and its rows.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+
+use crate::calling::{Batches, as_json, engine_from, interruptibly, to_python};
+
+pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<Trace>()?;
+    module.add_function(wrap_pyfunction!(check, module)?)
+}
+
+#[pyclass(frozen, module = "marey._native")]
+pub(crate) struct Trace(pub marey_format::Trace);
+
+pub(crate) fn opened(traces: &[Py<Trace>]) -> Vec<&marey_format::Trace> {
+    traces.iter().map(|trace| &trace.get().0).collect()
+}
+
+#[pymethods]
+impl Trace {
+    #[new]
+    fn new(py: Python, folder: PathBuf, attempt: Option<usize>, engine: Option<Py<PyAny>>) -> PyResult<Self> {
+        let opened = interruptibly(py, move || match attempt {
+            Some(attempt) => marey_format::Trace::open_attempt(folder, attempt).map_err(to_python),
+            None => marey_format::Trace::open(folder).map_err(to_python),
+        })?;
+        Ok(Self(opened.on(engine_from(engine))))
+    }
+
+    fn ranks(&self) -> Vec<i32> {
+        self.0.ranks()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings().to_vec()
+    }
+
+    /// The names of the files that it was imported from.
+    fn source_names(&self) -> Vec<String> {
+        let sources = self.0.processes().iter().filter_map(|process| process.source.as_ref());
+        sources.map(|source| source.file.clone()).collect()
+    }
+
+    /// The rows, and the damage met while reading them.
+    fn table(trace: Py<Self>, py: Python, name: String) -> PyResult<(Batches, Vec<String>)> {
+        let (batches, damage) = interruptibly(py, move || trace.get().0.batches(&name).map_err(to_python))?;
+        Ok((Batches(batches), damage.texts()))
+    }
+}
+
+/// The report, as JSON.
+#[pyfunction]
+fn check(py: Python, path: PathBuf, repair: bool) -> PyResult<String> {
+    let run = if repair { marey_format::internal::repair } else { marey_format::internal::check };
+    interruptibly(py, move || as_json(&run(&path).map_err(to_python)?))
+}

@@ -1,0 +1,68 @@
+//! One reader for each tool's format. A reader puts one file's rows into a stage, in any order, and knows nothing of
+//! other files or of how rows are written. To add one, add its module and a variant of [`Format`].
+//!
+//! Readers do not import each other. What several need is in `communication` and `torch_labels`.
+
+mod communication;
+mod flight_recorder;
+mod kineto;
+pub(crate) mod nsys;
+mod pipeline;
+mod torch_labels;
+
+use std::path::Path;
+
+use crate::base::error::Error;
+use crate::base::input;
+use crate::base::progress::Progress;
+use crate::stage::Stage;
+
+/// Where a folder holds several, the first of these is imported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Format {
+    Kineto,
+    Pipeline,
+    Nsys,
+    FlightRecorder,
+}
+
+impl Format {
+    pub(crate) const ALL: &[Self] = &[Self::Kineto, Self::Pipeline, Self::Nsys, Self::FlightRecorder];
+    pub(crate) const EXPECTED: &str = "marey reads its own folders, torch.profiler's JSON, Nsight Systems' SQLite exports and \
+                            Flight Recorder dumps";
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Kineto => "kineto",
+            Self::Pipeline => "pipeline",
+            Self::Nsys => "nsys",
+            Self::FlightRecorder => "flight_recorder",
+        }
+    }
+
+    /// Whether a file is of this format, by its first bytes, decompressed. `None` if more of them may tell.
+    pub(crate) fn recognises(self, path: &Path, head: &[u8]) -> Option<bool> {
+        match self {
+            Self::Kineto => kineto::recognises(head),
+            Self::Pipeline => Some(pipeline::recognises(path, head)),
+            Self::Nsys => nsys::recognises(path, head),
+            Self::FlightRecorder => flight_recorder::recognises(head),
+        }
+    }
+
+    /// Adds no capture if the file turns out to be something else. With [`Error::NotATrace`] it is skipped.
+    pub(crate) fn read(self, path: &Path, stage: &mut Stage, progress: &Progress) -> Result<(), Error> {
+        match self {
+            Self::Kineto => input::read_ahead(path, progress, |bytes| kineto::read(path, bytes, stage)),
+            Self::Pipeline => {
+                let _turn = input::turn_at_memory();
+                pipeline::read(path, stage, progress)
+            }
+            Self::Nsys => nsys::read(path, input::open(path, progress).map_err(Error::io(path))?, stage, progress),
+            Self::FlightRecorder => {
+                let mut bytes = input::HeldInMemory::new(input::open(path, progress).map_err(Error::io(path))?);
+                flight_recorder::read(path, &mut bytes, stage)
+            }
+        }
+    }
+}
