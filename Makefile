@@ -22,7 +22,7 @@ test: build test-rust
 	$(BIN)/pytest -m alone
 
 test-rust:
-	cargo test --profile ci --workspace --exclude marey-python
+	cargo test --profile ci --workspace --features marey-python/same-dependencies-as-tests
 
 lint-rust: .venv/.installed
 	cargo fmt --all --check
@@ -38,7 +38,7 @@ lint: build lint-rust node_modules/.installed
 
 # A missed target fails it, but only after all have run.
 bench: build
-	@status=0; for bench in cupti_throughput.py recording.py faults.py "diff_gate.py --ranks 2" report.py \
+	@status=0; for bench in cupti_throughput.py recording.py faults.py mistakes.py "diff_gate.py --ranks 2" report.py \
 		predicting.py across_gpus.py scaling_out.py placing.py sharing.py staying_on.py scale.py \
 		"against_hta.py $(TRACE)"; do $(BIN)/python benches/$$bench || status=1; done; exit $$status
 

@@ -26,7 +26,17 @@ PUBLIC_TRACES = [
     "single/mi300-sglang-graph.json.gz",
     "single/no-rank-no-kernels.json.gz",
 ]
-TABLES = ["steps", "spans", "kernels", "collectives", "syncs", "thread_times", "device_samples", "allocations"]
+TABLES = [
+    "steps",
+    "spans",
+    "kernels",
+    "collectives",
+    "syncs",
+    "thread_times",
+    "device_samples",
+    "allocations",
+    "stack_samples",
+]
 
 
 def command(*words, **options):

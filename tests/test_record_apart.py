@@ -112,7 +112,7 @@ with marey.record({str(tmp_path)!r}):
     subprocess.run([sys.executable, "-c", script], check=True, timeout=100)
 
 
-def crash_the_walk_then_dump(folder):
+def spoil_a_frame_then_dump(folder):
     def hold_the_gil():
         # A frame's file is set to an address that nothing is mapped at, for as long as the GIL is held.
         code = sys._getframe().f_code
@@ -130,9 +130,9 @@ def crash_the_walk_then_dump(folder):
 
 
 @pytest.mark.alone
-def test_a_walk_that_crashes_leaves_the_jobs_faulthandler_working(tmp_path):
-    run(crash_the_walk_then_dump, tmp_path)
-    assert "crash_the_walk_then_dump" in (tmp_path / "dump").read_text()
+def test_a_frame_that_cannot_be_read_harms_neither_the_job_nor_its_faulthandler(tmp_path):
+    run(spoil_a_frame_then_dump, tmp_path)
+    assert "spoil_a_frame_then_dump" in (tmp_path / "dump").read_text()
 
 
 LEAKY = """

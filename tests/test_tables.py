@@ -124,3 +124,15 @@ def test_the_tables_of_a_real_profile_agree_with_each_other(name):
     assert total(trace, "kernels", "total_ns") == rank["kernel_ns"] + total(trace, "copies", "total_ns")
     for table in TABLES:
         assert max(map(len, trace._summary_table(table, None, None, None, None, None).text().splitlines())) <= 80
+
+
+@needs_data
+def test_large_products_are_near_the_roof_of_an_h100():
+    trace = marey.open(KINETO / "single/h100-qwen.json.gz")
+    largest = trace.summary_table("flops").to_pylist()[0]
+    rows, inner, columns = 8944, 1024, 2816
+    assert (largest["shapes"], largest["bound"]) == (f"[[{rows},{inner}],[{inner},{columns}]]", "compute")
+    moved = 2 * (rows * inner + inner * columns + rows * columns)
+    assert largest["flops_per_byte"] == pytest.approx(2 * rows * inner * columns / moved)
+    assert largest["roof_share"] == pytest.approx(largest["flops_per_second"] / 989e12, rel=0.01)
+    assert largest["flops_per_byte"] in trace.summary_plot("flops").data[-1].x

@@ -44,7 +44,7 @@ pub mod internal {
     pub use crate::sources::annotations::{begin, end, graph_event, now, span_since};
     pub use crate::sources::cupti::{Gpu, probe_cupti};
     pub use crate::sources::nccl::plugin_communicators;
-    pub use crate::sources::stacks::StackSource;
+    pub use crate::sources::stacks::{LoaderWorkers, WithGil};
     pub use crate::sources::torch::{
         Capabilities, CollectiveCall, Probe, SelfTest, collective_returned, launch_collective, set_operator_detail,
     };

@@ -21,7 +21,7 @@ use crate::session::identity::describe_process;
 use crate::session::ring::{release_ring, with_ring};
 use crate::session::{Options, Session};
 use crate::sources::cupti::Gpu;
-use crate::sources::stacks::{StackSource, StallWatch};
+use crate::sources::stacks::{LoaderWorkers, Sampler, StackSource, StallWatch, WithGil};
 use crate::sources::{self, torch};
 use crate::storage::{Order, Storage};
 use crate::writer::{self, WriterHandle};
@@ -130,9 +130,13 @@ impl Recorder {
         Gpu::attach(self.session.clone(), self.writer.clone(), kineto_has_run, hang_timeout)
     }
 
-    /// From now on, a job that stands still is reported with Python's stacks.
-    pub fn take_stacks_from(&self, source: StackSource) {
-        self.writer.add_source(StallWatch::with_stacks(source));
+    /// From now on, Python's stacks are sampled, and a job that stands still is reported with them. The result takes the
+    /// workers of data loaders, to sample those too.
+    pub fn take_python_stacks(&self, with_gil: WithGil) -> LoaderWorkers {
+        self.writer.add_source(StallWatch::with_stacks(StackSource::new(with_gil)));
+        let (sampler, workers) = Sampler::new();
+        self.writer.add_source(sampler);
+        workers
     }
 
     /// Changes what the process's file says.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use marey_diagnose::{Break, Changes, Side};
+use marey_diagnose::{AnalyzeOptions, Break, Changes, Side};
 use pyo3::prelude::*;
 
 use crate::calling::{JsonAndText, Ranks, Steps, as_json, interruptibly, present, selection, to_python};
@@ -20,8 +20,16 @@ pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
 }
 
 #[pyfunction]
-fn analyze(py: Python, trace: Py<Trace>, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
-    present(py, move || marey_diagnose::analyze(&trace.get().0, &selection(ranks, steps)))
+fn analyze(
+    py: Python,
+    trace: Py<Trace>,
+    ranks: Ranks,
+    steps: Steps,
+    shows_all: bool,
+    tokens: Option<f64>,
+) -> PyResult<JsonAndText> {
+    let options = AnalyzeOptions { shows_all, tokens };
+    present(py, move || marey_diagnose::analyze_with(&trace.get().0, &selection(ranks, steps), options))
 }
 
 #[pyfunction]
@@ -38,6 +46,7 @@ fn stragglers(py: Python, trace: Py<Trace>, ranks: Ranks, steps: Steps) -> PyRes
 #[derive(FromPyObject)]
 struct AskedChanges {
     fixed_ranks: Vec<i32>,
+    fixed_kinds: Vec<String>,
     scales: Vec<(String, f64)>,
     removed: Vec<String>,
     transfer_speed: Option<f64>,
@@ -45,10 +54,11 @@ struct AskedChanges {
 
 #[pyfunction]
 fn what_if(py: Python, trace: Py<Trace>, ranks: Ranks, steps: Steps, changes: AskedChanges) -> PyResult<JsonAndText> {
-    let AskedChanges { fixed_ranks, scales, removed, transfer_speed } = changes;
+    let AskedChanges { fixed_ranks, fixed_kinds, scales, removed, transfer_speed } = changes;
     let is_removed = |word: &str| removed.iter().any(|removed| removed == word);
     let changes = Changes {
         fixed_ranks,
+        fixed_kinds,
         scales,
         without_data_loading: is_removed("data_loading"),
         without_gc: is_removed("gc"),

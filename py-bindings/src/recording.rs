@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use marey_collector::internal::{
-    self as collector, Carrier, CollectiveCall, Detail, GraphPhase, Mark, Options, Probe, Scope, StackSource,
+    self as collector, Carrier, CollectiveCall, Detail, GraphPhase, LoaderWorkers, Mark, Options, Probe, Scope,
 };
 use marey_format::internal::{Group, RankTime};
 use pyo3::prelude::*;
@@ -27,6 +27,7 @@ pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(collective_returned, module)?)?;
     module.add_function(wrap_pyfunction!(graph_event, module)?)?;
     module.add_class::<Gpu>()?;
+    module.add_class::<Workers>()?;
     module.add_function(wrap_pyfunction!(probe_cupti, module)?)?;
     module.add_function(wrap_pyfunction!(plugin_communicators, module)?)?;
     Ok(())
@@ -160,13 +161,9 @@ impl Recorder {
         Ok(self.open()?.requested_steps().is_some_and(|steps| steps.contains(&step)))
     }
 
-    /// faulthandler must have just been registered for `signal`, to write to standard error.
-    fn take_stacks_with(&self, signal: i32) -> PyResult<()> {
-        let with_gil = |walk: &dyn Fn()| _ = Python::try_attach(|_| walk());
-        if let Some(source) = StackSource::new(signal, with_gil) {
-            self.open()?.take_stacks_from(source);
-        }
-        Ok(())
+    fn take_python_stacks(&self) -> PyResult<Workers> {
+        let with_gil = |read: &dyn Fn()| _ = Python::try_attach(|_| read());
+        Ok(Workers(self.open()?.take_python_stacks(with_gil)))
     }
 
     fn has_failed(&self) -> PyResult<bool> {
@@ -183,13 +180,24 @@ impl Recorder {
     }
 }
 
-/// Calls `multiply`, and returns whether shapes, sequence numbers and handles can be read.
+/// Takes the workers of data loaders, whose stacks are sampled while the job waits for them.
+#[pyclass(frozen, module = "marey._native")]
+struct Workers(LoaderWorkers);
+
+#[pymethods]
+impl Workers {
+    fn add(&self, pid: i32) {
+        self.0.add(pid);
+    }
+}
+
+/// Calls `multiply`, and returns whether shapes, sequence numbers, handles and scalar arguments can be read.
 #[pyfunction]
-fn self_test(sequence: i64, tensors: [usize; 2], multiply: &Bound<PyAny>) -> PyResult<(bool, bool, bool)> {
+fn self_test(sequence: i64, tensors: [usize; 2], multiply: &Bound<PyAny>) -> PyResult<[bool; 4]> {
     let test = collector::SelfTest::begin(Probe { sequence, tensors }).map_err(to_python)?;
     multiply.call0()?;
     let found = test.finish().map_err(to_python)?;
-    Ok((found.shapes, found.sequence_numbers, found.handles))
+    Ok([found.shapes, found.sequence_numbers, found.handles, found.arguments])
 }
 
 #[pyfunction]

@@ -17,6 +17,15 @@ from pathlib import Path
 # Those that compare times have the GPU to themselves.
 ALONE = {
     "one_process": ["eager", "compiled", "graph", "light", "killed", "stuck_kernel"],
+    "advice": [
+        "precision",
+        "attention",
+        "layout",
+        "pinned_copies",
+        "reading_loss",
+        "fused_optimizer",
+        "cuda_graphs",
+    ],
     "overhead": ["overhead_of_marey", "overhead_of_torch_profiler"],
 }
 TOGETHER = {
@@ -29,7 +38,7 @@ LIMIT_S = 100
 def run_scenario(module, name, out):
     folder = out / name
     folder.mkdir(parents=True)
-    tape = {} if module == "overhead" else {"MAREY_TAPE": str(folder)}
+    tape = {} if module in ("advice", "overhead") else {"MAREY_TAPE": str(folder)}
     command = [sys.executable, "-X", "faulthandler", __file__, "--inside", module, name, folder]
     began = time.monotonic()
     with (folder / "log.txt").open("w") as log:

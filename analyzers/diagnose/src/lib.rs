@@ -6,12 +6,13 @@
 //! |---|---|
 //! | `model` | Findings, bottlenecks and the verdict, as plain data |
 //! | `compare` | The comparisons between ranks, and the edits, that several rules share |
+//! | `look` | How a rule looks at single operators, kernels and calls, and names places in the code |
 //! | `rules` | One file for each cause of a straggler and each kind of bottleneck |
 //! | `verdict` | Prices what the rules propose, judges the job, and lays the verdict out |
 //! | `history` | A whole run from its `steps` table: wall time, restarts and lasting changes |
 //! | `tables`, `summary` | Totals straight from each rank's rows |
 //! | `diff`, `hang` | The comparison of two runs, and the cause of a hang |
-//! | `commands` | `analyze`, `stragglers`, `what-if`, `critical-path` and `watch` |
+//! | `commands` | `analyze`, `stragglers`, `what-if`, `critical-path`, `diff` and `watch` |
 //!
 //! This crate serves marey's command line and Python API, and changes without notice.
 #![forbid(unsafe_code)]
@@ -21,6 +22,7 @@ mod compare;
 mod diff;
 mod hang;
 mod history;
+mod look;
 mod model;
 mod rules;
 mod summary;
@@ -30,16 +32,17 @@ mod testing;
 mod verdict;
 
 pub use commands::{
-    Analysis, Changes, CollectiveResult, CriticalPath, Event, Look, Results, Segment, StepPath, Watcher, WhatIf,
-    analyze, analyze_for_drawing, critical_path, results, stragglers, stragglers_so_far, what_if,
+    Analysis, AnalyzeOptions, Changes, CollectiveResult, CriticalPath, Event, Look, Results, Segment, StepPath,
+    Watcher, WhatIf, analyze, analyze_for_drawing, analyze_with, critical_path, diff, results, stragglers,
+    stragglers_so_far, what_if,
 };
-pub use diff::{Change, Diff, DiffError, Difference, Gate, Side, Trend, diff};
+pub use diff::{Change, Diff, DiffError, Difference, Gate, Side, Trend, Turn, TurnedCause};
 pub use hang::{Hang, hang, hang_in};
 pub use history::{Onset, OnsetCause, Restart, StepTime, WallTime};
 pub use marey_graph::{Break, Selection};
 pub use model::{
-    Bottleneck, Card, CollectiveKind, Error, Evidence, Finding, Gpu, Persistence, RankWaiting, Stragglers, Topic,
-    Verdict,
+    Bottleneck, Card, CollectiveKind, Efficiency, Error, Evidence, Finding, Gpu, Persistence, Place, RankWaiting,
+    Stragglers, Together, Topic, Verdict,
 };
 pub use summary::{Summary, summary};
 pub use tables::{

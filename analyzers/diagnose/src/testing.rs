@@ -3,10 +3,11 @@
 //! A job is one program for each rank. `marey-sketch` lists the actions that programs are made of.
 
 use marey_format::Trace;
-use marey_format::internal::Recording;
+use marey_format::internal::{Recording, Span, words};
+use marey_sketch::change_rows;
 use marey_sketch::gpu::{self, Witness};
 
-use crate::{Selection, analyze, stragglers};
+use crate::{Selection, analyze, stragglers, summary_table};
 
 /// One of warm-up, and ten steady ones.
 const STEPS: i64 = 11;
@@ -21,11 +22,29 @@ pub(crate) fn on_gpus(programs: &[&str]) -> Vec<Recording> {
     gpu::record(programs.len(), STEPS, Witness::Full, |rank, _| programs[rank].to_owned())
 }
 
-/// The text of the bottleneck of this kind, or `none`.
+/// Makes each `load` of a job an annotation with this name.
+pub(crate) fn named(mut job: Vec<Recording>, annotation: &str) -> Vec<Recording> {
+    for recording in &mut job {
+        let name = recording.tables.names.intern(annotation);
+        change_rows(&mut recording.tables.spans, |row| match row.kind {
+            words::DATA_LOADING => Span { kind: words::ANNOTATION, name, ..row },
+            _ => row,
+        });
+    }
+    job
+}
+
+/// The text, the places, the evidence and the first words of advice of the bottleneck of this kind, or `none`.
 pub(crate) fn bottleneck(kind: &str, job: Vec<Recording>) -> String {
     let analysis = analyze(&Trace::from_recordings(job), &Selection::default()).unwrap();
-    let found = analysis.bottlenecks.into_iter().find(|bottleneck| bottleneck.kind == kind);
-    found.map_or("none".to_owned(), |bottleneck| bottleneck.text)
+    let Some(found) = analysis.bottlenecks.into_iter().find(|bottleneck| bottleneck.kind == kind) else {
+        return "none".to_owned();
+    };
+    let mut lines = vec![found.text];
+    lines.extend(found.places.iter().map(|place| format!("at {}", place.in_words())));
+    lines.extend(found.evidence.iter().map(|evidence| format!("- {}", evidence.text)));
+    lines.push(format!("try: {}", found.advice.split(". ").next().unwrap()));
+    lines.join("\n")
 }
 
 /// Each finding's cause, text and evidence, or `none`.
@@ -37,4 +56,9 @@ pub(crate) fn findings(job: Vec<Recording>) -> String {
         lines.extend(finding.evidence.iter().map(|evidence| format!("- {}", evidence.text)));
     }
     if lines.is_empty() { "none".to_owned() } else { lines.join("\n") }
+}
+
+/// The text of a table of the summary, by its usual keys.
+pub(crate) fn table(name: &str, job: Vec<Recording>) -> String {
+    summary_table(&Trace::from_recordings(job), &Selection::default(), name, None).unwrap().to_string()
 }

@@ -27,6 +27,16 @@ pub enum Precision {
     Fp8,
 }
 
+impl Precision {
+    pub fn element_bytes(self) -> f64 {
+        match self {
+            Self::Fp32 | Self::Tf32 => 4.0,
+            Self::Fp16 => 2.0,
+            Self::Fp8 => 1.0,
+        }
+    }
+}
+
 impl Gpu {
     /// A precision that the GPU lacks runs in the next wider one.
     pub fn peak_flops_per_ns(&self, precision: Precision) -> f64 {

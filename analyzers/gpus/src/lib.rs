@@ -6,8 +6,10 @@
 
 mod built_in;
 mod gpu;
+mod kernel_names;
 mod table;
 
 pub use built_in::built_in_gpus;
 pub use gpu::{Gpu, Precision};
+pub use kernel_names::KernelName;
 pub use table::{Error, check_gpus, find_gpu};

@@ -52,9 +52,10 @@ pub use rank::device::{FinishedIndex, FinishedKernel, KernelKind, finished_kerne
 pub use rank::extent::{extent, whole_extent};
 pub use rank::flops::{CountedOperator, counted_operators};
 pub use rank::graph::Skeleton;
-pub use rank::host::is_autograd_node;
+pub use rank::host::{Frame, StackIndex, StackSample, Stacks, is_autograd_node};
+pub use rank::host_view::{HostPiece, HostScope, HostState};
 pub use rank::marks::{MarkedStep, Marks};
-pub use rank::profile::{DeviceProfile, OperatorTotal, Stall, StepProfile};
+pub use rank::profile::{DeviceProfile, OperatorTotal, SpanCounts, Stall, StepProfile};
 pub use rank::spans::{AUTOGRAD_NODE, Origin, SpanIndex, SpanNode, SpanTree, span_tree};
 pub use rank::throttling::Throttling;
 pub use rank::unseen::{UnseenKernels, unseen_kernels};

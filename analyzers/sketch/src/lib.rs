@@ -9,6 +9,7 @@
 
 pub mod damage;
 pub mod gpu;
+pub mod script;
 
 use std::collections::BTreeMap;
 

@@ -13,11 +13,12 @@ mod urgency;
 use marey_format::internal::{Collectives, Progress, RankTime, Table, ThreadTime};
 
 use crate::events::device::Activity;
-use crate::events::host::{Event, GraphPhase, Record};
+use crate::events::host::{Detail, Event, GraphPhase, Record, StackSample};
 pub(crate) use collectives::Sequences;
 use collectives::{CallSite, InFlight};
 use device::DeviceWork;
 use host::spans::{Ended, OpenSpans};
+use host::stack_samples::StackSamples;
 use host::steps::{Counters, StepLog};
 pub(crate) use output::Output;
 pub(crate) use urgency::Urgency;
@@ -29,6 +30,7 @@ pub(crate) struct Assembler {
     pub last_moved: RankTime,
     steps: StepLog,
     spans: OpenSpans,
+    stack_samples: StackSamples,
     collectives: InFlight,
     device: DeviceWork,
 }
@@ -61,7 +63,7 @@ impl Assembler {
     /// Records must come in the order of their times.
     #[inline]
     pub(crate) fn host(&mut self, thread: i64, &Record { time, ref event }: &Record) {
-        let Self { output, last_moved, steps, spans, collectives, device } = self;
+        let Self { output, last_moved, steps, spans, collectives, device, .. } = self;
         let step = steps.current();
         match *event {
             Event::Begin { key, label, number, torch_thread, .. } if output.label(label).is_gloo => {
@@ -119,6 +121,14 @@ impl Assembler {
     #[inline]
     pub(crate) fn device(&mut self, activity: Activity) {
         self.device.receive(activity, &self.steps, &self.spans, &mut self.collectives, &mut self.output);
+    }
+
+    pub(crate) fn stack_sample(&mut self, sample: &StackSample) {
+        self.stack_samples.add(sample, &self.steps, &mut self.output);
+    }
+
+    pub(crate) fn current_detail(&self) -> Detail {
+        self.steps.current_detail()
     }
 
     /// Writes the rows that are complete, or have waited long enough.

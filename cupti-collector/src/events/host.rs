@@ -31,7 +31,7 @@ pub(crate) enum Event {
         torch_thread: u8,
         /// How many `dims` there are, or [`NO_SHAPES`]. The surplus follows in [`Event::Dims`].
         dim_count: u8,
-        /// For each tensor input, its rank and then its sizes.
+        /// For each tensor input, its rank and then its sizes. Arguments with an [`InputTag`] may follow.
         dims: [i32; INLINE_DIMS],
     },
     Dims([i32; MORE_DIMS]),
@@ -80,6 +80,36 @@ pub(crate) enum Event {
         label: Label,
         scope: Scope,
     },
+}
+
+/// Python's stack at one moment.
+pub(crate) struct StackSample {
+    pub time: RankTime,
+    pub stands_for: std::time::Duration,
+    /// `None` for the thread that marks steps.
+    pub worker_pid: Option<i32>,
+    /// A line for each frame, outermost first.
+    pub stack: String,
+    /// The stack of another thread, if that one held the GIL.
+    pub gil_holder: Option<String>,
+}
+
+/// What an argument is that follows the tensors' sizes in `dims`. No rank is negative, so these mark where those end.
+#[derive(Clone, Copy)]
+pub(crate) enum InputTag {
+    Dtype = -1,
+    Integer = -2,
+    Boolean = -3,
+    Integers = -4,
+    Booleans = -5,
+}
+
+impl InputTag {
+    pub(crate) fn from_number(number: i32) -> Option<Self> {
+        [Self::Dtype, Self::Integer, Self::Boolean, Self::Integers, Self::Booleans]
+            .into_iter()
+            .find(|&tag| tag as i32 == number)
+    }
 }
 
 pub(crate) const NO_SHAPES: u8 = u8::MAX;

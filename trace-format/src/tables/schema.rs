@@ -262,4 +262,20 @@ tables! {
         /// In an import, the source's `Ev Idx`
         event_index: Option<i64>,
     }
+
+    /// Python's stack at one moment.
+    stack_samples: StackSamples of StackSample {
+        /// The step in which it was taken
+        step: Option<i64>,
+        /// When it was taken
+        start_ns: RankTime,
+        /// The time until the next sample, which this one stands for
+        duration_ns: Option<Nanos>,
+        /// Null for the thread that marks steps; else the process id of a loader's worker, which that thread was waiting for
+        worker_pid: Option<i32>,
+        /// A line for each frame, outermost first, such as `load (data.py:12)`
+        stack: NameId,
+        /// The stack of another thread of the process, if that one held the GIL
+        gil_holder: Option<NameId>,
+    }
 }

@@ -1,5 +1,7 @@
 //! Ranks that spend more on one cost than their peers do. Whether that slows the job is for the replay to say.
 
+use std::collections::BTreeMap;
+
 use marey_format::internal::Nanos;
 use marey_graph::{Cost, PeerIndex, Peers, PerStep, SteadyIndex, StepProfile, mean, quantile, share};
 use marey_text::{numbered, time};
@@ -65,6 +67,18 @@ pub(crate) fn spent_on(cost: Cost) -> &'static str {
         Cost::RunQueue => "queueing for a CPU",
         Cost::Device => "in kernels",
     }
+}
+
+/// The span that holds most of the steps' longest stalls. Its name is empty if they are in no span.
+pub(crate) fn usual_stall_span<'a>(peers: &Peers<'a>, lag: &Lag) -> Option<&'a str> {
+    let mut by_span = BTreeMap::<&str, Nanos>::new();
+    for &step in &lag.behind {
+        if let Some(stall) = &peers[lag.rank].profile(step).longest_stall {
+            *by_span.entry(&stall.span).or_default() += stall.length;
+        }
+    }
+    let (span, _) = by_span.into_iter().max_by_key(|&(_, length)| length)?;
+    Some(span)
 }
 
 pub(crate) fn find_lags(peers: &Peers) -> Vec<Lag> {

@@ -11,6 +11,6 @@ pub(crate) mod thresholds;
 mod work;
 
 pub(crate) use devices::{DeviceLag, find_device_lags};
-pub(crate) use lags::{Lag, find_lags, spent_on};
+pub(crate) use lags::{Lag, find_lags, spent_on, usual_stall_span};
 pub(crate) use starvation::{Starvation, is_starved};
 pub(crate) use work::{Explanation, ProfilePair, WorkComparison};

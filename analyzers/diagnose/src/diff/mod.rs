@@ -21,7 +21,7 @@ use marey_graph::Selection;
 
 use gate::Decision;
 use noise::{Figure, Percentages};
-pub use result::{Change, Diff, DiffError, Difference, Gate, Trend};
+pub use result::{Change, Diff, DiffError, Difference, Gate, Trend, Turn, TurnedCause};
 use runs::{FEWEST_STEPS, Run, Section, Sides};
 
 /// One or more runs of one job, and what to take from each.
@@ -31,8 +31,8 @@ pub struct Side<'a> {
     pub selection: &'a Selection,
 }
 
-/// With `fail_over`, a gate decides whether the code made the median or the mean step slower by over that percentage.
-pub fn diff(before: Side, after: Side, fail_over: Option<f64>) -> Result<Diff, DiffError> {
+/// All of the result but its `causes`.
+pub(crate) fn compare(before: Side, after: Side, fail_over: Option<f64>) -> Result<Diff, DiffError> {
     if let Some(threshold) = fail_over
         && !(threshold.is_finite() && threshold >= 0.0)
     {
@@ -96,6 +96,7 @@ pub fn diff(before: Side, after: Side, fail_over: Option<f64>) -> Result<Diff, D
         operators: changes_in(Section::Operators),
         kernels: changes_in(Section::Kernels),
         collectives: changes_in(Section::Collectives),
+        causes: Vec::new(),
         setup,
         warnings,
     })

@@ -3,6 +3,8 @@
 use marey_format::internal::{Nanos, Warnings};
 use serde::Serialize;
 
+use crate::model::Place;
+
 #[derive(Debug, Serialize)]
 pub struct Diff {
     pub verdict: Trend,
@@ -28,6 +30,7 @@ pub struct Diff {
     pub fail_over_percent: Option<f64>,
     pub gate: Option<Gate>,
     pub gate_reason: Option<String>,
+    pub causes: Vec<TurnedCause>,
     pub kinds: Vec<Change>,
     pub annotations: Vec<Change>,
     pub operators: Vec<Change>,
@@ -53,6 +56,24 @@ pub enum Gate {
     Passed,
     Failed,
     Inconclusive,
+}
+
+/// A straggler's cause or a bottleneck that only one side has.
+#[derive(Debug, Serialize)]
+pub struct TurnedCause {
+    pub kind: &'static str,
+    pub turn: Turn,
+    /// What `analyze` predicts for its fix, in the run that has it.
+    pub gain_ns: Nanos,
+    #[serde(rename = "where")]
+    pub places: Vec<Place>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Turn {
+    Gone,
+    New,
 }
 
 /// The change in one thing that steps spend time on. Times and calls are means per step after warm-up.

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use marey_format::internal::Nanos;
 use marey_text::{from_to, keep_start, paragraph, readable, table, time};
 
-use super::result::{Change, Diff, Difference, Gate, Trend};
+use super::result::{Change, Diff, Difference, Gate, Trend, Turn};
 
 const SHOWN_CHANGES: usize = 5;
 const SHOWN_VALUES: usize = 4;
@@ -17,6 +17,10 @@ impl Display for Diff {
         if let Some(sentence) = gate_sentence(self) {
             writeln!(out)?;
             paragraph(out, "", &sentence)?;
+        }
+        for text in [Turn::Gone, Turn::New].into_iter().filter_map(|turn| causes_in_words(self, turn)) {
+            writeln!(out)?;
+            paragraph(out, "", &text)?;
         }
         write_changes(out, "<kind", &self.kinds)?;
         write_changes(out, "<annotation", &self.annotations)?;
@@ -92,6 +96,20 @@ fn gate_sentence(diff: &Diff) -> Option<String> {
         Gate::Inconclusive if diff.verdict == Trend::Inconclusive => "The gate cannot decide.".to_owned(),
         Gate::Inconclusive => format!("The gate cannot decide: {reason}."),
     })
+}
+
+fn causes_in_words(diff: &Diff, turn: Turn) -> Option<String> {
+    let mut causes = Vec::new();
+    for cause in diff.causes.iter().filter(|cause| cause.turn == turn) {
+        let place = cause.places.first().map_or(String::new(), |place| format!(" in {}", readable(&place.name)));
+        let priced = if turn == Turn::Gone { "whose fix was predicted to gain" } else { "which costs" };
+        causes.push(format!("{}{place}, {priced} {} a step", cause.kind, time(cause.gain_ns)));
+    }
+    let lead = if turn == Turn::Gone { "Gone" } else { "New" };
+    let change = diff.after_mean_step_ns - diff.before_mean_step_ns;
+    let direction = if change > Nanos(0) { "grew" } else { "fell" };
+    let real = format!("The mean step {direction} by {}.", time(Nanos(change.0.abs())));
+    (!causes.is_empty()).then(|| format!("{lead}: {}. {real}", causes.join("; ")))
 }
 
 /// Lists what changed beyond noise, or the largest changes if the noise is unknown.

@@ -12,8 +12,12 @@ pub struct Card {
     pub lead: &'static str,
     /// A sentence, without its full stop.
     pub text: String,
+    /// The costliest places in the code, in words.
+    pub places: Vec<String>,
     pub evidence: Vec<String>,
     pub advice: Option<&'static str>,
+    /// Code, or nothing.
+    pub example: &'static str,
     /// The position of the finding that the card is about.
     pub finding: Option<usize>,
 }
@@ -29,11 +33,22 @@ pub enum Topic {
     /// A finding in a job whose verdict is inconclusive.
     PossibleStraggler,
     Bottleneck,
+    /// What the leading fixes gain together, or why there is none to name.
+    Outlook,
 }
 
 impl Card {
     pub(crate) fn new(topic: Topic, lead: &'static str, text: &str) -> Self {
-        Self { topic, lead, text: text.to_owned(), evidence: Vec::new(), advice: None, finding: None }
+        Self {
+            topic,
+            lead,
+            text: text.to_owned(),
+            places: Vec::new(),
+            evidence: Vec::new(),
+            advice: None,
+            example: "",
+            finding: None,
+        }
     }
 
     pub(crate) fn headline(&self) -> String {
@@ -48,11 +63,17 @@ pub(crate) fn write_cards(out: &mut Formatter, cards: &[Card]) -> fmt::Result {
             writeln!(out)?;
         }
         paragraph(out, "", &card.headline())?;
+        for (position, place) in card.places.iter().enumerate() {
+            paragraph(out, if position == 0 { "  At: " } else { "      " }, place)?;
+        }
         for line in &card.evidence {
             paragraph(out, "  - ", line)?;
         }
         if let Some(advice) = card.advice {
             paragraph(out, "  Try: ", advice)?;
+        }
+        for line in card.example.lines() {
+            writeln!(out, "         {line}")?;
         }
     }
     Ok(())

@@ -12,4 +12,8 @@ pub enum Error {
         "no kernel, collective, annotation, module or outermost operator is named like {0}; a pattern must fit the whole name, as *gemm* does"
     )]
     NothingToScale(String),
+    #[error("there is no bottleneck of the kind {kind:?}; choose from {known}")]
+    NoSuchKind { kind: String, known: String },
+    #[error("no change of costs stands for a fix of {0}; `marey predict --microbatches` lays the schedule out again")]
+    NoEditFor(&'static str),
 }

@@ -1,8 +1,10 @@
-//! What costs a job time: a finding is about some of its ranks, and a bottleneck about all of them.
+//! A finding: something that makes some of a job's ranks hold up the others.
 
 use marey_format::internal::Nanos;
 use marey_graph::{Edits, RankNumber, SteadyIndex, StepNumber};
 use serde::Serialize;
+
+use super::place::Place;
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
@@ -21,6 +23,8 @@ pub struct Finding {
     pub text: String,
     pub evidence: Vec<Evidence>,
     pub advice: &'static str,
+    #[serde(rename = "where")]
+    pub places: Vec<Place>,
     /// The edits whose replay gives its gain.
     #[serde(skip)]
     pub fix: Edits,
@@ -72,14 +76,4 @@ impl Persistence {
 /// Whether `part` is at least four fifths of `whole`.
 pub(crate) fn is_most(part: usize, whole: usize) -> bool {
     part * 5 >= whole * 4
-}
-
-#[derive(Debug, Serialize)]
-pub struct Bottleneck {
-    /// The rule's word for it, such as `input_pipeline`.
-    pub kind: &'static str,
-    /// The mean per steady step, if it were gone altogether.
-    pub gain_ns: Nanos,
-    pub text: String,
-    pub advice: &'static str,
 }

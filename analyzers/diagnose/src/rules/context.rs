@@ -3,9 +3,11 @@
 use std::sync::OnceLock;
 
 use marey_format::internal::Nanos;
-use marey_graph::{Cost, Edits, Error, Job, PeerIndex, Peers, mean};
+use marey_gpus::Gpu;
+use marey_graph::{Cost, Edits, Error, Job, PeerIndex, Peers, ProcessIndex, mean};
 
 use crate::compare::{DeviceLag, Explanation, Lag, Starvation, find_device_lags, find_lags};
+use crate::look::{Found, Sample, Step, Steps, Survey, Surveyor, rated_gpu};
 
 pub(crate) struct Context<'a> {
     pub job: &'a Job<'a>,
@@ -14,12 +16,45 @@ pub(crate) struct Context<'a> {
     pub starvation: Option<Starvation>,
     lags: OnceLock<Vec<Lag>>,
     device_lags: OnceLock<Vec<DeviceLag>>,
+    surveyor: OnceLock<Surveyor<'a>>,
+    sample: OnceLock<Option<Sample>>,
 }
 
 impl<'a> Context<'a> {
     pub(crate) fn new(peers: &'a Peers<'a>) -> Self {
         let starvation = Starvation::find(peers);
-        Self { job: peers.job, peers, starvation, lags: OnceLock::new(), device_lags: OnceLock::new() }
+        Self {
+            job: peers.job,
+            peers,
+            starvation,
+            lags: OnceLock::new(),
+            device_lags: OnceLock::new(),
+            surveyor: OnceLock::new(),
+            sample: OnceLock::new(),
+        }
+    }
+
+    /// Shows `look` the steps of every process, unless a few of them show that it finds next to nothing.
+    pub(crate) fn survey(
+        &self,
+        steps: Steps,
+        look: impl Sync + Fn(&Step, &mut Found),
+    ) -> Result<Option<Survey>, Error> {
+        self.surveyor()?.survey(steps, look)
+    }
+
+    pub(crate) fn surveyor(&self) -> Result<&Surveyor<'a>, Error> {
+        get_or_try(&self.surveyor, || Surveyor::new(self.peers))
+    }
+
+    /// One step with the shapes and types of its operators. The first call reads it from the trace.
+    pub(crate) fn sample(&self) -> Result<Option<&Sample>, Error> {
+        Ok(get_or_try(&self.sample, || Sample::read(self.peers))?.as_ref())
+    }
+
+    /// The ratings of a process's GPU, if the table has them.
+    pub(crate) fn gpu(&self, process: ProcessIndex) -> Option<Gpu> {
+        rated_gpu(self.job, process)
     }
 
     /// How much shorter the mean steady step is with these edits. Each call replays the job.
@@ -27,9 +62,13 @@ impl<'a> Context<'a> {
         Ok(self.peers.mean_step - mean(self.job.steady_durations(&self.job.replay(edits)?)))
     }
 
-    /// Whether any rank spends time on this cost in a steady step.
+    /// Whether any rank spends a hundredth of the time after warm-up on this cost.
     pub(crate) fn has_cost(&self, cost: Cost) -> bool {
-        self.peers.profiles().any(|profile| profile.costs[cost] > Nanos(0))
+        let least = Nanos(self.job.settled_durations(self.job.baseline()).iter().map(|step| step.0 / 100).sum());
+        self.job
+            .processes()
+            .iter()
+            .any(|process| process.profile.iter().map(|step| step.costs[cost]).sum::<Nanos>() > least)
     }
 
     /// Whether the trace shows both GPUs and the hosts that feed them.
@@ -61,4 +100,12 @@ impl<'a> Context<'a> {
     pub(crate) fn device_lags(&self) -> &[DeviceLag] {
         self.device_lags.get_or_init(|| find_device_lags(self.peers))
     }
+}
+
+fn get_or_try<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T, Error>) -> Result<&T, Error> {
+    if let Some(made) = cell.get() {
+        return Ok(made);
+    }
+    let made = make()?;
+    Ok(cell.get_or_init(|| made))
 }

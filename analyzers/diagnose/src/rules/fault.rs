@@ -3,12 +3,18 @@
 use marey_graph::{Edits, Error, PeerIndex, Peers, SteadyIndex};
 
 use super::context::Context;
-use crate::model::{Persistence, is_most};
+use crate::compare::Lag;
+use crate::model::{Persistence, Place, is_most};
 
 /// A rule that compares each rank's costs with its peers' implements `LagRule` instead, which is shorter.
 pub(super) trait RankRule: Sync {
     /// Two equally slow ranks gain nothing one at a time, so one fault holds all the ranks that have it.
     fn detect<'a>(&'a self, context: &'a Context) -> Option<Box<dyn Fault + 'a>>;
+
+    /// Like [`Self::detect`], for a rule that explains lags. It takes those that it explains out of `unexplained`.
+    fn claim<'a>(&'a self, context: &'a Context, _unexplained: &mut Vec<&'a Lag>) -> Option<Box<dyn Fault + 'a>> {
+        self.detect(context)
+    }
 }
 
 /// Something that may make some ranks hold up the others. The type that implements this holds the evidence.
@@ -30,6 +36,11 @@ pub(crate) trait Fault: Send + Sync {
 
     /// This is called only if the fault turns out to matter.
     fn describe(&self, peers: &Peers) -> Result<Description, Error>;
+
+    /// Where in the code the time goes. This too is called only if the fault matters.
+    fn places(&self, _peers: &Peers) -> Result<Vec<Place>, Error> {
+        Ok(Vec::new())
+    }
 
     /// Whether the fault is about this device of one of its ranks.
     fn is_on_device(&self, _rank: PeerIndex, _device: i32) -> bool {

@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 
 use marey_format::internal::Nanos;
-use marey_graph::{Cost, Edits, Error, PeerIndex, Peers, SteadyIndex};
+use marey_graph::{Cost, Edits, Error, HostPiece, HostState, PeerIndex, Peers, SteadyIndex, length};
 use marey_text::{numbered, time};
 
 use super::context::Context;
 use super::fault::{Description, Fault, Hardware, RankRule, how_often};
-use crate::compare::{Lag, levelling, spent_on};
-use crate::model::{Persistence, sorted};
+use crate::compare::{Explanation, Lag, levelling, spent_on};
+use crate::look::{Charge, find_places};
+use crate::model::{Persistence, Place, sorted};
 
 const RANKS_WITH_EVIDENCE: usize = 3;
 
@@ -17,7 +18,7 @@ pub(super) const CHECK_THE_GPU: &str = "Check that GPU's clocks, temperature, po
                                         nvidia-smi -q, and whether another process shares it. If it stays slow, drain it.";
 
 pub(super) const LOOK_FOR_OWN_CODE: &str = "Look for logging, file or network access, locks or Python code that only this \
-                                            rank runs. Wrap what you suspect in marey.span(name) to see it by name.";
+                                            rank runs. Do it less often, or in the background.";
 
 /// The methods that take one lag get the worst of the fault's.
 pub(super) trait LagRule: Sync {
@@ -26,7 +27,7 @@ pub(super) trait LagRule: Sync {
     const REMEDY: &'static str = "fixing it";
     const HARDWARE: Hardware = Hardware::MayBeAtFault;
 
-    /// The detector. No two rules may claim the same lag.
+    /// The detector. It is shown the lags that no earlier rule has explained.
     fn explains(&self, peers: &Peers, lag: &Lag) -> bool;
 
     fn advice(&self, peers: &Peers, lag: &Lag) -> &'static str;
@@ -63,7 +64,11 @@ pub(super) fn usual_evidence(peers: &Peers, lag: &Lag) -> Vec<String> {
 
 impl<Rule: LagRule> RankRule for Rule {
     fn detect<'a>(&'a self, context: &'a Context) -> Option<Box<dyn Fault + 'a>> {
-        let mut lags: Vec<_> = context.lags().iter().filter(|lag| self.explains(context.peers, lag)).collect();
+        self.claim(context, &mut context.lags().iter().collect())
+    }
+
+    fn claim<'a>(&'a self, context: &'a Context, unexplained: &mut Vec<&'a Lag>) -> Option<Box<dyn Fault + 'a>> {
+        let mut lags: Vec<_> = unexplained.extract_if(.., |lag| self.explains(context.peers, lag)).collect();
         if lags.is_empty() {
             return None;
         }
@@ -98,6 +103,37 @@ impl<Rule: LagRule> Fault for LaggingRanks<'_, Rule> {
 
     fn time_lost(&self, peers: &Peers) -> &'static str {
         self.rule.time_lost(peers, self.lags[0])
+    }
+
+    /// Those of the worst rank's time of that cost, in the steps in which it is behind.
+    fn places(&self, peers: &Peers) -> Result<Vec<Place>, Error> {
+        let lag = self.lags[0];
+        let is_of_cost = |piece: &HostPiece| match lag.cost {
+            Cost::DataLoading => piece.state == HostState::DataLoading,
+            // Without the scheduler's counters, a stall is a long piece of what looks like work.
+            Cost::Stall if !peers[lag.rank].has_cpu_times => {
+                piece.state == HostState::Working && length(&piece.time) >= Nanos::from_millis(2)
+            }
+            Cost::Stall => piece.state == HostState::Asleep,
+            Cost::Cpu if lag.explanation == Explanation::OutsideOperators => {
+                piece.state == HostState::Working && piece.operator.is_none()
+            }
+            // The rest slow all code alike, or are named in the evidence.
+            Cost::Cpu | Cost::Gc | Cost::RunQueue | Cost::Device => false,
+        };
+        let rank = &peers[lag.rank];
+        let Some(index) = lag.behind.first().map(|&step| rank.steps[step].process) else { return Ok(Vec::new()) };
+        if matches!(lag.cost, Cost::Gc | Cost::RunQueue | Cost::Device) {
+            return Ok(Vec::new());
+        }
+        let process = peers.job.process(index);
+        let detail = process.load_detail_briefly()?;
+        let mut charges = Vec::new();
+        for step in lag.behind.iter().filter_map(|&step| process.step_numbered(peers.step_numbers[step])) {
+            let pieces = detail.host_pieces(process.step_time(step)).filter(is_of_cost);
+            charges.extend(pieces.map(|piece| Charge::of_host(piece.time)));
+        }
+        Ok(find_places(&detail, &charges, peers.step_count()))
     }
 
     fn describe(&self, peers: &Peers) -> Result<Description, Error> {

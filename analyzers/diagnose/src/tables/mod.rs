@@ -12,6 +12,7 @@
 pub(crate) mod catalog;
 pub(crate) mod input;
 mod result;
+mod roofline;
 mod series;
 pub(crate) mod summing;
 

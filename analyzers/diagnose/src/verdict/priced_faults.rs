@@ -91,6 +91,7 @@ fn finding(peers: &Peers, fault: &dyn Fault, fix: Edits, gain: Gain) -> Result<F
         text: format!("{claim}; {outcome}"),
         evidence: evidence.into_iter().map(|text| Evidence { text }).collect(),
         advice,
+        places: fault.places(peers)?,
         fix,
         worst_block: 0,
     })

@@ -11,7 +11,7 @@ fn check(recordings: Vec<Recording>, expected: Expect) {
     let analysis = analyze(&Trace::from_recordings(recordings), &Selection::default()).unwrap();
     let lines = analysis.changes.iter().map(|it| format!("{:?} {:?}: {}\n", it.cause, it.ranks, it.text));
     expected.assert_eq(&lines.collect::<String>());
-    assert_eq!(analysis.to_string().starts_with("Changed: since"), !analysis.changes.is_empty());
+    assert_eq!(analysis.to_string().contains("Changed: since"), !analysis.changes.is_empty());
 }
 
 /// From step 60 on, these ranks run another program.

@@ -37,6 +37,7 @@ fn the_analysis_puts_the_verdict_first() {
     expect![[r#"
         Straggler: rank 1 spends 50 ms a step loading data while the others wait; fixing
         it takes the step from 99 to 49 ms.
+          At: DataLoader, 51 ms
           - rank 1: 51 ms loading data, against 1.0 ms on rank 0
           - behind in steps 1-10, of 10 steady steps
           Try: Give its DataLoader more workers or more prefetching, and check the
@@ -387,8 +388,7 @@ fn blame_goes_to_where_the_waiting_began() {
           - it sleeps outside any recorded span, and not for a communication
           - behind in steps 1-10, of 10 steady steps
           Try: Look for logging, file or network access, locks or Python code that only
-               this rank runs. Wrap what you suspect in marey.span(name) to see it by
-               name.
+               this rank runs. Do it less often, or in the background.
 
         Waiting in an average step:
           rank  waits for others  keeps others waiting, summed over them

@@ -79,6 +79,26 @@ impl Edits {
         self.processes.entry(process).or_default()
     }
 
+    /// Adds the edits of another fix. Time that both shorten is saved only once. Collectives that the job never made, and
+    /// `host_factors`, belong to planning and are not carried over.
+    pub fn add_fix(&mut self, other: &Self) {
+        for (&process, edit) in &other.processes {
+            self.process(process).add_fix(edit);
+        }
+        self.removed.extend(&other.removed);
+        self.removed_breaks.extend(&other.removed_breaks);
+        self.scales.extend_from_slice(&other.scales);
+        self.without_synchronisation |= other.without_synchronisation;
+        self.median_transfers |= other.median_transfers;
+        self.transfer_factor = self.transfer_factor.into_iter().chain(other.transfer_factor).reduce(f64::min);
+        for (&collective, &limit) in &other.transfer_limits {
+            let own = self.transfer_limits.entry(collective).or_insert(limit);
+            *own = limit.min(*own);
+        }
+        self.prices.extend(&other.prices);
+        self.dropped.extend(&other.dropped);
+    }
+
     /// Whether this process needs another skeleton than its recorded one.
     pub(crate) fn changes(&self, process: ProcessIndex) -> bool {
         self.processes.contains_key(&process)

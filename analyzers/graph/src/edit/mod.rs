@@ -5,7 +5,9 @@
 mod costs;
 mod job_edits;
 mod process_edit;
+mod shortening;
 
 pub use costs::{Break, Cost, Costs};
 pub use job_edits::{AddedMember, AddedTransfer, Edits, Price};
 pub use process_edit::{Hook, ProcessEdit};
+pub(crate) use shortening::Shortenings;

@@ -1,6 +1,7 @@
 //! Changes to one process.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use marey_format::internal::{Nanos, RankTime};
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use typed_index_collections::TiVec;
 
 use super::costs::{Cost, Costs};
+use super::shortening::Shortening;
 use crate::base::{HookIndex, HostWaitIndex, KernelIndex, StepNumber};
 
 /// Changes to one process. Where several factors fit the same time, they multiply.
@@ -27,6 +29,8 @@ pub struct ProcessEdit {
     pub kernel_lengths: BTreeMap<Arc<str>, Nanos>,
     /// Moments in order, each with a factor on the host's own work from then until the next.
     pub host_factors: Vec<(RankTime, f64)>,
+    /// What [`Self::shorten_host`] sets.
+    pub(crate) shortened: Vec<Shortening>,
     /// Where [`crate::Edits::added`] joins this process.
     pub hooks: TiVec<HookIndex, Hook>,
 }
@@ -55,6 +59,36 @@ impl ProcessEdit {
             self.kernel_factors.resize(kernel.get() + 1, 1.0);
         }
         self.kernel_factors[kernel] *= factor.max(0.0);
+    }
+
+    /// Multiplies all that the host does during `time`, apart from waiting.
+    pub fn shorten_host(&mut self, time: Range<RankTime>, factor: f64) {
+        if !time.is_empty() {
+            self.shortened.push(Shortening { time, factor: factor.max(0.0) });
+        }
+    }
+
+    /// See [`crate::Edits::add_fix`].
+    pub(super) fn add_fix(&mut self, other: &Self) {
+        for (&step, factors) in &other.cost_factors {
+            for cost in Cost::ALL {
+                self.scale(step, cost, factors[cost]);
+            }
+        }
+        for (&step, factors) in &other.phase_factors {
+            let own = self.phase_factors.entry(step).or_insert_with(|| vec![1.0; factors.len()]);
+            own.iter_mut().zip(factors).for_each(|(own, factor)| *own *= factor);
+        }
+        for (&place, factor) in &other.device_factors {
+            *self.device_factors.entry(place).or_insert(1.0) *= factor;
+        }
+        self.kernel_factors.resize(self.kernel_factors.len().max(other.kernel_factors.len()), 1.0);
+        for (own, &factor) in self.kernel_factors.iter_mut().zip(&other.kernel_factors) {
+            *own = own.min(factor);
+        }
+        self.skipped_waits.extend(&other.skipped_waits);
+        self.kernel_lengths.extend(other.kernel_lengths.clone());
+        self.shortened.extend_from_slice(&other.shortened);
     }
 
     pub(crate) fn host_factor_at(&self, time: RankTime) -> f64 {

@@ -1,6 +1,7 @@
 //! What is kept of one process: always its skeleton and profile, and its detail while there is room.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use marey_format::Trace;
@@ -113,6 +114,16 @@ impl JobProcess {
         self.marks.step_at(time)
     }
 
+    /// From the previous mark to this step's own.
+    pub fn step_time(&self, step: StepIndex) -> Range<RankTime> {
+        self.marks.steps[step].time.clone()
+    }
+
+    /// False if one step stands for its whole recording.
+    pub fn is_marked(&self) -> bool {
+        self.marks.is_marked
+    }
+
     pub fn step_numbered(&self, number: StepNumber) -> Option<StepIndex> {
         self.profile.binary_search_by_key(&number, |step| step.number).ok()
     }
@@ -134,7 +145,7 @@ impl JobProcess {
     }
 
     /// Like [`Self::load_detail`], but what has to be read is not kept.
-    pub(crate) fn load_detail_briefly(&self) -> Result<Arc<ProcessDetail>, Error> {
+    pub fn load_detail_briefly(&self) -> Result<Arc<ProcessDetail>, Error> {
         if let Some(detail) = self.detail.get() {
             return Ok(detail.clone());
         }

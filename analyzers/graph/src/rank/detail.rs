@@ -31,7 +31,10 @@ pub(crate) struct Built {
 pub struct KernelInfo<'a> {
     pub index: KernelIndex,
     pub name: &'a str,
+    /// The outermost computing operator around its launch, or else the innermost span.
     pub operator: Option<&'a str>,
+    pub innermost_operator: Option<&'a str>,
+    pub module: Option<&'a str>,
     /// Compute, memory or transfer.
     pub kind: TimeKind,
     /// It stands for a run of a `light` step's kernels.
@@ -40,6 +43,7 @@ pub struct KernelInfo<'a> {
     pub step: Option<StepIndex>,
     /// Its launch, or its start where the launch is not known.
     pub asked_at: RankTime,
+    pub time: Range<RankTime>,
     /// Its length, without the gaps between merged kernels.
     pub busy: Nanos,
 }
@@ -48,6 +52,10 @@ pub struct KernelInfo<'a> {
 pub struct Synchronisation<'a> {
     pub index: HostWaitIndex,
     pub time: Range<RankTime>,
+    /// The kernel that it waited for.
+    pub kernel: KernelIndex,
+    /// The name of the API call.
+    pub call: &'a str,
     /// The outermost computing operator around it.
     pub operator: Option<&'a str>,
 }
@@ -67,8 +75,14 @@ impl ProcessDetail {
 
     /// All its kernels, in the order of their starts.
     pub fn kernels(&self) -> impl Iterator<Item = KernelInfo<'_>> {
+        self.reading.device.kernels.keys().map(|index| self.kernel(index))
+    }
+
+    #[inline]
+    pub fn kernel(&self, index: KernelIndex) -> KernelInfo<'_> {
         let reading = &self.reading;
-        reading.device.kernels.iter_enumerated().map(|(index, kernel)| KernelInfo {
+        let kernel = &reading.device.kernels[index];
+        KernelInfo {
             index,
             name: &reading.names[kernel.name],
             operator: reading.text(kernel.shown_operator()),
@@ -77,17 +91,25 @@ impl ProcessDetail {
             step: if kernel.is_background { None } else { kernel.step },
             asked_at: kernel.asked_at(),
             busy: kernel.busy,
-        })
+            innermost_operator: reading.text(kernel.operator),
+            module: reading.text(kernel.module),
+            time: kernel.time.clone(),
+        }
     }
 
     /// All the calls in which its host asked to wait for a device, in order.
     pub fn synchronisations(&self) -> impl Iterator<Item = Synchronisation<'_>> {
         let reading = &self.reading;
         let asked_for = reading.device.host_waits.iter_enumerated().filter(|(_, wait)| wait.is_asked_for);
-        asked_for.map(|(index, wait)| Synchronisation {
-            index,
-            time: wait.time.clone(),
-            operator: reading.text(reading.timeline.piece_at(wait.time.start).operator),
+        asked_for.map(|(index, wait)| {
+            let piece = reading.timeline.piece_at(wait.time.end - Nanos(1));
+            Synchronisation {
+                index,
+                time: wait.time.clone(),
+                kernel: wait.kernel,
+                call: &reading.names[piece.name],
+                operator: reading.text(piece.operator),
+            }
         })
     }
 

@@ -18,6 +18,7 @@ pub(crate) mod extent;
 pub(crate) mod flops;
 pub(crate) mod graph;
 pub(crate) mod host;
+pub(crate) mod host_view;
 pub(crate) mod marks;
 pub(crate) mod profile;
 pub(crate) mod reading;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use marey_format::internal::{NameId, Names, Nanos, Table, Tables, interrupts_training};
+use marey_format::internal::{NameId, Names, Nanos, Table, Tables, interrupts_training, words};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use typed_index_collections::{TiVec, ti_vec};
@@ -21,6 +21,10 @@ pub struct StepProfile {
     pub has_operators: bool,
     /// A compilation, a checkpoint or an evaluation began in it.
     pub has_break: bool,
+    /// The time of the recompilations that began in it.
+    pub recompiling: Nanos,
+    /// Its spans on all threads, by which the cost of recording them can be told.
+    pub span_counts: SpanCounts,
     pub costs: Costs,
     /// The model's work, on the device if there is one, divided at each launch of a collective.
     pub phases: Vec<Nanos>,
@@ -35,6 +39,13 @@ pub struct StepProfile {
     pub kernels: Vec<(Arc<str>, OperatorTotal)>,
     /// Empty unless the process has several devices.
     pub devices: Vec<DeviceProfile>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct SpanCounts {
+    pub operators: i64,
+    pub api_calls: i64,
+    pub python_calls: i64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,7 +80,7 @@ impl AddAssign for OperatorTotal {
 
 pub(crate) type Profile = TiVec<StepIndex, StepProfile>;
 
-/// A profile that says only which steps there are, and which of them have a break.
+/// A profile that says only which steps there are, how many spans they have, and which of them have a break.
 pub(super) fn empty_profile(tables: &Tables, marks: &Marks) -> Profile {
     let mut profile = Profile::with_capacity(marks.steps.len());
     for step in &marks.steps {
@@ -77,11 +88,24 @@ pub(super) fn empty_profile(tables: &Tables, marks: &Marks) -> Profile {
     }
     let spans = &tables.spans;
     for row in 0..spans.len() {
+        let Some(step) = marks.step_of_row(spans.step.get(row)) else { continue };
+        let counts = &mut profile[step].span_counts;
+        match spans.kind.get(row) {
+            words::OPERATOR => counts.operators += 1,
+            words::API => counts.api_calls += 1,
+            words::PYTHON => counts.python_calls += 1,
+            _ => {}
+        }
+    }
+    for row in 0..spans.len() {
         if interrupts_training(spans.kind.get(row))
             && spans.thread.get(row) == marks.main_thread
             && let Some(step) = marks.step_at(spans.start_ns.get(row))
         {
             profile[step].has_break = true;
+            if spans.kind.get(row) == words::RECOMPILATION {
+                profile[step].recompiling += spans.duration_ns.get(row).unwrap_or_default();
+            }
         }
     }
     profile

@@ -7,7 +7,7 @@ use typed_index_collections::{TiVec, ti_vec};
 
 use super::calls::{CollectiveCall, calls_on_device, calls_on_host};
 use super::device::{DeviceActivity, KernelKind};
-use super::host::{Activity, HostSpans, Operator, Piece, Scheduling, ScopeSpan, Timeline, explain_sleep};
+use super::host::{Activity, HostSpans, Operator, Piece, Scheduling, ScopeSpan, Stacks, Timeline, explain_sleep};
 use super::marks::Marks;
 use super::profile::{self, Profile, Stall};
 use crate::base::{CallIndex, StepIndex, length, scaled, share};
@@ -25,6 +25,7 @@ pub(crate) struct Reading {
     /// In the order of their starts.
     pub scopes: Vec<ScopeSpan>,
     pub scheduling: Scheduling,
+    pub stacks: Stacks,
     /// Only the device was recorded.
     pub lacks_host: bool,
     /// For each step, when it launched its collectives, in order. These moments divide it into phases.
@@ -74,7 +75,9 @@ pub(super) fn interpret(tables: Tables) -> Interpreted {
     tie_kernels_to_operators(&mut device, &operators);
     profile::add_kernels(&mut profile, &device, &tables.names);
     profile::add_operators(&mut profile, &operators, &marks, &tables.names);
-    let reading = Reading { names: tables.names, marks, device, timeline, scopes, scheduling, lacks_host, phase_edges };
+    let stacks = Stacks::read(&tables, marks.main_thread);
+    let reading =
+        Reading { names: tables.names, marks, device, timeline, scopes, scheduling, stacks, lacks_host, phase_edges };
     reading.add_device_costs(&mut profile);
     reading.add_stalls_and_queueing(&mut profile);
     Interpreted { reading, calls: calls.into(), profile }

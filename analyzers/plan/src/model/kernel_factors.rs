@@ -1,6 +1,6 @@
 //! What limits each of a recording's kernels, and so how its length would change on another GPU.
 
-use marey_gpus::{Gpu, Precision};
+use marey_gpus::{Gpu, KernelName, Precision};
 use marey_graph::{KernelIndex, KernelInfo, TimeKind};
 use rustc_hash::FxHashMap;
 use typed_index_collections::TiVec;
@@ -9,19 +9,6 @@ use super::gpu_scaling::{GpuChange, KernelKind};
 use crate::base::{Bytes, Time};
 use crate::measure::{Product, Worker};
 
-/// Parts of the names of kernels that do arithmetic, in lower case.
-const ARITHMETIC: [&str; 12] =
-    ["gemm", "nvjet", "cijk_", "conv", "wgrad", "dgrad", "fprop", "flash", "fmha", "sdpa", "triton_tem", "xmma"];
-/// Parts of those names that give the precision. The first row that fits decides.
-const PRECISIONS: [(Precision, &[&str]); 4] = [
-    (Precision::Fp8, &["e4m3", "e5m2", "fp8", "nvjet_q"]),
-    (Precision::Tf32, &["tf32"]),
-    (
-        Precision::Fp16,
-        &["f16", "fp16", "h884", "h1688", "hgemm", "half", "bfloat", "flash", "sdpa", "nvjet", "_bbs", "_hhs"],
-    ),
-    (Precision::Tf32, &["s1688", "tensorop"]),
-];
 /// For a recording with no named kernel to go by.
 const USUAL_MIX: KernelKind = KernelKind::Mixed { precision: Precision::Fp16, arithmetic_share: 0.6 };
 
@@ -79,7 +66,7 @@ pub(crate) fn crosses_the_bus(kernel: &KernelInfo) -> bool {
 
 struct Classified<'a> {
     info: KernelInfo<'a>,
-    by_name: ByName,
+    by_name: KernelName,
     /// The position of the product that launched it.
     product: Option<usize>,
 }
@@ -106,34 +93,12 @@ fn classify(worker: &Worker) -> Vec<Classified<'_>> {
     let mut names = FxHashMap::default();
     let mut kernels = Vec::new();
     for info in worker.detail.kernels() {
-        let by_name = *names.entry(info.name).or_insert_with(|| ByName::read(info.name));
+        let by_name = *names.entry(info.name).or_insert_with(|| KernelName::read(info.name));
         let is_one_computation = info.kind == TimeKind::Compute && !info.is_merged;
         let product = if is_one_computation { worker.operators.product_at(info.asked_at) } else { None };
         kernels.push(Classified { info, by_name, product });
     }
     kernels
-}
-
-/// What a kernel's name says.
-#[derive(Clone, Copy)]
-struct ByName {
-    is_arithmetic: bool,
-    precision: Option<Precision>,
-}
-
-impl ByName {
-    fn read(name: &str) -> Self {
-        // A conversion is no convolution.
-        let name = name.to_ascii_lowercase().replace("convert", "");
-        let has_any = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
-        // Inductor names its pointwise kernels and reductions after the operators around them.
-        let is_fused_streaming = name.starts_with("triton_p") || name.starts_with("triton_red");
-        if !has_any(&ARITHMETIC) || is_fused_streaming {
-            return Self { is_arithmetic: false, precision: None };
-        }
-        let precision = PRECISIONS.iter().find(|(_, parts)| has_any(parts)).map(|&(precision, _)| precision);
-        Self { is_arithmetic: true, precision }
-    }
 }
 
 /// The kernels of one product together.
@@ -145,11 +110,7 @@ struct ProductKernels {
 
 /// The precision is the inputs', else that in the kernels' names, else the highest in which the GPU could be so fast.
 fn product_kind(product: &Product, kernels: ProductKernels, gpu: &Gpu) -> KernelKind {
-    let by_type = match product.dtype.as_deref().map(str::to_ascii_lowercase).as_deref() {
-        Some("half" | "bfloat16") => Some(Precision::Fp16),
-        Some(name) if name.contains("float8") => Some(Precision::Fp8),
-        _ => None,
-    };
+    let by_type = product.dtype.as_deref().and_then(Precision::from_dtype);
     let could_reach = |&precision: &Precision| {
         product.flops.is_none_or(|flops| flops <= gpu.peak_flops_per_ns(precision) * kernels.length.0)
     };

@@ -2,4 +2,5 @@
 
 mod shapes;
 pub(crate) mod spans;
+pub(crate) mod stack_samples;
 pub(crate) mod steps;

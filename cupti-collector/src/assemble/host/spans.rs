@@ -156,9 +156,10 @@ impl OpenSpans {
             if dim_count != NO_SHAPES
                 && let Some(dims) = state.dims.get(first_dim..first_dim + usize::from(dim_count))
             {
-                let (shapes, elements) = self.shapes.describe(dims, output);
-                row.shapes = shapes;
-                row.input_elements = Some(elements);
+                let inputs = self.shapes.describe(dims, output);
+                row.shapes = inputs.shapes;
+                row.args = inputs.args;
+                row.input_elements = Some(inputs.elements);
             }
             output.tables.spans.push(Span { duration_ns: Some(time - row.start_ns), ..row });
         }

@@ -47,6 +47,10 @@ impl StepLog {
         self.stretches.back()?.step()
     }
 
+    pub(crate) fn current_detail(&self) -> Detail {
+        self.stretches.back().map_or(Detail::Off, |stretch| stretch.detail)
+    }
+
     pub(crate) fn number(&self) -> i64 {
         self.stretches.back().map_or(0, |stretch| stretch.number)
     }

@@ -1,8 +1,12 @@
-//! Noticing that the job stands still, and taking Python's stacks when it does.
+//! Python's stacks: samples of them while the job runs, and all threads' when it stands still.
 
-mod python;
+mod interpreter;
+mod on_request;
+mod sampler;
 mod stalls;
-mod walker;
 
-pub use python::StackSource;
+pub(crate) use on_request::StackSource;
+pub use on_request::WithGil;
+pub use sampler::LoaderWorkers;
+pub(crate) use sampler::Sampler;
 pub(crate) use stalls::StallWatch;

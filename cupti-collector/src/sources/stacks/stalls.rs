@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use marey_format::internal::{Nanos, RankTime, Stall};
 
-use super::python::{Answer, StackSource};
+use super::on_request::{Answer, StackSource};
 use crate::storage::Order;
 use crate::writer::{Sink, Source};
 

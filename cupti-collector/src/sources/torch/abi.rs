@@ -29,6 +29,19 @@ pub(super) struct Layout {
     pub handle: Option<usize>,
     /// Where a `TensorImpl` holds its rank. Finding it implies that the inputs follow the sequence number.
     pub tensor_rank: Option<usize>,
+    pub arguments: Option<ArgumentLayout>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ArgumentLayout {
+    /// Where a `TensorImpl` holds the number of its type.
+    pub dtype: usize,
+    /// The tags of a [`Value`], which are numbered anew whenever a type is added.
+    pub int_tag: u32,
+    pub bool_tag: u32,
+    pub list_tag: u32,
+    /// Where a `ListImpl` holds the begin and the end of its values.
+    pub list_items: usize,
 }
 
 /// `at::RecordFunctionCallback`.

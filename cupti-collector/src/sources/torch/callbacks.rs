@@ -5,12 +5,15 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::{Duration, Instant};
 
 use super::abi::{self, BACKWARD_FUNCTION, Callback, FUNCTION, Function, Layout, TORCH, USER_SCOPE, Value};
+use super::arguments;
 use crate::base::threads::contain_panic;
 use crate::events::host::{Detail, Event, Scope};
 use crate::session::ring::{Opening, with_ring};
 
 /// Shapes that need more numbers than this are left out.
 const MAX_DIMS: usize = 48;
+/// The further numbers that types and scalar arguments may take.
+const MAX_ARGUMENT_DIMS: usize = 64;
 
 static OPEN_GLOO_SPANS: AtomicI64 = AtomicI64::new(0);
 
@@ -62,7 +65,7 @@ unsafe extern "C" fn start<const SCOPE: usize>(context: *mut usize, function: Fu
                 BACKWARD_FUNCTION => Scope::Backward,
                 _ => Scope::User,
             };
-            let mut dims = [0; MAX_DIMS];
+            let mut dims = [0; MAX_DIMS + MAX_ARGUMENT_DIMS];
             let mut opening = Opening::new(function.address(), name, scope);
             // SAFETY: the self-test confirmed each offset, and the inputs are valid during a start callback.
             unsafe {
@@ -74,7 +77,13 @@ unsafe extern "C" fn start<const SCOPE: usize>(context: *mut usize, function: Fu
                     opening.torch_thread = function.field::<u64>(offset) as u8;
                 }
                 if let (FUNCTION, Some(sequence), Some(rank)) = (SCOPE, layout.sequence, layout.tensor_rank) {
-                    let count = read_shapes(function, sequence + abi::SEQUENCE_TO_INPUTS, rank, &mut dims);
+                    let inputs = inputs_of(function, sequence + abi::SEQUENCE_TO_INPUTS);
+                    let mut count = read_shapes(inputs, rank, &mut dims[..MAX_DIMS]);
+                    if let (Some(count), Some(arguments)) = (&mut count, &layout.arguments)
+                        && arguments::are_wanted(name)
+                    {
+                        *count += arguments::read_arguments(inputs, arguments, &mut dims[*count..]);
+                    }
                     opening.dims = count.map(|count| &dims[..count]);
                 }
             }
@@ -110,17 +119,29 @@ fn wants_counters(name: &[u8]) -> bool {
     !(name.starts_with(b"gloo:") || name.starts_with(b"nccl:")) || matches!(&name[5..], b"send" | b"recv")
 }
 
+/// # Safety
+/// `offset` must have been confirmed, and the result must not outlive the start callback.
+#[inline]
+unsafe fn inputs_of<'a>(function: Function, offset: usize) -> &'a [Value] {
+    // SAFETY: the caller's promise. The pointer may be null only if there are no inputs.
+    unsafe {
+        match function.field::<usize>(offset + 8) {
+            0 => &[],
+            count => std::slice::from_raw_parts(function.field::<*const Value>(offset), count),
+        }
+    }
+}
+
 /// Reads the fields themselves: calling `sizes()` on a symbolic tensor would add guards to the user's compiled code.
 ///
 /// # Safety
-/// `inputs` and `rank_offset` must have been confirmed, and the function's inputs must be live.
+/// `rank_offset` must have been confirmed, and the inputs must be live.
 #[inline]
-unsafe fn read_shapes(function: Function, inputs: usize, rank_offset: usize, dims: &mut [i32]) -> Option<usize> {
+unsafe fn read_shapes(inputs: &[Value], rank_offset: usize, dims: &mut [i32]) -> Option<usize> {
     let mut count = 0_usize;
     // SAFETY: the caller's promise. A value tagged as a tensor always points to a `TensorImpl`, even if undefined.
     unsafe {
-        let (values, length) = (function.field::<*const Value>(inputs), function.field::<usize>(inputs + 8));
-        for value in (0..length).map(|index| values.add(index).read()).filter(|value| value.tag == abi::TENSOR_TAG) {
+        for value in inputs.iter().filter(|value| value.tag == abi::TENSOR_TAG) {
             let rank_place = (value.payload + rank_offset) as *const usize;
             let rank = rank_place.read();
             let sizes = if rank <= abi::INLINE_RANK {

@@ -3,6 +3,7 @@
 //! The few fields that move between versions are found by [`SelfTest`], and whatever it cannot confirm is not read.
 
 mod abi;
+mod arguments;
 mod callbacks;
 mod collectives;
 mod self_test;

@@ -1,17 +1,18 @@
-//! Finds the fields that move between versions of torch, by watching one known multiplication.
+//! Finds the fields that move between versions of torch, by watching one known multiplication and one known sum.
 
 use std::cell::Cell;
 use std::os::unix::fs::FileExt;
 
-use super::abi::{self, Callback, FUNCTION, Function, Layout, Library, TORCH, USER_SCOPE, Value};
+use super::abi::{self, ArgumentLayout, Callback, FUNCTION, Function, Layout, Library, TORCH, USER_SCOPE, Value};
 use crate::base::threads::contain_panic;
 
-/// What the caller knows of the `a * b` that it runs on this thread between [`SelfTest::begin`] and `finish`.
+/// What the caller knows of the `a * b`, and then the `b.sum([3, 5], keepdim=True)`, that it runs on this thread between
+/// [`SelfTest::begin`] and `finish`.
 #[derive(Clone, Copy, Debug)]
 pub struct Probe {
     /// The sequence number that autograd will give it.
     pub sequence: i64,
-    /// The addresses of the two `TensorImpl`s. `a` has the shape [3, 5, 7], and `b` has [1, 1, 1, 3, 5, 7].
+    /// The addresses of the two `TensorImpl`s. `a` is a float32 of [3, 5, 7], and `b` a float64 of [1, 1, 1, 3, 5, 7].
     pub tensors: [usize; 2],
 }
 
@@ -20,6 +21,7 @@ pub struct Capabilities {
     pub shapes: bool,
     pub sequence_numbers: bool,
     pub handles: bool,
+    pub arguments: bool,
 }
 
 pub struct SelfTest {
@@ -36,6 +38,7 @@ impl SelfTest {
     pub fn begin(probe: Probe) -> Result<Self, String> {
         let library = Library::get()?;
         PROBE.set(Some(probe));
+        FOUND.set(None);
         let mut operator = Callback::new(FUNCTION, observe, None);
         operator.needs_inputs = true;
         let mut user = Callback::new(USER_SCOPE, observe, None);
@@ -52,6 +55,7 @@ impl SelfTest {
             shapes: layout.tensor_rank.is_some(),
             sequence_numbers: layout.sequence.is_some(),
             handles: layout.handle.is_some(),
+            arguments: layout.arguments.is_some(),
         })
     }
 
@@ -80,27 +84,74 @@ unsafe extern "C" fn observe(context: *mut usize, function: Function) -> *mut us
     contain_panic(|| {
         let (Some(probe), Ok(library)) = (PROBE.get(), Library::get()) else { return };
         // SAFETY: the name is used within this callback.
-        if unsafe { library.name(function) } == b"aten::mul" {
-            PROBE.set(None);
-            FOUND.set(Some(search(function.address() as usize, probe).unwrap_or_default()));
+        match (unsafe { library.name(function) }, FOUND.get()) {
+            (b"aten::mul", None) => FOUND.set(Some(search(function.address() as usize, probe).unwrap_or_default())),
+            (b"aten::sum", Some(layout)) => {
+                PROBE.set(None);
+                let arguments = search_arguments(function.address() as usize, probe, layout);
+                FOUND.set(Some(Layout { arguments, ..layout }));
+            }
+            _ => {}
         }
     });
     context
 }
 
 /// Reads through the kernel, so that a wrong guess at a pointer is an error and not a crash.
-fn search(function: usize, Probe { sequence, tensors }: Probe) -> Option<Layout> {
-    let memory = std::fs::File::open("/proc/self/mem").ok()?;
-    let word = |address: usize| {
+struct Memory(std::fs::File);
+
+impl Memory {
+    fn open() -> Option<Self> {
+        std::fs::File::open("/proc/self/mem").ok().map(Self)
+    }
+
+    fn word(&self, address: usize) -> Option<usize> {
         let mut bytes = [0; 8];
-        memory.read_exact_at(&mut bytes, address as u64).ok().map(|()| usize::from_ne_bytes(bytes))
-    };
-    let holds = |address: usize, words: &[usize]| {
-        words.iter().enumerate().all(|(index, &expected)| word(address.wrapping_add(8 * index)) == Some(expected))
-    };
+        self.0.read_exact_at(&mut bytes, address as u64).ok().map(|()| usize::from_ne_bytes(bytes))
+    }
+
+    fn holds(&self, address: usize, words: &[usize]) -> bool {
+        words.iter().enumerate().all(|(index, &expected)| self.word(address.wrapping_add(8 * index)) == Some(expected))
+    }
+
+    fn value(&self, values: usize, index: usize) -> Option<Value> {
+        let address = values.wrapping_add(index * size_of::<Value>());
+        Some(Value { payload: self.word(address)?, tag: self.word(address.wrapping_add(8))? as u32 })
+    }
+}
+
+/// `function` is the sum's.
+fn search_arguments(function: usize, Probe { tensors, .. }: Probe, layout: Layout) -> Option<ArgumentLayout> {
+    const ELEMENTS: usize = 3 * 5 * 7;
+    const FLOAT_AND_DOUBLE: [u16; 2] = [6, 7];
+    let memory = Memory::open()?;
+    let values = memory.word(function + layout.sequence? + abi::SEQUENCE_TO_INPUTS)?;
+    let (list, keepdim) = (memory.value(values, 1)?, memory.value(values, 2)?);
+
+    // A tensor's type follows the count of its elements.
+    let dtype = (layout.tensor_rank?..256).step_by(8).find(|offset| {
+        let types = tensors.map(|tensor| memory.word(tensor + offset).map(|word| word as u16));
+        tensors.iter().all(|tensor| memory.holds(tensor + offset - 8, &[ELEMENTS]))
+            && types == FLOAT_AND_DOUBLE.map(Some)
+    })?;
+    let (list_items, int_tag) = (0..48).step_by(8).find_map(|offset| {
+        let begin = memory.word(list.payload.wrapping_add(offset))?;
+        let (first, second) = (memory.value(begin, 0)?, memory.value(begin, 1)?);
+        let has_two = memory.holds(list.payload + offset + 8, &[begin + 2 * size_of::<Value>()]);
+        (has_two && [first.payload, second.payload] == [3, 5] && first.tag == second.tag).then_some((offset, first.tag))
+    })?;
+    let are_distinct = keepdim.tag != int_tag && keepdim.tag != list.tag && list.tag != int_tag;
+    let found = ArgumentLayout { dtype, int_tag, bool_tag: keepdim.tag, list_tag: list.tag, list_items };
+    (are_distinct && keepdim.payload as u8 == 1).then_some(found)
+}
+
+/// `function` is the multiplication's.
+fn search(function: usize, Probe { sequence, tensors }: Probe) -> Option<Layout> {
+    let memory = Memory::open()?;
+    let word = |address| memory.word(address);
+    let holds = |address, words: &[usize]| memory.holds(address, words);
     let is_input = |values: usize, index: usize| {
-        let value = values.wrapping_add(index * size_of::<Value>());
-        holds(value, &[tensors[index]]) && word(value.wrapping_add(8)).map(|tag| tag as u32) == Some(abi::TENSOR_TAG)
+        memory.value(values, index).is_some_and(|value| value.payload == tensors[index] && value.tag == abi::TENSOR_TAG)
     };
     let sequence = (0..512).step_by(8).find(|offset| {
         let inputs = function + offset + abi::SEQUENCE_TO_INPUTS;
@@ -112,5 +163,5 @@ fn search(function: usize, Probe { sequence, tensors }: Probe) -> Option<Layout>
         let [a, b] = tensors.map(|tensor| tensor + offset);
         holds(a, &[3, 3, 5, 7]) && holds(b, &[6]) && word(b + 8).is_some_and(|sizes| holds(sizes, &[1, 1, 1, 3, 5, 7]))
     });
-    Some(Layout { sequence: Some(sequence), handle: None, tensor_rank })
+    Some(Layout { sequence: Some(sequence), tensor_rank, ..Layout::default() })
 }

@@ -16,17 +16,21 @@ _LARGEST_FACTOR = 1e6
 
 class Changes(NamedTuple):
     fixed_ranks: list[int]
+    fixed_kinds: list[str]
     scales: list[tuple[str, float]]
     removed: list[str]
     transfer_speed: float | None
 
 
-def checked(fix_rank: Ranks, scale: Mapping[str, float] | None, remove: Words, transfer_speed: float | None) -> Changes:
+def checked(
+    fix_rank: Ranks, fix: Words, scale: Mapping[str, float] | None, remove: Words, transfer_speed: float | None
+) -> Changes:
     scales = _checked_scales(scale)
     removed = _checked_removals(remove)
     if transfer_speed is not None:
         transfer_speed = _factor("the transfer speed", transfer_speed, least=1 / _LARGEST_FACTOR)
-    return Changes(checked_ranks(fix_rank) or [], scales, removed, transfer_speed)
+    kinds = [] if fix is None else [_as_kind(word) for word in split_words(fix)]
+    return Changes(checked_ranks(fix_rank) or [], kinds, scales, removed, transfer_speed)
 
 
 def _checked_scales(scale: Mapping[str, float] | None) -> list[tuple[str, float]]:
@@ -41,11 +45,15 @@ def _checked_scales(scale: Mapping[str, float] | None) -> list[tuple[str, float]
 def _checked_removals(remove: Words) -> list[str]:
     removed = []
     for word in [] if remove is None else split_words(remove):
-        kind = word.replace("-", "_").replace("ization", "isation")
+        kind = _as_kind(word)
         if kind not in _REMOVABLE:
             raise Error(f"{kind!r} cannot be removed; choose from {', '.join(_REMOVABLE)}")
         removed.append(kind)
     return removed
+
+
+def _as_kind(word: str) -> str:
+    return word.replace("-", "_").replace("ization", "isation")
 
 
 def _factor(name: str, factor: object, least: float) -> float:

@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING
 
 from marey import _native
-from marey._analysis import changes, exporting, importing
+from marey._analysis import changes, exporting, importing, table_plots
 from marey._analysis.engine import engine_named
 from marey._analysis.importing import Sources
 from marey._analysis.report import Report, checked_page_file
@@ -20,6 +20,7 @@ from marey._common.words import Words, clean_word, split_words
 
 if TYPE_CHECKING:
     import pyarrow
+    from plotly.graph_objects import Figure
 
 
 def open(folder: Sources, *, attempt: int | None = None, engine: str | None = None) -> Trace:
@@ -99,9 +100,21 @@ class Trace:
         """A row for each block of memory that was given out or taken back, if an imported profile has them."""
         return self._table("allocations")
 
-    def analyze(self, *, ranks: Ranks = None, steps: Steps = None) -> Analysis:
-        """The whole diagnosis: the verdict with its evidence, then where a step's time goes."""
-        return Analysis(*_native.analyze(self._opened, *select(ranks, steps)))
+    @property
+    def stack_samples(self) -> pyarrow.Table:
+        """A row for each sample of Python's stack."""
+        return self._table("stack_samples")
+
+    def analyze(
+        self, *, all: bool = False, tokens: int | None = None, ranks: Ranks = None, steps: Steps = None
+    ) -> Analysis:
+        """What to change first, where, and for what gain; then the verdict on stragglers, and where the time goes.
+
+        With `all`, its text shows every bottleneck. `tokens` is how many one rank trains on in a step.
+        """
+        if tokens is not None and (not isinstance(tokens, Integral) or not 0 < tokens < 2**63):
+            raise _native.Error(f"tokens is {tokens!r}; it must be a whole number, at least 1")
+        return Analysis(*_native.analyze(self._opened, *select(ranks, steps), bool(all), tokens))
 
     def summary(self, *, ranks: Ranks = None, steps: Steps = None) -> Summary:
         """Each rank's steps and device totals."""
@@ -129,6 +142,13 @@ class Trace:
             warnings.warn(line, stacklevel=2)
         return pyarrow.table(table.batches())
 
+    def summary_plot(self, name: str, *, ranks: Ranks = None, steps: Steps = None) -> Figure:
+        """The table `"flops"` as a roofline, or `"functions"` as a flame graph."""
+        figure, lines = table_plots.draw(self._opened, select(ranks, steps), clean_word(name))
+        for line in lines:
+            warnings.warn(line, stacklevel=2)
+        return figure
+
     def critical_path(self, *, step: int | None = None, ranks: Ranks = None, steps: Steps = None) -> CriticalPath:
         """The chain of work, across ranks, that decided when each step ended."""
         if step is not None:
@@ -147,6 +167,7 @@ class Trace:
         self,
         *,
         fix_rank: Ranks = None,
+        fix: Words = None,
         scale: Mapping[str, float] | None = None,
         remove: Words = None,
         transfer_speed: float | None = None,
@@ -155,12 +176,13 @@ class Trace:
     ) -> WhatIf:
         """The step time after some changes, all made together.
 
-        `fix_rank` removes the faults of one rank or several. `scale` multiplies the durations of the kernels,
-        collectives, operators, modules and annotations that fit each pattern, with all that runs inside them, as in
-        `{"*gemm*": 0.5}`. `remove` names any of `data_loading`, `gc`, `synchronisation`, `recompilation`,
-        `compilation`, `checkpoint` and `evaluation`. With a `transfer_speed` of 2, transfers take half as long.
+        `fix_rank` removes the faults of one rank or several, and `fix` the bottlenecks of these kinds.
+        `scale` multiplies the durations of the kernels, collectives, operators, modules and annotations that fit each
+        pattern, with all that runs inside them, as in `{"*gemm*": 0.5}`. `remove` names any of `data_loading`, `gc`,
+        `synchronisation`, `recompilation`, `compilation`, `checkpoint` and `evaluation`.
+        With a `transfer_speed` of 2, transfers take half as long.
         """
-        asked = changes.checked(fix_rank, scale, remove, transfer_speed)
+        asked = changes.checked(fix_rank, fix, scale, remove, transfer_speed)
         return WhatIf(*_native.what_if(self._opened, *select(ranks, steps), asked))
 
     def hang(self) -> Hang:

@@ -8,10 +8,12 @@ from typing import Annotated
 
 import typer
 
+from marey._analysis import table_plots
+from marey._analysis.report import checked_page_file
 from marey._analysis.trace import open as open_trace
 from marey._cli.options import Attempt, Engine, Json, Ranks, Sources, Steps
-from marey._cli.printing import indented, print_warnings, show
-from marey._common.selection import parse_ranks
+from marey._cli.printing import drawing, indented, print_warnings, show
+from marey._common.selection import parse_ranks, select
 from marey._native import TABLES, Error
 
 _ROWS_IN_TEXT = 20
@@ -19,15 +21,17 @@ _ROWS_IN_TEXT = 20
 
 def analyze(
     trace: Sources,
+    shows_all: Annotated[bool, typer.Option("--all", help="Show every bottleneck, and not only the largest.")] = False,
+    tokens: Annotated[int | None, typer.Option(metavar="N", help="The tokens of one rank in a step.")] = None,
     attempt: Attempt = None,
     ranks: Ranks = None,
     steps: Steps = None,
     engine: Engine = None,
     as_json: Json = False,
 ) -> None:
-    """Give the whole diagnosis on one screen."""
+    """Say what to change first, where, and for what gain."""
     opened = open_trace(trace, attempt=attempt, engine=engine)
-    show(opened.analyze(ranks=parse_ranks(ranks), steps=steps), as_json)
+    show(opened.analyze(all=shows_all, tokens=tokens, ranks=parse_ranks(ranks), steps=steps), as_json)
 
 
 def stragglers(
@@ -62,6 +66,9 @@ def what_if(
     fix_rank: Annotated[
         list[str] | None, typer.Option(metavar="LIST", help="Remove the faults of this rank, or of these.")
     ] = None,
+    fix: Annotated[
+        list[str] | None, typer.Option(metavar="KIND", help="Fix a bottleneck of this kind, as `analyze` would.")
+    ] = None,
     scale: Annotated[
         list[str] | None,
         typer.Option(metavar="GLOB=FACTOR", help="Multiply these kernels', spans' or collectives' durations."),
@@ -88,6 +95,7 @@ def what_if(
     chosen_ranks = parse_ranks(ranks)
     result = open_trace(trace, attempt=attempt, engine=engine).what_if(
         fix_rank=fixed_ranks,
+        fix=",".join(fix or []),
         scale=factors,
         remove=",".join(remove or []),
         transfer_speed=transfer_speed,
@@ -118,6 +126,9 @@ def summary(
         int | None,
         typer.Option(metavar="N", help="The largest N rows of each rank and step. Default: 20; in JSON all."),
     ] = None,
+    plot: Annotated[
+        str | None, typer.Option(metavar="FILE.html", help="Also draw flops as a roofline, or functions as flames.")
+    ] = None,
     attempt: Attempt = None,
     ranks: Ranks = None,
     steps: Steps = None,
@@ -125,17 +136,19 @@ def summary(
     as_json: Json = False,
 ) -> None:
     """List each rank's steps and GPU totals, or one table of where time or memory goes."""
-    if table is None and (by, sort, top) != (None, None, None):
-        raise Error(f"--by, --sort and --top need --table, with one of: {', '.join(TABLES)}")
+    if table is None and (by, sort, top, plot) != (None, None, None, None):
+        raise Error(f"--by, --sort, --top and --plot need --table, with one of: {', '.join(TABLES)}")
     opened = open_trace(trace, attempt=attempt, engine=engine)
     if table is None:
         show(opened.summary(ranks=parse_ranks(ranks), steps=steps), as_json)
         return
     if top is None and not as_json:
         top = _ROWS_IN_TEXT
+    page = None if plot is None else checked_page_file(plot, opened._inputs())
     found = opened._summary_table(table, by, sort, top, parse_ranks(ranks), steps)
     print_warnings(found.warnings())
-    print(indented(json.loads(found.json())) if as_json else found.text().rstrip("\n"))
+    with drawing(page, lambda: table_plots.draw(opened._opened, select(parse_ranks(ranks), steps), table)[0]):
+        print(indented(json.loads(found.json())) if as_json else found.text().rstrip("\n"))
 
 
 def _parse_scale(text: str) -> tuple[str, float]:

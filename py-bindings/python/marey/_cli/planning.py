@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import csv
 import json
 import os
@@ -16,7 +15,7 @@ from marey._analysis.report import checked_page_file
 from marey._analysis.results import Result
 from marey._analysis.trace import open as open_trace
 from marey._cli.options import Attempt, Json, Steps
-from marey._cli.printing import show
+from marey._cli.printing import drawing, show
 from marey._common import outputs
 from marey._common.paths import local_path
 from marey._plan import inputs, schemas
@@ -224,9 +223,5 @@ def _checked_page(plot: str | None, *read: str | None) -> str | None:
 
 
 def _present(result: Result, page: str | None, as_json: bool) -> None:
-    if page is not None:
-        with outputs.replacing(page) as out:
-            out.write(result.plot().to_html(config={"displaylogo": False}).encode())
-    is_output_taken = page is not None and outputs.is_standard_output(page)
-    with contextlib.redirect_stdout(sys.stderr if is_output_taken else sys.stdout):
+    with drawing(page, result.plot):
         show(result, as_json)

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from marey._analysis.results import Result
+from marey._common import outputs
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 # Indenting JSON is ten times slower, and nobody reads more than this.
 _MOST_INDENTED_CHARS = 1 << 20
@@ -29,3 +35,15 @@ def indented(content: object) -> str:
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def drawing(page: str | None, draw: Callable[[], Figure]) -> Iterator[None]:
+    """Writes the figure into `page`, if any. Where that is standard output, the block prints to standard error."""
+    if page is not None:
+        content = draw().to_html(config={"displaylogo": False}).encode()
+        with outputs.replacing(page) as out:
+            out.write(content)
+    is_output_taken = page is not None and outputs.is_standard_output(page)
+    with contextlib.redirect_stdout(sys.stderr if is_output_taken else sys.stdout):
+        yield

@@ -6,10 +6,11 @@ import gc
 from collections.abc import Callable
 
 from marey import _native
-from marey._record import endings, stacks
+from marey._record import endings
 from marey._record.failures import reraise_if_the_jobs, tell
 from marey._record.session import Session
 from marey._record.settings import Settings
+from marey._record.source_folders import source_folders
 
 
 def start_session(
@@ -36,9 +37,9 @@ def _attach_sources(session: Session) -> None:
     session.undo_at_end(lambda: gc.callbacks.remove(_native.observe_collection))
     endings.attach(session)
     with session.sparing_the_job("the folders of source files"):
-        session.native.set_source_folders(stacks.source_folders())
+        session.native.set_source_folders(source_folders())
     with session.sparing_the_job("Python's stacks"):
-        session.undo_at_end(stacks.offer_to(session.native))
+        session.loader_workers = session.native.take_python_stacks()
     session.when_imported("torch", lambda: _attach_pytorch(session))
 
 

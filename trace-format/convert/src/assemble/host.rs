@@ -66,6 +66,7 @@ impl<'a> HostSweep<'a> {
             Timed::Allocation(row) if output.admits(row.start_ns, None) => output.allocation(row)?,
             Timed::ThreadTime(row) if output.admits(row.start_ns, None) => output.thread_time(row)?,
             Timed::DeviceSample(row) if output.admits(row.start_ns, None) => output.device_sample(row)?,
+            Timed::StackSample(row) if output.admits(row.start_ns, None) => output.stack_sample(row)?,
             Timed::Collective(row)
                 if row.start_ns.or(row.launch_ns).is_none_or(|start| output.admits(start, row.duration_ns)) =>
             {

@@ -2,7 +2,8 @@
 
 use marey_format::internal::{
     Allocation, Allocations, Collective, Collectives, DeviceSample, DeviceSamples, Kernel, Kernels, Nanos, Process,
-    RankTime, Span, Spans, Step, Steps, Synchronization, Syncs, ThreadTime, ThreadTimes, words,
+    RankTime, Span, Spans, StackSample, StackSamples, Step, Steps, Synchronization, Syncs, ThreadTime, ThreadTimes,
+    words,
 };
 
 use super::parts::{Encoder, Owner, Parts};
@@ -26,6 +27,7 @@ pub(super) struct Output<'a, 'b> {
     allocations: Parts<Allocations>,
     thread_times: Parts<ThreadTimes>,
     device_samples: Parts<DeviceSamples>,
+    stack_samples: Parts<StackSamples>,
 }
 
 /// The launch with the lowest correlation id.
@@ -52,6 +54,7 @@ impl<'a, 'b> Output<'a, 'b> {
             syncs: Parts::in_order(),
             thread_times: Parts::in_order(),
             device_samples: Parts::in_order(),
+            stack_samples: Parts::in_order(),
             allocations: Parts::by_track(|rows, row| (rows.device.get(row).map(i64::from), words::EMPTY)),
         }
     }
@@ -107,6 +110,10 @@ impl<'a, 'b> Output<'a, 'b> {
         self.device_samples.push(DeviceSample { step, start_ns: row.start_ns + self.base, ..row }, &self.owner)
     }
 
+    pub(super) fn stack_sample(&mut self, row: StackSample) -> Result<(), Error> {
+        self.stack_samples.push(StackSample { start_ns: row.start_ns + self.base, ..row }, &self.owner)
+    }
+
     pub(super) fn collective(&mut self, row: Collective) -> Result<(), Error> {
         let step = row.step.or_else(|| self.step_at(row.launch_ns.or(row.start_ns)?));
         let [start_ns, launch_ns] = [row.start_ns, row.launch_ns].map(|time| Some(time? + self.base));
@@ -147,6 +154,7 @@ impl<'a, 'b> Output<'a, 'b> {
         self.syncs.flush(is_end, &self.owner)?;
         self.thread_times.flush(is_end, &self.owner)?;
         self.device_samples.flush(is_end, &self.owner)?;
+        self.stack_samples.flush(is_end, &self.owner)?;
         self.allocations.flush(is_end, &self.owner)
     }
 
@@ -176,6 +184,7 @@ impl<'a, 'b> Output<'a, 'b> {
             self.thread_times.count(),
             self.device_samples.count(),
             self.allocations.count(),
+            self.stack_samples.count(),
         ];
         self.capture.process.parts = counts.into_iter().flatten().collect();
         self.capture.count(UNTIMED, self.untimed);

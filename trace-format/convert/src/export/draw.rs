@@ -37,6 +37,9 @@ enum Track<'a> {
         is_background: bool,
         id: Option<i64>,
     },
+    StackSamples {
+        of_worker: bool,
+    },
     Syncs,
     Collectives {
         group: Option<&'a str>,
@@ -61,6 +64,7 @@ enum Item {
     Kernel(At),
     Collective(At),
     Sync(At),
+    StackSample(At),
     /// Indices into the overlay.
     Extra {
         track: u32,
@@ -120,6 +124,10 @@ impl<'a> Drawing<'a> {
         for (at, row) in (0..).zip(tables.spans.rows()) {
             let track = Track::Thread { is_background: main.is_none() || row.thread != main, id: row.thread };
             self.add(track, loaded.extent(&row), Item::Span(At { recording, row: at }));
+        }
+        for (at, row) in (0..).zip(tables.stack_samples.rows()) {
+            let track = Track::StackSamples { of_worker: row.worker_pid.is_some() };
+            self.add(track, loaded.extent(&row), Item::StackSample(At { recording, row: at }));
         }
         for (at, row) in (0..).zip(tables.syncs.rows()) {
             self.add(Track::Syncs, loaded.extent(&row), Item::Sync(At { recording, row: at }));
@@ -196,6 +204,8 @@ impl<'a> Drawing<'a> {
             Track::Extra(_, name) => name.to_owned(),
             Track::Thread { is_background: true, id } => numbered("Thread", id),
             Track::Thread { is_background: false, id } => numbered("Thread", id) + " (main)",
+            Track::StackSamples { of_worker: false } => "Python samples".to_owned(),
+            Track::StackSamples { of_worker: true } => "Python samples of a loader's worker".to_owned(),
             Track::Syncs => "Synchronisation".to_owned(),
             Track::Collectives { group: None } => "Collectives".to_owned(),
             Track::Collectives { group: Some(name) } => {
@@ -242,6 +252,12 @@ impl<'a> Drawing<'a> {
                 let (loaded, at) = find(at);
                 let row = loaded.tables.syncs.row(at);
                 (&loaded.tables.names[row.kind], "sync", self.describe(loaded, &row, arguments))
+            }
+            Item::StackSample(at) => {
+                let (loaded, at) = find(at);
+                let row = loaded.tables.stack_samples.row(at);
+                let innermost = loaded.tables.names[row.stack].lines().next_back().unwrap_or_default();
+                (innermost, "sample", self.describe(loaded, &row, arguments))
             }
             Item::Extra { track, slice } => {
                 let ExtraSlice { name, category, step, .. } =

@@ -40,6 +40,7 @@ impl Loaded {
         sieve.pass(&mut tables.thread_times);
         sieve.pass(&mut tables.device_samples);
         sieve.pass(&mut tables.allocations);
+        sieve.pass(&mut tables.stack_samples);
         for launch in tables.collectives.launch_ns.iter().flatten().filter(is_possible) {
             sieve.widen(launch, launch);
         }

@@ -5,8 +5,8 @@ use std::fs;
 use std::ops::Range;
 
 use marey_format::internal::{
-    Allocation, Collective, DeviceSample, Group, Kernel, Names, Nanos, Process, RankTime, Recording, Span, Step,
-    Synchronization, TABLES, Table, ThreadTime, words,
+    Allocation, Collective, DeviceSample, Group, Kernel, Names, Nanos, Process, RankTime, Recording, Span, StackSample,
+    Step, Synchronization, TABLES, Table, ThreadTime, words,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -93,6 +93,7 @@ fn contents(recording: &Recording, names: &mut Names) -> Vec<String> {
         list(&tables.thread_times, &tables.names, names),
         list(&tables.device_samples, &tables.names, names),
         list(&tables.allocations, &tables.names, names),
+        list(&tables.stack_samples, &tables.names, names),
     ]
     .concat();
     rows.sort();
@@ -123,6 +124,7 @@ fn every_column_of_the_format_is_exported() {
         of::<Synchronization>(&["kind"]),
         of::<DeviceSample>(&[]),
         of::<Allocation>(&[]),
+        of::<StackSample>(&[]),
     ];
     let declared = TABLES.iter().map(|table| (table.name, table.columns.iter().map(|column| column.name).collect()));
     assert_eq!(declared.collect::<Vec<_>>(), exported);
@@ -146,6 +148,10 @@ fn light_unfinished_and_unstarted_rows_come_back_as_they_were() {
         let name = tables.names.intern("ProfilerStep#7");
         (0..10).for_each(|_| tables.spans.push(Span { start_ns: at(3), kind, name, ..Span::default() }));
     }
+    let stack = tables.names.intern("main (a.py:9)\nload (a.py:2)");
+    let sample = StackSample { start_ns: at(4), duration_ns: lasting(10), stack, ..StackSample::default() };
+    tables.stack_samples.push(StackSample { gil_holder: Some(stack), ..sample });
+    tables.stack_samples.push(StackSample { worker_pid: Some(7), ..sample });
     tables.thread_times.push(ThreadTime { start_ns: at(4), thread: 5, cpu_ns: Nanos(6), ..ThreadTime::default() });
     tables.device_samples.push(DeviceSample { start_ns: at(5), sm_clock_mhz: Some(9), ..DeviceSample::default() });
     tables.allocations.push(Allocation { start_ns: at(6), bytes: -8, address: Some(-2), ..Allocation::default() });

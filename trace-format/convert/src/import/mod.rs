@@ -6,6 +6,7 @@
 mod archive;
 mod copy;
 mod discover;
+mod iterations;
 mod ranks;
 mod tasks;
 

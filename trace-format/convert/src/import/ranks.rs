@@ -129,6 +129,11 @@ impl<'a> Ranks<'a> {
 
     fn describe_processes(mut self, warnings: &[String]) {
         let sizes: BTreeSet<_> = self.windows.keys().map(|key| key.world_size).collect();
+        // Of a rank's several files without marks, each is a step.
+        if self.windows.values().all(|windows| windows.len() == 1) {
+            let windows = self.windows.values_mut().flatten();
+            super::iterations::find_iterations(&mut windows.map(|window| &mut *window.capture).collect::<Vec<_>>());
+        }
         for (&RankKey { world_size, rank }, windows) in &mut self.windows {
             windows.sort_by_key(|window| *window.extent.start());
             number_steps_onwards(windows);

@@ -3,12 +3,14 @@
 use marey_format::internal::{NameId, words};
 
 use super::communication::operation;
-use crate::stage::Texts;
+use crate::stage::{Repeat, Texts};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Meaning {
     Plain,
     Step(i64),
+    /// A span that a training loop makes in each iteration.
+    Repeats(Repeat),
     /// A span of this kind.
     Kind(NameId),
     Module(NameId),
@@ -29,6 +31,10 @@ pub(super) fn meaning(name: &str, texts: &mut Texts) -> Meaning {
         Meaning::Module(texts.intern(module))
     } else if name.starts_with("enumerate(DataLoader)#") {
         Meaning::Kind(words::DATA_LOADING)
+    } else if name.starts_with("Optimizer.step#") {
+        Meaning::Repeats(Repeat::Update)
+    } else if names_an_iteration(name) {
+        Meaning::Repeats(Repeat::Iteration)
     } else if name == "Python GC" {
         Meaning::Kind(words::GC)
     } else if name.ends_with("(dynamo_timed)") {
@@ -47,6 +53,13 @@ pub(super) fn meaning(name: &str, texts: &mut Texts) -> Meaning {
         let op = name.strip_prefix("c10d::").filter(|name| !name.contains("monitored")).map(operation);
         op.filter(|&op| op != words::UNKNOWN).map_or(Meaning::Plain, Meaning::Dispatch)
     }
+}
+
+/// Such as `iteration 12` or `train_step`.
+fn names_an_iteration(name: &str) -> bool {
+    const NAMES: [&str; 5] = ["iter", "iteration", "step", "train_step", "training_step"];
+    let without_number = name.trim_end_matches(|letter: char| letter.is_ascii_digit() || " _#:-".contains(letter));
+    NAMES.iter().any(|known| known.eq_ignore_ascii_case(without_number))
 }
 
 /// The elements of all tensors in a list of shapes, which may nest.

@@ -1,7 +1,8 @@
 //! A row's columns as named values, and back. Writing and reading share these lists, so they cannot drift apart.
 
 use marey_format::internal::{
-    Allocation, Collective, DeviceSample, Kernel, NameId, Nanos, RankTime, Span, Step, Synchronization, ThreadTime,
+    Allocation, Collective, DeviceSample, Kernel, NameId, Nanos, RankTime, Span, StackSample, Step, Synchronization,
+    ThreadTime,
 };
 
 use crate::json::decimal::integer;
@@ -84,6 +85,7 @@ rows! {
         step device sm_clock_mhz memory_clock_mhz throttle_reasons temperature_celsius power_milliwatts
     }
     allocations: Allocation { step thread device address bytes allocated_bytes reserved_bytes event_index }
+    stack_samples: StackSample { step worker_pid stack gil_holder }
 }
 
 trait Cell: Sized {

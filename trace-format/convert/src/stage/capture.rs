@@ -1,9 +1,9 @@
 //! One process's share of one file: everything about it but its rows.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
-use marey_format::internal::{NameId, Nanos, Process, RankTime, Step};
+use marey_format::internal::{NameId, Nanos, Process, RankTime, Span, Step};
 
 pub(crate) const UNTIMED: &str = "events_were_left_out_because_they_had_no_time_or_an_impossible_one";
 pub(crate) const UNREADABLE: &str = "events_were_left_out_because_they_were_damaged_beyond_mending";
@@ -34,6 +34,8 @@ pub(crate) struct Capture {
     /// To be added to every time. `None` where the file may have had one that was lost.
     pub base: Option<Nanos>,
     pub steps: Vec<Step>,
+    /// What steps can be found from, if it marks none.
+    pub repeats: Vec<Repeated>,
     /// Its steps are samples, so the time between two belongs to neither, whatever their numbers.
     pub has_separate_steps: bool,
     /// The name of its process group, if the file lists all of them and there is just one.
@@ -48,6 +50,22 @@ pub(crate) struct Capture {
     /// The start of one row in each `1 << thinning`.
     sample: Vec<RankTime>,
     thinning: u32,
+}
+
+/// A span that a training loop makes in each iteration.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Repeated {
+    pub kind: Repeat,
+    pub time: Range<RankTime>,
+    pub thread: Option<i64>,
+}
+
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Repeat {
+    /// An optimizer's.
+    Update,
+    /// An annotation around the whole of it.
+    Iteration,
 }
 
 /// The times that a capture's events can have, before its base is added.
@@ -76,6 +94,12 @@ impl Capture {
     pub(crate) fn add_step(&mut self, step: Step) {
         self.note(step.start_ns);
         self.steps.push(step);
+    }
+
+    pub(crate) fn add_repeat(&mut self, kind: Repeat, span: &Span) {
+        if let Some(duration) = span.duration_ns {
+            self.repeats.push(Repeated { kind, time: span.start_ns..span.start_ns + duration, thread: span.thread });
+        }
     }
 
     #[inline]

@@ -1,7 +1,8 @@
 //! What a stage holds: rows, and what each means for the rows around it.
 
 use marey_format::internal::{
-    Allocation, Collective, DeviceSample, Kernel, NameId, RankTime, Span, Synchronization, ThreadTime, words,
+    Allocation, Collective, DeviceSample, Kernel, NameId, RankTime, Span, StackSample, Synchronization, ThreadTime,
+    words,
 };
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,7 @@ pub(crate) enum Timed {
     Collective(Box<Collective>),
     ThreadTime(ThreadTime),
     DeviceSample(DeviceSample),
+    StackSample(StackSample),
 }
 
 /// What is sorted by its correlation id.

@@ -10,12 +10,12 @@ mod text_pool;
 use std::path::PathBuf;
 
 use marey_format::internal::{
-    Allocation, Collective, DeviceSample, Kernel, RankTime, Span, Synchronization, ThreadTime,
+    Allocation, Collective, DeviceSample, Kernel, RankTime, Span, StackSample, Synchronization, ThreadTime,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::Error;
-pub(crate) use capture::{Capture, CaptureId, MAX_MEMBERS, Plausible, UNREADABLE, UNTIMED};
+pub(crate) use capture::{Capture, CaptureId, MAX_MEMBERS, Plausible, Repeat, Repeated, UNREADABLE, UNTIMED};
 pub(crate) use items::{Call, Launch, Launched, Role, Timed};
 use sorter::Sorter;
 pub(crate) use text_pool::{Memo, TextReader, Texts};
@@ -74,6 +74,10 @@ impl Stage {
 
     pub(crate) fn device_sample(&mut self, capture: CaptureId, row: DeviceSample) {
         self.timed(capture, row.start_ns, 0, &Timed::DeviceSample(row));
+    }
+
+    pub(crate) fn stack_sample(&mut self, capture: CaptureId, row: StackSample) {
+        self.timed(capture, row.start_ns, 0, &Timed::StackSample(row));
     }
 
     /// For a source that gives whole rows. A kernel that comes with a [`Call`] makes its own.

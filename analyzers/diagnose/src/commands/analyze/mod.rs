@@ -1,4 +1,4 @@
-//! `marey analyze`: the whole diagnosis on one screen. It says what changed, the verdict, and where a step's time goes.
+//! `marey analyze`: the whole diagnosis on one screen. It says what to change, the verdict, and where a step's time goes.
 
 mod replaying;
 mod result;
@@ -10,18 +10,31 @@ use std::collections::BTreeMap;
 
 use marey_format::Trace;
 use marey_format::internal::{Nanos, WarningKind};
-use marey_graph::{Job, Peers, Selection, TimeKind, mean, median, share};
+use marey_graph::{Job, Peers, Selection, TimeKind, median, share};
 
 use super::critical_path::KindShare;
 use crate::history::{Attempt, WallTime, find_onsets, read_history};
-use crate::model::{Error, Finding};
+use crate::look::Steps;
+use crate::model::{Error, Finding, Together, sorted};
 use crate::rules::Context;
 use crate::verdict::{judge, merge_blocks, worthwhile_bottlenecks};
 use replaying::{HeldJob, ReplayedBlock, replay_run};
 pub use result::Analysis;
 
+#[derive(Clone, Copy, Default)]
+pub struct AnalyzeOptions {
+    /// The text shows every bottleneck and change, and not only the leading ones.
+    pub shows_all: bool,
+    /// The tokens that one rank trains on in a step.
+    pub tokens: Option<f64>,
+}
+
 pub fn analyze(trace: &Trace, selection: &Selection) -> Result<Analysis, Error> {
-    let (analysis, _) = analyze_blocks(trace, selection, &selection.blocks(trace)?)?;
+    analyze_with(trace, selection, AnalyzeOptions::default())
+}
+
+pub fn analyze_with(trace: &Trace, selection: &Selection, options: AnalyzeOptions) -> Result<Analysis, Error> {
+    let (analysis, _) = analyze_blocks(trace, selection, &selection.blocks(trace)?, options)?;
     Ok(analysis)
 }
 
@@ -31,7 +44,8 @@ pub fn analyze_for_drawing<'a>(
     selection: &Selection,
 ) -> Result<(Analysis, Job<'a>, Selection), Error> {
     let mut blocks = selection.blocks(trace)?;
-    let (mut analysis, HeldJob { position, mut job }) = analyze_blocks(trace, selection, &blocks)?;
+    let (mut analysis, HeldJob { position, mut job }) =
+        analyze_blocks(trace, selection, &blocks, AnalyzeOptions { shows_all: true, tokens: None })?;
     let findings = &mut analysis.stragglers.findings;
     let drawn = findings.first().map_or(blocks.len() - 1, |largest| largest.worst_block);
     if drawn != position {
@@ -61,6 +75,7 @@ fn analyze_blocks<'a>(
     trace: &'a Trace,
     selection: &Selection,
     blocks: &[Selection],
+    options: AnalyzeOptions,
 ) -> Result<(Analysis, HeldJob<'a>), Error> {
     let history = read_history(trace, selection)?;
     let attempt = history.last().ok_or(marey_graph::Error::Empty)?;
@@ -74,20 +89,34 @@ fn analyze_blocks<'a>(
     let replayed_steps: usize = replayed.iter().map(|block| block.verdict.steady_steps).sum();
     let stages = replayed.last().map(|last| last.stages.clone()).unwrap_or_default();
 
+    let weighed = |time: fn(&ReplayedBlock) -> Nanos| -> Nanos {
+        replayed.iter().map(|block| share(time(block), block.weight(steady.len()))).sum()
+    };
+    let mean_step = weighed(|block| block.mean_step);
+    let together = together_in_all(&replayed).map(|fixes| Together {
+        fixes,
+        gain_ns: weighed(|block| block.together.as_ref().map_or(Nanos(0), |together| together.gain_ns)),
+    });
+    let arithmetic = replayed.iter().find_map(|block| block.arithmetic).unwrap_or_default();
+    let has_lost_work = replayed.iter().any(|block| block.has_lost_work);
+    // A cause that takes operators to see is taken to be in the other blocks too.
+    let share_with_operators: f64 =
+        replayed.iter().filter(|block| block.has_operators()).map(|block| block.weight(steady.len())).sum();
+
     let mut verdicts = Vec::new();
     let mut candidates = Vec::new();
     for block in replayed {
         let weight = block.weight(steady.len());
         verdicts.push(block.verdict);
         for mut candidate in block.candidates {
-            candidate.gain = share(candidate.gain, weight);
+            let is_seen_in_all = candidate.seen_in == Steps::All;
+            candidate.weigh(if is_seen_in_all { weight } else { (weight / share_with_operators).min(1.0) });
             candidates.push(candidate);
         }
     }
     let mut stragglers = merge_blocks(verdicts);
-    if !stragglers.findings.is_empty() {
-        candidates.clear();
-    }
+    let measured_step_ns = median(steady.iter().copied()).unwrap_or_default();
+    let batch_size = trace.processes().iter().find_map(|process| process.batch_size).filter(|&size| size > 0);
     if let Some(text) = unseen_by_recorder(attempt) {
         stragglers.warnings.add(WarningKind::MissingDetail, text);
     }
@@ -95,8 +124,15 @@ fn analyze_blocks<'a>(
         changes: find_onsets(&history, Some(&held.job), None, &mut stragglers.warnings),
         stragglers,
         wall_time: WallTime::measure(&history, &steps),
-        bottlenecks: worthwhile_bottlenecks(&candidates, mean(steady.iter().copied())),
-        measured_step_ns: median(steady).unwrap_or_default(),
+        bottlenecks: worthwhile_bottlenecks(&candidates, mean_step),
+        together,
+        efficiency: arithmetic.efficiency(measured_step_ns, batch_size, options.tokens),
+        measured_step_ns,
+        mean_step,
+        has_operators: share_with_operators > 0.0,
+        has_lost_work,
+        has_kernels: held.job.processes().iter().any(|process| process.has_kernels()),
+        shows_all: options.shows_all,
         warm_up_steps: steps.iter().filter(|step| step.warm_up).map(|step| step.number).collect(),
         path,
         stages,
@@ -105,6 +141,13 @@ fn analyze_blocks<'a>(
         is_mostly_light: light_steps * 2 > replayed_steps,
     };
     Ok((analysis, held))
+}
+
+/// The leading fixes, if they are the same in every block.
+fn together_in_all(replayed: &[ReplayedBlock]) -> Option<Vec<&'static str>> {
+    let fixes = |block: &ReplayedBlock| block.together.as_ref().map(|together| sorted(together.fixes.iter().copied()));
+    let first = replayed.first()?;
+    replayed.iter().all(|block| fixes(block) == fixes(first)).then_some(first.together.clone()?.fixes)
 }
 
 /// The largest kind first.

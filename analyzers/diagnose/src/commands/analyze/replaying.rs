@@ -1,13 +1,15 @@
 //! Replays the blocks of a run, with only one block's job in memory at a time.
 
 use marey_format::Trace;
-use marey_graph::{Error, Job, Peers, RankNumber, Selection};
+use marey_format::internal::Nanos;
+use marey_graph::{Error, Job, Peers, RankNumber, Selection, mean};
 
 use super::sampling::{marked_steps, paths_per_block, steps_for_paths, stretches};
 use crate::commands::critical_path::{KindShare, PathTotals, step_paths};
 use crate::history::{Attempt, StepTime};
+use crate::model::Together;
 use crate::rules::Context;
-use crate::verdict::{Block, PricedCandidate, price_candidates};
+use crate::verdict::{Arithmetic, Block, PricedCandidate, price_candidates, price_together};
 
 /// What the replay of one block shows.
 pub(super) struct ReplayedBlock {
@@ -18,6 +20,12 @@ pub(super) struct ReplayedBlock {
     pub path: Vec<KindShare>,
     pub steps_on_path: usize,
     pub candidates: Vec<PricedCandidate>,
+    pub together: Option<Together>,
+    /// Only the first block that has operators is counted.
+    pub arithmetic: Option<Arithmetic>,
+    /// Over the steps after warm-up.
+    pub mean_step: Nanos,
+    pub has_lost_work: bool,
     pub light_steps: usize,
     pub stages: Vec<Vec<RankNumber>>,
 }
@@ -29,21 +37,33 @@ pub(super) struct HeldJob<'a> {
 }
 
 impl ReplayedBlock {
-    fn new(job: &Job, position: usize, most_paths: usize) -> Result<Self, Error> {
+    fn new(job: &Job, position: usize, most_paths: usize, counts_arithmetic: bool) -> Result<Self, Error> {
         let peers = Peers::new(job);
         let context = Context::new(&peers);
         let verdict = Block::judge(&context, position)?;
         let steady = job.steps().keys().filter(|&step| job.step(step).steady).collect();
         let sampled = steps_for_paths(steady, most_paths);
+        let mut candidates = price_candidates(&context, &verdict.result.findings)?;
+        let together = price_together(job, &verdict.result.findings, &candidates)?;
+        // The edits hold for this block's job only, and grow with its steps.
+        candidates.iter_mut().for_each(|candidate| candidate.edits = None);
         Ok(Self {
+            candidates,
+            together,
+            arithmetic: if counts_arithmetic { Arithmetic::count(&context)? } else { None },
+            mean_step: mean(job.settled_durations(job.baseline())),
+            has_lost_work: job.has_lost_work(),
             steps: StepTime::replayed(job).collect(),
             path: PathTotals::new(&step_paths(job, &sampled)?).kinds(),
             steps_on_path: sampled.len(),
-            candidates: if verdict.result.findings.is_empty() { price_candidates(&context)? } else { Vec::new() },
             light_steps: job.steady_steps().filter(|step| !step.has_operators).count(),
             stages: peers.stage_numbers(),
             verdict,
         })
+    }
+
+    pub(super) fn has_operators(&self) -> bool {
+        self.light_steps < self.verdict.steady_steps
     }
 
     /// Its share of a run that has this many steady steps.
@@ -59,7 +79,8 @@ pub(super) fn replay_run<'a>(
     attempt: &Attempt,
 ) -> Result<(Vec<ReplayedBlock>, HeldJob<'a>), Error> {
     let stretches = stretches(blocks, attempt);
-    let mut replayer = Replayer { trace, blocks, most_paths: paths_per_block(&stretches), held: None };
+    let mut replayer =
+        Replayer { trace, blocks, most_paths: paths_per_block(&stretches), has_arithmetic: false, held: None };
     let mut replayed = Vec::new();
     for stretch in stretches {
         let mut first = replayer.replay(stretch.start)?;
@@ -91,6 +112,7 @@ struct Replayer<'a, 'b> {
     trace: &'a Trace,
     blocks: &'b [Selection],
     most_paths: usize,
+    has_arithmetic: bool,
     held: Option<HeldJob<'a>>,
 }
 
@@ -99,7 +121,8 @@ impl Replayer<'_, '_> {
         // The last job is dropped before the next is read.
         self.held = None;
         let job = Job::new(self.trace, &self.blocks[position])?;
-        let mut replayed = ReplayedBlock::new(&job, position, self.most_paths)?;
+        let mut replayed = ReplayedBlock::new(&job, position, self.most_paths, !self.has_arithmetic)?;
+        self.has_arithmetic |= replayed.arithmetic.is_some();
         if self.blocks.len() > 1 {
             replayed.verdict.forget_fixes();
         }

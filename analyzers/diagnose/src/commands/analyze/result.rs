@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::commands::critical_path::KindShare;
 use crate::history::{Onset, StepTime, WallTime};
-use crate::model::{Bottleneck, Card, Stragglers};
-use crate::verdict::{bottleneck_cards, change_card, verdict_cards};
+use crate::model::{Bottleneck, Card, Efficiency, Stragglers, Together, Topic};
+use crate::verdict::{Diagnosis, change_card};
 
 const SHOWN_CHANGES: usize = 3;
 
@@ -23,8 +23,10 @@ pub struct Analysis {
     pub warm_up_steps: Vec<StepNumber>,
     /// The critical path of an average steady step, the largest kind first.
     pub path: Vec<KindShare>,
-    /// Empty where there is a straggler, which comes first and distorts the rest.
+    /// The largest gain first.
     pub bottlenecks: Vec<Bottleneck>,
+    pub together: Option<Together>,
+    pub efficiency: Efficiency,
     /// The ranks at each place of the pipelines, if there are any.
     #[serde(skip)]
     pub stages: Vec<Vec<RankNumber>>,
@@ -36,20 +38,48 @@ pub struct Analysis {
     pub(super) steps_on_path: usize,
     #[serde(skip)]
     pub(super) is_mostly_light: bool,
+    #[serde(skip)]
+    pub(super) has_operators: bool,
+    #[serde(skip)]
+    pub(super) has_lost_work: bool,
+    #[serde(skip)]
+    pub(super) has_kernels: bool,
+    /// Over the steps after warm-up.
+    #[serde(skip)]
+    pub(super) mean_step: Nanos,
+    #[serde(skip)]
+    pub(super) shows_all: bool,
 }
 
 impl Analysis {
-    /// The latest changes, the verdict and the bottlenecks, in the order in which they are shown.
+    /// What to change, the latest changes and the verdict, in the order in which they are shown.
     pub fn cards(&self) -> Vec<Card> {
-        let mut cards: Vec<_> =
-            self.changes[self.unshown_changes()..].iter().map(|change| change_card(&change.text)).collect();
-        cards.extend(verdict_cards(&self.stragglers));
-        cards.extend(bottleneck_cards(&self.bottlenecks));
+        let diagnosis = Diagnosis {
+            stragglers: &self.stragglers,
+            bottlenecks: &self.bottlenecks,
+            together: self.together.as_ref(),
+            mean_step: self.mean_step,
+            mfu: self.efficiency.mfu,
+            has_operators: self.has_operators,
+            has_lost_work: self.has_lost_work,
+        };
+        let mut cards = diagnosis.cards(self.shows_all);
+        let before_verdict = cards.iter().position(|card| card.topic == Topic::Verdict).unwrap_or(cards.len());
+        let changes = self.changes[self.unshown_changes()..].iter().map(|change| change_card(&change.text));
+        cards.splice(before_verdict..before_verdict, changes);
         cards
+    }
+
+    /// Whether every rule that could judge the other run could judge this one.
+    pub(crate) fn shows_as_much_as(&self, other: &Self) -> bool {
+        !self.has_lost_work
+            && self.has_operators >= other.has_operators
+            && self.has_kernels == other.has_kernels
+            && self.stragglers.ranks.len() >= other.stragglers.ranks.len()
     }
 
     /// How many of the first changes have no card.
     pub(super) fn unshown_changes(&self) -> usize {
-        self.changes.len().saturating_sub(SHOWN_CHANGES)
+        if self.shows_all { 0 } else { self.changes.len().saturating_sub(SHOWN_CHANGES) }
     }
 }

@@ -3,11 +3,11 @@
 use std::fmt::{self, Display, Formatter};
 
 use marey_graph::{TimeKind, ratio};
-use marey_text::{count, numbered, paragraph, percent, table, time};
+use marey_text::{count, numbered, paragraph, percent, table, time, with_prefix};
 
 use super::result::Analysis;
 use crate::commands::stragglers::write_waiting;
-use crate::model::write_cards;
+use crate::model::{Efficiency, write_cards};
 
 const SHOWN_RANKS: usize = 4;
 /// A smaller share of the path would be shown as 0%.
@@ -15,16 +15,20 @@ const LEAST_SHARE: f64 = 0.005;
 
 impl Display for Analysis {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        if self.unshown_changes() > 0 {
-            writeln!(out, "--json lists {}.", count(self.unshown_changes(), "earlier change"))?;
-        }
         write_cards(out, &self.cards())?;
+        if self.unshown_changes() > 0 {
+            writeln!(out, "--all shows {}.", count(self.unshown_changes(), "earlier change"))?;
+        }
         if let Some(wall_time) = &self.wall_time {
             wall_time.write_losses(out)?;
         }
         writeln!(out)?;
         paragraph(out, "", &steps_in_words(self))?;
         table(out, ["time", "share", "<kind"], path_rows(self))?;
+        if let Some(text) = efficiency_in_words(&self.efficiency) {
+            writeln!(out)?;
+            paragraph(out, "", &text)?;
+        }
         write_waiting(out, &self.stragglers, SHOWN_RANKS)
     }
 }
@@ -46,9 +50,19 @@ fn steps_in_words(analysis: &Analysis) -> String {
         text += &format!(". {which} {mean}, and the 99th percentile {}", time(wall_time.p99_step_ns));
     }
     match analysis.steps_on_path {
+        1 if steady == 1 => format!("{text}. Its critical path:"),
         all if all == steady => format!("{text}. The critical path, averaged over the steady steps:"),
         some => format!("{text}. The critical path, averaged over {some} steady steps from all over the run:"),
     }
+}
+
+fn efficiency_in_words(efficiency: &Efficiency) -> Option<String> {
+    let mut parts = Vec::new();
+    parts.extend(efficiency.flops_per_step.map(|flops| format!("{} a step", with_prefix(flops, "FLOP"))));
+    parts.extend(efficiency.mfu.map(|mfu| format!("an MFU of {:.1}%", mfu * 100.0)));
+    parts.extend(efficiency.samples_per_second.map(|rate| format!("{rate:.0} samples a second")));
+    parts.extend(efficiency.tokens_per_second.map(|rate| format!("{rate:.0} tokens a second")));
+    (!parts.is_empty()).then(|| format!("On one rank: {}.", parts.join(", ")))
 }
 
 fn path_rows(analysis: &Analysis) -> Vec<[String; 3]> {

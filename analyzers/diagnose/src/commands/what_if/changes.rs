@@ -3,6 +3,7 @@
 use marey_format::internal::{Nanos, WarningKind, Warnings, matches};
 use marey_graph::{Break, Cost, Edits, Job, query, ratio};
 
+use super::fixed_kinds::fix_kinds;
 use super::fixed_ranks::fix_ranks;
 use crate::model::Error;
 use crate::rules::Context;
@@ -13,6 +14,8 @@ const MOST_UNMATCHED: f64 = 0.1;
 #[derive(Clone, Debug, Default)]
 pub struct Changes {
     pub fixed_ranks: Vec<i32>,
+    /// Kinds of bottleneck, each of which gets the fix that its rule proposes.
+    pub fixed_kinds: Vec<String>,
     /// Patterns, each with a factor on the durations of the kernels, spans and collectives whose names fit it.
     pub scales: Vec<(String, f64)>,
     pub without_data_loading: bool,
@@ -25,7 +28,7 @@ pub struct Changes {
 
 impl Changes {
     pub(super) fn only_fixes_ranks(&self) -> bool {
-        self.lines().is_empty()
+        self.lines().is_empty() && self.fixed_kinds.is_empty()
     }
 
     /// A line for each change but the fixed ranks.
@@ -91,6 +94,7 @@ pub(super) fn plan_changes(context: &Context, asked: &Changes) -> Result<Plan, E
     let mut edits = asked.edits();
     let mut warnings = context.job.warnings().clone();
     let mut lines = fix_ranks(context, &asked.fixed_ranks, &mut edits, &mut warnings)?;
+    lines.extend(fix_kinds(context, &asked.fixed_kinds, &mut edits)?);
     lines.extend(asked.lines());
 
     if !asked.scales.is_empty() && context.peers.profiles().any(|step| !step.has_operators) {

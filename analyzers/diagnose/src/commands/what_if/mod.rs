@@ -1,6 +1,7 @@
 //! `marey what-if`: the step time after some changes, by replay.
 
 mod changes;
+mod fixed_kinds;
 mod fixed_ranks;
 mod result;
 
@@ -59,7 +60,8 @@ struct Durations {
 impl Durations {
     fn add(&mut self, job: &Job, replay: &Replay, asked: &Changes) {
         self.for_median.extend(job.steady_durations(replay));
-        let may_change_breaks = !asked.scales.is_empty() || !asked.without_breaks.is_empty();
+        let may_change_breaks =
+            !asked.scales.is_empty() || !asked.without_breaks.is_empty() || !asked.fixed_kinds.is_empty();
         self.for_mean.extend(if may_change_breaks {
             job.settled_durations(replay)
         } else {

@@ -1,15 +1,17 @@
 //! The ranks are all short of CPU, so no one of them stands out.
 
 use marey_graph::{Cost, Edits, Error, query, share};
+use marey_text::percent;
 
-use crate::rules::candidate::{Candidate, JobRule};
+use crate::rules::candidate::{Advice, Candidate, JobRule};
 use crate::rules::context::Context;
 
-pub(super) const RULE: JobRule = JobRule {
-    kind: "cpu_contention",
-    advice: "Find what else runs on its cores, such as another job, loader workers, too many OpenMP threads or more \
-             ranks than cores, and check the container's CPU limit. Judge Gloo's transfers only afterwards.",
-    detect,
+pub(super) const RULE: JobRule = JobRule { kind: "cpu_contention", takes_from: &["host_code", "host_bound"], detect };
+
+const ADVICE: Advice = Advice {
+    text: "Find what else runs on its cores, such as another job, loader workers, too many OpenMP threads or more ranks than \
+           cores, and check the container's CPU limit. Judge Gloo's transfers only afterwards.",
+    example: "torch.set_num_threads(cores // ranks_on_this_host)",
 };
 
 fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
@@ -21,8 +23,10 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
             edits.transfer_limits.insert(collective.index, share(collective.transfer, starvation.running_share));
         }
     }
+    let evidence =
+        format!("a thread that wants to run gets a CPU for {} of the time", percent(starvation.running_share));
     let claim = "the job is short of CPUs, and its threads queue for one; with a CPU for each";
-    Ok(Some(Candidate::new(edits, claim)))
+    Ok(Some(Candidate::new(edits, claim, ADVICE).with_evidence([evidence])))
 }
 
 #[cfg(test)]
@@ -34,9 +38,10 @@ mod tests {
     #[test]
     fn starved_ranks_gain_in_their_work_and_in_their_transfers() {
         let job = on_cpus(&["contended 20, all_reduce 10"; 2]);
-        let expected = expect![
-            "the job is short of CPUs, and its threads queue for one; with a CPU for each, the step would go from 50 to 25 ms"
-        ];
+        let expected = expect![[r#"
+            the job is short of CPUs, and its threads queue for one; with a CPU for each, the step would go from 50 to 25 ms
+            - a thread that wants to run gets a CPU for 50% of the time
+            try: Find what else runs on its cores, such as another job, loader workers, too many OpenMP threads or more ranks than cores, and check the container's CPU limit"#]];
         expected.assert_eq(&bottleneck("cpu_contention", job));
     }
 }

@@ -1,24 +1,90 @@
 //! Transfers take time in which nothing is computed.
 
-use marey_graph::{Edits, Error};
+use marey_graph::{Edits, Error, length};
 
-use crate::rules::candidate::{Candidate, JobRule};
+use crate::look::{Found, Step, Steps};
+use crate::rules::candidate::{Advice, Candidate, JobRule};
 use crate::rules::context::Context;
 
-pub(super) const RULE: JobRule = JobRule {
-    kind: "exposed_communication",
-    advice: "Overlap it (bucket sizes, prefetching, async_op), send less (lower precision, gradient accumulation), and \
-             compare the bus bandwidth in `marey stragglers` with what the links should give.",
-    detect,
-};
+pub(super) const RULE: JobRule = JobRule { kind: "exposed_communication", takes_from: &[], detect };
+
+const THROUGH_THE_HOST: &str = "collectives that go through the host";
+const GRADIENTS: &str = "all-reduces in the backward pass";
+const AFTER_BACKWARD: &str = "all-reduces outside the model";
+const SHARDS: &str = "gathers and reduce-scatters";
+const IN_THE_MODEL: &str = "collectives inside the model";
+const OTHER: &str = "other collectives";
 
 fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     let communicates = context.job.processes().iter().any(|process| !process.calls.is_empty());
     if !communicates || context.are_transfers_starved() {
         return Ok(None);
     }
-    let edits = Edits { transfer_factor: Some(0.0), ..Edits::default() };
-    Ok(Some(Candidate::new(edits, "communication is not hidden behind computation; with transfers that took no time")))
+    let Some(survey) = context.survey(Steps::All, look)? else { return Ok(None) };
+    let longest = survey.main_label();
+    let evidence = format!("a rank makes {} a step, with most time in {longest}", survey.count_of("collective"));
+    let claim = "communication is not hidden behind computation; with transfers that took no time";
+    let survey = survey.with_edits(Edits { transfer_factor: Some(0.0), ..Edits::default() });
+    Ok(Some(Candidate::from_survey(survey, claim, advice(longest)).with_evidence([evidence])))
+}
+
+fn look(step: &Step, found: &mut Found) {
+    let is_ddp = step.annotations("DistributedDataParallel").next().is_some();
+    let reduces_forwards = step.calls.iter().any(|(_, call)| {
+        &*call.op == "all_reduce"
+            && !step.is_in_backward(call.launch)
+            && step.detail.host_piece_at(call.launch).module.is_some()
+    });
+    for (_, call) in &step.calls {
+        let is_backward = step.is_in_backward(call.launch);
+        let label = match &*call.op {
+            _ if step.is_on_gpu && call.is_on_host() => THROUGH_THE_HOST,
+            "all_gather" | "reduce_scatter" => SHARDS,
+            "all_reduce" if reduces_forwards => IN_THE_MODEL,
+            "all_reduce" if is_ddp => GRADIENTS,
+            "all_reduce" if !is_backward && !step.backward.as_slice().is_empty() => AFTER_BACKWARD,
+            "all_to_all" => IN_THE_MODEL,
+            _ => OTHER,
+        };
+        found.count += 1;
+        found.tally(label, length(&call.run));
+        // A device's call returns at once, and the host's place then says nothing of it.
+        let calling =
+            call.launch..if call.is_on_host() { call.run.end } else { call.launch + marey_format::internal::Nanos(1) };
+        found.charge(calling, length(&call.run));
+    }
+}
+
+fn advice(longest: &str) -> Advice {
+    let (text, example) = match longest {
+        THROUGH_THE_HOST => {
+            ("Tensors on GPUs go through Gloo and the host. Use NCCL for them.", "dist.init_process_group(\"nccl\")")
+        }
+        GRADIENTS => (
+            "Send fewer bytes or send them sooner. `marey predict --bucket-size` prices other buckets, and a hook can halve \
+             float32 gradients, which rounds them. Compare the bandwidth in `marey stragglers` with the links' rating.",
+            "model.register_comm_hook(None, default_hooks.bf16_compress_hook)",
+        ),
+        AFTER_BACKWARD => (
+            "Start them sooner and wait later. For gradients, DistributedDataParallel overlaps them with the backward pass.",
+            "work = dist.all_reduce(tensor, async_op=True); ...; work.wait()",
+        ),
+        SHARDS => (
+            "Prefetch the next layers' parameters, gather in 16 bits, or shard within a node and replicate between nodes. \
+             Each takes memory or rounds.",
+            "block.set_modules_to_forward_prefetch(next_blocks)",
+        ),
+        IN_THE_MODEL => (
+            "The model needs their results at once. Keep those groups within a node, split each layer over fewer ranks, or \
+             normalise on each rank alone in place of SyncBatchNorm.",
+            "",
+        ),
+        _ => (
+            "Overlap them with async_op=True, or send less. Compare the bandwidth in `marey stragglers` with the links' rating.",
+            "",
+        ),
+    };
+    Advice { text, example }
 }
 
 #[cfg(test)]
@@ -31,9 +97,10 @@ mod tests {
 
     #[test]
     fn only_a_transfer_that_no_work_hides_counts() {
-        let expected = expect![
-            "communication is not hidden behind computation; with transfers that took no time, the step would go from 50 to 40 ms"
-        ];
+        let expected = expect![[r#"
+            communication is not hidden behind computation; with transfers that took no time, the step would go from 50 to 40 ms
+            - a rank makes 1 collective a step, with most time in other collectives
+            try: Overlap them with async_op=True, or send less"#]];
         expected.assert_eq(&bottleneck(KIND, on_cpus(&["work 40, all_reduce 10"; 2])));
         assert_eq!(bottleneck(KIND, on_cpus(&["work 20, launch 10, work 20, wait"; 2])), "none");
     }

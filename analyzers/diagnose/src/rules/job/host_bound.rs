@@ -1,27 +1,107 @@
-//! The GPUs run out of kernels, because their hosts launch them too slowly.
+//! The GPUs run out of kernels, because their hosts launch them too slowly. This is what the more specific rules leave.
 
-use marey_graph::{Cost, Edits, Error};
+use marey_format::internal::Nanos;
+use marey_graph::{Cost, Edits, Error, HostState, SpanCounts, StepProfile, mean, median, ratio, share};
+use marey_text::time;
 
-use crate::rules::candidate::{Candidate, JobRule};
+use crate::compare::levelling;
+use crate::look::{Charge, Step, find_places};
+use crate::rules::candidate::{Advice, Candidate, JobRule};
 use crate::rules::context::Context;
 
-pub(super) const RULE: JobRule = JobRule {
-    kind: "host_bound",
-    advice: "Launch fewer and larger kernels: torch.compile, CUDA graphs, fused optimizers or a larger batch. A \
-             profiler slows the host too, so check the step time without it.",
-    detect,
+pub(super) const RULE: JobRule = JobRule { kind: "host_bound", takes_from: &[], detect };
+
+/// With fewer kernels in a step, it is not their launches that take the host's time.
+const FEWEST_KERNELS: i64 = 10;
+/// With a GPU that is busy for this share of a step, no host can gain enough to be named.
+const BUSY: f64 = 0.95;
+
+/// What marey adds to an operator, and with CUPTI to an API call. docs/benchmarks.md has the method.
+const OWN_COST: Overhead = Overhead { operator: Nanos(300), api_call: Nanos(1_000), python_call: Nanos(0) };
+/// The most that torch.profiler is taken to add, with shapes and stacks.
+const PROFILERS_COST: Overhead = Overhead { operator: Nanos(5_000), api_call: Nanos(2_000), python_call: Nanos(1_000) };
+
+const LAUNCH_LESS: Advice = Advice {
+    text: "Launch fewer and larger kernels: compile the model, replay it as CUDA graphs if its shapes are fixed, or raise the \
+           batch size.",
+    example: "model = torch.compile(model, mode=\"reduce-overhead\")",
+};
+const CAPTURE_THE_REST: Advice = Advice {
+    text: "The job replays CUDA graphs already, so the host's time is outside them. Capture more of the step, or raise the \
+           batch size.",
+    example: "",
 };
 
+struct Overhead {
+    operator: Nanos,
+    api_call: Nanos,
+    python_call: Nanos,
+}
+
+impl Overhead {
+    fn of(&self, profile: &StepProfile) -> Nanos {
+        let SpanCounts { operators, api_calls, python_calls } = profile.span_counts;
+        Nanos(operators * self.operator.0 + api_calls * self.api_call.0 + python_calls * self.python_call.0)
+    }
+}
+
 fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
-    if !context.has_hosts_and_gpus() {
+    let peers = context.peers;
+    let Some(first) = peers.ranks.first().filter(|_| context.has_hosts_and_gpus()) else { return Ok(None) };
+    let kernel_count = |profile: &StepProfile| profile.kernels.iter().map(|(_, total)| total.calls).sum::<i64>();
+    let kernels = peers.profiles().map(kernel_count).max().unwrap_or(0);
+    let has_operators = peers.profiles().any(|profile| profile.has_operators);
+    let on_device = mean(first.costs(Cost::Device));
+    if has_operators && kernels < FEWEST_KERNELS {
         return Ok(None);
     }
+    if peers.ranks.len() == 1 && (BUSY..=1.0).contains(&ratio(on_device, peers.mean_step)) {
+        return Ok(None);
+    }
+
     let mut edits = Edits::without([Cost::Cpu, Cost::Stall]);
     // A starved job's time in the run queue is a bottleneck of its own.
     if context.starvation.is_none() {
         edits.removed.push(Cost::RunQueue);
     }
-    Ok(Some(Candidate::new(edits, "the GPU waits for the host to launch its work; with a host that took no time")))
+    let typical = context.surveyor()?.tried_steps().next();
+    let replays_graphs = typical.is_some_and(|step| step.api_calls().any(|call| call.name.contains("GraphLaunch")));
+    let claim = "the GPU waits for the host to launch its work; with a host that took no time";
+    let mut candidate = Candidate::new(edits, claim, if replays_graphs { CAPTURE_THE_REST } else { LAUNCH_LESS });
+    if let Some(step) = typical {
+        candidate = candidate.with_evidence(launches_in_words(step)).at(busiest_places(step));
+    }
+
+    let is_imported = first.description.source.is_some();
+    let overhead = if is_imported { PROFILERS_COST } else { OWN_COST };
+    let cost = mean(first.per_step(|profile| overhead.of(profile).min(profile.costs[Cost::Cpu])));
+    if cost < share(peers.mean_step, 0.01) {
+        return Ok(Some(candidate));
+    }
+    if is_imported {
+        let evidence = format!("up to {} of the host's time may be the profiler's; time a step without it", time(cost));
+        return Ok(Some(candidate.with_evidence([evidence])));
+    }
+    let mut unrecorded = Edits::default();
+    for rank in &peers.ranks {
+        let without = rank.per_step(|profile| (profile.costs[Cost::Cpu] - OWN_COST.of(profile)).max(Nanos(0)));
+        levelling::set_cost(&mut unrecorded, rank, Cost::Cpu, without);
+    }
+    candidate.unrecorded = Some(unrecorded);
+    Ok(Some(candidate.with_evidence([format!("the recording's own cost, about {} a step, is taken out", time(cost))])))
+}
+
+fn launches_in_words(step: &Step) -> Option<String> {
+    let usual = median(step.work.iter().map(|work| work.length()))?;
+    Some(format!("a step has {} kernels and copies, and the median one takes {}", step.work.len(), time(usual)))
+}
+
+/// Of the time in operators and the calls that they make.
+fn busiest_places(step: &Step) -> Vec<crate::model::Place> {
+    let in_model = |piece: &marey_graph::HostPiece| piece.operator.is_some() || piece.module.is_some();
+    let working = step.host().filter(|piece| piece.state == HostState::Working && in_model(piece));
+    let times: marey_graph::Intervals = working.map(|piece| piece.time).collect();
+    find_places(step.detail, &times.iter().map(Charge::of_host).collect::<Vec<_>>(), 1)
 }
 
 #[cfg(test)]
@@ -32,10 +112,18 @@ mod tests {
 
     #[test]
     fn kernels_that_are_shorter_than_their_launches_leave_the_gpu_idle() {
-        let expected = expect![
-            "the GPU waits for the host to launch its work; with a host that took no time, the step would go from 4.0 ms to 404 us"
-        ];
+        let expected = expect![[r#"
+            the GPU waits for the host to launch its work; with a host that took no time, the step would go from 3.5 ms to 404 us
+            at aten::mm, 4.0 ms
+            - a step has 400 kernels and copies, and the median one takes 1.0 us
+            - the recording's own cost, about 521 us a step, is taken out
+            try: Launch fewer and larger kernels: compile the model, replay it as CUDA graphs if its shapes are fixed, or raise the batch size."#]];
         expected.assert_eq(&bottleneck("host_bound", on_gpus(&["kernels 400 0.001, sync"])));
         assert_eq!(bottleneck("host_bound", on_gpus(&["kernels 40 1, sync"])), "none");
+    }
+
+    #[test]
+    fn a_step_with_hardly_any_kernels_is_not_told_to_launch_fewer() {
+        assert_eq!(bottleneck("host_bound", on_gpus(&["kernels 1 1, python 10, kernels 1 1, sync"])), "none");
     }
 }

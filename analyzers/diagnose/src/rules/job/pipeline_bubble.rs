@@ -3,16 +3,17 @@
 //! No edit of costs changes a schedule. So the gain is the time in which even the busiest rank has nothing to do, less
 //! what transfers account for.
 
-use marey_graph::{Cost, Edits, Error, StepProfile, mean};
+use marey_graph::{Cost, Edits, Error, StepProfile, mean, ratio};
 use marey_text::percent;
 
-use crate::rules::candidate::{Candidate, JobRule, Remedy};
+use crate::rules::candidate::{Advice, Candidate, JobRule, Remedy};
 use crate::rules::context::Context;
 
-pub(super) const RULE: JobRule = JobRule {
-    kind: "pipeline_bubble",
-    advice: "Use more microbatches, or an interleaved or zero-bubble schedule.",
-    detect,
+pub(super) const RULE: JobRule = JobRule { kind: "pipeline_bubble", takes_from: &[], detect };
+
+const ADVICE: Advice = Advice {
+    text: "Use more microbatches, or an interleaved or zero-bubble schedule. This gives the step for other counts:",
+    example: "marey predict TRACE --microbatches 8,16,32",
 };
 
 fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
@@ -23,11 +24,12 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     let busy = |step: &StepProfile| if peers.has_kernels { step.costs[Cost::Device] } else { step.costs.total() };
     let busiest = peers.ranks.iter().map(|rank| mean(rank.per_step(busy))).max().unwrap_or_default();
     let in_transfers = context.gain(&Edits { transfer_factor: Some(0.0), ..Edits::default() })?;
-    Ok(Some(Candidate { remedy: Remedy::Gain(peers.mean_step - busiest - in_transfers), claim: Box::new(claim) }))
-}
-
-fn claim(idle_share: f64) -> String {
-    format!("even the busiest stage is idle for {} of a step; with no bubble", percent(idle_share))
+    let gain = peers.mean_step - busiest - in_transfers;
+    let claim = format!(
+        "even the busiest stage is idle for {} of a step; with no bubble",
+        percent(ratio(gain, peers.mean_step))
+    );
+    Ok(Some(Candidate { remedy: Remedy::Gain(gain), ..Candidate::new(Edits::default(), claim, ADVICE) }))
 }
 
 #[cfg(test)]
@@ -39,9 +41,9 @@ mod tests {
     #[test]
     fn two_stages_with_one_microbatch_are_idle_for_half_the_time() {
         let job = on_cpus(&["work 20, send 1, recv 1, work 20", "recv 0, work 40, send 0"]);
-        let expected = expect![
-            "even the busiest stage is idle for 49% of a step; with no bubble, the step would go from 82 to 42 ms"
-        ];
+        let expected = expect![[r#"
+            even the busiest stage is idle for 49% of a step; with no bubble, the step would go from 82 to 42 ms
+            try: Use more microbatches, or an interleaved or zero-bubble schedule"#]];
         expected.assert_eq(&bottleneck("pipeline_bubble", job));
     }
 }

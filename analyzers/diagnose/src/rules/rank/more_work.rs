@@ -33,7 +33,13 @@ impl LagRule for MoreWork {
         }
     }
 
-    fn advice(&self, _peers: &Peers, _lag: &Lag) -> &'static str {
+    fn advice(&self, peers: &Peers, lag: &Lag) -> &'static str {
+        // An all-to-all hands each rank the tokens of its experts, so a rank that gets more has an expert in demand.
+        let calls = &peers.job.process(peers[lag.rank].first_process()).calls;
+        if calls.iter().any(|call| &*call.op == "all_to_all") {
+            return "If the job routes tokens to experts, this rank has a hot one. Raise the weight of the balancing loss, cap \
+                    each expert's tokens, or move experts between ranks. Otherwise even out the ranks' sequence lengths.";
+        }
         "Even out batch sizes or sequence lengths between ranks, by packing or by bucketing."
     }
 }
@@ -41,6 +47,9 @@ impl LagRule for MoreWork {
 #[cfg(test)]
 mod tests {
     use expect_test::expect;
+    use marey_format::Trace;
+    use marey_format::internal::{Collective, words};
+    use marey_sketch::change_rows;
 
     use crate::testing::{findings, on_cpus};
 
@@ -52,5 +61,18 @@ mod tests {
             - aten::mm takes 60 ms a step against 20 ms on rank 0, on inputs that are 200% larger
             - behind in steps 1-10, of 10 steady steps"#]];
         expected.assert_eq(&findings(on_cpus(&["work 20, all_reduce 3", "heavy 60, all_reduce 3"])));
+    }
+
+    #[test]
+    fn only_a_job_with_all_to_alls_is_told_of_a_hot_expert() {
+        let advice = |op| {
+            let mut job = on_cpus(&["work 20, all_reduce 3", "heavy 60, all_reduce 3"]);
+            for recording in &mut job {
+                change_rows(&mut recording.tables.collectives, |row| Collective { op, ..row });
+            }
+            crate::stragglers(&Trace::from_recordings(job), &Default::default()).unwrap().findings[0].advice
+        };
+        assert!(advice(words::ALL_TO_ALL).contains("hot one"));
+        assert!(!advice(words::ALL_REDUCE).contains("expert"));
     }
 }

@@ -1,11 +1,8 @@
 //! A rank's host stands still, and waits for neither a collective nor its device.
 
-use std::collections::BTreeMap;
-
-use marey_format::internal::Nanos;
 use marey_graph::{Cost, Peers};
 
-use crate::compare::{Lag, spent_on};
+use crate::compare::{Lag, spent_on, usual_stall_span};
 use crate::rules::lagging::{LOOK_FOR_OWN_CODE, LagRule};
 
 pub(super) struct Stall;
@@ -27,7 +24,7 @@ impl LagRule for Stall {
 
     fn evidence(&self, peers: &Peers, lag: &Lag) -> Vec<String> {
         let mut evidence = vec![lag.in_words(peers, self.time_lost(peers, lag))];
-        if let Some(span) = usual_span(peers, lag) {
+        if let Some(span) = usual_stall_span(peers, lag) {
             evidence.push(match (span, peers[lag.rank].has_cpu_times) {
                 ("", true) => "it sleeps outside any recorded span, and not for a communication".to_owned(),
                 (span, true) => format!("it sleeps inside {span}, and not for a communication"),
@@ -65,18 +62,6 @@ impl LagRule for StallOrQueue {
     fn advice(&self, _peers: &Peers, _lag: &Lag) -> &'static str {
         "This kernel gives no run-queue times, so check both for blocking calls and for other users of its cores."
     }
-}
-
-/// The span that holds most of the steps' longest stalls. Its name is empty if they are in no span.
-fn usual_span<'a>(peers: &Peers<'a>, lag: &Lag) -> Option<&'a str> {
-    let mut by_span = BTreeMap::<&str, Nanos>::new();
-    for &step in &lag.behind {
-        if let Some(stall) = &peers[lag.rank].profile(step).longest_stall {
-            *by_span.entry(&stall.span).or_default() += stall.length;
-        }
-    }
-    let (span, _) = by_span.into_iter().max_by_key(|&(_, length)| length)?;
-    Some(span)
 }
 
 #[cfg(test)]

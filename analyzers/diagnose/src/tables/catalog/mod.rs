@@ -3,11 +3,13 @@
 pub(crate) mod collectives;
 mod copies;
 mod flops;
+mod functions;
 pub(crate) mod host;
 pub(crate) mod idle;
 pub(crate) mod kernels;
 mod launches;
 mod memory;
+mod modules;
 mod queue;
 mod sequences;
 pub(crate) mod spans;
@@ -24,6 +26,8 @@ pub(super) const TABLES: &[Spec] = &[
     spans::OPERATORS,
     spans::ANNOTATIONS,
     spans::API_CALLS,
+    functions::SPEC,
+    modules::SPEC,
     collectives::SPEC,
     launches::SPEC,
     queue::SPEC,

@@ -25,6 +25,10 @@ pub(crate) struct Labels<'a> {
     pub module: Option<&'a str>,
     pub annotation: Option<&'a str>,
     pub kernels: Vec<&'a str>,
+    pub file: Option<&'a str>,
+    pub line: Option<u32>,
+    /// The names of Python's frames, outermost first.
+    pub stack: Vec<&'a str>,
 }
 
 pub(crate) fn kernel_labels<'a>(input: &Input<'a>, index: FinishedIndex) -> Labels<'a> {

@@ -98,6 +98,9 @@ fn label<'a>(input: &Input, labels: &Labels<'a>, key: Key) -> Label<&'a str> {
         Key::Dtype => text(labels.dtype),
         Key::Module => text(labels.module),
         Key::Annotation => text(labels.annotation),
+        Key::File => text(labels.file),
+        Key::Line => number(labels.line.map(i64::from)),
+        Key::Stack => Label::List(labels.stack.clone()),
         Key::Kernels => Label::List(labels.kernels.clone()),
     }
 }

@@ -23,6 +23,9 @@ pub(crate) enum Key {
     Module,
     Annotation,
     Kernels,
+    File,
+    Line,
+    Stack,
 }
 
 impl Key {
@@ -47,17 +50,22 @@ impl Key {
             Self::Module => "module",
             Self::Annotation => "annotation",
             Self::Kernels => "kernels",
+            Self::File => "file",
+            Self::Line => "line",
+            Self::Stack => "stack",
         }
     }
 
     pub(super) fn column(self) -> Column {
         let word = self.word();
         match self {
-            Self::Rank | Self::Step | Self::Device | Self::Stream | Self::Thread => Column::new(word, Unit::Id, word),
+            Self::Rank | Self::Step | Self::Device | Self::Stream | Self::Thread | Self::Line => {
+                Column::new(word, Unit::Id, word)
+            }
             Self::Start => Column::new("start_ns", Unit::Moment, word),
             Self::Size => Column::new("size_bytes", Unit::Bytes, word),
             Self::Group => Column::new("group_name", Unit::Text, word),
-            Self::Kernels => Column::new(word, Unit::List, word),
+            Self::Kernels | Self::Stack => Column::new(word, Unit::List, word),
             _ => Column::new(word, Unit::Text, word),
         }
     }

@@ -24,6 +24,11 @@ impl CountedOperator {
         self.formula.kind()
     }
 
+    /// As a model's FLOPs are counted: without the scores that attention's backward pass computes again.
+    pub fn model_flops(&self) -> Option<f64> {
+        Some(self.flops? * self.formula.model_share(&self.inputs))
+    }
+
     pub fn dtype(&self) -> Option<&str> {
         self.formula.dtype(&self.inputs)
     }

@@ -87,6 +87,14 @@ impl Formula {
         flops.is_finite().then_some(flops)
     }
 
+    /// The share of the operations that are the model's own.
+    pub(super) fn model_share(self, inputs: &Inputs) -> f64 {
+        let Self::Attention { query: query @ 1.., .. } = self else { return 1.0 };
+        let width = |position| inputs.shape(position).and_then(<[_]>::last).copied().unwrap_or(1.0);
+        let forward = width(query) + width(query + 2);
+        2.0 * forward / (2.0 * forward + width(query))
+    }
+
     /// How many elements the operator reads and writes at least.
     pub(super) fn elements_moved(self, inputs: &Inputs, flops: Option<f64>) -> Option<f64> {
         let written = match self {

@@ -8,7 +8,7 @@ use typed_index_collections::TiVec;
 
 use super::rank_graph::{Edge, Lane, RankGraph};
 use crate::base::{HostWaitIndex, KernelIndex, ProcessIndex, StepIndex, scaled};
-use crate::edit::{Cost, Costs, Edits, ProcessEdit};
+use crate::edit::{Cost, Costs, Edits, ProcessEdit, Shortenings};
 use crate::rank::device::Kernel;
 use crate::rank::host::ContextIndex;
 use crate::rank::reading::Reading;
@@ -20,6 +20,7 @@ pub(super) struct Editor<'a> {
     /// The edit of this process, which may be empty.
     edit: &'a ProcessEdit,
     changes_anything: bool,
+    shortenings: Shortenings,
     steps: TiVec<StepIndex, StepFactors<'a>>,
     factors_outside_steps: Costs<f64>,
     /// Matching patterns is slow, and a model repeats the same few names.
@@ -60,6 +61,7 @@ impl<'a> Editor<'a> {
             edits,
             edit,
             changes_anything: edits.changes(process),
+            shortenings: Shortenings::new(&edit.shortened),
             steps,
             factors_outside_steps: edits.cost_factors(process, None),
             known_name_factors: FxHashMap::default(),
@@ -78,6 +80,11 @@ impl<'a> Editor<'a> {
             Lane::Run(kernel) => self.kernel_length(kernel, edge.length),
             // The gaps between kernels go with the kernels.
             Lane::Launch(kernel) | Lane::Gap(kernel) if self.is_launched_in_removed_break(kernel) => Nanos(0),
+            // Handing a collective to another thread is part of the call.
+            Lane::Worker => {
+                let launch = self.graph.times[edge.from];
+                scaled(edge.length, self.shortenings.factor_on(&(launch..launch + Nanos(1))))
+            }
             _ => edge.length,
         })
     }
@@ -89,7 +96,10 @@ impl<'a> Editor<'a> {
     fn host_edge_length(&mut self, edge: &Edge, step: StepIndex, is_only_cpu: bool) -> Nanos {
         let time = self.graph.time_of(edge);
         // Most edits need no look at the timeline.
-        if !self.edits.depends_on_enclosing_spans() && self.edit.host_factors.is_empty() {
+        if !self.edits.depends_on_enclosing_spans()
+            && self.edit.host_factors.is_empty()
+            && self.shortenings.factor_on(&time) == 1.0
+        {
             let factors = self.host_cost_factors(step, time.start);
             if is_only_cpu {
                 return scaled(edge.length, factors[Cost::Cpu]);
@@ -107,7 +117,9 @@ impl<'a> Editor<'a> {
         let reading = self.reading;
         let costs = reading.scaled_host_costs(time, |piece, share| {
             let by_time = if piece.activity.is_cpu_work() { self.edit.host_factor_at(share.start) } else { 1.0 };
-            self.name_factor(Named { context: piece.context, kernel_names: [None; 3] }) * by_time
+            self.name_factor(Named { context: piece.context, kernel_names: [None; 3] })
+                * by_time
+                * self.shortenings.factor_on(share)
         });
         Cost::ON_HOST.into_iter().map(|cost| scaled(costs[cost], factors[cost])).sum()
     }

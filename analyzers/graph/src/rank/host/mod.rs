@@ -7,6 +7,7 @@ mod flatten;
 mod scheduler;
 mod scopes;
 mod sleep;
+mod stacks;
 mod timeline;
 
 pub(crate) use contexts::ContextIndex;
@@ -15,4 +16,5 @@ pub(crate) use scheduler::Scheduling;
 pub(crate) use scopes::ScopeSpan;
 pub use scopes::is_autograd_node;
 pub(crate) use sleep::explain_sleep;
+pub use stacks::{Frame, StackIndex, StackSample, Stacks};
 pub(crate) use timeline::{Activity, Piece, Timeline};

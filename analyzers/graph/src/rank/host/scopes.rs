@@ -25,6 +25,7 @@ pub(super) struct ScopeFinder<'a> {
     backward: Option<usize>,
     autograd_nodes: PerName<'a, bool>,
     redundant_annotations: PerName<'a, bool>,
+    optimizer_names: PerName<'a, bool>,
 }
 
 impl<'a> ScopeFinder<'a> {
@@ -34,6 +35,7 @@ impl<'a> ScopeFinder<'a> {
             backward: None,
             autograd_nodes: PerName::new(names),
             redundant_annotations: PerName::new(names),
+            optimizer_names: PerName::new(names),
         }
     }
 
@@ -41,8 +43,17 @@ impl<'a> ScopeFinder<'a> {
     pub(super) fn note_span(&mut self, kind: NameId, name: NameId, time: Range<RankTime>, is_in_module: bool) {
         if kind == words::OPERATOR && self.autograd_nodes.get_or_compute(name, is_autograd_node) {
             self.extend_backward_pass(time);
-        } else if kind == words::ANNOTATION && !self.redundant_annotations.get_or_compute(name, repeats_another_row) {
+        } else if self.is_annotation(kind, name) {
             self.scopes.push(ScopeSpan { time, annotation: Some(name), is_in_module });
+        }
+    }
+
+    fn is_annotation(&mut self, kind: NameId, name: NameId) -> bool {
+        match kind {
+            words::ANNOTATION => !self.redundant_annotations.get_or_compute(name, repeats_another_row),
+            // Profiles from before 2022 have the optimizer's annotations among the operators.
+            words::OPERATOR => self.optimizer_names.get_or_compute(name, |name| name.starts_with("Optimizer.")),
+            _ => false,
         }
     }
 

@@ -92,6 +92,14 @@ impl Timeline {
         pieces.iter().zip(ends).map(clip).take_while(|(share, _)| !share.is_empty())
     }
 
+    /// The time of the piece at this moment, with that of the pieces on both sides for as long as they `belong`.
+    pub(crate) fn stretch_around(&self, moment: RankTime, belong: impl Fn(&Piece) -> bool) -> Range<RankTime> {
+        let position = self.position_at(moment);
+        let earlier = self.pieces[..position].iter().rev().take_while(|piece| belong(piece)).count();
+        let next = self.pieces[position + 1..].iter().find(|piece| !belong(piece));
+        self.pieces[position - earlier].start..next.map_or(RankTime(i64::MAX), |next| next.start)
+    }
+
     pub(crate) fn walk_back(&self) -> BackwardWalk<'_> {
         BackwardWalk { earlier: &self.pieces }
     }

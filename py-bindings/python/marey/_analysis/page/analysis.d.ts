@@ -10,11 +10,13 @@ export type Analysis = {
 };
 
 export type Card = {
-  topic: "change" | "verdict" | "straggler" | "possible_straggler" | "bottleneck";
+  topic: "change" | "verdict" | "straggler" | "possible_straggler" | "bottleneck" | "outlook";
   lead: string;
   text: string;
+  places: string[];
   evidence: string[];
   advice: string | null;
+  example: string;
   finding: number | null;
 };
 

@@ -30,7 +30,7 @@ def describe_limits() -> str | None:
     """What this torch does not let marey read. Raises if operators cannot be recorded at all."""
     # A new thread has none of the job's modes (no_grad, autocast, fake tensors), and its own autograd counter.
     # The thread is a plain one, because an executor takes no work once the main thread has ended.
-    outcome: Future[tuple[bool, bool, bool]] = Future()
+    outcome: Future[list[bool]] = Future()
 
     def run_self_test() -> None:
         try:
@@ -41,17 +41,23 @@ def describe_limits() -> str | None:
     thread = threading.Thread(target=run_self_test, name="marey-self-test")
     thread.start()
     thread.join()
-    features = "shapes", "the modules of backward operators", "an exact pairing of Gloo's work with its calls"
+    features = [
+        "shapes",
+        "the modules of backward operators",
+        "an exact pairing of Gloo's work with its calls",
+        "the types and arguments that FLOPs are counted from",
+    ]
     lacking = [feature for feature, is_found in zip(features, outcome.result(), strict=True) if not is_found]
     if not lacking:
         return None
     return f"torch {torch.__version__} is laid out in an unknown way; the trace lacks {', '.join(lacking)}"
 
 
-def _self_test() -> tuple[bool, bool, bool]:
-    """Multiplies two tensors of telling shapes, for the collector to find in what PyTorch hands its callbacks."""
+def _self_test() -> list[bool]:
+    """Multiplies and sums tensors of telling shapes, for the collector to find in what PyTorch hands its callbacks."""
     a = torch.ones(3, 5, 7, dtype=torch.float32, device="cpu", requires_grad=True)
-    b = torch.ones(1, 1, 1, 3, 5, 7, dtype=torch.float32, device="cpu")
+    b = torch.ones(1, 1, 1, 3, 5, 7, dtype=torch.float64, device="cpu")
     for _ in range(11):  # so that the sequence number is no value that other fields are likely to hold
         a.mul(b)
-    return _native.self_test(torch.autograd._get_sequence_nr(), [a._cdata, b._cdata], lambda: a.mul(b))  # type: ignore[attr-defined]
+    sequence = torch.autograd._get_sequence_nr()  # type: ignore[attr-defined]
+    return _native.self_test(sequence, [a._cdata, b._cdata], lambda: (a.mul(b), b.sum([3, 5], keepdim=True)))

@@ -1,8 +1,8 @@
 //! The JSON that marey exports: all ranks in one file, and each event a whole row, of which nothing is inferred.
 
 use marey_format::internal::{
-    Allocation, Collective, DeviceSample, Kernel, NameId, Nanos, Process, RankTime, Span, Step, Synchronization,
-    ThreadTime,
+    Allocation, Collective, DeviceSample, Kernel, NameId, Nanos, Process, RankTime, Span, StackSample, Step,
+    Synchronization, ThreadTime,
 };
 use rustc_hash::FxHashMap;
 
@@ -82,6 +82,10 @@ impl Exported {
             ThreadTime::TABLE => {
                 let row = self.row(event, texts);
                 stage.thread_time(id, ThreadTime { start_ns, ..row });
+            }
+            StackSample::TABLE => {
+                let row = self.row(event, texts);
+                stage.stack_sample(id, StackSample { start_ns, duration_ns, ..row });
             }
             DeviceSample::TABLE => {
                 let row = self.row(event, texts);

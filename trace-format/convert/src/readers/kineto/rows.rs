@@ -181,6 +181,10 @@ impl<'a> Rows<'a> {
             _ if row.kind == words::API || row.kind == words::OTHER => Role::Plain,
             Meaning::Plain => Role::Plain,
             Meaning::Step(number) => return self.add_step(event, number, &row),
+            Meaning::Repeats(kind) => {
+                capture.add_repeat(kind, &row);
+                Role::Plain
+            }
             Meaning::Kind(kind) => {
                 row.kind = kind;
                 Role::Plain

@@ -115,6 +115,10 @@ fn read_ranges(database: &Database, export: &mut Export) {
                 };
                 return export.stage.capture(capture).add_step(step);
             }
+            Meaning::Repeats(kind) => {
+                export.stage.capture(capture).add_repeat(kind, &span);
+                Role::Plain
+            }
             Meaning::Kind(kind) => {
                 span.kind = kind;
                 Role::Plain

@@ -1,0 +1,197 @@
+//! Runs a rule's look over a job. A few steps are tried first, so a rule that does not apply costs next to nothing.
+
+use std::collections::BTreeMap;
+
+use marey_format::internal::Nanos;
+use marey_graph::{Edits, Error, Job, Peers, Price, ProcessIndex, StepIndex, TiVec, length, query, share, ti_vec};
+use rayon::prelude::*;
+
+use super::found::{CallFate, Found};
+use super::places::find_places;
+use super::sample::typical_step;
+use super::step::Step;
+use crate::model::{Place, sorted};
+
+/// A cause that takes less than this share of every step that is tried is not looked for further.
+const LEAST_SHARE: f64 = 0.01;
+/// One rank of each class of peers is tried, up to this many.
+const MOST_TRIED_RANKS: usize = 4;
+
+/// Which of the steps after warm-up a rule looks at.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Steps {
+    All,
+    WithOperators,
+}
+
+/// What a rule found. The figures are means for a step, on the process where the cause takes most time.
+pub(crate) struct Survey {
+    pub edits: Edits,
+    pub steps: Steps,
+    pub process: ProcessIndex,
+    pub time: Nanos,
+    pub count: f64,
+    pub amount: f64,
+    pub steps_with_it: usize,
+    pub step_count: usize,
+    pub places: Vec<Place>,
+    pub has_stacks: bool,
+    tallies: BTreeMap<&'static str, Nanos>,
+}
+
+impl Survey {
+    /// For a cause whose fix is simpler to say for the whole job.
+    pub(crate) fn with_edits(self, edits: Edits) -> Self {
+        Self { edits, ..self }
+    }
+
+    pub(crate) fn time_in_a_step_with_it(&self) -> Nanos {
+        share(self.time, self.step_count as f64 / self.steps_with_it.max(1) as f64)
+    }
+
+    /// Such as `3 barriers`, for a step.
+    pub(crate) fn count_of(&self, noun: &str) -> String {
+        marey_text::count(self.count.round().max(1.0) as usize, noun)
+    }
+
+    /// The label with the most time, or an empty one.
+    pub(crate) fn main_label(&self) -> &'static str {
+        self.tallies.iter().max_by_key(|(_, time)| **time).map_or("", |(label, _)| label)
+    }
+
+    /// The mean for a step.
+    pub(crate) fn tally(&self, label: &str) -> Nanos {
+        Nanos(self.tallies.get(label).map_or(0, |time| time.0) / self.step_count as i64)
+    }
+}
+
+pub(crate) struct Surveyor<'a> {
+    job: &'a Job<'a>,
+    /// Each process's steps after warm-up.
+    settled: TiVec<ProcessIndex, Vec<StepIndex>>,
+    /// Of a few processes: the longest step, the longest with operators, and a typical one with operators.
+    tried: Vec<Step<'a>>,
+}
+
+impl<'a> Surveyor<'a> {
+    pub(crate) fn new(peers: &Peers<'a>) -> Result<Self, Error> {
+        let job = peers.job;
+        let mut settled = ti_vec![Vec::new(); job.processes().len()];
+        for member in job.steps().iter().filter(|step| step.settled).flat_map(|step| &step.members) {
+            settled[member.process].push(member.step);
+        }
+        let mut tried = Vec::new();
+        for class in peers.classes.iter().take(MOST_TRIED_RANKS) {
+            let index = peers[class[0]].first_process();
+            let process = job.process(index);
+            let step_length = |step: &StepIndex| length(&process.step_time(*step));
+            let full = settled[index].iter().copied().filter(|&step| process.profile[step].has_operators);
+            let chosen = [
+                settled[index].iter().copied().max_by_key(step_length),
+                full.max_by_key(step_length),
+                typical_step(&peers[class[0]]).and_then(|step| process.step_numbered(step.profile.number)),
+            ];
+            tried.extend(Step::read_all(process, process.load_detail()?, &sorted(chosen.into_iter().flatten())));
+        }
+        Ok(Self { job, settled, tried })
+    }
+
+    pub(crate) fn settled_steps(&self, process: ProcessIndex) -> &[StepIndex] {
+        &self.settled[process]
+    }
+
+    /// Steps that a rule may take to be typical.
+    pub(crate) fn tried_steps(&self) -> impl Iterator<Item = &Step<'a>> {
+        self.tried.iter().filter(|step| step.profile.has_operators)
+    }
+
+    /// `None` if `look` charges next to no time.
+    pub(crate) fn survey(
+        &self,
+        steps: Steps,
+        look: impl Sync + Fn(&Step, &mut Found),
+    ) -> Result<Option<Survey>, Error> {
+        let shows_it = |step: &Step| {
+            let mut found = Found::default();
+            if steps == Steps::All || step.profile.has_operators {
+                look(step, &mut found);
+            }
+            found.time > share(length(&step.time), LEAST_SHARE)
+        };
+        if !self.tried.par_iter().any(shows_it) {
+            return Ok(None);
+        }
+        let processes: Vec<_> = self.job.processes().keys().collect();
+        let mut all: Vec<_> =
+            processes.into_par_iter().map(|index| self.look_at(index, steps, &look)).collect::<Result<_, _>>()?;
+
+        let edits = self.take_edits(&mut all);
+        // Of equals the lowest rank is taken, which comes first.
+        let Some(worst) =
+            all.into_iter().rev().max_by_key(|looked| looked.found.time.0 / looked.step_count.max(1) as i64)
+        else {
+            return Ok(None);
+        };
+        let Looked { process, step_count, found } = worst;
+        let step_count = step_count.max(1);
+        let detail = self.job.process(process).load_detail()?;
+        Ok(Some(Survey {
+            edits,
+            steps,
+            process,
+            amount: found.amount / step_count as f64,
+            time: Nanos(found.time.0 / step_count as i64),
+            count: found.count as f64 / step_count as f64,
+            steps_with_it: found.steps_with_it,
+            step_count,
+            places: find_places(detail, &found.charges, step_count),
+            has_stacks: detail.has_stacks(),
+            tallies: found.tallies,
+        }))
+    }
+
+    fn look_at(&self, index: ProcessIndex, steps: Steps, look: &impl Fn(&Step, &mut Found)) -> Result<Looked, Error> {
+        let process = self.job.process(index);
+        let mut indices = self.settled[index].clone();
+        indices.retain(|&step| steps == Steps::All || process.profile[step].has_operators);
+        let mut found = Found::default();
+        if !indices.is_empty() {
+            let detail = process.load_detail_briefly()?;
+            for step in Step::read_all(process, &detail, &indices) {
+                let time_before = found.time;
+                look(&step, &mut found);
+                found.steps_with_it += usize::from(found.time > time_before);
+            }
+        }
+        Ok(Looked { process: index, step_count: indices.len(), found })
+    }
+
+    /// `all` has every process, in order.
+    fn take_edits(&self, all: &mut [Looked]) -> Edits {
+        let mut edits = Edits::default();
+        for looked in all.iter_mut().filter(|looked| looked.found.time > Nanos(0)) {
+            edits.processes.insert(looked.process, std::mem::take(&mut looked.found.edit));
+        }
+        if all.iter().all(|looked| looked.found.calls.is_empty()) {
+            return edits;
+        }
+        for collective in query::collectives(self.job).filter(|collective| collective.is_matched) {
+            let fates =
+                collective.members.iter().map(|member| all[member.process.get()].found.calls.get(&member.index));
+            let Some(fates) = fates.collect::<Option<Vec<_>>>() else { continue };
+            match *fates[0] {
+                CallFate::Dropped => _ = edits.dropped.insert(collective.index),
+                CallFate::Longer(wire) => {
+                    edits.prices.insert(collective.index, Price { latency: collective.transfer, wire });
+                }
+            }
+        }
+        edits
+    }
+}
+
+struct Looked {
+    process: ProcessIndex,
+    step_count: usize,
+    found: Found,
+}

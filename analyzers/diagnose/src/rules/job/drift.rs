@@ -1,0 +1,130 @@
+//! Each step takes a little longer than the one before, as when some code goes over a history that grows.
+
+use marey_format::internal::Nanos;
+use marey_graph::{Cost, Edits, Error, Peer, Peers, SteadyIndex, median, ratio, share};
+use marey_text::{from_to, time};
+
+use crate::compare::{levelling, spent_on};
+use crate::look::{Charge, find_places};
+use crate::model::Place;
+use crate::rules::candidate::{Advice, Candidate, JobRule};
+use crate::rules::context::Context;
+
+pub(super) const RULE: JobRule =
+    JobRule { kind: "drift", takes_from: &["input_pipeline", "gc", "host_code", "host_bound"], detect };
+
+/// The run is cut into this many parts, and the step must grow from each to the next.
+const PARTS: usize = 6;
+const FEWEST_STEPS_IN_A_PART: usize = 5;
+const LEAST_GROWTH: f64 = 1.2;
+/// With more of the growth than this between two parts, the job has changed once and does not drift.
+const LARGEST_JUMP: f64 = 0.5;
+
+const ADVICE: Advice = Advice {
+    text: "Look for a list, a log or a plot that grows with the steps and is gone over in each, and for a loss that is \
+           summed with its graph. Keep a bounded history.",
+    example: "history = collections.deque(maxlen=100); history.append(loss.item())",
+};
+
+fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
+    let peers = context.peers;
+    let steps = context.job.steady_durations(context.job.baseline());
+    if steps.len() < PARTS * FEWEST_STEPS_IN_A_PART {
+        return Ok(None);
+    }
+    let levels = levels(&steps);
+    let growth = levels[PARTS - 1] - levels[0];
+    let rises_evenly = |pair: &[Nanos]| pair[0] < pair[1] && pair[1] - pair[0] <= share(growth, LARGEST_JUMP);
+    if ratio(levels[PARTS - 1], levels[0]) < LEAST_GROWTH || !levels.windows(2).all(rises_evenly) {
+        return Ok(None);
+    }
+
+    // Only a cost of a rank's own can be held at its first level. If none grows, it is the links that slow down.
+    let growth_of = |rank: &Peer, cost: Cost| {
+        let levels = self::levels(&rank.costs(cost).raw);
+        levels[PARTS - 1] - levels[0]
+    };
+    let all = peers.ranks.iter().flat_map(|rank| Cost::ALL.map(|cost| (rank, cost)));
+    let Some((worst, cost)) = all.max_by_key(|&(rank, cost)| growth_of(rank, cost)) else { return Ok(None) };
+    if growth_of(worst, cost) < share(growth, 0.5) {
+        return Ok(None);
+    }
+    let mut edits = Edits::default();
+    for rank in &peers.ranks {
+        let costs = rank.costs(cost);
+        let levels = self::levels(&costs.raw);
+        // The first part's level is that of its middle, half a part after the start.
+        let at_start = (levels[0] - share(growth_of(rank, cost), 0.5 / (PARTS - 1) as f64)).max(Nanos(0));
+        levelling::set_cost(&mut edits, rank, cost, costs.iter().map(|&own| own.min(at_start)));
+    }
+
+    let per_step = time(share(growth, PARTS as f64 / (PARTS - 1) as f64 / steps.len() as f64));
+    let claim = format!("steps drift: each takes {per_step} longer than the one before; at the pace of the first");
+    let evidence = format!(
+        "from the first sixth of the run to the last, a step goes {}, and rank {} spends {} more {}",
+        from_to(levels[0], levels[PARTS - 1]),
+        worst.number,
+        time(growth_of(worst, cost)),
+        spent_on(cost)
+    );
+    Ok(Some(Candidate::new(edits, claim, ADVICE).with_evidence([evidence]).at(growing_places(peers, worst)?)))
+}
+
+/// The median of each part.
+fn levels(times: &[Nanos]) -> [Nanos; PARTS] {
+    let part = |position: usize| &times[times.len() * position / PARTS..times.len() * (position + 1) / PARTS];
+    std::array::from_fn(|position| median(part(position).iter().copied()).unwrap_or_default())
+}
+
+/// Each has the time by which it grew from the first third of the run to the last.
+fn growing_places(peers: &Peers, rank: &Peer) -> Result<Vec<Place>, Error> {
+    let process = peers.job.process(rank.first_process());
+    let detail = process.load_detail()?;
+    let numbers = &peers.step_numbers[SteadyIndex::FIRST..].raw;
+    let third = numbers.len() / 3;
+    let [early, mut late] = [&numbers[..third], &numbers[numbers.len() - third..]].map(|numbers| {
+        let steps = numbers.iter().filter_map(|&number| process.step_numbered(number));
+        let charges: Vec<_> = steps.map(|step| Charge::of_host(process.step_time(step))).collect();
+        find_places(detail, &charges, third)
+    });
+    for place in &mut late {
+        let before = early.iter().find(|other| other.name == place.name && other.file == place.file);
+        place.duration_ns = place.duration_ns - before.map_or(Nanos(0), |before| before.duration_ns);
+    }
+    late.sort_by_key(|place| std::cmp::Reverse(place.duration_ns));
+    let largest = late.first().map_or(Nanos(0), |place| place.duration_ns);
+    late.retain(|place| place.duration_ns > share(largest, 0.25).max(Nanos(0)));
+    Ok(late)
+}
+
+#[cfg(test)]
+mod tests {
+    use expect_test::expect;
+    use marey_format::internal::words;
+    use marey_sketch::script;
+
+    use crate::testing::bottleneck;
+
+    fn plotting_for(milliseconds: fn(i64) -> f64) -> String {
+        let job = script::record(61, |job| {
+            job.call(words::OPERATOR, "aten::mm", 20.0);
+            job.call(words::PYTHON, "train.py(7): plot", milliseconds(job.step));
+        });
+        bottleneck("drift", job)
+    }
+
+    #[test]
+    fn the_function_that_grows_is_named() {
+        let expected = expect![[r#"
+            steps drift: each takes 500 us longer than the one before; at the pace of the first, the step would go from 35 to 20 ms
+            at plot (train.py:7), 20 ms
+            - from the first sixth of the run to the last, a step goes from 23 to 48 ms, and rank 0 spends 25 ms more working
+            try: Look for a list, a log or a plot that grows with the steps and is gone over in each, and for a loss that is summed with its graph"#]];
+        expected.assert_eq(&plotting_for(|step| 0.5 * step as f64));
+    }
+
+    #[test]
+    fn a_single_change_is_no_drift() {
+        assert_eq!(plotting_for(|step| 0.01 * step as f64 + if step > 30 { 20.0 } else { 0.0 }), "none");
+    }
+}

@@ -1,0 +1,57 @@
+//! Reading a Python interpreter's frames, with py-spy.
+//!
+//! It copies them through the kernel, as it would another process's. So it takes no GIL, pauses no thread, and gets an
+//! error and not a crash from a frame that is freed meanwhile. A process needs no rights to read its own memory.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use py_spy::config::{Config, LockingStrategy};
+use py_spy::{Frame, PythonSpy};
+
+use crate::base::paths::shorten_path;
+
+/// It opens files, so it must stay on a thread whose descriptors are apart from the job's.
+pub(super) struct Interpreter(PythonSpy);
+
+pub(super) struct ThreadStack {
+    /// As `threading.get_ident()` gives it.
+    pub thread: u64,
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+    pub has_gil: bool,
+}
+
+impl Interpreter {
+    /// Says why not, if the process is no Python that can be read.
+    pub(super) fn find(pid: i32) -> Result<Self, String> {
+        let config = Config {
+            blocking: LockingStrategy::NonBlocking,
+            full_filenames: true,
+            collect_thread_names: false,
+            ..Config::default()
+        };
+        match catch_unwind(|| PythonSpy::new(pid, &config)) {
+            Ok(Ok(spy)) => Ok(Self(spy)),
+            Ok(Err(error)) => Err(error.to_string()),
+            Err(_) => Err("its layout is unknown".to_owned()),
+        }
+    }
+
+    /// `None` if frames changed under the reader, or the process is gone.
+    pub(super) fn stacks(&mut self) -> Option<Vec<ThreadStack>> {
+        let traces = catch_unwind(AssertUnwindSafe(|| self.0.get_stack_traces())).ok()?.ok()?;
+        // It remembers each file's name, and a job may go on making up new ones.
+        self.0.short_filenames.clear();
+        Some(
+            traces
+                .into_iter()
+                .map(|trace| ThreadStack { thread: trace.thread_id, frames: trace.frames, has_gil: trace.owns_gil })
+                .collect(),
+        )
+    }
+}
+
+/// Such as `load (data.py:12)`.
+pub(super) fn frame_in_words(frame: &Frame) -> String {
+    format!("{} ({}:{})", frame.name, shorten_path(&frame.filename), frame.line).replace('\n', " ")
+}
