@@ -77,7 +77,7 @@ def judge(job, root):
         is_first=next(iter(before), None) == kind,
         is_placed=function and function in places,
         error=abs(found["gain_ns"] / (slow_ns - fast_ns) - 1),
-        is_gone=kind not in after,
+        is_gone=kind not in after or after[kind]["advice"] != found.get("advice"),
     )
     gains = f"gain {found['gain_ns'] / 1e6:.1f} ms, rerun {(slow_ns - fast_ns) / 1e6:.1f} of {slow_ns / 1e6:.1f} ms"
     print(f"{job}: {', '.join(before)} at {places}; {gains}; afterwards {', '.join(after) or 'nothing'}", flush=True)

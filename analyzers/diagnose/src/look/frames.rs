@@ -49,10 +49,11 @@ fn is_top_level(frame: &Frame) -> bool {
     matches!(frame.name, "<module>" | "main")
 }
 
-/// A comprehension is a line of the function around it, and a wrapper is nothing of its own.
+/// A comprehension is a line of the function around it, and a wrapper or a hook of marey's is nothing of its own.
 fn without_trivial_frames<'a>(stack: &[Frame<'a>]) -> Vec<Frame<'a>> {
     let mut frames = Vec::<Frame>::new();
-    for frame in stack {
+    let is_our_hook = |frame: &&Frame| frame.file.is_some_and(|file| file.starts_with("marey/"));
+    for frame in stack.iter().filter(|frame| !is_our_hook(frame)) {
         let name = own_name(frame);
         if matches!(name, "<listcomp>" | "<genexpr>" | "<dictcomp>" | "<setcomp>" | "<lambda>") {
             if let Some(around) = frames.last_mut().filter(|around| around.file == frame.file) {

@@ -14,8 +14,8 @@ use crate::model::Place;
 const MOST_PLACES: usize = 8;
 /// A place with a smaller share of the time is left out.
 const LEAST_SHARE: f64 = 0.03;
-/// Fewer samples than this could be anywhere by chance.
-const FEWEST_SAMPLES: usize = 3;
+/// One sample alone could be anywhere by chance.
+const FEWEST_SAMPLES: usize = 2;
 
 /// Some cost, and when the host caused it.
 pub(crate) struct Charge {

@@ -14,6 +14,9 @@ use rustc_hash::FxHashMap;
 /// Parts of the names of operators that do arithmetic.
 const ARITHMETIC_OPERATORS: [&str; 6] = ["mm", "matmul", "linear", "conv", "attention", "einsum"];
 
+/// A kernel that begins this soon after its launch was not queued.
+const JUST_IN_TIME: Nanos = Nanos(50_000);
+
 pub(crate) struct Step<'a> {
     pub index: StepIndex,
     /// From the previous mark to its own.
@@ -136,6 +139,19 @@ impl<'a> Step<'a> {
     pub(crate) fn work_in(&self, time: &Range<RankTime>) -> &[Work<'a>] {
         let later = &self.work[self.work.partition_point(|work| work.asked_at < time.start)..];
         &later[..later.partition_point(|work| work.asked_at < time.end)]
+    }
+
+    /// How long the GPU stood idle for kernels that the host launched during `time`, and that then began at once.
+    pub(crate) fn starved_in(&self, time: &Range<RankTime>) -> Nanos {
+        let mut free_at = time.start;
+        let mut starved = Nanos(0);
+        for work in self.work_in(time) {
+            if work.time.start - work.asked_at < JUST_IN_TIME {
+                starved += (work.time.start - free_at).max(Nanos(0));
+            }
+            free_at = free_at.max(work.time.end);
+        }
+        starved
     }
 
     /// Makes a test of a name into a test of work, which reads each distinct name only once.

@@ -71,6 +71,7 @@ pub(crate) struct Surveyor<'a> {
     settled: TiVec<ProcessIndex, Vec<StepIndex>>,
     /// Of a few processes: the longest step, the longest with operators, and a typical one with operators.
     tried: Vec<Step<'a>>,
+    tried_processes: Vec<ProcessIndex>,
 }
 
 impl<'a> Surveyor<'a> {
@@ -81,8 +82,10 @@ impl<'a> Surveyor<'a> {
             settled[member.process].push(member.step);
         }
         let mut tried = Vec::new();
+        let mut tried_processes = Vec::new();
         for class in peers.classes.iter().take(MOST_TRIED_RANKS) {
             let index = peers[class[0]].first_process();
+            tried_processes.push(index);
             let process = job.process(index);
             let step_length = |step: &StepIndex| length(&process.step_time(*step));
             let full = settled[index].iter().copied().filter(|&step| process.profile[step].has_operators);
@@ -93,7 +96,7 @@ impl<'a> Surveyor<'a> {
             ];
             tried.extend(Step::read_all(process, process.load_detail()?, &sorted(chosen.into_iter().flatten())));
         }
-        Ok(Self { job, settled, tried })
+        Ok(Self { job, settled, tried, tried_processes })
     }
 
     pub(crate) fn settled_steps(&self, process: ProcessIndex) -> &[StepIndex] {
@@ -111,21 +114,44 @@ impl<'a> Surveyor<'a> {
         steps: Steps,
         look: impl Sync + Fn(&Step, &mut Found),
     ) -> Result<Option<Survey>, Error> {
-        let shows_it = |step: &Step| {
+        if !self.shows_in_tried_steps(steps, &look) {
+            return Ok(None);
+        }
+        let mut all = self.look_at_each(self.job.processes().keys().collect(), steps, &look)?;
+        let edits = self.take_edits(&mut all);
+        self.sum_up(all, steps, edits)
+    }
+
+    /// A survey of the few processes that are tried, with no edits. It is for a rule whose edit covers the whole job
+    /// anyway, since the ranks of a large job have to be read again to be looked at.
+    pub(crate) fn glance(&self, look: impl Sync + Fn(&Step, &mut Found)) -> Result<Option<Survey>, Error> {
+        if !self.shows_in_tried_steps(Steps::All, &look) {
+            return Ok(None);
+        }
+        let tried = self.look_at_each(self.tried_processes.clone(), Steps::All, &look)?;
+        self.sum_up(tried, Steps::All, Edits::default())
+    }
+
+    fn shows_in_tried_steps(&self, steps: Steps, look: &(impl Sync + Fn(&Step, &mut Found))) -> bool {
+        self.tried.par_iter().any(|step| {
             let mut found = Found::default();
             if steps == Steps::All || step.profile.has_operators {
                 look(step, &mut found);
             }
             found.time > share(length(&step.time), LEAST_SHARE)
-        };
-        if !self.tried.par_iter().any(shows_it) {
-            return Ok(None);
-        }
-        let processes: Vec<_> = self.job.processes().keys().collect();
-        let mut all: Vec<_> =
-            processes.into_par_iter().map(|index| self.look_at(index, steps, &look)).collect::<Result<_, _>>()?;
+        })
+    }
 
-        let edits = self.take_edits(&mut all);
+    fn look_at_each(
+        &self,
+        processes: Vec<ProcessIndex>,
+        steps: Steps,
+        look: &(impl Sync + Fn(&Step, &mut Found)),
+    ) -> Result<Vec<Looked>, Error> {
+        processes.into_par_iter().map(|index| self.look_at(index, steps, look)).collect()
+    }
+
+    fn sum_up(&self, all: Vec<Looked>, steps: Steps, edits: Edits) -> Result<Option<Survey>, Error> {
         // Of equals the lowest rank is taken, which comes first.
         let Some(worst) =
             all.into_iter().rev().max_by_key(|looked| looked.found.time.0 / looked.step_count.max(1) as i64)

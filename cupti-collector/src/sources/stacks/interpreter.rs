@@ -10,6 +10,9 @@ use py_spy::{Frame, PythonSpy};
 
 use crate::base::paths::shorten_path;
 
+/// py-spy remembers each file's name, and a job may go on making up new ones.
+const MOST_KNOWN_FILES: usize = 10_000;
+
 /// It opens files, so it must stay on a thread whose descriptors are apart from the job's.
 pub(super) struct Interpreter(PythonSpy);
 
@@ -40,8 +43,9 @@ impl Interpreter {
     /// `None` if frames changed under the reader, or the process is gone.
     pub(super) fn stacks(&mut self) -> Option<Vec<ThreadStack>> {
         let traces = catch_unwind(AssertUnwindSafe(|| self.0.get_stack_traces())).ok()?.ok()?;
-        // It remembers each file's name, and a job may go on making up new ones.
-        self.0.short_filenames.clear();
+        if self.0.short_filenames.len() > MOST_KNOWN_FILES {
+            self.0.short_filenames.clear();
+        }
         Some(
             traces
                 .into_iter()

@@ -120,6 +120,8 @@ struct Sampling {
 
 impl Sampling {
     fn run(mut self, stop: &Receiver<()>) {
+        // The first reading costs many times as much as the others, and would set the pace for long.
+        self.interpreter.stacks();
         let mut usual_cost = Duration::ZERO;
         let mut pause = Duration::ZERO;
         loop {
@@ -138,7 +140,7 @@ impl Sampling {
             pause = usual_cost.div_f64(budget.share).max(budget.shortest_period).mul_f64(jitter);
             let searching = self.take_sample(pause, &budget);
             let cost = thread_cpu_time().saturating_sub(cpu_before).saturating_sub(searching);
-            usual_cost = if usual_cost.is_zero() { cost } else { (usual_cost * 7 + cost) / 8 };
+            usual_cost = if usual_cost.is_zero() { cost } else { (usual_cost * 3 + cost) / 4 };
         }
     }
 

@@ -17,8 +17,6 @@ pub(super) const RULE: JobRule =
 const PARTS: usize = 6;
 const FEWEST_STEPS_IN_A_PART: usize = 5;
 const LEAST_GROWTH: f64 = 1.2;
-/// With more of the growth than this between two parts, the job has changed once and does not drift.
-const LARGEST_JUMP: f64 = 0.5;
 
 const ADVICE: Advice = Advice {
     text: "Look for a list, a log or a plot that grows with the steps and is gone over in each, and for a loss that is \
@@ -33,17 +31,13 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
         return Ok(None);
     }
     let levels = levels(&steps);
-    let growth = levels[PARTS - 1] - levels[0];
-    let rises_evenly = |pair: &[Nanos]| pair[0] < pair[1] && pair[1] - pair[0] <= share(growth, LARGEST_JUMP);
-    if ratio(levels[PARTS - 1], levels[0]) < LEAST_GROWTH || !levels.windows(2).all(rises_evenly) {
+    let growth = even_growth(&levels);
+    if ratio(levels[0] + growth, levels[0]) < LEAST_GROWTH || !levels.windows(2).all(|pair| pair[0] < pair[1]) {
         return Ok(None);
     }
 
     // Only a cost of a rank's own can be held at its first level. If none grows, it is the links that slow down.
-    let growth_of = |rank: &Peer, cost: Cost| {
-        let levels = self::levels(&rank.costs(cost).raw);
-        levels[PARTS - 1] - levels[0]
-    };
+    let growth_of = |rank: &Peer, cost: Cost| even_growth(&self::levels(&rank.costs(cost).raw));
     let all = peers.ranks.iter().flat_map(|rank| Cost::ALL.map(|cost| (rank, cost)));
     let Some((worst, cost)) = all.max_by_key(|&(rank, cost)| growth_of(rank, cost)) else { return Ok(None) };
     if growth_of(worst, cost) < share(growth, 0.5) {
@@ -68,6 +62,12 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
         spent_on(cost)
     );
     Ok(Some(Candidate::new(edits, claim, ADVICE).with_evidence([evidence]).at(growing_places(peers, worst)?)))
+}
+
+/// From the first part to the last, at the usual rise between two. A job that has changed once has none.
+fn even_growth(levels: &[Nanos; PARTS]) -> Nanos {
+    let rises = levels.windows(2).map(|pair| pair[1] - pair[0]);
+    share(median(rises).unwrap_or_default(), (PARTS - 1) as f64)
 }
 
 /// The median of each part.

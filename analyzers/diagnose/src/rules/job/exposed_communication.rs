@@ -20,7 +20,7 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     if !communicates || context.are_transfers_starved() {
         return Ok(None);
     }
-    let Some(survey) = context.survey(Steps::All, look)? else { return Ok(None) };
+    let Some(survey) = context.surveyor()?.glance(look)? else { return Ok(None) };
     let longest = survey.main_label();
     let evidence = format!("a rank makes {} a step, with most time in {longest}", survey.count_of("collective"));
     let claim = "communication is not hidden behind computation; with transfers that took no time";

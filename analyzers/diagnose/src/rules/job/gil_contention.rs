@@ -10,7 +10,7 @@ use crate::rules::context::Context;
 
 pub(super) const RULE: JobRule = JobRule { kind: "gil_contention", takes_from: &["host_code", "host_bound"], detect };
 
-const FEWEST_SAMPLES: f64 = 10.0;
+const FEWEST_SAMPLES: f64 = 4.0;
 const ASLEEP: &str = "asleep";
 
 const ADVICE: Advice = Advice {

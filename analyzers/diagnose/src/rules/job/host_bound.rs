@@ -58,6 +58,9 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     if peers.ranks.len() == 1 && (BUSY..=1.0).contains(&ratio(on_device, peers.mean_step)) {
         return Ok(None);
     }
+    if has_operators && hosts_keep_ahead(context)? {
+        return Ok(None);
+    }
 
     let mut edits = Edits::without([Cost::Cpu, Cost::Stall]);
     // A starved job's time in the run queue is a bottleneck of its own.
@@ -89,6 +92,18 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     }
     candidate.unrecorded = Some(unrecorded);
     Ok(Some(candidate.with_evidence([format!("the recording's own cost, about {} a step, is taken out", time(cost))])))
+}
+
+/// Whether every host is quicker than its GPU, and the GPUs that were looked at never run dry. It spares a large job a
+/// replay for which all its ranks would be read again.
+fn hosts_keep_ahead(context: &Context) -> Result<bool, Error> {
+    let is_quicker = |rank: &marey_graph::Peer| {
+        let on_host: Nanos =
+            [Cost::Cpu, Cost::Stall, Cost::RunQueue].into_iter().map(|cost| mean(rank.costs(cost))).sum();
+        on_host < share(mean(rank.costs(Cost::Device)), 0.5)
+    };
+    let is_fed = |step: &Step| step.starved_in(&step.time) < share(marey_graph::length(&step.time), 0.01);
+    Ok(context.peers.ranks.iter().all(is_quicker) && context.surveyor()?.tried_steps().all(is_fed))
 }
 
 fn launches_in_words(step: &Step) -> Option<String> {

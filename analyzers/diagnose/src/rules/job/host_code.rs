@@ -111,6 +111,8 @@ fn look(step: &Step, found: &mut Found) {
 
     let training = training_time(step);
     let first_work = step.work.iter().find(|work| work.by_name.is_arithmetic).map(|work| work.asked_at);
+    // What comes before the loader in a step is the end of the iteration before.
+    let loaded_at = step.host().find(|piece| piece.state == HostState::DataLoading).map(|piece| piece.time.start);
     let forward = if knows_modules { None } else { forward_time(step) };
     for stretch in stretches {
         let is_in_model =
@@ -125,7 +127,7 @@ fn look(step: &Step, found: &mut Found) {
                 ASLEEP
             } else if step.is_on_gpu && is_most(stretch.in_operators) {
                 ON_CPU_TENSORS
-            } else if first_work.is_some_and(|first| time.end <= first) {
+            } else if first_work.is_some_and(|first| time.end <= first) && loaded_at < Some(time.end) {
                 BEFORE_THE_MODEL
             } else {
                 AFTER_THE_MODEL

@@ -73,6 +73,10 @@ fn look(step: &Step, found: &mut Found) {
                 is_redundant = true;
                 for (index, call) in round {
                     found.drop_call(index);
+                    let calling = step.detail.host_piece_at(call.launch);
+                    if calling.name.starts_with("c10d::") {
+                        found.edit.shorten_host(calling.time, 0.0);
+                    }
                     found.charge(call.launch..call.run.end.min(pass.end), length(&call.run));
                     found.tally(wrapper, length(&call.run));
                 }
@@ -80,7 +84,7 @@ fn look(step: &Step, found: &mut Found) {
         }
         if is_redundant {
             redundant_rounds += 1;
-            remove_bucket_copies(step, found, &pass);
+            remove_copies(step, found, &pass);
         }
     }
     found.count += redundant_rounds;
@@ -101,12 +105,16 @@ fn is_of_gradients(call: &CollectiveCall) -> bool {
     call.bytes.is_none_or(|bytes| bytes >= 1024)
 }
 
-/// DDP copies the gradients into its buckets and back only when it reduces them.
-fn remove_bucket_copies(step: &Step, found: &mut Found, pass: &Range<RankTime>) {
-    for work in step.work_in(pass) {
-        if step.detail.spans_around(work.asked_at).any(|name| name.contains("reducer")) {
-            found.scale(work, 0.0);
-        }
+/// The wrappers copy the gradients into their buffers and back only when they reduce them.
+fn remove_copies(step: &Step, found: &mut Found, pass: &Range<RankTime>) {
+    let is_for_reducing = |moment| {
+        step.detail.spans_around(moment).any(|name| name.contains("reducer::") || name.contains("post_backward_reduce"))
+    };
+    for kernel in step.work_in(pass).iter().filter(|work| work.kernel.is_some() && is_for_reducing(work.asked_at)) {
+        found.scale(kernel, 0.0);
+    }
+    for piece in step.detail.host_pieces(pass.clone()).filter(|piece| is_for_reducing(piece.time.start)) {
+        found.edit.shorten_host(piece.time, 0.0);
     }
 }
 

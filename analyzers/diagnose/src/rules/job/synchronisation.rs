@@ -38,7 +38,7 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     if !context.has_hosts_and_gpus() {
         return Ok(None);
     }
-    let Some(survey) = context.survey(Steps::All, look)? else { return Ok(None) };
+    let Some(survey) = context.surveyor()?.glance(look)? else { return Ok(None) };
     let why = survey.main_label();
     let advice = match why {
         SIZES => FOR_SIZES,
@@ -65,7 +65,11 @@ fn look(step: &Step, found: &mut Found) {
             (None, None) => step.time.end - wait.time.end + until_first_kernel,
         };
         // After the queue has drained, the GPU may go on catching up with the host for long.
-        let idle = idle.max(marey_graph::share(marey_graph::length(&wait.time), 0.05));
+        let mut starved = step.starved_in(&(wait.time.end..next_wait.unwrap_or(step.time.end)));
+        if next_wait.is_none() {
+            starved += step.starved_in(&(step.time.start..step.waits[0].time.start));
+        }
+        let idle = idle.max(starved);
         found.count += 1;
         found.tally(reason(step, wait), idle);
         found.charge(wait.time.clone(), idle);
