@@ -66,6 +66,7 @@ def test_a_slow_helper_is_named_with_its_file_and_line(slow):
     assert "At: spin (test_advice.py:" in command("analyze", slow).stdout
 
 
+@pytest.mark.alone
 def test_what_if_prices_the_same_fix(slow):
     priced = json.loads(command("what-if", slow, "--fix", "host-code", "--json").stdout)
     assert priced["gain_ns"] == pytest.approx(bottleneck(slow, "host_code")["gain_ns"], rel=0.1)

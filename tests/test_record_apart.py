@@ -201,7 +201,11 @@ def test_the_training_stack_is_that_of_the_thread_which_ends_steps(tmp_path):
     with Job(train_beside_the_thread_that_began, tmp_path):
         stall = wait_until(lambda: processes(tmp_path) and processes(tmp_path)[0]["stall"])
     assert [stack["is_training"] for stack in stall["stacks"]] == [True, False]
-    assert stall["stacks"][0]["frames"][0].startswith("train_then_stand_still (test_record_apart.py:")
+    assert (
+        stall["stacks"][0]["frames"][0]
+        .rpartition("<locals>.")[2]
+        .startswith("train_then_stand_still (test_record_apart.py:")
+    )
 
 
 @pytest.mark.parametrize("url", ["s3://bucket/run", "gs://bucket/run", "file:///run"])

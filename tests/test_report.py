@@ -71,7 +71,7 @@ def node(page, name):
 
 
 def test_it_opens_on_the_verdict_and_the_worst_step(page):
-    expect(page.locator("#verdict h2")).to_contain_text(f"Straggler: rank {SLOW} spends")
+    expect(page.locator("#verdict h2").first).to_contain_text(f"Straggler: rank {SLOW} spends")
     expect(page.locator("#step")).to_have_value(str(WORST_STEP))
     expect(page.locator("#step-note")).to_contain_text(f"100% on rank {SLOW}")
     expect(page.locator("#strategies")).to_contain_text("Data parallel: ranks 0-9")

@@ -7,7 +7,7 @@ use super::analyze::{Analysis, analyze};
 use crate::diff::{Diff, DiffError, Side, Trend, Turn, TurnedCause, compare};
 use crate::model::{Error, Place, Verdict};
 
-/// A cause with less than this share of its gain left counts as gone.
+/// A cause with less than this share of it left counts as gone.
 const LEFT_OVER: f64 = 0.25;
 
 /// With `fail_over`, a gate decides whether the code made the median or the mean step slower by over that percentage.
@@ -39,21 +39,21 @@ fn turned_causes(before: Side, after: Side) -> Result<Vec<TurnedCause>, Error> {
 /// The causes that `run` has, and that `other` would show if it had them. The largest gain is first.
 fn only_in(run: &Analysis, other: &Analysis, turn: Turn) -> Vec<TurnedCause> {
     let mut causes = Vec::new();
-    let mut add = |kind, gain_ns, places: &[Place], in_other: Nanos| {
-        if in_other < share(gain_ns, LEFT_OVER) {
+    let mut add = |kind, gain_ns, places: &[Place], size: Nanos, in_other: Nanos| {
+        if in_other < share(size, LEFT_OVER) {
             causes.push(TurnedCause { kind, turn, gain_ns, places: places.to_vec() });
         }
     };
     if other.stragglers.verdict != Verdict::Inconclusive {
         for finding in &run.stragglers.findings {
             let same = other.stragglers.findings.iter().filter(|same| same.cause == finding.cause);
-            add(finding.cause, finding.gain_ns, &finding.places, same.map(|same| same.gain_ns).sum());
+            add(finding.cause, finding.gain_ns, &finding.places, finding.gain_ns, same.map(|same| same.gain_ns).sum());
         }
     }
     if other.shows_as_much_as(run) {
         for bottleneck in &run.bottlenecks {
-            let same = other.bottlenecks.iter().filter(|same| same.kind == bottleneck.kind);
-            add(bottleneck.kind, bottleneck.gain_ns, &bottleneck.places, same.map(|same| same.gain_ns).sum());
+            let kind = bottleneck.kind;
+            add(kind, bottleneck.gain_ns, &bottleneck.places, run.size_of(kind), other.size_of(kind));
         }
     }
     causes.sort_by_key(|cause| std::cmp::Reverse(cause.gain_ns));
@@ -82,12 +82,11 @@ mod tests {
         let slow = "load 30, work 20, all_reduce 0.1";
         let fast = "work 20, all_reduce 0.1";
         expect![[r#"
-            Gone: input_pipeline in DataLoader, whose fix was predicted to gain 30 ms a
-            step. The mean step fell by 30 ms."#]]
+            Gone: input_pipeline, whose fix was predicted to gain 30 ms a step. The mean
+            step fell by 30 ms."#]]
         .assert_eq(&causes_in_words(slow, fast));
         expect![[r#"
-            New: input_pipeline in DataLoader, which costs 30 ms a step. The mean step grew
-            by 30 ms."#]]
+            New: input_pipeline, which costs 30 ms a step. The mean step grew by 30 ms."#]]
         .assert_eq(&causes_in_words(fast, slow));
         assert_eq!(causes_in_words(slow, "load 30, work 10, all_reduce 0.1"), "");
     }

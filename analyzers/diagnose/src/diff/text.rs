@@ -101,7 +101,8 @@ fn gate_sentence(diff: &Diff) -> Option<String> {
 fn causes_in_words(diff: &Diff, turn: Turn) -> Option<String> {
     let mut causes = Vec::new();
     for cause in diff.causes.iter().filter(|cause| cause.turn == turn) {
-        let place = cause.places.first().map_or(String::new(), |place| format!(" in {}", readable(&place.name)));
+        let function = cause.places.first().filter(|place| place.file.is_some());
+        let place = function.map_or(String::new(), |place| format!(" in {}", readable(&place.name)));
         let priced = if turn == Turn::Gone { "whose fix was predicted to gain" } else { "which costs" };
         causes.push(format!("{}{place}, {priced} {} a step", cause.kind, time(cause.gain_ns)));
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use marey_format::internal::{Nanos, RankTime};
 use marey_graph::{CallIndex, ProcessEdit, Synchronisation, length};
 
-use super::places::Charge;
+use super::locating::Charge;
 use super::step::Work;
 
 #[derive(Default)]

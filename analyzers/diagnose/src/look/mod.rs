@@ -6,14 +6,14 @@
 
 mod found;
 mod frames;
-mod places;
+mod locating;
 mod precisions;
 mod sample;
 mod step;
 mod survey;
 
 pub(crate) use found::Found;
-pub(crate) use places::{Charge, find_places, places_of_stacks};
+pub(crate) use locating::{Charge, find_places, places_of_stacks};
 pub(crate) use precisions::Precisions;
 pub(crate) use sample::{Sample, rated_gpu, ratings_of};
 pub(crate) use step::{Step, Work};

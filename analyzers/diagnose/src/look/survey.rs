@@ -7,7 +7,7 @@ use marey_graph::{Edits, Error, Job, Peers, Price, ProcessIndex, StepIndex, TiVe
 use rayon::prelude::*;
 
 use super::found::{CallFate, Found};
-use super::places::find_places;
+use super::locating::find_places;
 use super::sample::typical_step;
 use super::step::Step;
 use crate::model::{Place, sorted};

@@ -61,20 +61,30 @@ pub(crate) struct Statement {
     pub advice: Advice,
     pub assumption: Option<Assumption>,
     pub places: Vec<Place>,
+    /// What the cause itself takes in a step, however much of that is hidden. `None` if only the gain measures it.
+    pub time: Option<Nanos>,
 }
 
 impl Candidate {
     /// `claim` says what is wrong and what the edits assume, as in `the job waits for its input; with data always
     /// ready`. The verdict goes on with `, the step would go from 90 to 50 ms`.
     pub(super) fn new(edits: Edits, claim: impl Into<String>, advice: Advice) -> Self {
-        let statement =
-            Statement { claim: claim.into(), evidence: Vec::new(), advice, assumption: None, places: Vec::new() };
+        let statement = Statement {
+            claim: claim.into(),
+            evidence: Vec::new(),
+            advice,
+            assumption: None,
+            places: Vec::new(),
+            time: None,
+        };
         Self { remedy: Remedy::Edits(Box::new(edits)), unrecorded: None, seen_in: Steps::All, statement }
     }
 
     /// With the edits and the places that a survey found.
     pub(super) fn from_survey(survey: Survey, claim: impl Into<String>, advice: Advice) -> Self {
-        Self { seen_in: survey.steps, ..Self::new(survey.edits, claim, advice) }.at(survey.places)
+        let mut candidate = Self { seen_in: survey.steps, ..Self::new(survey.edits, claim, advice) };
+        candidate.statement.time = Some(survey.time);
+        candidate.at(survey.places)
     }
 
     pub(super) fn at(mut self, places: Vec<Place>) -> Self {

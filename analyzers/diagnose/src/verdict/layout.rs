@@ -3,12 +3,15 @@
 use std::cmp::Reverse;
 
 use marey_format::internal::Nanos;
+use marey_graph::TimeKind;
 use marey_text::{count, from_to, percent};
 
-use super::bottlenecks::LEADING_FIXES;
+use super::priced_candidates::LEADING_FIXES;
 use crate::model::{Bottleneck, Card, Finding, Place, Stragglers, Together, Topic, Verdict};
 
 const SHOWN_PLACES: usize = 2;
+/// With more of a step than this in one kind of time that is not computing, a job is not called well tuned.
+const MOST_UNEXPLAINED: f64 = 0.2;
 
 /// `text` is that of a lasting change in the step time.
 pub(crate) fn change_card(text: &str) -> Card {
@@ -66,6 +69,8 @@ pub(crate) struct Diagnosis<'a> {
     /// Over the steps after warm-up.
     pub mean_step: Nanos,
     pub mfu: Option<f64>,
+    /// The largest kind of time on the critical path apart from computing, with its share.
+    pub largest_overhead: Option<(TimeKind, f64)>,
     /// Some steady step shows its operators, so the rules that need them have run.
     pub has_operators: bool,
     /// The rules have not run at all.
@@ -119,6 +124,15 @@ impl Diagnosis<'_> {
             let text = "no steady step has its operators, so the model and the code around it were not judged; record a few \
                         steps in full, or ask a running job for them with `marey capture`";
             return Some(Card::new(Topic::Outlook, "Unknown", text));
+        }
+        if let Some((kind, share)) = self.largest_overhead.filter(|&(_, share)| share > MOST_UNEXPLAINED) {
+            let next = match kind {
+                TimeKind::Unmatched => "give the files of all ranks, to tell waiting from transfer",
+                _ => "`marey critical-path` lists what is in it, and a recording of more steps in full may show more",
+            };
+            let what = format!("{} of the step is {} time", percent(share), kind.in_words());
+            let text = format!("{what}, and no cause that marey knows explains that; {next}");
+            return Some(Card::new(Topic::Outlook, "Unknown", &text));
         }
         let mut text = "no cause that marey knows costs 5% of a step".to_owned();
         if let Some(mfu) = self.mfu {

@@ -4,19 +4,19 @@
 
 mod bandwidth;
 mod blocks;
-mod bottlenecks;
 mod efficiency;
 mod judge;
 mod lateness;
 mod layout;
 mod machines;
+mod priced_candidates;
 mod priced_faults;
 mod slowdown;
 
 pub use bandwidth::Bandwidth;
 pub(crate) use blocks::{Block, merge_blocks};
-pub(crate) use bottlenecks::{PricedCandidate, price_candidates, price_together, worthwhile_bottlenecks};
 pub(crate) use efficiency::Arithmetic;
 pub(crate) use judge::judge;
 pub use lateness::late_ranks;
 pub(crate) use layout::{Diagnosis, change_card, straggler_card, verdict_cards};
+pub(crate) use priced_candidates::{PricedCandidate, price_candidates, price_together, worthwhile_bottlenecks};

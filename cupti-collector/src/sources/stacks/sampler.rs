@@ -81,7 +81,9 @@ impl Source for Sampler {
         let workers =
             Workers { reported: self.workers.clone(), pids: Vec::new(), current: None, next_search: Instant::now() };
         let run = move || match Interpreter::find(std::process::id() as i32) {
-            Ok(interpreter) => Sampling { session, detail, interpreter, workers, to_writer }.run(&stop),
+            Ok(interpreter) => {
+                Sampling { session, detail, interpreter, workers, to_writer, roots: Default::default() }.run(&stop)
+            }
             Err(reason) => {
                 session.warn(&format!("this Python's stacks cannot be read, so no function can be named: {reason}"))
             }
@@ -116,6 +118,8 @@ struct Sampling {
     interpreter: Interpreter,
     workers: Workers,
     to_writer: Sender<StackSample>,
+    /// The names of the outermost frames of the last two stacks.
+    roots: [Option<String>; 2],
 }
 
 impl Sampling {
@@ -152,6 +156,13 @@ impl Sampling {
         let Some(own) = stacks.iter().find(|stack| stack.thread == training_thread && !stack.frames.is_empty()) else {
             return Duration::ZERO;
         };
+        // A thread's outermost frame stays the same, so a stack that ends elsewhere changed while it was read.
+        let root = own.frames.last().map(|frame| frame.name.clone());
+        let is_whole = self.roots.contains(&root) || self.roots[0].is_none();
+        self.roots = [root, self.roots[0].take()];
+        if !is_whole {
+            return Duration::ZERO;
+        }
         let send = |frames: &[Frame], worker_pid, gil_holder| {
             let sample = StackSample { time, stands_for, worker_pid, stack: in_words(frames), gil_holder };
             // A writer that is this far behind is dropping other events too, and counts those.

@@ -131,6 +131,7 @@ fn analyze_blocks<'a>(
         mean_step,
         has_operators: share_with_operators > 0.0,
         has_lost_work,
+        sizes: candidates.iter().map(|candidate| (candidate.kind(), candidate.size())).collect(),
         has_kernels: held.job.processes().iter().any(|process| process.has_kernels()),
         shows_all: options.shows_all,
         warm_up_steps: steps.iter().filter(|step| step.warm_up).map(|step| step.number).collect(),

@@ -1,7 +1,7 @@
 //! What `marey analyze` answers. The fields are the keys of its JSON.
 
 use marey_format::internal::Nanos;
-use marey_graph::{RankNumber, StepNumber};
+use marey_graph::{RankNumber, StepNumber, TimeKind, ratio};
 use serde::Serialize;
 
 use crate::commands::critical_path::KindShare;
@@ -44,6 +44,9 @@ pub struct Analysis {
     pub(super) has_lost_work: bool,
     #[serde(skip)]
     pub(super) has_kernels: bool,
+    /// Of every cause that a rule saw in any block, whether or not its fix gains much.
+    #[serde(skip)]
+    pub(super) sizes: Vec<(&'static str, Nanos)>,
     /// Over the steps after warm-up.
     #[serde(skip)]
     pub(super) mean_step: Nanos,
@@ -54,7 +57,10 @@ pub struct Analysis {
 impl Analysis {
     /// What to change, the latest changes and the verdict, in the order in which they are shown.
     pub fn cards(&self) -> Vec<Card> {
+        let whole = self.path.iter().map(|part| part.duration_ns).sum();
+        let overhead = self.path.iter().find(|part| part.kind != TimeKind::Compute);
         let diagnosis = Diagnosis {
+            largest_overhead: overhead.map(|part| (part.kind, ratio(part.duration_ns, whole))),
             stragglers: &self.stragglers,
             bottlenecks: &self.bottlenecks,
             together: self.together.as_ref(),
@@ -68,6 +74,11 @@ impl Analysis {
         let changes = self.changes[self.unshown_changes()..].iter().map(|change| change_card(&change.text));
         cards.splice(before_verdict..before_verdict, changes);
         cards
+    }
+
+    /// How much there is of a bottleneck's cause.
+    pub(crate) fn size_of(&self, kind: &str) -> Nanos {
+        self.sizes.iter().filter(|(seen, _)| *seen == kind).map(|&(_, size)| size).max().unwrap_or_default()
     }
 
     /// Whether every rule that could judge the other run could judge this one.

@@ -2,7 +2,7 @@
 
 use marey_graph::{Edits, Error, length};
 
-use crate::look::{Found, Step, Steps};
+use crate::look::{Found, Step};
 use crate::rules::candidate::{Advice, Candidate, JobRule};
 use crate::rules::context::Context;
 
@@ -24,8 +24,8 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     let longest = survey.main_label();
     let evidence = format!("a rank makes {} a step, with most time in {longest}", survey.count_of("collective"));
     let claim = "communication is not hidden behind computation; with transfers that took no time";
-    let survey = survey.with_edits(Edits { transfer_factor: Some(0.0), ..Edits::default() });
-    Ok(Some(Candidate::from_survey(survey, claim, advice(longest)).with_evidence([evidence])))
+    let edits = Edits { transfer_factor: Some(0.0), ..Edits::default() };
+    Ok(Some(Candidate::new(edits, claim, advice(longest)).at(survey.places).with_evidence([evidence])))
 }
 
 fn look(step: &Step, found: &mut Found) {

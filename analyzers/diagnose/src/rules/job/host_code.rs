@@ -7,6 +7,7 @@ use marey_graph::{Error, HostPiece, HostState, Intervals, length};
 use marey_text::time;
 
 use crate::look::{Found, Step, Steps};
+use crate::model::Place;
 use crate::rules::candidate::{Advice, Candidate, JobRule};
 use crate::rules::context::Context;
 
@@ -21,6 +22,7 @@ const TINY_OPERATOR: Nanos = Nanos(20_000);
 
 const BEFORE_THE_MODEL: &str = "before the model";
 const AFTER_THE_MODEL: &str = "after the model";
+const INSIDE_THE_MODEL: &str = "inside the model";
 const ASLEEP: &str = "asleep";
 const ON_CPU_TENSORS: &str = "on CPU tensors";
 
@@ -51,7 +53,9 @@ const RECORD_MORE: Advice = Advice {
 
 fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     let Some(survey) = context.survey(Steps::WithOperators, look)? else { return Ok(None) };
-    let placed: Nanos = survey.places.iter().map(|place| place.duration_ns).sum();
+    // The name of a module does not say what else runs in it.
+    let tells_code = |place: &&Place| place.file.is_some() || survey.main_label() != INSIDE_THE_MODEL;
+    let placed: Nanos = survey.places.iter().filter(tells_code).map(|place| place.duration_ns).sum();
     let is_known = placed.0 * 2 >= survey.time.0;
     let advice = match survey.main_label() {
         _ if !is_known && survey.has_stacks => RECORD_MORE,
@@ -83,9 +87,7 @@ struct Stretch {
 
 fn look(step: &Step, found: &mut Found) {
     let mut stretches = Vec::<Stretch>::new();
-    let mut knows_modules = false;
     for piece in step.host() {
-        knows_modules |= piece.module.is_some();
         if !may_be_host_code(step, &piece) {
             continue;
         }
@@ -113,10 +115,10 @@ fn look(step: &Step, found: &mut Found) {
     let first_work = step.work.iter().find(|work| work.by_name.is_arithmetic).map(|work| work.asked_at);
     // What comes before the loader in a step is the end of the iteration before.
     let loaded_at = step.host().find(|piece| piece.state == HostState::DataLoading).map(|piece| piece.time.start);
-    let forward = if knows_modules { None } else { forward_time(step) };
+    let between_products = if knows_modules(step) { None } else { forward_time(step) };
+    let forward: Intervals = annotated(step, "forward").chain(between_products).collect();
     for stretch in stretches {
-        let is_in_model =
-            stretch.is_in_module || forward.as_ref().is_some_and(|time| time.contains(&stretch.time.start));
+        let is_in_model = stretch.is_in_module || forward.position_at(stretch.time.start).is_some();
         for time in training.gaps_in(&stretch.time) {
             let in_python = length(&time) - stretch.in_operators;
             if length(&time) < SHORTEST || (is_in_model && in_python < LONGEST_IN_A_MODEL) {
@@ -125,6 +127,8 @@ fn look(step: &Step, found: &mut Found) {
             let is_most = |part: Nanos| part.0 * 2 > length(&stretch.time).0;
             let label = if is_most(stretch.asleep) {
                 ASLEEP
+            } else if is_in_model {
+                INSIDE_THE_MODEL
             } else if step.is_on_gpu && is_most(stretch.in_operators) {
                 ON_CPU_TENSORS
             } else if first_work.is_some_and(|first| time.end <= first) && loaded_at < Some(time.end) {
@@ -152,10 +156,22 @@ fn may_be_host_code(step: &Step, piece: &HostPiece) -> bool {
 fn training_time(step: &Step) -> Intervals {
     let on_host = step.calls.iter().filter(|(_, call)| call.is_on_host());
     let in_flight = on_host.map(|(_, call)| call.launch..call.wait.as_ref().map_or(call.run.end, |wait| wait.end));
-    step.backward.iter().chain(step.optimizer.iter()).chain(in_flight).collect()
+    step.backward.iter().chain(step.optimizer.iter()).chain(annotated(step, "backward")).chain(in_flight).collect()
 }
 
-/// Where no module is known, the model is taken to run from the step's first product to its last.
+/// The times of the annotations that have this word in their names.
+fn annotated(step: &Step, word: &str) -> impl Iterator<Item = Range<RankTime>> {
+    step.annotations("").filter(move |(name, _)| name.to_ascii_lowercase().contains(word)).map(|(_, time)| time)
+}
+
+/// A job that compiles some of its functions has modules only for those.
+fn knows_modules(step: &Step) -> bool {
+    let forwards = step.work.iter().filter(|work| work.by_name.is_arithmetic && !step.is_in_backward(work.asked_at));
+    let in_modules = forwards.clone().filter(|work| step.detail.host_piece_at(work.asked_at).module.is_some());
+    in_modules.count() * 2 > forwards.count()
+}
+
+/// Where the modules are not known, the model is taken to run from the step's first product to its last.
 fn forward_time(step: &Step) -> Option<Range<RankTime>> {
     let mut products = step.work.iter().filter(|work| work.by_name.is_arithmetic).map(|work| work.asked_at);
     let first = products.next()?;
@@ -205,6 +221,15 @@ mod tests {
     #[test]
     fn the_models_own_python_is_not() {
         assert_eq!(bottleneck("host_code", script::record(6, model)), "none");
+    }
+
+    #[test]
+    fn nor_is_the_time_in_an_annotated_backward_pass() {
+        let job = script::record(6, |job| {
+            model(job);
+            job.call(words::ANNOTATION, "## backward ##", 50.0);
+        });
+        assert_eq!(bottleneck("host_code", job), "none");
     }
 
     #[test]

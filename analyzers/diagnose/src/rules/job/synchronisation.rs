@@ -3,7 +3,7 @@
 use marey_format::internal::Nanos;
 use marey_graph::{Edits, Error, Synchronisation};
 
-use crate::look::{Found, Step, Steps};
+use crate::look::{Found, Step};
 use crate::rules::candidate::{Advice, Candidate, JobRule};
 use crate::rules::context::Context;
 
@@ -98,7 +98,7 @@ mod tests {
         let job = on_gpus(&["kernels 10 2, sync, python 10, kernels 10 2, sync"]);
         let expected = expect![[r#"
             the host waits for the GPU, which then waits for the host; if the host never waited, the step would go from 50 to 40 ms
-            at cudaStreamSynchronize, 11 ms
+            at cudaStreamSynchronize, 10 ms
             - it waits 2 times a step, mainly because it is told to
             try: Remove torch.cuda.synchronize() from the loop, and time the GPU with events."#]];
         expected.assert_eq(&bottleneck("synchronisation", job));

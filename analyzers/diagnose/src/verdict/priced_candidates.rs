@@ -34,6 +34,11 @@ impl PricedCandidate {
         self.rule.kind
     }
 
+    /// How much of the cause there is, for comparing two runs.
+    pub(crate) fn size(&self) -> Nanos {
+        self.statement.time.unwrap_or(self.gain)
+    }
+
     /// For a block that is this share of the run.
     pub(crate) fn weigh(&mut self, weight: f64) {
         self.gain = share(self.gain, weight);
@@ -112,6 +117,7 @@ impl<'a> Pricer<'a> {
             let after = self.job.replay(&combined([&fixed, &edits]))?;
             priced.gain = self.gain(&self.replays_without_stragglers[&key], &after, seen_in);
             if priced.gain < least {
+                self.priced.push(priced);
                 return Ok(());
             }
         }
@@ -189,7 +195,7 @@ pub(crate) fn worthwhile_bottlenecks(candidates: &[PricedCandidate], mean_step: 
 }
 
 fn bottleneck(candidate: &PricedCandidate, gain: Nanos, step_before: Nanos) -> Bottleneck {
-    let Statement { claim, mut evidence, advice, assumption, places } = candidate.statement.clone();
+    let Statement { claim, mut evidence, advice, assumption, places, .. } = candidate.statement.clone();
     let least_gain = assumption.map(|assumption| share(gain, assumption.sure_share));
     let outcome = match least_gain {
         Some(least) => {
