@@ -6,7 +6,7 @@ use crate::rules::breaks::{how_often_and_long, survey_break};
 use crate::rules::candidate::{Advice, Candidate, JobRule};
 use crate::rules::context::Context;
 
-pub(super) const RULE: JobRule = JobRule { kind: "checkpoint", takes_from: &["host_bound"], detect };
+pub(super) const RULE: JobRule = JobRule { kind: "checkpoint", takes_from: &["host_code", "host_bound"], detect };
 
 const SAVE_IN_BACKGROUND: Advice = Advice {
     text: "Save less often, or write in the background, which leaves only the copy to the host and takes that much memory.",
@@ -63,5 +63,19 @@ mod tests {
     #[test]
     fn a_job_that_saves_in_the_background_is_not_told_to() {
         assert!(saving_with("async_save", 100.0).contains("in the background already"));
+    }
+
+    #[test]
+    fn gathering_the_state_counts_and_what_every_step_does_beside_it_does_not() {
+        let job = script::record(21, |job| {
+            job.span(words::MODULE, "model", |job| job.call(words::OPERATOR, "aten::mm", 15.0));
+            job.run(5.0);
+            if job.step % 10 == 5 {
+                job.call(words::OPERATOR, "aten::clone", 100.0);
+                job.call(words::CHECKPOINT, "torch.save", 100.0);
+            }
+        });
+        let said = bottleneck("checkpoint", job);
+        assert!(said.contains("for 200 ms each; without that, the step would go from 40 to 20 ms"), "{said}");
     }
 }

@@ -6,7 +6,8 @@ use crate::rules::breaks::{how_often_and_long, survey_break};
 use crate::rules::candidate::{Advice, Candidate, JobRule};
 use crate::rules::context::Context;
 
-pub(super) const RULE: JobRule = JobRule { kind: "evaluation", takes_from: &["input_pipeline", "host_bound"], detect };
+pub(super) const RULE: JobRule =
+    JobRule { kind: "evaluation", takes_from: &["input_pipeline", "host_code", "host_bound"], detect };
 
 const ADVICE: Advice = Advice {
     text: "Evaluate less often or on fewer samples, or evaluate saved checkpoints in another job.",
