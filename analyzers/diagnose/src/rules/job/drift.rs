@@ -13,7 +13,7 @@ use crate::rules::context::Context;
 pub(super) const RULE: JobRule =
     JobRule { kind: "drift", takes_from: &["input_pipeline", "gc", "host_code", "host_bound"], detect };
 
-/// The run is cut into this many parts, and the step must grow from each to the next.
+/// The run is cut into this many parts, and a cost must grow from each to the next.
 const PARTS: usize = 6;
 const FEWEST_STEPS_IN_A_PART: usize = 5;
 const LEAST_GROWTH: f64 = 1.2;
@@ -30,26 +30,23 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     if steps.len() < PARTS * FEWEST_STEPS_IN_A_PART {
         return Ok(None);
     }
+    // Only a cost of a rank's own can be held at its first level. If none grows, it is the links that slow down.
+    let all = peers.ranks.iter().flat_map(|rank| Measure::all().map(move |measure| (rank, measure)));
+    let growths = all.map(|(rank, measure)| (even_growth(&measure.times(rank)), rank, measure));
+    let Some((growth, worst, measure)) = growths.max_by_key(|&(growth, ..)| growth) else { return Ok(None) };
     let levels = levels(&steps);
-    let growth = even_growth(&levels);
-    if ratio(levels[0] + growth, levels[0]) < LEAST_GROWTH || !levels.windows(2).all(|pair| pair[0] < pair[1]) {
+    if ratio(levels[0] + growth, levels[0]) < LEAST_GROWTH {
         return Ok(None);
     }
 
-    // Only a cost of a rank's own can be held at its first level. If none grows, it is the links that slow down.
-    let growth_of = |rank: &Peer, cost: Cost| even_growth(&self::levels(&rank.costs(cost).raw));
-    let all = peers.ranks.iter().flat_map(|rank| Cost::ALL.map(|cost| (rank, cost)));
-    let Some((worst, cost)) = all.max_by_key(|&(rank, cost)| growth_of(rank, cost)) else { return Ok(None) };
-    if growth_of(worst, cost) < share(growth, 0.5) {
-        return Ok(None);
-    }
     let mut edits = Edits::default();
     for rank in &peers.ranks {
-        let costs = rank.costs(cost);
-        let levels = self::levels(&costs.raw);
+        let times = measure.times(rank);
         // The first part's level is that of its middle, half a part after the start.
-        let at_start = (levels[0] - share(growth_of(rank, cost), 0.5 / (PARTS - 1) as f64)).max(Nanos(0));
-        levelling::set_cost(&mut edits, rank, cost, costs.iter().map(|&own| own.min(at_start)));
+        let at_start = (self::levels(&times)[0] - share(even_growth(&times), 0.5 / (PARTS - 1) as f64)).max(Nanos(0));
+        let costs = rank.costs(measure.cost);
+        let held = costs.iter().zip(&times).map(|(&whole, &own)| whole - (own - at_start).max(Nanos(0)));
+        levelling::set_cost(&mut edits, rank, measure.cost, held);
     }
 
     let per_step = time(share(growth, PARTS as f64 / (PARTS - 1) as f64 / steps.len() as f64));
@@ -58,15 +55,42 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
         "from the first sixth of the run to the last, a step goes {}, and rank {} spends {} more {}",
         from_to(levels[0], levels[PARTS - 1]),
         worst.number,
-        time(growth_of(worst, cost)),
-        spent_on(cost)
+        time(growth),
+        spent_on(measure.cost)
     );
     Ok(Some(Candidate::new(edits, claim, ADVICE).with_evidence([evidence]).at(growing_places(peers, worst)?)))
 }
 
-/// From the first part to the last, at the usual rise between two. A job that has changed once has none.
-fn even_growth(levels: &[Nanos; PARTS]) -> Nanos {
-    let rises = levels.windows(2).map(|pair| pair[1] - pair[0]);
+/// A cost of a step, or the part of it that is in no operator. That part shows a drift where the machine's speed varies.
+#[derive(Clone, Copy)]
+struct Measure {
+    cost: Cost,
+    without_operators: bool,
+}
+
+impl Measure {
+    fn all() -> impl Iterator<Item = Self> {
+        let whole = Cost::ALL.into_iter().map(|cost| Self { cost, without_operators: false });
+        whole.chain([Self { cost: Cost::Cpu, without_operators: true }])
+    }
+
+    fn times(self, rank: &Peer) -> Vec<Nanos> {
+        let times = rank.per_step(|profile| {
+            let operators = profile.operators.iter().filter(|_| self.without_operators);
+            (profile.costs[self.cost] - operators.map(|(_, total)| total.time).sum()).max(Nanos(0))
+        });
+        times.into_iter().collect()
+    }
+}
+
+/// From the first part to the last, at the usual rise between two. There is none unless each part is above the one before,
+/// and next to none in a job that has changed once.
+fn even_growth(times: &[Nanos]) -> Nanos {
+    let levels = levels(times);
+    let rises: Vec<_> = levels.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    if rises.iter().any(|&rise| rise <= Nanos(0)) {
+        return Nanos(0);
+    }
     share(median(rises).unwrap_or_default(), (PARTS - 1) as f64)
 }
 

@@ -47,7 +47,16 @@ function lossCards(wallTime) {
   if (startUp > 0 && (compilation || parts.length > 0)) sentences.push(`start-up ${time(startUp)}`);
   if (parts.length > 0) sentences.push(`${parts.join(", ")}, of ${time(total - startUp)}`);
   if (sentences.length === 0) return [];
-  return [card({ lead: "Not training", text: sentences.join("; then "), places: [], evidence: [], advice: null, example: "" })];
+  return [
+    card({
+      lead: "Not training",
+      text: sentences.join("; then "),
+      places: [],
+      evidence: [],
+      advice: null,
+      example: "",
+    }),
+  ];
 }
 
 /** @param {Omit<Card, "topic" | "finding">} content */
@@ -55,6 +64,7 @@ function card({ lead, text, places, evidence, advice, example }) {
   const heading = make("h2", "", make("b", "", `${lead}: `), `${text}.`);
   const lines = places.map((place) => make("li", "", make("b", "", "At: "), place));
   lines.push(...evidence.map((line) => make("li", "", line)));
-  if (advice) lines.push(make("li", "", make("b", "", "Try: "), advice, ...(example ? [make("pre", "", example)] : [])));
+  if (advice)
+    lines.push(make("li", "", make("b", "", "Try: "), advice, ...(example ? [make("pre", "", example)] : [])));
   return make("article", "finding", heading, make("ul", "", ...lines));
 }
