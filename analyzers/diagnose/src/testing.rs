@@ -60,5 +60,6 @@ pub(crate) fn findings(job: Vec<Recording>) -> String {
 
 /// The text of a table of the summary, by its usual keys.
 pub(crate) fn table(name: &str, job: Vec<Recording>) -> String {
-    summary_table(&Trace::from_recordings(job), &Selection::default(), name, None).unwrap().to_string()
+    let text = summary_table(&Trace::from_recordings(job), &Selection::default(), name, None).unwrap().to_string();
+    text.lines().map(|line| format!("{}\n", line.trim_start())).collect()
 }
