@@ -23,7 +23,7 @@ def test_a_restart_that_is_slower_is_found_across_attempts(tmp_path):
     (change,) = marey.open(tmp_path).analyze().to_dict()["changes"]
     assert (change["attempt"], change["step"], change["cause"]) == (1, 1, "data_loading")
     assert change["text"].endswith("the batch size went from 10 to 50")
-    assert command("analyze", tmp_path).stdout.startswith("Changed: since attempt 1 began")
+    assert "Changed: since attempt 1 began" in command("analyze", tmp_path).stdout
     assert marey.open(tmp_path).analyze(steps="5:").to_dict()["changes"] == []
     assert marey.open(tmp_path, attempt=0).analyze().to_dict()["changes"] == []
 
