@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import logging
 import socket
@@ -11,22 +12,32 @@ from typing import Any
 from marey import _native
 
 _RETRIES = 5
+# More than one keeps the workers fed, and shows an autoscaler that there is work for further nodes.
+_TASKS_FOR_EACH_CPU = 4
 _CONNECT_TIMEOUT_SECONDS = 5
 
 
 def run(is_import: bool, tasks: list[bytes]) -> list[bytes]:
-    """Runs the tasks on the cluster that this process has joined."""
+    """Runs the tasks on the cluster that this process has joined.
+
+    Only a few are submitted ahead of the cluster's CPUs, so that after a failure or an interrupt the rest never start.
+    Cancelling them is no way to do that: Ray aborts the whole process if a task ends while it is being cancelled.
+    """
     ray = import_ray()
     remote = ray.remote(max_retries=_RETRIES)(_work)
-    pending = [remote.remote(_native.VERSION, is_import, task) for task in tasks]
+    waiting = collections.deque(enumerate(tasks))
+    positions: dict[Any, int] = {}
+    outcomes = [b""] * len(tasks)
     try:
-        outcomes: list[bytes] = ray.get(pending)
-    except BaseException as error:
-        for task in pending:
-            ray.cancel(task)
-        if isinstance(error, Exception):
-            raise _explain(error) from None
-        raise
+        most_submitted = _TASKS_FOR_EACH_CPU * max(1, int(ray.cluster_resources().get("CPU", 1)))
+        while waiting or positions:
+            while waiting and len(positions) < most_submitted:
+                position, task = waiting.popleft()
+                positions[remote.remote(_native.VERSION, is_import, task)] = position
+            [finished], _ = ray.wait(list(positions))
+            outcomes[positions.pop(finished)] = ray.get(finished)
+    except Exception as error:
+        raise _explain(error) from None
     return outcomes
 
 
