@@ -8,6 +8,8 @@ SHARING := $(if $(filter ci,$(PROFILE)),--features same-dependencies-as-tests)
 
 # With -j, cargo would look for a job server that it is not given.
 unexport MAKEFLAGS MFLAGS
+# The tests import torch in a hundred processes, and only the first should have to compile it.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: build demo test test-rust test-install lint lint-rust bench wheel bindings
 
@@ -26,7 +28,7 @@ test-rust:
 
 lint-rust: .venv/.installed
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets -- -D warnings
+	cargo clippy --profile ci --workspace --all-targets --features marey-python/same-dependencies-as-tests -- -D warnings
 
 lint: build lint-rust node_modules/.installed
 	$(BIN)/ruff format --check
@@ -59,5 +61,5 @@ node_modules/.installed: package.json
 .venv/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --requirements pyproject.toml --group dev
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirements pyproject.toml --group dev
 	touch $@

@@ -62,6 +62,8 @@ def compiled_sharded_and_checkpointed(folder):
 
 def test_inductor_fsdp2_and_activation_checkpointing_together(tmp_path):
     folder, env = tmp_path / "trace", {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    # Otherwise Inductor first compiles a program for each set of vector instructions, to see which work.
+    env["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
     outcomes = run(compiled_sharded_and_checkpointed, folder, ranks=2, env=env)
     assert [(outcome.value, outcome.said) for outcome in outcomes] == [(True, [])] * 2
     steps = rows(folder, "steps", rank=0)
