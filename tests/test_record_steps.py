@@ -138,6 +138,9 @@ def long_run(training):
 @pytest.mark.parametrize(
     ("options", "recorded", "full"),
     [
+        ({}, range(120), [*range(64), 111]),
+        ({"detail": "full"}, range(120), list(range(120))),
+        ({"detail": "off"}, [], []),
         ({"detail": "light"}, range(120), [10, 111]),
         ({"detail": "light", "full_every": 50}, range(120), [10, 60, 110]),
         ({"detail": "light", "full_every": 0}, range(120), []),

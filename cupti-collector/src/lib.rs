@@ -17,10 +17,11 @@
 #![cfg(target_os = "linux")]
 
 // Each of these imports only from those before it:
-// base, events, session, assemble, storage, writer, sources, and then recorder and replay.
+// base, events, session, assemble, storage, writer, sources, gpu, and then recorder and replay.
 mod assemble;
 mod base;
 mod events;
+mod gpu;
 mod recorder;
 mod replay;
 mod session;
@@ -38,14 +39,16 @@ pub use sources::annotations::{Span, span};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::base::paths::shorten_paths_in;
-    pub use crate::events::host::{Carrier, Detail, GraphPhase, Mark, Scope};
+    pub use crate::events::host::{Carrier, Detail, GraphPhase, Scope};
+    pub use crate::gpu::{CuptiAccess, GpuOptions, probe_cupti, probe_events};
     pub use crate::replay::replay_tape;
-    pub use crate::session::Options;
-    pub use crate::sources::annotations::{begin, end, graph_event, now, span_since};
-    pub use crate::sources::cupti::{Gpu, probe_cupti};
+    pub use crate::session::{Level, Options, Policy};
+    pub use crate::sources::annotations::{begin, end, graph_event, note_hidden_waiting, now, span_since};
     pub use crate::sources::nccl::plugin_communicators;
     pub use crate::sources::stacks::{LoaderWorkers, WithGil};
-    pub use crate::sources::torch::{
-        Capabilities, CollectiveCall, Probe, SelfTest, collective_returned, launch_collective, set_operator_detail,
+    pub use crate::sources::torch::collectives::{
+        CollectiveCall, CollectiveOperator, CollectiveProbe, DispatchKeys, GroupOnDevice, Route, collective_returned,
+        forget_group, hook_collectives, launch_collective, meet_group, test_collective_hook, unhook_collectives,
     };
+    pub use crate::sources::torch::{Capabilities, Probe, SelfTest, set_operator_detail};
 }

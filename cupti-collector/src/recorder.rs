@@ -1,12 +1,10 @@
 //! Starting, stepping and finishing a recording.
 
-use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use marey_format::internal::{Layout, Process, Retired, Spool, encode_excerpt, read_last_steps};
@@ -16,12 +14,14 @@ use crate::base::clock::Clock;
 use crate::base::descriptors::run_apart;
 use crate::base::error::Error;
 use crate::base::paths;
+use crate::base::threads::lock;
 use crate::events::host::{Detail, Event, Mark};
+use crate::gpu::{CuptiAccess, Gpu, GpuOptions};
 use crate::session::identity::describe_process;
 use crate::session::ring::{release_ring, with_ring};
-use crate::session::{Options, Session};
-use crate::sources::cupti::Gpu;
+use crate::session::{Choice, Chooser, Options, Session};
 use crate::sources::stacks::{LoaderWorkers, Sampler, StackSource, StallWatch, WithGil};
+use crate::sources::trouble::TroubleWatch;
 use crate::sources::{self, torch};
 use crate::storage::{Order, Storage};
 use crate::writer::{self, WriterHandle};
@@ -38,6 +38,15 @@ pub struct Recorder {
     /// `None` once the recording is closed.
     writer_thread: Option<JoinHandle<Sequences>>,
     step: AtomicI64,
+    stepping: Mutex<Stepping>,
+    has_gpu: AtomicBool,
+    expects_kernels: bool,
+}
+
+/// What changes at a mark.
+struct Stepping {
+    chooser: Chooser,
+    gpu: Option<Gpu>,
 }
 
 /// Collectives go on counting from one recording of a process to its next, so that no two share a number.
@@ -58,7 +67,7 @@ impl Recorder {
     /// Ends the current step and begins the next.
     pub fn step(&self) {
         let next_step = self.step.fetch_add(1, Relaxed) + 1;
-        self.mark(Mark { ends_step: true, next_step, next_detail: Detail::Full, memory: None });
+        self.mark(true, next_step, None);
     }
 
     /// Seals the trace. It gives up, rather than hang, on a folder that blocks.
@@ -73,16 +82,31 @@ impl Recorder {
             _ => Sequences::default(),
         };
         let (writer, thread) = writer::start(session.clone(), storage.clone(), sequences, sources::always_on())?;
-        Ok(Self { session, layout, storage, writer, writer_thread: Some(thread), step: options.first_step.into() })
+        if options.policy.captures_trouble() {
+            writer.add_source(TroubleWatch::default());
+        }
+        Ok(Self {
+            session,
+            layout,
+            storage,
+            writer,
+            writer_thread: Some(thread),
+            step: options.first_step.into(),
+            stepping: Mutex::new(Stepping { chooser: Chooser::new(options.policy.clone()), gpu: None }),
+            has_gpu: AtomicBool::new(false),
+            expects_kernels: options.policy.expects_kernels(),
+        })
     }
 
     fn close(&mut self) -> Result<(), Error> {
         let Some(writer_thread) = self.writer_thread.take() else { return Ok(()) };
+        let gpu = self.stepping.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner).gpu.take();
         if !self.session.is_recording() {
             // A forked child has none of the threads, and a lock inside a channel may be held for good.
-            std::mem::forget((writer_thread, self.writer.clone(), self.storage.clone()));
+            std::mem::forget((gpu, writer_thread, self.writer.clone(), self.storage.clone()));
             return Ok(());
         }
+        gpu.into_iter().for_each(Gpu::finish);
         torch::let_gloo_spans_end();
         self.session.end();
         let closed = self.writer.close();
@@ -109,25 +133,96 @@ impl Recorder {
         let session = Session::begin(process, clock, options.ring_records).ok_or(Error::AlreadyRecording)?;
         let recorder = Self::start_threads(session.clone(), layout, options).inspect_err(|_| session.end())?;
         recorder.set_source_folders(&[]);
-        recorder.mark(Mark {
-            ends_step: false,
-            next_step: options.first_step,
-            next_detail: options.first_detail,
-            memory: None,
-        });
+        recorder.mark(false, options.first_step, None);
         Ok(recorder)
     }
 
-    pub fn mark(&self, mark: Mark) {
+    /// Begins `next_step`, and returns its detail. `ends_step` is false if what went before was no step. `memory` is the bytes
+    /// that are allocated on the device, and their peak.
+    pub fn mark(&self, ends_step: bool, next_step: i64, memory: Option<(i64, i64)>) -> Detail {
+        let Stepping { chooser, gpu } = &mut *lock(&self.stepping);
+        if ends_step {
+            chooser.end_step();
+        }
+        if let Some(budget) = chooser.note_size(self.session.bytes_on_disk.load(Relaxed)) {
+            self.session.warn(&format!(
+                "the trace passed its budget of {} MiB a rank, so later steps are recorded lightly; choose steps with \
+                 --steps A:B, or raise --full-budget",
+                (budget as f64 / f64::from(1 << 20) * 1000.0).round() / 1000.0
+            ));
+        }
+        // Once the folder has failed, the job should not go on paying for events that are thrown away.
+        let choice = match self.storage.has_failed() {
+            true => Choice::OFF,
+            false => chooser.choose(next_step, self.session.is_requested(next_step)),
+        };
+        chooser.current = choice;
+        self.step.store(next_step, Relaxed);
         // SAFETY: `pthread_self` takes no arguments and cannot fail.
         self.session.training_thread.store(unsafe { libc::pthread_self() } as u64, Relaxed);
-        with_ring(|ring| ring.push_with_counters(Event::Mark(mark)));
+
+        gpu.iter_mut().for_each(Gpu::end_step);
+        let mark = Event::Mark(Mark { ends_step, next_step, next_detail: choice.detail, memory });
+        // A full step has its counters from its very beginning to its very end.
+        if choice.detail == Detail::Full {
+            self.session.set_detail(Detail::Full);
+        }
+        with_ring(|ring| ring.push_with_counters(mark));
+        self.session.set_detail(choice.detail);
+        gpu.iter_mut().for_each(|gpu| gpu.begin_step(next_step, choice));
+        choice.detail
     }
 
-    /// Starts recording GPU work with CUPTI, or says why that cannot be done. After `hang_timeout` without progress,
-    /// CUPTI is made to hand over what it has of unfinished work.
-    pub fn attach_gpu(&self, kineto_has_run: bool, hang_timeout: Duration) -> Result<Gpu, String> {
-        Gpu::attach(self.session.clone(), self.writer.clone(), kineto_has_run, hang_timeout)
+    /// Of the current step.
+    pub fn detail(&self) -> Detail {
+        self.session.detail()
+    }
+
+    /// Starts recording GPU work, or says why that cannot be done. The job must have started CUDA. Returns the CUPTI that NVTX
+    /// may be told to report to.
+    pub fn attach_gpu(&self, options: GpuOptions, access: CuptiAccess) -> Result<Option<PathBuf>, String> {
+        let stepping = &mut *lock(&self.stepping);
+        let gpu = Gpu::attach(self.session.clone(), self.writer.clone(), options, access, self.expects_kernels)?;
+        let gpu = stepping.gpu.insert(gpu);
+        self.has_gpu.store(true, Relaxed);
+        gpu.begin_step(self.step.load(Relaxed), stepping.chooser.current);
+        Ok(gpu.library_for_nvtx())
+    }
+
+    /// Only then can a mark block, as any CUDA call can.
+    pub fn has_gpu(&self) -> bool {
+        self.has_gpu.load(Relaxed)
+    }
+
+    /// Whether the current step is one for CUPTI.
+    pub fn wants_kernels(&self) -> bool {
+        lock(&self.stepping).chooser.current.wants_kernels
+    }
+
+    /// If it is taken, another tool can have CUPTI as soon as this returns.
+    pub fn set_cupti_access(&self, access: CuptiAccess) {
+        self.with_gpu(|gpu| gpu.set_access(access));
+    }
+
+    /// To be called before a CUDA graph's capture begins. Returns whether its calls are traced.
+    pub fn begin_graph_capture(&self) -> bool {
+        self.with_gpu(Gpu::begin_capture)
+    }
+
+    pub fn end_graph_capture(&self) {
+        self.with_gpu(Gpu::end_capture);
+    }
+
+    /// Has the GPU's sources hand over the work that has finished.
+    pub fn flush_gpu(&self) {
+        self.with_gpu(|gpu| gpu.flush());
+    }
+
+    fn with_gpu<T: Default>(&self, action: impl FnOnce(&mut Gpu) -> T) -> T {
+        if !self.session.is_recording() {
+            return T::default();
+        }
+        lock(&self.stepping).gpu.as_mut().map(action).unwrap_or_default()
     }
 
     /// From now on, Python's stacks are sampled, and a job that stands still is reported with them. The result takes the
@@ -144,13 +239,9 @@ impl Recorder {
         self.session.describe(change)
     }
 
-    /// Keeps a warning with the trace, and prints it once if `aloud`.
-    pub fn warn(&self, warning: &str, aloud: bool) {
-        if aloud {
-            self.session.warn(warning);
-        } else {
-            self.session.note(warning);
-        }
+    /// Keeps a warning with the trace, and prints it once.
+    pub fn warn(&self, warning: &str) {
+        self.session.warn(warning);
     }
 
     /// Takes the script's folder and those of packages. Paths in the trace are relative to them, or to the trace's own
@@ -162,21 +253,6 @@ impl Recorder {
     /// Has the model's graph written, and does not wait for that.
     pub fn save_graph(&self, json: String) {
         self.storage.send(Order::Graph(json));
-    }
-
-    /// The size of the parts and, roughly, of the journals.
-    pub fn bytes_on_disk(&self) -> u64 {
-        self.session.bytes_on_disk.load(Relaxed)
-    }
-
-    /// The steps that were last asked for in full, from outside the job.
-    pub fn requested_steps(&self) -> Option<Range<i64>> {
-        self.session.request.load().as_ref().map(|request| request.first_step..request.end_step)
-    }
-
-    /// Whether the folder has failed, so that nothing more is written.
-    pub fn has_failed(&self) -> bool {
-        self.storage.has_failed()
     }
 
     /// For a process that turns out to be no rank: the end of the recording removes its files.

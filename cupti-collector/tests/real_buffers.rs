@@ -105,13 +105,10 @@ fn a_replayed_kernel_has_the_operator_and_module_of_its_capture() {
 }
 
 #[test]
-fn light_steps_get_their_own_kernels_though_the_host_is_far_ahead() {
-    let mut counts = [0; 14];
-    for row in replay_cleanly("light").kernels.rows() {
-        counts[row.step.unwrap() as usize] += row.kernel_count.unwrap_or((row.kind == words::KERNEL).into());
-    }
-    // Step 0 also has the kernel that holds the device back.
-    assert_eq!(counts, std::array::from_fn(|step| 66 + i32::from(step == 0)));
+fn a_full_step_among_light_ones_gets_its_own_kernels_though_the_host_is_far_ahead() {
+    let kernels = replay_cleanly("light").kernels;
+    let steps: Vec<_> = kernels.rows().filter(|row| row.kind == words::KERNEL).map(|row| row.step).collect();
+    assert_eq!(steps, [Some(10); 66]);
 }
 
 #[test]

@@ -5,7 +5,7 @@
 #include <time.h>
 
 static const int64_t SECOND = 1000000000;
-static __thread int64_t wall_now;
+static __thread int64_t wall_now, cpu_now;
 static int64_t wall_minus_monotonic;
 
 static int real_clock(clockid_t clock, struct timespec *time) {
@@ -31,7 +31,12 @@ __attribute__((constructor)) static void compare_clocks(void) {
 /* 0 gives the thread the real time back. */
 void set_thread_time(int64_t wall_ns) { wall_now = wall_ns; }
 
+void set_thread_cpu_time(int64_t cpu_ns) { cpu_now = cpu_ns; }
+
 int clock_gettime(clockid_t clock, struct timespec *time) {
+    if (wall_now && cpu_now && clock == CLOCK_THREAD_CPUTIME_ID) {
+        return *time = (struct timespec){cpu_now / SECOND, cpu_now % SECOND}, 0;
+    }
     if (!wall_now || (clock != CLOCK_REALTIME && clock != CLOCK_MONOTONIC)) return real_clock(clock, time);
     int64_t now = clock == CLOCK_REALTIME ? wall_now : wall_now - wall_minus_monotonic;
     return *time = (struct timespec){now / SECOND, now % SECOND}, 0;

@@ -22,6 +22,13 @@ static CUpti_BuffersCallbackCompleteFunc complete;
 static uint8_t enabled[256], denied[2][CALL_IDS];
 static __thread int is_in_callback;
 static int is_subscribed, has_system_thread_ids;
+static CUpti_CallbackFunc on_call;
+static uint32_t watched_call;
+static __thread int is_at_exit;
+/* Every call of one of CUPTI's functions, and whether it sees the job's calls. */
+_Atomic int double_cupti_calls;
+int double_is_attached;
+extern uint32_t double_correlation;
 size_t double_dropped;
 /* A test may set this to another release with the same records. */
 uint32_t double_version = CUPTI_API_VERSION;
@@ -32,7 +39,7 @@ CUptiResult (*double_real_next_record)(uint8_t *, size_t, CUpti_Activity **);
 /* While this is set, all records are dropped and counted, as when the device's own buffers are full. */
 _Atomic int double_is_dropping;
 
-static void require(int holds, const char *rule) {
+void require(int holds, const char *rule) {
     if (!holds) {
         fprintf(stderr, "the double's rule was broken: %s\n", rule);
         abort();
@@ -78,25 +85,68 @@ int double_held(void) {
     return held;
 }
 
-CUptiResult cuptiGetVersion(uint32_t *version) { return *version = double_version, CUPTI_SUCCESS; }
-CUptiResult cuptiGetResultString(CUptiResult result, const char **text) { return *text = "an error", CUPTI_SUCCESS; }
-CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) { return is_subscribed = 0, CUPTI_SUCCESS; }
-CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return enabled[kind] = 0, CUPTI_SUCCESS; }
+CUptiResult cuptiGetVersion(uint32_t *version) {
+    double_cupti_calls++;
+    return *version = double_version, CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetResultString(CUptiResult result, const char **text) {
+    double_cupti_calls++;
+    return *text = "an error", CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
+    double_cupti_calls++;
+    return is_subscribed = 0, CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
+    double_cupti_calls++;
+    return enabled[kind] = 0, CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+    double_cupti_calls++;
+    require(is_subscribed && domain == CUPTI_CB_DOMAIN_DRIVER_API, "a subscriber watches one of the driver's calls");
+    return watched_call = on ? id : 0, CUPTI_SUCCESS;
+}
+
+void leave_driver_call(uint32_t id) {
+    for (int site = CUPTI_API_ENTER; site <= CUPTI_API_EXIT && is_subscribed && id == watched_call; site++) {
+        is_at_exit = site == CUPTI_API_EXIT;
+        on_call(NULL, CUPTI_CB_DOMAIN_DRIVER_API, id, &(CUpti_CallbackData){.callbackSite = site});
+        is_at_exit = 0;
+    }
+}
+
+/* Correlation ids begin anew, and the buffer callbacks and the kind of thread ids are forgotten. */
+CUptiResult cuptiFinalize(void) {
+    double_cupti_calls++;
+    require(is_at_exit, "CUPTI is finalized at the exit of a call");
+    require(double_held() == 1, "nothing but the subscription is held when CUPTI is finalized");
+    request = NULL, complete = NULL, double_correlation = 1;
+    return is_subscribed = watched_call = has_system_thread_ids = double_is_attached = 0, CUPTI_SUCCESS;
+}
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback, void *data) {
+    double_cupti_calls++;
     if (is_subscribed) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+    on_call = callback, watched_call = 0, double_is_attached = 1;
     return *handle = (void *)&is_subscribed, is_subscribed = 1, CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type) {
+    double_cupti_calls++;
     return has_system_thread_ids = type == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM, CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc ask, CUpti_BuffersCallbackCompleteFunc give) {
+    double_cupti_calls++;
     return request = ask, complete = give, CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
+    double_cupti_calls++;
     require(kind != CUPTI_ACTIVITY_KIND_KERNEL && kind != CUPTI_ACTIVITY_KIND_GRAPH_TRACE, "no harmful kind is enabled");
 #if CUPTI_API_VERSION <= 26
     if (kind == CUPTI_ACTIVITY_KIND_CUDA_EVENT) return CUPTI_ERROR_INVALID_KIND;
@@ -111,15 +161,27 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
 static CUptiResult switch_call(int is_driver, CUpti_CallbackId id, uint8_t on) {
     return id < CALL_IDS ? (denied[is_driver][id] = !on, CUPTI_SUCCESS) : CUPTI_ERROR_INVALID_PARAMETER;
 }
-CUptiResult cuptiActivityEnableRuntimeApi(CUpti_CallbackId id, uint8_t on) { return switch_call(0, id, on); }
-CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId id, uint8_t on) { return switch_call(1, id, on); }
+
+CUptiResult cuptiActivityEnableRuntimeApi(CUpti_CallbackId id, uint8_t on) {
+    double_cupti_calls++;
+    return switch_call(0, id, on);
+}
+
+CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId id, uint8_t on) {
+    double_cupti_calls++;
+    return switch_call(1, id, on);
+}
 #endif
 
 #if CUPTI_API_VERSION >= 26
-CUptiResult cuptiActivityEnableAllSyncRecords(uint8_t on) { return CUPTI_SUCCESS; }
+CUptiResult cuptiActivityEnableAllSyncRecords(uint8_t on) {
+    double_cupti_calls++;
+    return CUPTI_SUCCESS;
+}
 #endif
 
 CUptiResult cuptiActivityFlushAll(uint32_t flag) {
+    double_cupti_calls++;
     require(!is_in_callback, "no flush inside a buffer callback");
     if (!complete) return CUPTI_ERROR_INVALID_OPERATION;
     int is_forced = flag & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
@@ -131,6 +193,7 @@ CUptiResult cuptiActivityFlushAll(uint32_t flag) {
 }
 
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream, size_t *count) {
+    double_cupti_calls++;
     return *count = __atomic_exchange_n(&double_dropped, 0, __ATOMIC_RELAXED), CUPTI_SUCCESS;
 }
 
@@ -154,6 +217,7 @@ static size_t size_of(const CUpti_Activity *record) {
 }
 
 CUptiResult cuptiActivityGetNextRecord(uint8_t *buffer, size_t valid, CUpti_Activity **record) {
+    double_cupti_calls++;
     if (double_is_stalled && !is_in_callback) {
         double_stalled_threads++;
         while (double_is_stalled) usleep(1000);

@@ -11,7 +11,6 @@ from rig import Machine, torch_call
 def main(machine, folder):
     for turn, detail in enumerate(["full", "light"]):
         with machine.recording(folder / str(turn), detail):
-            machine.gpu.watch_communication()
             on_new_thread(machine.c.double_flood, 1500, time.time_ns(), b"gemm")
             now = time.time_ns()
             machine.kernel(machine.call(), "_Z4gemmIfEvPT_")
@@ -29,7 +28,10 @@ def main(machine, folder):
                     nccl.run(nccl.call("AllReduce", 1))
                 on_new_thread(nccl.run, nccl.call("Send", 1))
                 nccl.close()
-            machine.step(detail)
+            with torch_call("all_reduce", 4):
+                machine.torch.torch_all_reduce(20, now)
+            machine.torch.torch_wait(0, now)
+            machine.step()
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ from ctypes import byref, c_bool, c_char_p, c_int, c_size_t, c_uint8, c_uint64, 
 ALL_REDUCE = "_Z39ncclDevKernel_AllReduce_Sum_f32_RING_LLv"
 SEND_RECV = "ncclDevKernel_SendRecv"
 COMMUNICATOR = 0xC0FFEE
+# The events that the plugin asks for. NCCL has one such word for all communicators.
+MASK = c_int()
 
 GROUP, COLL, P2P, GROUP_API, COLL_API, P2P_API, KERNEL_LAUNCH = 1, 2, 4, 256, 512, 1024, 2048
 GROUP_START_API_STOP, GROUP_END_API_START = 23, 24
@@ -61,7 +63,7 @@ class Nccl:
         functions = (ctypes.CFUNCTYPE(c_int)(address) for address in table[1:])
         init, self._start, self._stop, self._record_state, self._finalize = functions
         self._descriptors = {kind: _descriptor(abi, kind) for kind in _MEMBERS}
-        self._contexts, self._group, self._is_ending, mask = {}, None, False, c_int()
+        self._contexts, self._group, self._is_ending, mask = {}, None, False, MASK
         self._counts, self.is_capturing = collections.Counter(), False
         for communicator in communicators:
             context, identity, rest = c_void_p(), c_uint64(communicator), (1, ranks, 0, None)
@@ -73,14 +75,13 @@ class Nccl:
             assert init(byref(context), *arguments[abi]) == 0
             assert context, "NCCL finalizes no null context"
             self._contexts[communicator] = context
-        # Any other event instruments kernels or fires for each channel.
-        assert (ctypes.string_at(table[0]), mask.value) == (b"marey", 0xF07 if abi == 5 else 7)
+        assert ctypes.string_at(table[0]) == b"marey"
 
     def call(self, function, count, algorithm="RING", datatype="ncclFloat32", communicator=COMMUNICATOR):
         members = {"func": function.encode(), "count": count, "datatype": datatype.encode(), "peer": 1}
         if self._abi == 5 and not self._group:
             self._group, self._is_ending = self._begin(GROUP_API, communicator, None), False
-            assert self._record_state(self._group, GROUP_START_API_STOP, None) == 0
+            assert not self._group or self._record_state(self._group, GROUP_START_API_STOP, None) == 0
         task = Task(
             communicator, {**members, "algo": algorithm.encode(), "proto": b"LL"}, self._group, self.is_capturing
         )
@@ -151,6 +152,10 @@ class Nccl:
         _ctypes.dlclose(self._library._handle)
 
     def _begin(self, kind, communicator, parent, **members):
+        # Any other event instruments kernels or fires for each channel.
+        assert MASK.value in (0, 0xF07 if self._abi == 5 else 7)
+        if not MASK.value & kind:
+            return None
         # NCCL's shims between versions leave padding and unused members as they find them.
         descriptor, handle = self._descriptors[kind](), c_void_p()
         ctypes.memset(byref(descriptor), 0xAB, ctypes.sizeof(descriptor))

@@ -3,6 +3,7 @@
 It needs clock.c to be preloaded. Times are moved by a constant, since CUPTI's must be near the present.
 """
 
+import collections
 import ctypes
 import gzip
 import itertools
@@ -104,12 +105,12 @@ class Player:
     def _collective(self, count, element, ranks):
         dtype, nccl_type, width = element
         group, carrier = ("0", "device") if ranks > 1 else (f"alone {self._source.rank}", "call")
-        _native.launch_collective("all_reduce", group, (count * width, dtype), None, 0, carrier, False)
+        _native.launch_collective("all_reduce", group, (count * width, dtype), None, carrier, False)
         if ranks > 1:
             self._task = self._nccl.call("AllReduce", count, datatype=nccl_type)
         yield
         self._nccl.end_group()
-        _native.collective_returned(False)
+        _native.collective_returned()
 
     def _call(self, event):
         c, correlation = self._machine.c, event["args"]["correlation"]
@@ -137,3 +138,37 @@ class Player:
 
 def play_rank(machine, folder, file, shift):
     Player(machine, Source(file, shift)).play(folder)
+
+
+def play_rank_lightly(machine, folder, file, shift):
+    """On one thread, and with only what a light step sees: where the streams have got to, and the calls into NCCL."""
+    source, set_time = Source(file, shift), ctypes.CDLL(None).set_thread_time
+    set_time.argtypes = [ctypes.c_int64]
+    [(main, _)] = collections.Counter(work["args"]["stream"] for work in source.work.values()).most_common(1)
+    machine.variable("current_stream").value = main
+    communication = iter(work for work in source.of("kernel") if work["name"].startswith("nccl"))
+    calls = {id(call): (count * width, dtype) for call, count, (dtype, _, width), n in source.collectives() if n > 1}
+    set_time(source.step["start"])
+    with machine.recording(folder, "light"):
+        machine.recorder.set_rank(source.rank, source.world_size, None)
+        machine.recorder.add_group("0", list(range(source.world_size)), "nccl", None)
+        transfer = None
+        for event in source.events:
+            work = source.work.get(event["args"].get("correlation")) if event["cat"] in CALLS else None
+            if id(event) in calls:
+                set_time(event["start"])
+                transfer = next(communication)
+                _native.launch_collective("all_reduce", "0", calls[id(event)], None, "device", False)
+                machine.c.double_busy_until(transfer["args"]["stream"], transfer["start"])
+                machine.torch.torch_all_reduce(transfer["args"]["stream"], transfer["end"])
+                _native.collective_returned()
+                # Each of this job's collectives is waited for at once.
+                machine.torch.torch_wait(main, transfer["end"])
+            elif work is not None and work is not transfer:
+                machine.c.double_busy_until(work["args"]["stream"], work["end"])
+            elif event["cat"] in CALLS and "Synchronize" in event["name"]:
+                set_time(event["start"])
+                machine.torch.torch_synchronize(main)
+        set_time(source.step["end"])
+        machine.step()
+        set_time(0)

@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import time
+import types
 from concurrent.futures import ProcessPoolExecutor
 from ctypes import c_char_p, c_int, c_uint32, c_uint64
 from pathlib import Path
@@ -54,8 +55,27 @@ def build(version, folder, without=()):
     library, exports = folder / f"double-{version}.so", folder / "exports.map"
     exports.write_text(f"{{ global: *; local: {'; '.join(without)}; }};" if without else "{ global: *; };")
     flags = ["-shared", "-fPIC", f"-Wl,-soname,libcuda.so.1,-Bsymbolic,--version-script={exports}"]
-    sources = [HERE / name for name in ("cupti.c", "work.c", "rival.c")]
+    sources = [HERE / name for name in ("cupti.c", "work.c", "rival.c", "streams.c")]
     subprocess.run([*compiler(version), *flags, *sources, "-o", library], check=True)
+    build_torch(library, torch_beside(library), "now")
+    return library
+
+
+def torch_beside(double):
+    return Path(double).with_name("libtorch_double.so")
+
+
+def build_torch(double, library, binding):
+    """The stand-in for libtorch_cuda. Its imports are bound `now` and then read-only, or `lazy` as in torch's wheels."""
+    if not library.exists():
+        flags = ["-shared", "-fPIC", f"-Wl,-z,relro,-z,{binding}"]
+        subprocess.run(["cc", "-O2", "-Wall", "-Werror", *flags, HERE / "torch.c", double, "-o", library], check=True)
+    return library
+
+
+def build_clock(folder):
+    library = folder / "clock.so"
+    subprocess.run([*compiler("newest"), "-shared", "-fPIC", HERE / "clock.c", "-o", library], check=True)
     return library
 
 
@@ -110,7 +130,19 @@ class Machine:
         self.c.double_stream_wait.argtypes = [c_uint32, c_uint32, c_uint64, c_uint32, c_uint64]
         self.c.double_flood.argtypes = [c_uint32, c_uint64, c_char_p]
         self.c.double_cycles.restype = c_uint64
+        self.c.double_busy_until.argtypes = [c_uint64, c_uint64]
         self._names = {}
+        self.use_torch(torch_beside(library))
+
+    def use_torch(self, library):
+        # A process that has imported torch has the real runtime and NCCL too.
+        self.torch = ctypes.PyDLL(library, os.RTLD_LAZY | os.RTLD_DEEPBIND * ("torch" in sys.modules))
+        self.callers = [str(library)]
+        for name in "all_reduce", "send", "wait", "replay":
+            getattr(self.torch, f"torch_{name}").argtypes = [c_uint64, c_uint64]
+
+    def variable(self, name):
+        return c_int.in_dll(self.c, f"double_{name}")
 
     @contextlib.contextmanager
     def dropping(self):
@@ -126,7 +158,7 @@ class Machine:
         switch.value = True
         try:
             self.c.double_unasked()
-            self.gpu.flush()
+            self.recorder.flush_gpu()
             while not c_int.in_dll(self.c, "double_stalled_threads").value:
                 time.sleep(0.005)
             yield
@@ -144,20 +176,33 @@ class Machine:
         self.c.double_kernel(correlation, stream, start, 0 if duration is None else start + duration, name, node)
 
     @contextlib.contextmanager
-    def recording(self, folder, detail="full", hang_seconds=30):
-        self.recorder, self._step = _native.Recorder(str(folder), 0, detail, None, None, None), 0
+    def recording(self, folder, detail="full", hang_seconds=30, steps=(0, None), detaches=False):
+        settings = {"folder": folder, "detail": detail, "steps": steps, "full_every": 0, "full_budget_bytes": 2**40}
+        self.recorder = _native.Recorder(types.SimpleNamespace(**settings, max_size_bytes=None, spool=None), 0, None)
+        self.steps_done = 0
         try:
-            self.gpu = _native.Gpu(self.recorder, False, hang_seconds)
-            self.gpu.set_detail(detail)
+            self.recorder.attach_gpu(self.callers, "free", hang_seconds, detaches)
             yield
-            self.gpu.release()
         finally:
             self.recorder.close(False)
 
-    def step(self, detail="full"):
-        self._step += 1
-        self.recorder.mark(True, self._step, detail, None)
-        self.gpu.set_detail(detail)
+    def step(self):
+        self.steps_done += 1
+        self.recorder.mark(True, self.steps_done, None)
+
+    def lend_cupti(self):
+        self.recorder.set_cupti_access("taken")
+
+    def take_cupti_back(self):
+        self.recorder.set_cupti_access("after_kineto")
+
+    @contextlib.contextmanager
+    def capturing(self, graph):
+        is_traced = self.recorder.begin_graph_capture()
+        _native.graph_event(graph, "began" if is_traced else "began_untraced")
+        yield
+        _native.graph_event(graph, "ending")
+        self.recorder.end_graph_capture()
 
 
 @contextlib.contextmanager
@@ -168,7 +213,7 @@ def span(name, kind="annotation"):
 
 
 @contextlib.contextmanager
-def torch_call(op, size, peer=None, carrier="device", is_batched=False):
-    _native.launch_collective(op, "0", (size, "float32"), peer, 0, carrier, is_batched)
+def torch_call(op, size, peer=None, is_batched=False):
+    _native.launch_collective(op, "0", (size, "float32"), peer, "device", is_batched)
     yield
-    _native.collective_returned(False)
+    _native.collective_returned()

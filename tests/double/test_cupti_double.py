@@ -85,7 +85,7 @@ def corrupt_buffer(machine, folder):
     with machine.recording(folder):
         machine.kernel(machine.call(), "before")
         machine.c.double_unknown(True)
-        machine.gpu.flush()
+        machine.recorder.flush_gpu()
         machine.kernel(machine.call(), "in the next buffer")
         machine.step()
 
@@ -112,9 +112,13 @@ def test_the_functions_that_newer_versions_added_are_optional(tmp_path):
 
 
 def refused(machine, folder):
-    with pytest.raises(marey.Error) as error:
-        one_kernel(machine, folder)
-    return str(error.value), machine.c.double_held()
+    """The reason, and what is still held. The step is timed by events instead."""
+    one_kernel(machine, folder)
+    [warning] = marey.check(folder)["warnings"]
+    assert select(folder, "steps", "device_detail", "step") == [("events",)]
+    start = "rank 0: kernels are not recorded, so the GPU is timed as in light steps: "
+    assert warning.startswith(start)
+    return warning.removeprefix(start), machine.c.double_held()
 
 
 def test_a_library_that_lacks_a_needed_function_is_refused_by_name(tmp_path):
@@ -125,68 +129,15 @@ def test_a_library_that_lacks_a_needed_function_is_refused_by_name(tmp_path):
     assert held == 0
 
 
-def light_steps(machine, folder):
-    """The device begins only after the host has enqueued all three steps, across a wrap of the correlation ids."""
-    ctypes.c_uint32.in_dll(machine.c, "double_correlation").value = 2**32 - 8
-    nccl, start = Nccl(machine), time.time_ns() + 10**9
-    with machine.recording(folder, "light"):
-        machine.gpu.watch_communication()
-        for step in range(3):
-            for index in range(step + 2):
-                machine.kernel(machine.call(), "gemm", start=(start := start + 150), duration=100)
-                if index == 0:
-                    with torch_call("all_reduce", 4):
-                        nccl.run(nccl.call("AllReduce", 1), start=start, duration=1000)
-            machine.step("light")
-
-
-@pytest.mark.parametrize("version", ["12.1", "newest"])
-def test_light_keeps_communication_and_the_busy_time_between(play, tmp_path, version):
-    play(light_steps, version=version)
-    expected = []
-    for step in range(3):
-        expected += [(step, "busy", 1, 100), (step, "kernel", None, None), (step, "busy", step + 1, 100 * (step + 1))]
-    assert select(tmp_path, "kernels", "step, kind, kernel_count, busy_ns") == expected
-    assert select(tmp_path, "collectives", "step, duration_ns") == [(step, 1000) for step in range(3)]
-    assert not select(tmp_path, "spans", "name")
-
-
-WAITING_KERNELS = [
-    "void deep_ep::internode::dispatch<false, 8>(int4*)",
-    "void nvshmemi_barrier_kernel(int)",
-    "void c10d::symmetric_memory::barrier_kernel(unsigned int**)",
-]
-
-
-def waiting_for_peers(machine, folder):
-    start = time.time_ns()
-    with machine.recording(folder, "light"):
-        for name in WAITING_KERNELS:
-            machine.kernel(machine.call(), "gemm", start=(start := start + 10_000), duration=100)
-            machine.kernel(machine.call(), name, start=start + 100, duration=9000)
-        machine.step("light")
-
-
-def test_light_does_not_count_the_waiting_in_other_libraries_kernels_as_work(play, tmp_path):
-    play(waiting_for_peers)
-    expected = []
-    for name in WAITING_KERNELS:
-        expected += [("busy", 100), (name, 9000)]
-    assert select(tmp_path, "kernels", "name, duration_ns") == expected
-    [rank] = marey.open(tmp_path).summary().to_dict()["ranks"]
-    assert (rank["compute_ns"], rank["comm_ns"]) == (300, 27_000)
-    assert not marey.check(tmp_path)["warnings"]
-
-
 def long_silence(machine, folder):
     """The job makes three billion calls in the half hour for which CUPTI is lent."""
     with machine.recording(folder):
         machine.kernel(machine.call(), "before")
-        machine.gpu.release()
+        machine.lend_cupti()
         ctypes.c_uint32.in_dll(machine.c, "double_correlation").value += 3 * 10**9
         later = time.time_ns() + 1800 * 10**9
         with machine.dropping():
-            machine.gpu.resume()
+            machine.take_cupti_back()
         machine.kernel(machine.c.double_call(False, 211, later, later + 10), "after", start=later + 20)
 
 
@@ -225,6 +176,7 @@ def first_release_of_13_0(machine, folder):
 
 def test_the_cupti_that_can_crash_or_deadlock_the_job_is_left_alone(doubles, tmp_path):
     library = shutil.copy(doubles["13.0"], tmp_path / "libcupti.so.13")
+    shutil.copy(rig.torch_beside(doubles["13.0"]), tmp_path)
     message, held = rig.play(library, first_release_of_13_0, tmp_path / "trace")
     assert "nvidia-cuda-cupti==13.0.85" in message
     assert held == 0
@@ -244,11 +196,11 @@ def replays_after_a_loan(machine, folder, are_ids_stale):
             machine.call()
         _native.graph_event(1, "ending")
         replay()
-        machine.gpu.release()
-        machine.gpu.resume()
+        machine.lend_cupti()
+        machine.take_cupti_back()
         first = replay()
         for _ in range(2):
-            machine.gpu.flush()
+            machine.recorder.flush_gpu()
         machine.recorder.history(1)
         for _ in range(2):
             replay(first if are_ids_stale else None)
@@ -267,15 +219,16 @@ def test_replays_after_a_loan_keep_their_steps_even_if_an_old_cupti_mislabels_th
 
 def replays(machine, folder):
     nccl = Nccl(machine)
-    with machine.recording(folder, "off"):
-        machine.gpu.set_detail("full")
+    with machine.recording(folder, steps=(1, None)):
+        assert machine.recorder.begin_graph_capture()
         _native.graph_event(1, "began")
         with span("mm"):
             machine.call()
         machine.kernel(machine.call(), "beside the capture", stream=9)
-        with span("reduce"), torch_call("all_reduce", 8, carrier="captured"):
+        with span("reduce"), torch_call("all_reduce", 8):
             nccl.run(nccl.call("AllReduce", 2), name=None)
         _native.graph_event(1, "ending")
+        machine.recorder.end_graph_capture()
         for _ in range(2):
             machine.step()
             _native.graph_event(1, "replaying")
@@ -300,9 +253,9 @@ def test_each_replay_of_a_graph_has_its_operators_and_its_own_collectives(play, 
 
 
 def last_wanted_step(machine, folder):
-    with machine.recording(folder):
+    with machine.recording(folder, steps=(0, 1)):
         launch = machine.call()
-        machine.step("off")
+        machine.step()
         machine.kernel(launch, "wanted")
         machine.kernel(machine.call(), "unwanted")
 
@@ -331,9 +284,9 @@ def test_while_hung_the_journal_tells_finished_started_and_enqueued_apart(play):
 
 def second_client(machine, folder):
     assert machine.c.cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), None, None) == 0
-    with pytest.raises(marey.Error, match="holds CUPTI"), machine.recording(folder):
-        pass
-    return machine.c.double_held()
+    reason, held = refused(machine, folder)
+    assert "holds CUPTI" in reason
+    return held
 
 
 def test_a_client_that_holds_cupti_is_left_alone(play):
@@ -343,6 +296,7 @@ def test_a_client_that_holds_cupti_is_left_alone(play):
 def client_that_came_first(machine, folder, library):
     rival = ctypes.CDLL(library)
     rival.double_rival_takes_over()
+    machine.kernel(machine.call(), "theirs")
     held_before = machine.c.double_held()
     message, held_after = refused(machine, folder)
     machine.kernel(machine.call(), "theirs")
@@ -380,7 +334,7 @@ def takeover(machine, folder, hang_seconds, holds_our_buffer):
     with machine.recording(folder / "taken", hang_seconds=hang_seconds):
         machine.kernel(machine.call(), "ours")
         for _ in range(2):
-            machine.gpu.flush()
+            machine.recorder.flush_gpu()
         if holds_our_buffer:
             machine.call()
         machine.c.double_rival_takes_over()
@@ -412,21 +366,19 @@ def test_a_client_that_takes_over_is_reported_and_left_alone(play, tmp_path, han
 
 
 def kernel_records_turned_off(machine, folder):
-    for detail in "full", "light":
-        with machine.recording(folder / detail, detail):
-            for step in range(5):
-                if step == 2:
-                    machine.c.cuptiActivityDisable(CONCURRENT_KERNEL)
-                machine.kernel(machine.call(), "gemm")
-                machine.step(detail)
+    with machine.recording(folder):
+        for step in range(5):
+            if step == 2:
+                machine.c.cuptiActivityDisable(CONCURRENT_KERNEL)
+            machine.kernel(machine.call(), "gemm")
+            machine.step()
 
 
 def test_a_client_that_only_turns_kernel_records_off_is_reported(play, tmp_path):
     play(kernel_records_turned_off)
-    for detail in "full", "light":
-        [warning] = marey.check(tmp_path / detail)["warnings"]
-        assert "several steps in a row lack kernels" in warning
-        assert "unseen_device_work" in rig.warning_kinds(tmp_path / detail)
+    [warning] = marey.check(tmp_path)["warnings"]
+    assert "several steps in a row lack kernels" in warning
+    assert "unseen_device_work" in rig.warning_kinds(tmp_path)
 
 
 def after_an_untidy_client(machine, folder):
@@ -434,7 +386,7 @@ def after_an_untidy_client(machine, folder):
     machine.kernel(machine.call(), "theirs")
     with machine.recording(folder):
         machine.kernel(machine.call(), "ours, in their buffer")
-        machine.gpu.flush()
+        machine.recorder.flush_gpu()
         machine.kernel(machine.call(), "ours")
         machine.step()
 

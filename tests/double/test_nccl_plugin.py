@@ -190,7 +190,7 @@ def graph_over_the_network(machine, folder, abi):
         _native.graph_event(1, "began")
         nccl.is_capturing = True
         for count, algorithm in (1, "TREE"), (2, "RING"):
-            with torch_call("all_reduce", 4 * count, carrier="captured"):
+            with torch_call("all_reduce", 4 * count):
                 tasks.append(nccl.call("AllReduce", count, algorithm))
                 nccl.launch(tasks[-1], name=None)
                 nccl.end_group()
@@ -261,11 +261,10 @@ def test_a_kernel_for_symmetric_memory_times_its_call_and_the_warning_names_the_
     assert_warned(tmp_path, "symmetric memory")
 
 
-def copy_engines(machine, folder, detail):
+def copy_engines(machine, folder):
     nccl, start = Nccl(machine), time.time_ns() + 10**9
-    with machine.recording(folder, detail):
-        machine.gpu.watch_communication()
-        machine.step(detail)
+    with machine.recording(folder):
+        machine.step()
         machine.kernel(machine.call(), "gemm", stream=20, start=start, duration=100)
         with torch_call("all_gather", 4096):
             nccl.call("AllGather", 1024)
@@ -275,25 +274,23 @@ def copy_engines(machine, folder, detail):
             nccl.run(nccl.call("AllReduce", 1), start=start + 7000)
             machine.c.double_memcpy(machine.call(41), 20, start + 8000, start + 8020, 64)
         # The double hands over the work first, and the calls at the next flush.
-        machine.gpu.flush()
+        machine.recorder.flush_gpu()
         time.sleep(0.05)
-        machine.step(detail)
+        machine.step()
     return start
 
 
-@pytest.mark.parametrize("detail", ["full", "light"])
-def test_a_collective_on_the_copy_engines_lasts_from_its_first_copy_to_its_last(play, tmp_path, detail):
-    start = play(copy_engines, detail)
+def test_a_collective_on_the_copy_engines_lasts_from_its_first_copy_to_its_last(play, tmp_path):
+    start = play(copy_engines)
     assert rows(tmp_path, "op, start_ns, duration_ns, stream") == [
         ("all_gather", start + 100, 6000, 20),
         ("all_reduce", start + 7000, 500, 20),
     ]
-    gemm, copy = ("gemm", "Memcpy HtoD (Pinned -> Device)") if detail == "full" else ("busy", "busy")
     assert select(tmp_path, "kernels", "name, duration_ns", "start_ns") == [
-        (gemm, 100),
+        ("gemm", 100),
         ("nccl all_gather on copy engines", 6000),
         ("ncclDevKernel_AllReduce_Sum_f32_RING_LL()", 500),
-        (copy, 20),
+        ("Memcpy HtoD (Pinned -> Device)", 20),
     ]
     assert_warned(tmp_path)
 
@@ -302,7 +299,7 @@ def copy_engines_in_a_graph(machine, folder):
     nccl = Nccl(machine)
     with machine.recording(folder):
         _native.graph_event(1, "began")
-        with torch_call("all_gather", 4096, carrier="captured"):
+        with torch_call("all_gather", 4096):
             for function, is_driver in (41, False), (667, True), (41, False), (41, False), (667, True):
                 machine.call(function, is_driver)
         _native.graph_event(1, "ending")
@@ -369,9 +366,9 @@ def outside_torch(machine, folder, abi):
     run("AllReduce", "AllGather", "Send")
     with machine.recording(folder):
         run("AllReduce", "Send")
-        machine.gpu.release()
+        machine.lend_cupti()
         run("AllGather", "AllReduce", "Send")
-        machine.gpu.resume()
+        machine.take_cupti_back()
         run("AllGather", "Send", "Recv")
         machine.step()
 
@@ -379,7 +376,7 @@ def outside_torch(machine, folder, abi):
 @every_abi
 def test_collectives_outside_torch_keep_nccls_numbers_whatever_this_rank_missed(play, tmp_path, abi):
     play(outside_torch, abi)
-    expected = [("all_reduce", 2), ("send", 1), ("all_gather", 5), ("send", 3), ("recv", 0)]
+    expected = [("all_reduce", 1), ("send", 0), ("all_gather", 5), ("send", 2), ("recv", 0)]
     assert rows(tmp_path, "op, sequence") == expected
 
 

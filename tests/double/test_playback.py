@@ -1,13 +1,12 @@
 """A real job, played through the double and the plugin with one process a rank, comes out as it went in."""
 
 import json
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import rig
-from playback import CALLS, Source, play_rank
+from playback import CALLS, Source, play_rank, play_rank_lightly
 
 import marey
 
@@ -21,8 +20,7 @@ pytestmark = pytest.mark.skipif(not DATA.exists(), reason="the public traces are
 @pytest.fixture(scope="module")
 def played(doubles, tmp_path_factory):
     scratch, files = tmp_path_factory.mktemp("playback"), sorted((DATA / JOB).iterdir())
-    clock, folder = scratch / "clock.so", scratch / "trace"
-    subprocess.run([*rig.compiler("newest"), "-shared", "-fPIC", rig.HERE / "clock.c", "-o", clock], check=True)
+    clock, folder = rig.build_clock(scratch), scratch / "trace"
     # One shift for all keeps the ranks' times relative to each other. The job then ended a moment ago.
     shift = time.time_ns() - Source(files[0], 0).step["end"] - 10**9
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(2) as threads:
@@ -95,3 +93,18 @@ def test_the_diagnosis_is_that_of_the_imported_files(played):
     for figure in "wait_ns", "blame_ns":
         expected = [rank[figure] for rank in theirs["ranks"]]
         assert [rank[figure] for rank in ours["ranks"]] == pytest.approx(expected, rel=0.02, abs=2e6)
+
+
+def test_timed_by_events_the_same_ranks_are_blamed(doubles, tmp_path, monkeypatch):
+    files = sorted((DATA / JOB).iterdir())
+    shift = time.time_ns() - Source(files[0], 0).step["end"] - 10**9
+    monkeypatch.setenv("LD_PRELOAD", str(rig.build_clock(tmp_path)))
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(lambda file: rig.play(doubles["newest"], play_rank_lightly, tmp_path, file, shift), files))
+    monkeypatch.delenv("LD_PRELOAD")
+    ours, theirs = (marey.open(trace).stragglers().to_dict() for trace in (tmp_path, DATA / JOB))
+    assert set(marey.open(tmp_path).steps["device_detail"].to_pylist()) == {"events"}
+    assert "ranks 0 and 6" in ours["reason"]
+    for figure in "wait_ns", "blame_ns":
+        expected = [rank[figure] for rank in theirs["ranks"]]
+        assert [rank[figure] for rank in ours["ranks"]] == pytest.approx(expected, rel=0.05, abs=5e6)

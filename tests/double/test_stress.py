@@ -36,7 +36,7 @@ def flood(machine, pairs, meanwhile=lambda: None):
 def fork(machine):
     if (child := os.fork()) == 0:
         try:
-            machine.gpu.release()
+            machine.lend_cupti()
             machine.recorder.close(False)
             os._exit(0)
         finally:
@@ -52,7 +52,6 @@ def restarts(machine, folder):
             machine.step()
         machine.c.double_flood(100, time.time_ns(), b"unrecorded")
         assert machine.c.double_held() == 0
-    del machine.gpu
     deadline = time.monotonic() + 10
     while len(os.listdir("/proc/self/task")) > threads_before:
         assert time.monotonic() < deadline, "a recording left a thread behind"
@@ -115,4 +114,4 @@ def test_valgrind_finds_nothing(doubles, tmp_path, version):
     errors = [error for error in errors if ours & {library.text for library in error.iter("obj")}]
     assert [[error.findtext("kind"), *(name.text for name in error.iter("fn"))] for error in errors] == []
     assert select(tmp_path / "0", "kernels", "count(*)", "1") == [(1500 + 4 + 6,)]
-    assert select(tmp_path / "1", "collectives", "count(duration_ns)", "1") == [(6,)]
+    assert select(tmp_path / "1", "collectives", "count(duration_ns)", "1") == [(1,)]

@@ -16,6 +16,7 @@ import torch
 
 import marey
 from marey._record.pytorch import nccl_plugin
+from marey._record.pytorch.cuda import CALLERS
 
 pytestmark = pytest.mark.skipif(torch.version.cuda is None, reason="this torch was built without CUDA")
 
@@ -46,6 +47,7 @@ class Cuda:
                 for node, name in enumerate(self.names):
                     cuda.machine.kernel(launch, name, node=(2 << 32) + node)
 
+        CALLERS[:0] = self.machine.callers
         torch.cuda.CUDAGraph = Graph
         torch.cuda._lazy_call = self._at_start.append
         torch.cuda.is_current_stream_capturing = lambda: self.captured is not None
@@ -69,6 +71,10 @@ class Cuda:
 
 def kernels(folder):
     return [(row["step"], row["name"], row["operator"]) for row in forked.rows(folder, "kernels")]
+
+
+def device_details(folder):
+    return forked.column("device_detail", forked.rows(folder, "steps"))
 
 
 def late_start(library, folder):
@@ -171,7 +177,7 @@ def test_nvidias_straggler_detector_has_cupti_to_itself(library, tmp_path, comes
     assert [name for _, name, _ in kernels(tmp_path / "trace")] == ([] if comes_first else ["before"])
     [warning] = outcome.said
     assert "nvidia-resiliency-ext" in warning
-    assert "unseen_device_work" in rig.warning_kinds(tmp_path / "trace")
+    assert device_details(tmp_path / "trace") == ["events" if comes_first else "none"]
 
 
 def beside_cuspy(library, folder):
@@ -250,7 +256,8 @@ def test_torch_profiler_finds_cupti_free_and_marey_resumes_after_it(library, tmp
     assert forked.rows(tmp_path, "spans", name="CUPTI lent to torch.profiler")
     [warning] = outcome.said
     assert "torch.profiler" in warning
-    assert "unseen_device_work" in rig.warning_kinds(tmp_path)
+    assert device_details(tmp_path) == ["none"]
+    assert "unseen_device_work" in {it["kind"] for it in marey.open(tmp_path).analyze().to_dict()["warning_details"]}
 
 
 def under_another_client(library, folder):
@@ -288,3 +295,51 @@ def single_launch_steps(library, folder):
 def test_a_graph_that_holds_the_optimizer_makes_a_step_of_each_replay(library, tmp_path):
     forked.run(single_launch_steps, library, tmp_path)
     assert kernels(tmp_path) == [(step, name, f"launching {name}") for step in (2, 3) for name in ("gemm", "update")]
+
+
+def light_beside_torch_profiler(library, folder):
+    cuda = Cuda(library)
+    with marey.record(folder, detail="light", full_every=2):
+        cuda.start()
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin()
+        graph.capture_end()
+        for _ in range(4):
+            torch.autograd.profiler._prepare_profiler(None, {torch.profiler.ProfilerActivity.CUDA})
+            torch.autograd.profiler._disable_profiler()
+            marey.step()
+        nvtx = os.environ.get("NVTX_INJECTION64_PATH")
+    return cuda.machine.variable("cupti_calls").value, nvtx
+
+
+def test_light_leaves_cupti_alone_in_its_full_steps_and_captures_too(library, tmp_path):
+    outcome = forked.run(light_beside_torch_profiler, library, tmp_path)
+    assert (outcome.value, outcome.said) == ((0, None), [])
+    assert forked.column("detail", forked.rows(tmp_path, "steps")) == ["full", "light"] * 2
+    assert device_details(tmp_path) == ["events"] * 4
+
+
+def real_imports(library, folder):
+    """The libraries that the real libtorch_cuda would call for some functions: during a recording, and after it."""
+    path = Path(torch.__file__).parent / "lib/libtorch_cuda.so"
+    maps = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
+    base = min(int(words[0].split("-")[0], 16) for words in maps if words[-1] == str(path.resolve()))
+    relocations = subprocess.check_output(f"readelf -rW {path} | grep JUMP_SLO", shell=True, text=True)
+    entries = {words[4].split("@")[0]: base + int(words[0], 16) for words in map(str.split, relocations.splitlines())}
+
+    def callee(name):
+        found = (ctypes.c_char_p * 4)()
+        ctypes.CDLL(None).dladdr(ctypes.c_void_p.from_address(entries[name]), found)
+        return Path(found[0].decode()).name.split(".")[0]
+
+    cuda, names = Cuda(library), ["ncclAllReduce", "ncclGroupEnd", "cudaStreamWaitEvent", "cudaGraphLaunch"]
+    CALLERS.insert(1, CALLERS.pop(0))
+    with marey.record(folder, detail="light"):
+        cuda.start()
+        during = {callee(name) for name in names}
+    return during, [callee(name) for name in names]
+
+
+def test_the_real_torchs_calls_are_hooked_and_then_go_to_their_own_libraries_again(library, tmp_path):
+    outcome = forked.run(real_imports, library, tmp_path)
+    assert outcome.value == ({"_native"}, ["libnccl", "libnccl", "libcudart", "libcudart"])

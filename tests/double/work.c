@@ -159,5 +159,6 @@ CUresult cuDeviceGetCount(int *count) {
     clock_gettime(CLOCK_REALTIME, &now);
     uint64_t time = now.tv_sec * 1000000000ull + now.tv_nsec;
     double_call(1, CUPTI_DRIVER_TRACE_CBID_cuDeviceGetCount, time, time);
+    leave_driver_call(CUPTI_DRIVER_TRACE_CBID_cuDeviceGetCount);
     return *count = 1, CUDA_SUCCESS;
 }

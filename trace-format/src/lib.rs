@@ -40,7 +40,7 @@ pub mod internal {
     pub use crate::base::pattern::matches;
     pub use crate::base::time::{Nanos, RankTime};
     pub use crate::base::warning::{Severity, Warning, WarningKind, Warnings};
-    pub use crate::capture_request::CaptureRequest;
+    pub use crate::capture_request::{CaptureReason, CaptureRequest};
     pub use crate::check::{CheckReport, check};
     pub use crate::description::cost_graph::{CostEdge, CostGraph, CostNode};
     pub use crate::description::gaps::name_ranks;

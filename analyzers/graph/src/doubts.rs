@@ -6,6 +6,7 @@ use marey_format::internal::{Process, WarningKind, Warnings};
 use crate::base::StepNumber;
 use crate::join::{JoinedRanks, world_size};
 use crate::load::JobProcess;
+use crate::rank::marks::DeviceDetail;
 
 /// With more of the steady steps' calls unmatched than this, the graph does not describe the job.
 const MOST_UNMATCHED: f64 = 0.1;
@@ -25,6 +26,9 @@ pub(crate) fn find_doubts(ranks: &JoinedRanks, has_cycles: bool, warnings: &mut 
     }
     if let Some(kind) = first_data_loss(ranks, warnings) {
         doubts.add(kind, effect_of_loss(kind));
+    }
+    if let Some(text) = poor_device_detail(ranks) {
+        doubts.add(WarningKind::UnseenDeviceWork, text);
     }
     if !ranks.processes.iter().all(shows_waits) {
         let text = "the trace lacks operators and CPU times, so waiting cannot be told from other time";
@@ -74,6 +78,18 @@ pub(crate) fn leave_out_lossy_steps(ranks: &mut JoinedRanks, warnings: &mut Warn
 
 fn is_lossy(trace: &Trace, step: StepNumber) -> bool {
     trace.processes().iter().any(|process| process.may_have_lost_rows_of(step.0))
+}
+
+fn poor_device_detail(ranks: &JoinedRanks) -> Option<&'static str> {
+    let mut members = ranks.steps.iter().filter(|step| step.steady).flat_map(|step| &step.members);
+    members.find_map(|member| match member.mark_in(&ranks.processes).device {
+        DeviceDetail::Whole | DeviceDetail::Events => None,
+        DeviceDetail::Coarse => Some(
+            "the GPU waits for other ranks inside CUDA graphs or kernels of its own, which light steps cannot tell from work; \
+             ask for full steps with `marey capture`",
+        ),
+        DeviceDetail::Unseen => Some("the GPU's work was not recorded, so only the host's times are known"),
+    })
 }
 
 fn first_data_loss(ranks: &JoinedRanks, warnings: &Warnings) -> Option<WarningKind> {

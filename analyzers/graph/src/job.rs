@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use marey_format::Trace;
 use marey_format::internal::{Nanos, Process, RankTime, Recording, WarningKind, Warnings};
+use rayon::prelude::*;
 use typed_index_collections::{TiSlice, TiVec};
 
 use crate::base::{Error, JobStepIndex, JobTime, ProcessIndex, RankNumber};
 use crate::doubts::{find_doubts, leave_out_lossy_steps};
 use crate::edit::Edits;
-use crate::join::{ClockFit, JobStep, JoinedRanks, StepMember, classify_steps};
+use crate::join::{ClockFit, JobStep, JoinedRanks, StepMember, classify_steps, flag_sampled};
 use crate::load::{JobProcess, KEPT_ROWS, Loaded, Selection, load_processes, load_with_extracts, reduce_edited};
 use crate::rank::graph::{Keep, Skeleton};
 use crate::rank::profile::StepProfile;
@@ -68,6 +69,11 @@ impl<'a> Job<'a> {
         let durations: Vec<_> = baseline.durations().collect();
         let first_kept = trace.processes().iter().filter_map(Process::first_whole_step).max();
         let incomplete = classify_steps(&mut ranks.steps, &ranks.processes, &durations, first_kept);
+        flag_sampled(&mut ranks.steps.raw, &durations);
+        if ranks.processes.iter().any(|process| process.marks.has_untimed_gaps) {
+            let text = "some steps are left out of the figures, because the GPU was not timed closely in them";
+            warnings.add(WarningKind::StepsLeftOut, text);
+        }
         if incomplete > 0 {
             let text = format!(
                 "{incomplete} step(s) are left out of the figures, because some rank lacks them or has another detail"
@@ -85,14 +91,22 @@ impl<'a> Job<'a> {
 
     /// Replays the job with edited costs. The edited processes are reduced again, for which their files may be read.
     pub fn replay(&self, edits: &Edits) -> Result<Replay, Error> {
-        let edited = reduce_edited(&self.ranks.processes, edits, self.trace().engine())?;
-        let (replay, _) = replay(&self.ranks, &self.skeletons_with(&edited), edits);
-        Ok(replay)
+        Ok(self.replay_each(&[edits])?.swap_remove(0))
+    }
+
+    /// Like [`Self::replay`] for each set of edits, but files are read once for all.
+    pub fn replay_each(&self, sets: &[&Edits]) -> Result<Vec<Replay>, Error> {
+        let edited = reduce_edited(&self.ranks.processes, sets, self.trace().engine())?;
+        let replayed = edited
+            .into_par_iter()
+            .zip(sets)
+            .map(|(edited, edits)| replay(&self.ranks, &self.skeletons_with(&edited), edits).0);
+        Ok(replayed.collect())
     }
 
     /// Like [`Self::replay`], and also gives the time of every call.
     pub fn rerun(&self, edits: &Edits) -> Result<Rerun, Error> {
-        let edited = reduce_edited(&self.ranks.processes, edits, self.trace().engine())?;
+        let edited = reduce_edited(&self.ranks.processes, &[edits], self.trace().engine())?.swap_remove(0);
         let skeletons = self.skeletons_with(&edited);
         let (replay, _) = replay(&self.ranks, &skeletons, edits);
         Ok(Rerun::new(replay, &skeletons))
@@ -123,7 +137,7 @@ impl<'a> Job<'a> {
         self.durations_where(replay, |step| step.settled)
     }
 
-    fn durations_where(&self, replay: &Replay, counts: fn(&JobStep) -> bool) -> Vec<Nanos> {
+    pub fn durations_where(&self, replay: &Replay, counts: impl Fn(&JobStep) -> bool) -> Vec<Nanos> {
         let steps = self.steps().iter().zip(replay.durations());
         steps.filter(|(step, _)| counts(step)).map(|(_, duration)| duration).collect()
     }

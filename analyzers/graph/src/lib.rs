@@ -39,7 +39,7 @@ pub use base::{
 pub use edit::{AddedMember, AddedTransfer, Break, Cost, Costs, Edits, Hook, Price, ProcessEdit};
 pub use job::Job;
 pub use join::{ClockFit, JobStep, StepMember, slow_start};
-pub use load::{JobProcess, Selection, run_task};
+pub use load::{FEWEST_FULL_STEPS, JobProcess, Selection, run_task};
 pub use query::bars::{Bar, ProcessTimeline, Scope};
 pub use query::collectives::{TimedCall, TimedCollective};
 pub use query::critical_path::{Segment, SegmentLabel};
@@ -54,7 +54,7 @@ pub use rank::flops::{CountedOperator, counted_operators};
 pub use rank::graph::Skeleton;
 pub use rank::host::{Frame, StackIndex, StackSample, Stacks, is_autograd_node};
 pub use rank::host_view::{HostPiece, HostScope, HostState};
-pub use rank::marks::{MarkedStep, Marks};
+pub use rank::marks::{DeviceDetail, MarkedStep, Marks};
 pub use rank::profile::{DeviceProfile, OperatorTotal, SpanCounts, Stall, StepProfile};
 pub use rank::spans::{AUTOGRAD_NODE, Origin, SpanIndex, SpanNode, SpanTree, span_tree};
 pub use rank::throttling::Throttling;

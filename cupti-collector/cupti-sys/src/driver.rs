@@ -13,7 +13,7 @@ const COMPUTE_CAPABILITY_MINOR: c_int = 76;
 type ReadText = unsafe extern "C" fn(*mut c_char, c_int, c_int) -> c_int;
 
 pub struct Driver {
-    library: &'static Library,
+    pub(crate) library: &'static Library,
     device_count: unsafe extern "C" fn(*mut c_int) -> c_int,
 }
 

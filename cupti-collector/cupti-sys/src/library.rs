@@ -1,9 +1,12 @@
-//! libcupti's functions. `cuptiFinalize` is left out on purpose: it is process-wide, and has crashed with graphs.
+//! libcupti's functions.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
@@ -18,6 +21,7 @@ const OLDEST_VERSION: u32 = 18;
 pub(crate) type RequestBuffer = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 pub(crate) type CompleteBuffer = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
 type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
+type Finalize = unsafe extern "C" fn() -> CUptiResult;
 type Switch = unsafe extern "C" fn(u32) -> CUptiResult;
 type SwitchCall = unsafe extern "C" fn(u32, u8) -> CUptiResult;
 
@@ -40,6 +44,8 @@ pub struct Cupti {
     result_string: unsafe extern "C" fn(CUptiResult, *mut *const c_char) -> CUptiResult,
     subscribe: unsafe extern "C" fn(*mut *mut c_void, Callback, *mut c_void) -> CUptiResult,
     unsubscribe: unsafe extern "C" fn(*mut c_void) -> CUptiResult,
+    enable_callback: unsafe extern "C" fn(u32, *mut c_void, u32, u32) -> CUptiResult,
+    finalize: Finalize,
     set_thread_id_type: Switch,
     register_callbacks: unsafe extern "C" fn(RequestBuffer, CompleteBuffer) -> CUptiResult,
     enable: Switch,
@@ -90,6 +96,8 @@ impl Cupti {
                 result_string: *library.get("cuptiGetResultString")?,
                 subscribe: *library.get("cuptiSubscribe")?,
                 unsubscribe: *library.get("cuptiUnsubscribe")?,
+                enable_callback: *library.get("cuptiEnableCallback")?,
+                finalize: *library.get("cuptiFinalize")?,
                 set_thread_id_type: *library.get("cuptiSetThreadIdType")?,
                 register_callbacks: *library.get("cuptiActivityRegisterCallbacks")?,
                 enable: *library.get("cuptiActivityEnable")?,
@@ -119,10 +127,50 @@ impl Cupti {
     /// Takes CUPTI's one subscription, which is how its clients learn of each other. No callback is enabled.
     pub fn subscribe(&self) -> Result<usize, Failure> {
         unsafe extern "C" fn ignore(_: *mut c_void, _: u32, _: u32, _: *const c_void) {}
+        self.subscribe_with(ignore)
+    }
+
+    fn subscribe_with(&self, callback: Callback) -> Result<usize, Failure> {
         let mut handle = null_mut();
         // SAFETY: a valid place for the handle, and a callback that lives as long as the process.
-        self.checked("cuptiSubscribe", unsafe { (self.subscribe)(&mut handle, ignore, null_mut()) })?;
+        self.checked("cuptiSubscribe", unsafe { (self.subscribe)(&mut handle, callback, null_mut()) })?;
         Ok(handle as usize)
+    }
+
+    /// Takes CUPTI out of the process, as its header asks: at the exit of a driver's function. `call` calls the function whose
+    /// callback id is `function`. This fails, and changes nothing, while anybody has the subscription.
+    ///
+    /// # Safety
+    /// CUPTI must hold no buffer, and no pointer from its records may be used afterwards.
+    pub unsafe fn detach_after(&self, function: u32, call: impl FnOnce()) -> Result<(), Failure> {
+        const DRIVER_CALLS: u32 = 1;
+        const AT_EXIT: u32 = 1;
+        static FINALIZE: OnceLock<Finalize> = OnceLock::new();
+        static OUTCOME: AtomicU32 = AtomicU32::new(CUPTI_SUCCESS);
+        thread_local! {
+            static IS_DUE: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+        }
+        unsafe extern "C" fn finalize_at_exit(_: *mut c_void, _: u32, _: u32, call: *const c_void) {
+            // SAFETY: the data of a driver's callback begins with its site. Finalizing is the promise of `detach_after`'s caller.
+            unsafe {
+                if let Some(finalize) = FINALIZE.get().filter(|_| call.cast::<u32>().read() == AT_EXIT && IS_DUE.take())
+                {
+                    OUTCOME.store(finalize(), SeqCst);
+                }
+            }
+        }
+        FINALIZE.get_or_init(|| self.finalize);
+        let subscription = self.subscribe_with(finalize_at_exit)?;
+        OUTCOME.store(CUPTI_ERROR_NOT_INITIALIZED, SeqCst);
+        // SAFETY: the subscription was taken just now.
+        if unsafe { (self.enable_callback)(1, subscription as *mut c_void, DRIVER_CALLS, function) } == CUPTI_SUCCESS {
+            IS_DUE.set(true);
+            call();
+            IS_DUE.set(false);
+        }
+        // SAFETY: only a finalizing that succeeds ends the subscription.
+        self.checked("cuptiFinalize", OUTCOME.load(SeqCst))
+            .inspect_err(|_| drop(unsafe { self.unsubscribe(subscription) }))
     }
 
     /// # Safety

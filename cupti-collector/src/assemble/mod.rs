@@ -2,18 +2,19 @@
 //! know which source an event came from.
 //!
 //! `host` pairs spans and keeps the steps, `collectives` follows each call into a process group, and `device` ties kernels
-//! to both.
+//! to both. `timed` does the device's part in the steps that have events in place of kernels.
 
 mod collectives;
 mod device;
 mod host;
 mod output;
+mod timed;
 mod urgency;
 
 use marey_format::internal::{Collectives, Progress, RankTime, Table, ThreadTime};
 
-use crate::events::device::Activity;
-use crate::events::host::{Detail, Event, GraphPhase, Record, StackSample};
+use crate::events::device::{Activity, KernelClass};
+use crate::events::host::{Event, GraphPhase, Record, StackSample};
 pub(crate) use collectives::Sequences;
 use collectives::{CallSite, InFlight};
 use device::DeviceWork;
@@ -21,6 +22,7 @@ use host::spans::{Ended, OpenSpans};
 use host::stack_samples::StackSamples;
 use host::steps::{Counters, StepLog};
 pub(crate) use output::Output;
+use timed::TimedWork;
 pub(crate) use urgency::Urgency;
 
 #[derive(Default)]
@@ -33,6 +35,7 @@ pub(crate) struct Assembler {
     stack_samples: StackSamples,
     collectives: InFlight,
     device: DeviceWork,
+    timed: TimedWork,
 }
 
 impl Assembler {
@@ -63,7 +66,7 @@ impl Assembler {
     /// Records must come in the order of their times.
     #[inline]
     pub(crate) fn host(&mut self, thread: i64, &Record { time, ref event }: &Record) {
-        let Self { output, last_moved, steps, spans, collectives, device, .. } = self;
+        let Self { output, last_moved, steps, spans, collectives, device, timed, .. } = self;
         let step = steps.current();
         match *event {
             Event::Begin { key, label, number, torch_thread, .. } if output.label(label).is_gloo => {
@@ -97,15 +100,20 @@ impl Assembler {
             }
             Event::Launch { call, handle, torch_thread } => {
                 *last_moved = time;
-                collectives.launch(&call, CallSite { thread, time, step, handle, torch_thread }, output);
+                collectives.launch(
+                    &call,
+                    CallSite { thread, time, stretch: steps.latest(), handle, torch_thread },
+                    output,
+                );
             }
             Event::Returned { handle, failed } => collectives.returned(thread, time, handle, failed),
             Event::Graph { graph, phase } => {
                 device.graphs.note(graph, phase, thread, time);
                 match phase {
-                    GraphPhase::CaptureBegan => collectives.capture_began(),
+                    GraphPhase::CaptureBegan => collectives.capture_began(true),
+                    GraphPhase::UntracedCaptureBegan => collectives.capture_began(false),
                     GraphPhase::CaptureEnding => collectives.capture_ended(graph),
-                    GraphPhase::Replaying => collectives.replay(graph, thread, time, step, output),
+                    GraphPhase::Replaying => collectives.replay(graph, thread, time, steps.latest(), output),
                     GraphPhase::Destroyed => collectives.forget_graph(graph),
                 }
             }
@@ -115,20 +123,29 @@ impl Assembler {
             Event::NcclPlan => device.plans.begin(thread, time),
             Event::NcclSequence(sequence) => device.plans.number_next(thread, sequence),
             Event::NcclOperation(operation) => device.plans.add(thread, &operation, output),
+            Event::Device(detail) => steps.set_device_detail(detail),
+            Event::DeviceGap => steps.note_device_gap(),
+            Event::HiddenWaiting => steps.note_hidden_waiting(true),
+            Event::Point(point) => timed.record(point, thread, time, steps, collectives),
         }
     }
 
     #[inline]
     pub(crate) fn device(&mut self, activity: Activity) {
+        match activity {
+            Activity::Reached(point, time) => {
+                return self.timed.reach(point, time, &mut self.collectives, &mut self.output);
+            }
+            Activity::Device(record) if record.class == KernelClass::Communication => {
+                self.steps.note_hidden_waiting(true)
+            }
+            _ => {}
+        }
         self.device.receive(activity, &self.steps, &self.spans, &mut self.collectives, &mut self.output);
     }
 
     pub(crate) fn stack_sample(&mut self, sample: &StackSample) {
         self.stack_samples.add(sample, &self.steps, &mut self.output);
-    }
-
-    pub(crate) fn current_detail(&self) -> Detail {
-        self.steps.current_detail()
     }
 
     /// Writes the rows that are complete, or have waited long enough.

@@ -2,6 +2,8 @@
 
 use marey_format::internal::{DeviceSample, Kernel, NameId, RankTime};
 
+use super::host::PointId;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Activity {
     Api(ApiCall),
@@ -9,6 +11,8 @@ pub(crate) enum Activity {
     Sync(SyncRecord),
     Range(HostRange),
     Sample(DeviceSample),
+    /// When a stream reached a point.
+    Reached(PointId, RankTime),
 }
 
 /// A call from the host into the device's runtime or driver.

@@ -80,6 +80,50 @@ pub(crate) enum Event {
         label: Label,
         scope: Scope,
     },
+    /// How the device is seen from now on.
+    Device(DeviceDetail),
+    /// Some of the current step's work on the device is not seen.
+    DeviceGap,
+    /// The job uses kernels other than NCCL's that wait for other ranks.
+    HiddenWaiting,
+    Point(Point),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum DeviceDetail {
+    /// None is in use, as far as marey knows.
+    #[default]
+    NoDevice,
+    Unseen,
+    Events,
+    Kernels,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct PointId(pub u64);
+
+/// An event that marey has put on a stream. When the stream reached it is reported later.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Point {
+    pub id: PointId,
+    pub role: PointRole,
+    pub device: i32,
+    pub stream: i64,
+    /// On the stream that runs the model.
+    pub is_on_main: bool,
+}
+
+/// What the stream has before a point, since the last one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum PointRole {
+    AfterWork,
+    /// A wait for another stream, or anything else that is not to count as work.
+    AfterWait,
+    /// Work too, and a collective or a graph follows.
+    BeforeTransfer,
+    /// These two name the point before.
+    AfterTransfer(PointId),
+    AfterReplay(PointId),
 }
 
 /// Python's stack at one moment.
@@ -141,7 +185,7 @@ pub enum Detail {
 
 /// The boundary between two steps.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Mark {
+pub(crate) struct Mark {
     /// False if what went before was no step, as at the start of recording.
     pub ends_step: bool,
     pub next_step: i64,
@@ -160,7 +204,7 @@ pub(crate) struct Call {
     pub peer: Option<i32>,
     pub tag: i32,
     pub carrier: Carrier,
-    /// The kernel is launched later, with those of the calls around it.
+    /// The kernel may be launched later, with those of the calls around it.
     pub is_batched: bool,
 }
 
@@ -182,6 +226,8 @@ pub enum Carrier {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GraphPhase {
     CaptureBegan,
+    /// CUPTI is off, so the graph's kernels cannot be named.
+    UntracedCaptureBegan,
     CaptureEnding,
     Replaying,
     Destroyed,

@@ -3,8 +3,11 @@
 pub(crate) mod identity;
 mod lossy_steps;
 mod options;
+mod policy;
 pub(crate) mod ring;
 mod state;
 
 pub use options::Options;
+pub(crate) use policy::{Choice, Chooser};
+pub use policy::{Level, Policy};
 pub(crate) use state::{RingReader, Session};

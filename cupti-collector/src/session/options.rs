@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use crate::events::host::Detail;
+use super::policy::Policy;
 
 pub struct Options {
     pub first_step: i64,
-    pub first_detail: Detail,
-    /// How many records each thread's ring holds.
+    pub policy: Policy,
+    /// How many records a thread's ring may grow to hold.
     pub ring_records: usize,
     /// The size at which the journals are sealed. This bounds the pause at the end of a recording.
     pub part_bytes: u64,
@@ -21,7 +21,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             first_step: 0,
-            first_detail: Detail::Full,
+            policy: Policy::default(),
             ring_records: 1 << 17,
             part_bytes: 32 << 20,
             max_bytes: None,

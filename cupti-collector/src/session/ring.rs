@@ -1,17 +1,25 @@
 //! Each thread's way to the writer: a bounded single-producer ring that drops and counts rather than waits.
+//!
+//! A ring begins small, and is replaced by a larger one when it fills. A large ring that a quiet thread goes round only slowly
+//! would make the process's memory grow for days, one page after another.
 
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use marey_format::internal::RankTime;
+use marey_format::internal::{Nanos, RankTime};
 use rtrb::{Producer, RingBuffer};
 
 use super::state::{RingReader, Session};
 use crate::base::clock::SchedulerCounters;
-use crate::events::host::{Event, INLINE_DIMS, Label, MORE_DIMS, NO_SHAPES, Record, Scope};
+use crate::events::host::{Detail, Event, INLINE_DIMS, Label, MORE_DIMS, NO_SHAPES, Record, Scope};
 use crate::events::labels::LabelCache;
+
+const FIRST_RECORDS: usize = 2048;
+const GROWTH: usize = 4;
+/// The scheduler's counters take three system calls. In a light step they are read at most this often.
+const LIGHT_COUNTER_INTERVAL: Nanos = Nanos(250_000);
 
 thread_local! {
     static RING: RefCell<Option<Ring>> = const { RefCell::new(None) };
@@ -41,6 +49,7 @@ pub(crate) fn release_ring() {
 
 pub(crate) struct Ring {
     session: Arc<Session>,
+    thread: i64,
     producer: Producer<Record>,
     /// Operators leave this many slots free, so that a flood of them costs no step, collective or end of a span.
     reserve: usize,
@@ -49,6 +58,7 @@ pub(crate) struct Ring {
     dropped_depth: u32,
     labels: LabelCache,
     counters: SchedulerCounters,
+    next_counters: RankTime,
 }
 
 /// What is known of a span as it begins.
@@ -71,20 +81,33 @@ impl<'a> Opening<'a> {
 impl Ring {
     #[cold]
     fn register(session: Arc<Session>) -> Self {
-        let (producer, consumer) = RingBuffer::new(session.ring_records);
         let dropped = Arc::<AtomicU64>::default();
         // SAFETY: `gettid` takes no arguments and cannot fail. The system call, unlike the wrapper, is in every glibc.
         let thread = unsafe { libc::syscall(libc::SYS_gettid) };
-        session.new_rings.push(RingReader { thread, consumer, dropped: dropped.clone() });
+        let records = FIRST_RECORDS.min(session.ring_records);
         Self {
-            reserve: session.ring_records / 16,
+            thread,
+            producer: open_ring(&session, thread, &dropped, records),
+            reserve: records / 16,
             session,
-            producer,
             dropped,
             dropped_depth: 0,
             labels: LabelCache::default(),
             counters: SchedulerCounters::default(),
+            next_counters: RankTime(i64::MIN),
         }
+    }
+
+    /// False if the ring is as large as it may be. The writer still drains the old one.
+    #[cold]
+    fn grow(&mut self) -> bool {
+        let capacity = self.producer.buffer().capacity();
+        let records = (capacity * GROWTH).min(self.session.ring_records);
+        if records > capacity {
+            self.producer = open_ring(&self.session, self.thread, &self.dropped, records);
+            self.reserve = records / 16;
+        }
+        records > capacity
     }
 
     #[inline]
@@ -103,9 +126,16 @@ impl Ring {
         self.push_at(time, event);
     }
 
-    pub(crate) fn push_counters(&mut self) -> RankTime {
+    fn push_counters(&mut self) -> RankTime {
+        if self.session.detail() != Detail::Full
+            && let now = self.session.clock.now()
+            && now < self.next_counters
+        {
+            return now;
+        }
         let (cpu, run_queue) = self.counters.read();
         let time = self.session.clock.now();
+        self.next_counters = time + LIGHT_COUNTER_INTERVAL;
         self.push_at(time, Event::Counters { cpu, run_queue });
         time
     }
@@ -114,7 +144,7 @@ impl Ring {
     #[inline]
     pub(crate) fn begin_operator(&mut self, opening: &Opening) {
         let is_full = self.producer.cached_slots() < self.reserve && self.producer.slots() < self.reserve;
-        if is_full || self.dropped_depth > 0 {
+        if (is_full && !self.grow()) || self.dropped_depth > 0 {
             self.dropped_depth += 1;
             self.dropped.fetch_add(1, Relaxed);
         } else {
@@ -147,10 +177,17 @@ impl Ring {
 
     #[inline]
     fn push_at(&mut self, time: RankTime, event: Event) {
-        if self.producer.push(Record { time, event }).is_err() {
+        let record = Record { time, event };
+        if self.producer.push(record).is_err() && !(self.grow() && self.producer.push(record).is_ok()) {
             self.dropped.fetch_add(1, Relaxed);
         }
     }
+}
+
+fn open_ring(session: &Session, thread: i64, dropped: &Arc<AtomicU64>, records: usize) -> Producer<Record> {
+    let (producer, consumer) = RingBuffer::new(records);
+    session.new_rings.push(RingReader { thread, consumer, dropped: dropped.clone() });
+    producer
 }
 
 #[inline]

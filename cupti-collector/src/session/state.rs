@@ -1,7 +1,7 @@
 //! The state of the one recording that a process can have at a time, as all its threads see it.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::sync::{Arc, Mutex, Once};
 
 use arc_swap::ArcSwapOption;
@@ -15,7 +15,7 @@ use crate::base::clock::Clock;
 use crate::base::descriptors::{is_apart, write_to_stderr};
 use crate::base::paths::shorten_paths_in;
 use crate::base::threads::lock;
-use crate::events::host::Record;
+use crate::events::host::{Detail, Record};
 use crate::events::labels::Labels;
 
 /// The `id` of the session that is recording, or 0.
@@ -37,6 +37,10 @@ pub(crate) struct Session {
     pub request: ArcSwapOption<CaptureRequest>,
     /// The thread that made the latest mark, as `threading.get_ident()` names it.
     pub training_thread: AtomicU64,
+    /// A bit for each device that has run work.
+    pub used_devices: AtomicU64,
+    /// The current step's [`Detail`], as its number.
+    detail: AtomicU8,
     /// Warnings that wait for a thread which can reach standard error.
     unprinted: SegQueue<String>,
     process: Mutex<Process>,
@@ -75,6 +79,8 @@ impl Session {
             bytes_on_disk: AtomicU64::new(0),
             request: ArcSwapOption::empty(),
             training_thread: AtomicU64::new(0),
+            used_devices: AtomicU64::new(0),
+            detail: AtomicU8::new(Detail::Off as u8),
             unprinted: SegQueue::new(),
             process: Mutex::new(process),
             process_changed: AtomicBool::new(true),
@@ -104,6 +110,20 @@ impl Session {
 
     pub(crate) fn current() -> Option<Arc<Self>> {
         CURRENT.load_full().filter(|session| session.is_recording())
+    }
+
+    #[inline]
+    pub(crate) fn detail(&self) -> Detail {
+        [Detail::Off, Detail::Light, Detail::Full][usize::from(self.detail.load(Relaxed))]
+    }
+
+    pub(crate) fn set_detail(&self, detail: Detail) {
+        self.detail.store(detail as u8, Relaxed);
+    }
+
+    /// Whether the latest request for full steps asks for this one.
+    pub(crate) fn is_requested(&self, step: i64) -> bool {
+        self.request.load().as_ref().is_some_and(|request| (request.first_step..request.end_step).contains(&step))
     }
 
     pub(crate) fn process(&self) -> Process {

@@ -54,6 +54,11 @@ pub fn span_since(start: RankTime, name: &str, scope: Scope) {
     });
 }
 
+/// The job uses kernels other than NCCL's that wait for other ranks, which events cannot tell from work.
+pub fn note_hidden_waiting() {
+    with_ring(|ring| ring.push(Event::HiddenWaiting));
+}
+
 pub fn graph_event(graph: u64, phase: GraphPhase) {
     with_ring(|ring| ring.push(Event::Graph { graph, phase }));
 }

@@ -12,7 +12,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use marey_format::Error;
-use marey_format::internal::{CaptureRequest, HEARTBEAT, Journals, Stall, Steps, Table, TableSpec};
+use marey_format::internal::{CaptureReason, CaptureRequest, HEARTBEAT, Journals, Stall, Steps, Table, TableSpec};
 
 use super::disk::{Disk, Thread};
 use super::order::{Closing, Order};
@@ -83,6 +83,7 @@ impl<'a> Journalling<'a> {
                 }
                 Some(Order::Stall(stall)) => self.note_stall(stall),
                 Some(Order::Graph(json)) => self.save_graph(&json),
+                Some(Order::Capture(reason)) => self.request_capture(reason),
                 Some(Order::Close(closing)) => return Some(closing),
                 Some(Order::Confirm(_)) | None => {}
             }
@@ -160,14 +161,33 @@ impl<'a> Journalling<'a> {
     }
 
     fn look_for_request_if_due(&mut self) {
-        if self.polled_at.elapsed() < REQUEST_INTERVAL {
-            return;
+        if self.polled_at.elapsed() >= REQUEST_INTERVAL {
+            self.look_for_request();
         }
+    }
+
+    fn look_for_request(&mut self) -> Option<CaptureRequest> {
         let disk = self.disk;
         let request = disk.access(Thread::Journal, || Ok(CaptureRequest::load(&disk.layout))).flatten();
         let new_request = if request == self.old_request { None } else { request };
         disk.session.request.store(new_request.map(Arc::new));
         self.polled_at = Instant::now();
+        new_request
+    }
+
+    /// Several ranks may ask at once. Each then finds the last of their requests, well before its steps begin.
+    fn request_capture(&mut self, reason: CaptureReason) {
+        let Disk { session, layout, .. } = self.disk;
+        let Some(progress) = session.process().progress else { return };
+        let now = session.clock.now();
+        let is_due = |last: Option<&CaptureRequest>| last.is_none_or(|last| last.may_be_followed(progress, now));
+        if is_due(session.request.load().as_deref())
+            && is_due(self.look_for_request().as_ref())
+            && let Some(request) = CaptureRequest::from_rank(progress, reason, now)
+            && let Some(Err(error)) = self.disk.write(Thread::Journal, || Ok(request.save(layout)))
+        {
+            session.note(&format!("full steps could not be asked for: {error}"));
+        }
     }
 
     fn close(mut self, unfinished_step: i64) {

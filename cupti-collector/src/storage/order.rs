@@ -2,7 +2,7 @@
 
 use arrow_array::RecordBatch;
 use crossbeam_channel::Sender;
-use marey_format::internal::{Stall, TableSpec};
+use marey_format::internal::{CaptureReason, Stall, TableSpec};
 
 pub(crate) enum Order {
     Rows(&'static TableSpec, RecordBatch),
@@ -12,6 +12,8 @@ pub(crate) enum Order {
     Stall(Option<Stall>),
     /// The model's graph, as JSON.
     Graph(String),
+    /// All ranks are to be asked for a few full steps, unless they were lately.
+    Capture(CaptureReason),
     /// Answered, by dropping the sender, once all earlier orders are on disk.
     Confirm(#[expect(dead_code, reason = "dropping it is the answer")] Sender<()>),
     Close(Closing),

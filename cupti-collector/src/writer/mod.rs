@@ -152,9 +152,7 @@ impl Writer {
 
     /// Merges the rings by time up to `horizon`, so that a record is seen after whatever caused it on another thread.
     fn drain_rings(&mut self, horizon: RankTime) {
-        while let Some(ring) = self.sink.session.new_rings.pop() {
-            self.rings.push(ring);
-        }
+        self.take_new_rings();
         self.learn_labels();
         while let Some(earliest) = self.earliest_ring(horizon) {
             self.drain_ring(&earliest);
@@ -162,9 +160,19 @@ impl Writer {
         }
         let dropped = self.rings.iter().map(|ring| ring.dropped.swap(0, Relaxed)).sum();
         self.sink.session.count_loss("events_dropped_because_a_ring_was_full", dropped);
-        for ended in self.rings.extract_if(.., |ring| ring.consumer.is_abandoned() && ring.consumer.is_empty()) {
-            self.sink.assembler.thread_ended(ended.thread);
+        let is_spent = |ring: &mut RingReader| ring.consumer.is_abandoned() && ring.consumer.is_empty();
+        let spent: Vec<_> = self.rings.extract_if(.., is_spent).collect();
+        // A thread that has outgrown its ring opened the next one first.
+        self.take_new_rings();
+        for RingReader { thread, .. } in spent {
+            if self.rings.iter().all(|ring| ring.thread != thread) {
+                self.sink.assembler.thread_ended(thread);
+            }
         }
+    }
+
+    fn take_new_rings(&mut self) {
+        self.rings.extend(std::iter::from_fn(|| self.sink.session.new_rings.pop()));
     }
 
     fn learn_labels(&mut self) {
@@ -225,6 +233,9 @@ impl Writer {
         let rank = session.rank();
         let name = session.process_name();
         let tables = &mut assembler.output.tables;
+        for source in &mut self.sources {
+            source.inspect(tables, session);
+        }
         // Steps go last, so that a kill never leaves a step without the rows that came with it.
         for table in TABLES.iter().rev().filter(|table| tables.has_rows(table.name)) {
             if let Some(batch) = tables.batch(table.name, rank, &name) {

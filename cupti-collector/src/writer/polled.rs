@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use marey_format::internal::Tables;
+
 use super::tape::Tape;
 use crate::assemble::Assembler;
 use crate::session::Session;
@@ -27,6 +29,9 @@ pub(crate) trait Source: Send {
 
     /// Hands over what [`Self::poll`] has set aside.
     fn deliver(&mut self, _sink: &mut Sink) {}
+
+    /// Is shown each batch of rows, before it goes to the journals.
+    fn inspect(&mut self, _rows: &Tables, _session: &Session) {}
 
     /// Called two or three times a second, just after the rows so far have been sent to the journals.
     fn after_journal(&mut self, _sink: &mut Sink) {}

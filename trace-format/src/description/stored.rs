@@ -37,7 +37,7 @@ pub const CUPTI_TAKEN_OVER: &str = "another tool has taken over CUPTI, so GPU wo
 pub const MISSING_KERNELS: &str = "several steps in a row lack kernels, so the GPU looks idle in them. Unless it was, \
                                    another tool in this process has turned CUPTI's kernel records off; run the job \
                                    without that tool";
-// The Python package writes these two.
+// Only older recordings have these two.
 const CUPTI_LENT: &str = "GPU work is missing wherever torch.profiler was running, since it needs CUPTI for itself";
 const CUPTI_GIVEN_UP: &str = "GPU work is missing from when marey left CUPTI to another tool";
 

@@ -41,6 +41,7 @@ words! {
     STREAM_SYNC = "stream_sync", DEVICE_SYNC = "device_sync",
     TORCH = "torch", NCCL = "nccl",
     RECOMPILATION = "recompilation", EVALUATION = "evaluation",
+    KERNELS = "kernels", EVENTS = "events", COARSE = "coarse", NONE = "none", LAUNCH = "launch",
 }
 
 /// A pool of strings that only grows.

@@ -45,6 +45,8 @@ tables! {
         gc_ns: Option<Nanos>,
         /// The same
         data_loading_ns: Option<Nanos>,
+        /// How the GPU was seen: by its `kernels`, by `events`, by `coarse` events that cannot tell work from waiting for other ranks, or `none`. Null without a GPU, and in an import
+        device_detail: Option<NameId>,
     }
 
     /// Work on a host thread.
@@ -99,7 +101,7 @@ tables! {
         stream: Option<i64>,
         /// Demangled kernel name, or the direction of a copy
         name: NameId,
-        /// `kernel`, `memcpy`, `memset`, or `busy` for a run of work that a `light` step merged
+        /// `kernel`, `memcpy`, `memset`, or `busy` for a run of work in a `light` step
         kind: NameId,
         /// Shared with the launching API call; all work of one graph launch has the same
         correlation: Option<i64>,
@@ -121,12 +123,14 @@ tables! {
         graph_node: Option<i64>,
         /// In a `busy` row, the time in which the stream was not idle
         busy_ns: Option<Nanos>,
-        /// In a `busy` row, how many kernels it stands for
+        /// In a `busy` row, how many kernels it stands for, if they were counted
         kernel_count: Option<i32>,
         /// In an import, the source's `External id`
         external_id: Option<i64>,
         /// Further arguments, as a JSON object
         args: Option<NameId>,
+        /// In a `busy` row that events timed, when the host had launched all of it
+        launch_ns: Option<RankTime>,
     }
 
     /// One rank's part in one communication.
@@ -169,7 +173,7 @@ tables! {
         protocol: Option<NameId>,
         /// NCCL's communicator id in hexadecimal, the same on all members; in an import that names no group, this process's handle of the group
         communicator: Option<NameId>,
-        /// The best witness: `nccl` (its plugin), `torch` (the launch), `kernel` (only the kernel) or `inferred` (only idle time)
+        /// The best witness: `nccl` (its plugin), `torch` (the launch), `kernel` (only the kernel), `launch` (only the launch, in a step that was not timed) or `inferred` (only idle time)
         source: Option<NameId>,
         /// In an import that names no group, this rank's place in the group
         group_rank: Option<i32>,

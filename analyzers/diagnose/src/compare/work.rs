@@ -85,10 +85,12 @@ impl WorkComparison {
     pub(crate) fn new<'a>(steps: impl IntoIterator<Item = ProfilePair<'a>>, cost: Cost, peer_name: String) -> Self {
         let mut comparison =
             Self { peer_name, cost, factors: Vec::new(), work: Pair::default(), operators: BTreeMap::new() };
+        let has_names = |profile| operators(profile, cost).next().is_some();
+        let (named, unnamed): (Vec<_>, Vec<_>) =
+            steps.into_iter().partition(|pair| has_names(pair.own) && has_names(pair.peer));
+        // A light step still shows how long a GPU worked.
+        let steps = if named.is_empty() && cost == Cost::Device { unnamed } else { named };
         for Pair { own, peer } in steps {
-            if operators(own, cost).next().is_none() || operators(peer, cost).next().is_none() {
-                continue;
-            }
             comparison.factors.push(ratio(own.costs[cost], peer.costs[cost]));
             comparison.work.own += own.costs[cost];
             comparison.work.peer += peer.costs[cost];
@@ -167,7 +169,7 @@ impl WorkComparison {
         };
         match sentence {
             Some(sentence) => sentence,
-            None if self.factors.is_empty() => "none of these steps has its operators recorded".to_owned(),
+            None if self.operators.is_empty() => "none of these steps has its operators recorded".to_owned(),
             None => "its operators do not show whether it has more to do or is slower at it".to_owned(),
         }
     }
@@ -189,6 +191,9 @@ impl WorkComparison {
             "; input sizes are not recorded, but it is slower by much the same factor in every step";
         self.worst_in_words(OperatorPair::is_same_size, ", on inputs of the same size")
             .or_else(|| self.worst_in_words(|_| true, WITHOUT_SIZES))
+            .or_else(|| {
+                Some("its kernels are not recorded, but it is slower by much the same factor in every step".to_owned())
+            })
     }
 
     fn worst_in_words(&self, is_wanted: fn(&OperatorPair) -> bool, ending: &str) -> Option<String> {

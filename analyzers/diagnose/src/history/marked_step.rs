@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::{Index, IndexMut};
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, RankTime, Step, StepSummary, Table};
+use marey_format::internal::{Nanos, RankTime, Step, StepSummary, Table, words};
 use marey_graph::{Break, Error, StepNumber, extent};
 use rustc_hash::FxHashMap;
 
@@ -22,6 +22,8 @@ pub(crate) struct MarkedStep {
     /// The most that any rank spent on each, since the others wait for it. `None` if the trace does not say.
     pub breaks: Option<Breaks>,
     pub has_loading: bool,
+    /// Some rank recorded it in full.
+    pub is_full: bool,
 }
 
 /// The time in each kind of break from training.
@@ -53,6 +55,7 @@ impl MarkedStep {
             end: time.end,
             duration: time.end - time.start,
             breaks: breaks.iter().any(Option::is_some).then(|| Breaks(breaks.map(Option::unwrap_or_default))),
+            is_full: row.detail != Some(words::LIGHT),
             has_loading: row.data_loading_ns > Some(Nanos(0)),
         })
     }
@@ -81,6 +84,7 @@ impl StepTotal {
         self.rank_count += 1;
         self.longest = self.longest.max(on_rank.duration);
         self.step.duration += on_rank.duration;
+        self.step.is_full |= on_rank.is_full;
         self.step.has_loading |= on_rank.has_loading;
         if let Some(own) = on_rank.breaks {
             let most = self.step.breaks.get_or_insert(own);

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use marey_format::internal::Nanos;
-use marey_graph::{Edits, Error, Job, Peers, Price, ProcessIndex, StepIndex, TiVec, length, query, share, ti_vec};
+use marey_graph::{
+    Edits, Error, Job, JobStep, Peers, Price, ProcessIndex, StepIndex, TiVec, length, query, share, ti_vec,
+};
 use rayon::prelude::*;
 
 use super::found::{CallFate, Found};
@@ -69,6 +71,8 @@ pub(crate) struct Surveyor<'a> {
     job: &'a Job<'a>,
     /// Each process's steps after warm-up.
     settled: TiVec<ProcessIndex, Vec<StepIndex>>,
+    /// Those of them that have operators, and together stand for all.
+    sampled: TiVec<ProcessIndex, Vec<StepIndex>>,
     /// Of a few processes: the longest step, the longest with operators, and a typical one with operators.
     tried: Vec<Step<'a>>,
     tried_processes: Vec<ProcessIndex>,
@@ -77,10 +81,15 @@ pub(crate) struct Surveyor<'a> {
 impl<'a> Surveyor<'a> {
     pub(crate) fn new(peers: &Peers<'a>) -> Result<Self, Error> {
         let job = peers.job;
-        let mut settled = ti_vec![Vec::new(); job.processes().len()];
-        for member in job.steps().iter().filter(|step| step.settled).flat_map(|step| &step.members) {
-            settled[member.process].push(member.step);
-        }
+        let by_process = |counts: fn(&JobStep) -> bool| {
+            let mut steps = ti_vec![Vec::new(); job.processes().len()];
+            for member in job.steps().iter().filter(|step| counts(step)).flat_map(|step| &step.members) {
+                steps[member.process].push(member.step);
+            }
+            steps
+        };
+        let settled: TiVec<ProcessIndex, _> = by_process(|step| step.settled);
+        let sampled = by_process(|step| step.settled && step.is_sampled);
         let mut tried = Vec::new();
         let mut tried_processes = Vec::new();
         for class in peers.classes.iter().take(MOST_TRIED_RANKS) {
@@ -88,7 +97,7 @@ impl<'a> Surveyor<'a> {
             tried_processes.push(index);
             let process = job.process(index);
             let step_length = |step: &StepIndex| length(&process.step_time(*step));
-            let full = settled[index].iter().copied().filter(|&step| process.profile[step].has_operators);
+            let full = sampled[index].iter().copied();
             let chosen = [
                 settled[index].iter().copied().max_by_key(step_length),
                 full.max_by_key(step_length),
@@ -96,7 +105,7 @@ impl<'a> Surveyor<'a> {
             ];
             tried.extend(Step::read_all(process, process.load_detail()?, &sorted(chosen.into_iter().flatten())));
         }
-        Ok(Self { job, settled, tried, tried_processes })
+        Ok(Self { job, settled, sampled, tried, tried_processes })
     }
 
     pub(crate) fn settled_steps(&self, process: ProcessIndex) -> &[StepIndex] {
@@ -178,12 +187,11 @@ impl<'a> Surveyor<'a> {
 
     fn look_at(&self, index: ProcessIndex, steps: Steps, look: &impl Fn(&Step, &mut Found)) -> Result<Looked, Error> {
         let process = self.job.process(index);
-        let mut indices = self.settled[index].clone();
-        indices.retain(|&step| steps == Steps::All || process.profile[step].has_operators);
+        let indices = if steps == Steps::All { &self.settled[index] } else { &self.sampled[index] };
         let mut found = Found::default();
         if !indices.is_empty() {
             let detail = process.load_detail_briefly()?;
-            for step in Step::read_all(process, &detail, &indices) {
+            for step in Step::read_all(process, &detail, indices) {
                 let time_before = found.time;
                 look(&step, &mut found);
                 found.steps_with_it += usize::from(found.time > time_before);

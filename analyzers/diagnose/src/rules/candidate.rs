@@ -97,6 +97,14 @@ impl Candidate {
         self
     }
 
+    /// For a cause on the host that costs only as much as the GPU idles meanwhile. Events do not show that.
+    pub(super) fn priced_by_idle_gpu(mut self, context: &Context) -> Self {
+        if context.job.steady_steps().any(|step| step.is_between_events) {
+            self.seen_in = Steps::WithOperators;
+        }
+        self
+    }
+
     pub(super) fn assuming(mut self, assumption: Assumption) -> Self {
         self.statement.assumption = Some(assumption);
         self

@@ -5,6 +5,7 @@
 mod bandwidth;
 mod blocks;
 mod efficiency;
+mod fix_replays;
 mod judge;
 mod lateness;
 mod layout;
@@ -19,4 +20,4 @@ pub(crate) use efficiency::Arithmetic;
 pub(crate) use judge::judge;
 pub use lateness::late_ranks;
 pub(crate) use layout::{Diagnosis, change_card, straggler_card, verdict_cards};
-pub(crate) use priced_candidates::{PricedCandidate, price_candidates, price_together, worthwhile_bottlenecks};
+pub(crate) use priced_candidates::{PricedCandidate, price_candidates, worthwhile_bottlenecks};

@@ -1,12 +1,12 @@
 //! Prices what the job rules propose, and keeps what is worth reporting.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use marey_format::internal::Nanos;
-use marey_graph::{Edits, Error, Job, Replay, mean, ratio, share};
+use marey_graph::{Error, Job, mean, ratio, share};
 use marey_text::{from_to, time};
 
+use super::fix_replays::{Fix, FixReplays, Fixes};
 use crate::look::Steps;
 use crate::model::{Bottleneck, Evidence, Finding, Together};
 use crate::rules::{Candidate, Context, JOB_RULES, JobRule, Remedy, Statement};
@@ -25,8 +25,6 @@ pub(crate) struct PricedCandidate {
     /// What was taken out before it was priced, and what that gained.
     priced_after: Vec<&'static str>,
     gained_before: Nanos,
-    /// `None` if no edit stands for its remedy, or once they are no longer needed.
-    pub edits: Option<Edits>,
 }
 
 impl PricedCandidate {
@@ -46,134 +44,148 @@ impl PricedCandidate {
     }
 }
 
-/// There are none where rows are missing, since work that was lost would look like time to be gained.
-pub(crate) fn price_candidates(context: &Context, findings: &[Finding]) -> Result<Vec<PricedCandidate>, Error> {
-    let mut pricer = Pricer::new(context.job, findings);
-    if context.job.has_lost_work() {
-        return Ok(Vec::new());
+/// The candidates, and what the leading fixes gain together. There are no candidates where rows are missing, since work that
+/// was lost would look like time to be gained.
+pub(crate) fn price_candidates(
+    context: &Context,
+    findings: &[Finding],
+) -> Result<(Vec<PricedCandidate>, Option<Together>), Error> {
+    let job = context.job;
+    let mut pricer = Pricer {
+        job,
+        mean_step: mean(job.settled_durations(job.baseline())),
+        replays: FixReplays::new(job),
+        stragglers: (0..findings.len()).map(Fix::Finding).collect(),
+        priced: Vec::new(),
+    };
+    for (position, finding) in findings.iter().enumerate() {
+        pricer.replays.add(Fix::Finding(position), finding.fix.clone());
     }
-    for rule in JOB_RULES {
-        if let Some(candidate) = (rule.detect)(context)? {
-            pricer.add(rule, candidate)?;
+    if !job.has_lost_work() {
+        for rule in JOB_RULES {
+            if let Some(candidate) = (rule.detect)(context)? {
+                pricer.add(rule, candidate);
+            }
         }
     }
-    Ok(pricer.priced)
+    pricer.price_all()?;
+    let together = pricer.price_together(findings)?;
+    Ok((pricer.priced, together))
 }
 
 struct Pricer<'a> {
     job: &'a Job<'a>,
     mean_step: Nanos,
-    /// The edits that remove all the findings' faults, if there are any.
-    without_stragglers: Option<Edits>,
-    /// With those edits and the fixes of these kinds. Most candidates are priced against the same few.
-    replays_without_stragglers: BTreeMap<Vec<&'static str>, Replay>,
+    replays: FixReplays<'a>,
+    /// The fixes of all the findings.
+    stragglers: Fixes,
     priced: Vec<PricedCandidate>,
 }
 
-impl<'a> Pricer<'a> {
-    fn new(job: &'a Job<'a>, findings: &[Finding]) -> Self {
-        Self {
-            job,
-            mean_step: mean(job.settled_durations(job.baseline())),
-            without_stragglers: (!findings.is_empty()).then(|| combined(findings.iter().map(|finding| &finding.fix))),
-            replays_without_stragglers: BTreeMap::new(),
-            priced: Vec::new(),
+impl Pricer<'_> {
+    /// One whose remedy is edits has no gain yet.
+    fn add(&mut self, rule: &'static JobRule, Candidate { remedy, unrecorded, seen_in, statement }: Candidate) {
+        let gain = match remedy {
+            Remedy::Gain(gain) => gain,
+            Remedy::Edits(edits) => {
+                self.replays.add(Fix::Bottleneck(rule.kind), *edits);
+                Nanos(0)
+            }
+        };
+        if let Some(edits) = unrecorded {
+            self.replays.add(Fix::Unrecorded(rule.kind), edits);
         }
-    }
-
-    fn add(&mut self, rule: &'static JobRule, candidate: Candidate) -> Result<(), Error> {
-        let Candidate { remedy, unrecorded, seen_in, statement } = candidate;
-        let mut priced = PricedCandidate {
+        self.priced.push(PricedCandidate {
             rule,
             statement,
             seen_in,
-            gain: Nanos(0),
+            gain,
             priced_after: Vec::new(),
             gained_before: Nanos(0),
-            edits: None,
-        };
-        let edits = match remedy {
-            Remedy::Edits(edits) => *edits,
-            Remedy::Gain(gain) => {
-                self.priced.push(PricedCandidate { gain, ..priced });
-                return Ok(());
-            }
-        };
+        });
+    }
+
+    fn price_all(&mut self) -> Result<(), Error> {
+        let has_edits = |&position: &usize| self.replays.has(Fix::Bottleneck(self.priced[position].kind()));
+        let with_edits: Vec<_> = (0..self.priced.len()).filter(has_edits).collect();
+        // As a rule no narrower fix is worth making first, so these are most of the replays that will be needed.
+        let likely =
+            with_edits.iter().flat_map(|&position| self.before_and_after(&self.priced[position], &self.stragglers));
+        self.replays.prepare(likely.collect())?;
+        with_edits.into_iter().try_for_each(|position| self.price(position))
+    }
+
+    fn price(&mut self, position: usize) -> Result<(), Error> {
         let least = share(self.mean_step, LEAST_GAIN);
+        let kind = self.priced[position].kind();
         let narrower =
-            self.priced.iter().filter(|other| other.gain >= least && other.rule.takes_from.contains(&rule.kind));
-        priced.priced_after = narrower.clone().map(PricedCandidate::kind).collect();
-        let before = combined(narrower.filter_map(|other| other.edits.as_ref()).chain(&unrecorded));
-        let is_as_recorded = priced.priced_after.is_empty() && unrecorded.is_none();
+            self.priced[..position].iter().filter(|other| other.gain >= least && other.rule.takes_from.contains(&kind));
+        self.priced[position].priced_after = narrower.map(PricedCandidate::kind).collect();
+        let seen_in = self.priced[position].seen_in;
 
         // A cause that only a straggler has is that rank's finding, and one that a straggler hides still counts.
-        if let Some(fixes) = &self.without_stragglers {
-            let fixed = combined([&before, fixes]);
-            let key: Vec<_> =
-                priced.priced_after.iter().copied().chain(unrecorded.is_some().then_some(rule.kind)).collect();
-            if !self.replays_without_stragglers.contains_key(&key) {
-                self.replays_without_stragglers.insert(key.clone(), self.job.replay(&fixed)?);
-            }
-            let after = self.job.replay(&combined([&fixed, &edits]))?;
-            priced.gain = self.gain(&self.replays_without_stragglers[&key], &after, seen_in);
-            if priced.gain < least {
-                self.priced.push(priced);
-                return Ok(());
-            }
+        let mut gain = Nanos(0);
+        if !self.stragglers.is_empty() {
+            gain = self.gain(self.before_and_after(&self.priced[position], &self.stragglers), seen_in)?;
         }
-        let edited_before = if is_as_recorded { None } else { Some(self.job.replay(&before)?) };
-        let replay_before = edited_before.as_ref().unwrap_or(self.job.baseline());
-        let replay_after = self.job.replay(&combined([&before, &edits]))?;
-        priced.gain = priced.gain.max(self.gain(replay_before, &replay_after, seen_in));
-        priced.gained_before = self.gain(self.job.baseline(), replay_before, seen_in);
-        priced.edits = Some(edits);
-        self.priced.push(priced);
+        if self.stragglers.is_empty() || gain >= least {
+            let [before, after] = self.before_and_after(&self.priced[position], &Fixes::new());
+            gain = gain.max(self.gain([before.clone(), after], seen_in)?);
+            self.priced[position].gained_before = self.gain([Fixes::new(), before], seen_in)?;
+        }
+        self.priced[position].gain = gain;
         Ok(())
     }
 
+    /// The fixes without and with the candidate's own, on top of `given`.
+    fn before_and_after(&self, candidate: &PricedCandidate, given: &Fixes) -> [Fixes; 2] {
+        let earlier = candidate.priced_after.iter().map(|kind| Fix::Bottleneck(kind));
+        let mut before = given.clone();
+        before.extend(earlier.chain([Fix::Unrecorded(candidate.kind())]).filter(|&fix| self.replays.has(fix)));
+        let mut after = before.clone();
+        after.insert(Fix::Bottleneck(candidate.kind()));
+        [before, after]
+    }
+
     /// The share that is gained in the steps in which the cause can be seen, as a part of the mean of all.
-    fn gain(&self, before: &Replay, after: &Replay, seen_in: Steps) -> Nanos {
-        let total = |replay: &Replay| -> Nanos {
-            let steps = self.job.steps().iter().zip(replay.durations());
-            let counted = steps.filter(|(step, _)| step.settled && (seen_in == Steps::All || step.has_operators));
-            counted.map(|(_, duration)| duration).sum()
+    fn gain(&mut self, [before, after]: [Fixes; 2], seen_in: Steps) -> Result<Nanos, Error> {
+        self.replays.prepare(vec![before.clone(), after.clone()])?;
+        let total = |fixes: &Fixes| -> Nanos {
+            let replay = self.replays.get(fixes);
+            self.job
+                .durations_where(replay, |step| step.settled && (seen_in == Steps::All || step.is_sampled))
+                .into_iter()
+                .sum()
         };
-        let gained = ratio(total(before) - total(after), total(self.job.baseline()));
-        Nanos((self.mean_step.0 as f64 * gained).round() as i64)
+        let gained = ratio(total(&before) - total(&after), total(&Fixes::new()));
+        Ok(Nanos((self.mean_step.0 as f64 * gained).round() as i64))
     }
-}
 
-fn combined<'a>(fixes: impl IntoIterator<Item = &'a Edits>) -> Edits {
-    let mut edits = Edits::default();
-    for fix in fixes {
-        edits.add_fix(fix);
+    /// `None` unless there are at least two leading fixes, and all have edits.
+    fn price_together(&mut self, findings: &[Finding]) -> Result<Option<Together>, Error> {
+        let worthwhile = self.priced.iter().filter(|candidate| candidate.gain >= share(self.mean_step, LEAST_GAIN));
+        let of_candidates = worthwhile.map(|it| (it.gain, it.kind(), Fix::Bottleneck(it.kind()), it.seen_in));
+        let of_findings = findings
+            .iter()
+            .enumerate()
+            .map(|(position, it)| (it.gain_ns, it.cause, Fix::Finding(position), Steps::All));
+        let mut leading: Vec<_> = of_findings.chain(of_candidates).collect();
+        leading.sort_by_key(|&(gain, ..)| Reverse(gain));
+        leading.truncate(LEADING_FIXES);
+        let fixes: Fixes = leading.iter().map(|&(_, _, fix, _)| fix).collect();
+        if fixes.len() < 2 || !fixes.iter().all(|&fix| self.replays.has(fix)) {
+            return Ok(None);
+        }
+        let are_seen_in_all = leading.iter().all(|&(.., seen_in)| seen_in == Steps::All);
+        let replayed =
+            self.gain([Fixes::new(), fixes], if are_seen_in_all { Steps::All } else { Steps::WithOperators })?;
+        // The steps with operators may miss a cause that comes only now and then.
+        let (largest_gain, ..) = leading[0];
+        Ok(Some(Together {
+            gain_ns: replayed.max(largest_gain),
+            fixes: leading.iter().map(|&(_, name, ..)| name).collect(),
+        }))
     }
-    edits
-}
-
-/// `None` unless at least two of the leading fixes have edits.
-pub(crate) fn price_together(
-    job: &Job,
-    findings: &[Finding],
-    candidates: &[PricedCandidate],
-) -> Result<Option<Together>, Error> {
-    let mean_step = mean(job.settled_durations(job.baseline()));
-    let worthwhile = candidates.iter().filter(|candidate| candidate.gain >= share(mean_step, LEAST_GAIN));
-    let of_candidates = worthwhile.map(|candidate| (candidate.gain, candidate.kind(), candidate.edits.as_ref()));
-    let mut fixes: Vec<_> = findings
-        .iter()
-        .map(|finding| (finding.gain_ns, finding.cause, Some(&finding.fix)))
-        .chain(of_candidates)
-        .collect();
-    fixes.sort_by_key(|&(gain, ..)| Reverse(gain));
-    fixes.truncate(LEADING_FIXES);
-    let Some(edits) = fixes.iter().map(|&(.., edits)| edits).collect::<Option<Vec<_>>>().filter(|all| all.len() > 1)
-    else {
-        return Ok(None);
-    };
-    let replayed = mean_step - mean(job.settled_durations(&job.replay(&combined(edits))?));
-    // Steps that do not show a cause are not edited, so the replay may fall short of the largest gain alone.
-    Ok(Some(Together { gain_ns: replayed.max(fixes[0].0), fixes: fixes.iter().map(|&(_, name, _)| name).collect() }))
 }
 
 /// The largest gain first. The gains of one rule's candidates add up, so each must be weighed already.

@@ -7,6 +7,7 @@ use typed_index_collections::TiVec;
 
 use crate::base::{JobStepIndex, ProcessIndex, StepIndex, StepNumber, median};
 use crate::load::{LONGEST_WARM_UP, Processes, Selection};
+use crate::rank::marks::MarkedStep;
 use crate::rank::profile::StepProfile;
 
 /// The steps that follow the very first one are warm-up while they take this many times the median.
@@ -23,6 +24,10 @@ pub struct JobStep {
     pub opens_window: bool,
     /// Every rank recorded its operators.
     pub has_operators: bool,
+    /// It is one of the steps with operators that together stand for all steps.
+    pub is_sampled: bool,
+    /// Some rank's GPU was timed by events, which do not show when it was idle.
+    pub is_between_events: bool,
     /// Some rank compiled, saved a checkpoint or evaluated in it.
     pub has_break: bool,
     pub selected: bool,
@@ -47,8 +52,12 @@ impl StepMember {
         &processes[self.process].profile[self.step]
     }
 
+    pub(crate) fn mark_in(self, processes: &Processes) -> &MarkedStep {
+        &processes[self.process].marks.steps[self.step]
+    }
+
     fn opens_window_in(self, processes: &Processes) -> bool {
-        processes[self.process].marks.steps[self.step].opens_window
+        self.mark_in(processes).opens_window
     }
 }
 
@@ -70,6 +79,8 @@ pub(super) fn collect_steps(processes: &Processes, selection: &Selection) -> Job
             number,
             opens_window: members.iter().all(|member| member.opens_window_in(processes)),
             has_operators: members.iter().all(|member| member.profile_in(processes).has_operators),
+            is_sampled: false,
+            is_between_events: members.iter().any(|member| member.mark_in(processes).is_between_events()),
             has_break: members.iter().any(|member| member.profile_in(processes).has_break),
             members,
             selected: selection.has_step(number.0),

@@ -11,5 +11,5 @@ pub(crate) use passes::{load_processes, load_with_extracts, reduce_edited};
 pub use process::JobProcess;
 pub(crate) use process::{Loaded, Processes};
 pub use remote::run_task;
-pub use selection::Selection;
+pub use selection::{FEWEST_FULL_STEPS, Selection};
 pub(crate) use selection::{KEPT_ROWS, LONGEST_WARM_UP};

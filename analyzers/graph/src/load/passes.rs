@@ -98,38 +98,41 @@ pub(crate) fn load_with_extracts<T: Send>(
     chosen.par_iter().map(load).collect()
 }
 
-/// The skeletons of the processes that the edits change. One whose detail is not in memory goes to the engine, if any.
+/// For each set of edits, the skeletons of the processes that it changes. A process whose detail is not in memory goes to the
+/// engine if there is one, and is else read once for all the sets.
 pub(crate) fn reduce_edited(
     processes: &Processes,
-    edits: &Edits,
+    sets: &[&Edits],
     engine: Option<&dyn Engine>,
-) -> Result<BTreeMap<ProcessIndex, Skeleton>, Error> {
+) -> Result<Vec<BTreeMap<ProcessIndex, Skeleton>>, Error> {
+    let sets_changing = |index: ProcessIndex| (0..sets.len()).filter(move |&set| sets[set].changes(index));
     let mut local = Vec::new();
     let mut sent = Vec::new();
     let mut orders = Vec::new();
-    for (index, process) in processes.iter_enumerated().filter(|&(index, _)| edits.changes(index)) {
-        if engine.is_some()
-            && let Some(ticket) = process.ticket_for_detail()
-        {
-            let edits = Box::new(edits.for_process(index));
+    for (index, process) in processes.iter_enumerated() {
+        for set in sets_changing(index) {
+            let Some(ticket) = engine.and_then(|_| process.ticket_for_detail()) else {
+                local.push(index);
+                break;
+            };
+            let edits = Box::new(sets[set].for_process(index));
             let request = Request::Reduce { process: index, node_count: process.node_count, edits };
             orders.push(Order { ticket, request });
-            sent.push(index);
-        } else {
-            local.push(index);
+            sent.push((set, index));
         }
     }
     let reduce = |index: ProcessIndex| {
         let detail = processes[index].load_detail_briefly()?;
-        Ok((index, detail.reduce(edits, index, Keep::NeededNodes)))
+        Ok(sets_changing(index).map(|set| ((set, index), detail.reduce(sets[set], index, Keep::NeededNodes))).collect())
     };
-    let mut skeletons = local.into_par_iter().map(reduce).collect::<Result<BTreeMap<_, _>, Error>>()?;
-    if let Some(engine) = engine
-        && !orders.is_empty()
-    {
-        let mut received = Vec::new();
+    let reduced_here = local.into_par_iter().map(reduce).collect::<Result<Vec<Vec<_>>, Error>>()?;
+    let mut received = Vec::new();
+    if let Some(engine) = engine.filter(|_| !orders.is_empty()) {
         run_orders(engine, orders, |skeleton| received.push(skeleton))?;
-        skeletons.extend(sent.into_iter().zip(received));
+    }
+    let mut skeletons: Vec<_> = sets.iter().map(|_| BTreeMap::new()).collect();
+    for ((set, index), skeleton) in reduced_here.into_iter().flatten().chain(sent.into_iter().zip(received)) {
+        skeletons[set].insert(index, skeleton);
     }
     Ok(skeletons)
 }

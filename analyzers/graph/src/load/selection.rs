@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use marey_format::Trace;
-use marey_format::internal::Process;
+use marey_format::internal::{Process, Table, words};
 
 use crate::base::Error;
 
@@ -22,6 +22,8 @@ const BLOCK_ROWS: u64 = KEPT_ROWS as u64 * 9 / 10;
 const BLOCK_CALLS: u64 = 400_000;
 const BLOCK_RANK_STEPS: u64 = 100_000;
 const FEWEST_BLOCK_STEPS: usize = 8;
+/// Fewer full steps in a row are only samples of a light recording.
+pub const FEWEST_FULL_STEPS: usize = 8;
 
 /// The ranks and steps to look at, numbered as in the trace's rows. `None` is all of them.
 #[derive(Clone, Debug, Default)]
@@ -96,6 +98,22 @@ impl Selection {
         let end = self.steps.as_ref().map_or(i64::MAX, |steps| steps.end);
         let start_of = |block: usize| numbers.get(block * numbers.len() / count).copied().unwrap_or(end);
         Ok((0..count).map(|block| self.with_steps(start_of(block)..start_of(block + 1))).collect())
+    }
+
+    /// The first run of steps that were all recorded in full, if it is long enough to measure. Otherwise it is the same.
+    pub fn preferring_full_steps(&self, trace: &Trace) -> Result<Self, Error> {
+        let mut steps = Vec::new();
+        for process in self.processes_of_lowest_rank(trace)? {
+            let rows = trace.read_table(process, "steps")?.tables.steps;
+            let numbered = rows.rows().filter_map(|row| Some((row.step?, row.detail != Some(words::LIGHT))));
+            steps.extend(numbered.filter(|(number, _)| self.has_step(*number) && trace.steps().contains(number)));
+        }
+        steps.sort_unstable();
+        let mut runs = steps.chunk_by(|(_, a), (_, b)| a == b).filter(|run| run.len() < steps.len());
+        Ok(match runs.find(|run| run[0].1 && run.len() >= FEWEST_FULL_STEPS) {
+            Some([(first, _), .., (last, _)]) => self.with_steps(*first..last + 1),
+            _ => self.clone(),
+        })
     }
 
     /// Takes every rank to be like the lowest, which has `step_count` steps.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use marey_format::internal::{Nanos, RankTime, Table, Tables, words};
+use marey_format::internal::{Nanos, RankTime, Step, Table, Tables, words};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use typed_index_collections::TiVec;
@@ -22,6 +22,19 @@ pub struct Marks {
     pub is_marked: bool,
     /// How many rows of the `steps` table were unfinished or out of order.
     pub left_out: usize,
+    /// Some steps are left out because their device was timed too coarsely or not at all, while others' was timed well.
+    pub has_untimed_gaps: bool,
+}
+
+/// How a step's work on the GPU was seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeviceDetail {
+    /// Kernel by kernel, or there was none.
+    Whole,
+    Events,
+    /// By events that cannot tell work from waiting for other ranks.
+    Coarse,
+    Unseen,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,11 +42,19 @@ pub struct MarkedStep {
     pub number: StepNumber,
     /// From the previous mark to this step's own.
     pub time: Range<RankTime>,
+    /// And, on a GPU, their kernels.
     pub has_operators: bool,
+    pub device: DeviceDetail,
     /// A window is a run of steps that were recorded one after the other.
     pub opens_window: bool,
     /// How many windows came before this step's.
     pub window: usize,
+}
+
+impl MarkedStep {
+    pub fn is_between_events(&self) -> bool {
+        matches!(self.device, DeviceDetail::Events | DeviceDetail::Coarse)
+    }
 }
 
 impl Marks {
@@ -41,9 +62,14 @@ impl Marks {
         let main_thread = main_thread(tables);
         if tables.steps.is_empty() {
             let steps = whole_recording(tables).into_iter().collect();
-            return Self { steps, main_thread, is_marked: false, left_out: 0 };
+            return Self { steps, main_thread, is_marked: false, left_out: 0, has_untimed_gaps: false };
         }
-        let mut steps = steps_in_order(tables);
+        let mut rows: Vec<_> = tables.steps.rows().collect();
+        if rows.iter().any(|row| matches!(row.device_detail, Some(words::KERNELS | words::EVENTS))) {
+            rows.retain(|row| !matches!(row.device_detail, Some(words::COARSE | words::NONE)));
+        }
+        let row_count = rows.len();
+        let mut steps = steps_in_order(rows);
         // An import makes one step of each of a rank's files that have no marks.
         if let [step] = &mut steps[..]
             && tables.steps.len() == 1
@@ -51,7 +77,13 @@ impl Marks {
         {
             step.time = until_the_host_ends(tables, step.time.clone());
         }
-        Self { left_out: tables.steps.len() - steps.len(), steps: steps.into(), main_thread, is_marked: true }
+        Self {
+            left_out: row_count - steps.len(),
+            has_untimed_gaps: row_count < tables.steps.len(),
+            steps: steps.into(),
+            main_thread,
+            is_marked: true,
+        }
     }
 
     /// The step that a row's `step` column names.
@@ -105,20 +137,25 @@ fn commonest(threads: impl Iterator<Item = Option<i64>>) -> Option<i64> {
 }
 
 /// The finished steps, without any that goes back in time or in number.
-fn steps_in_order(tables: &Tables) -> Vec<MarkedStep> {
-    let mut rows: Vec<_> = tables.steps.rows().collect();
+fn steps_in_order(mut rows: Vec<Step>) -> Vec<MarkedStep> {
     rows.sort_by_key(|row| (row.start_ns, row.step));
     let mut steps = Vec::<MarkedStep>::new();
     for row in rows {
         let Some(number) = row.step.map(StepNumber) else { continue };
         let Some(time) = extent(row.start_ns, row.duration_ns) else { continue };
-        let has_operators = row.detail != Some(words::LIGHT);
-        let mut step = MarkedStep { number, time, has_operators, opens_window: true, window: 0 };
+        let device = match row.device_detail {
+            Some(words::EVENTS) => DeviceDetail::Events,
+            Some(words::COARSE) => DeviceDetail::Coarse,
+            Some(words::NONE) => DeviceDetail::Unseen,
+            _ => DeviceDetail::Whole,
+        };
+        let has_operators = row.detail != Some(words::LIGHT) && device == DeviceDetail::Whole;
+        let mut step = MarkedStep { number, time, has_operators, device, opens_window: true, window: 0 };
         if let Some(previous) = steps.last() {
             if number <= previous.number || step.time.start + SEAM < previous.time.end {
                 continue;
             }
-            if step.time.start <= previous.time.end + SEAM {
+            if step.time.start <= previous.time.end + SEAM && !follows_left_out(previous, &step) {
                 step.time.start = previous.time.end;
                 step.opens_window = false;
             }
@@ -131,11 +168,25 @@ fn steps_in_order(tables: &Tables) -> Vec<MarkedStep> {
     steps
 }
 
+/// Steps that were left out in between may have been shorter than a seam.
+fn follows_left_out(previous: &MarkedStep, step: &MarkedStep) -> bool {
+    step.is_between_events()
+        && previous.number.0.saturating_add(1) < step.number.0
+        && previous.time.end < step.time.start
+}
+
 /// The one step of a recording with no marks.
 fn whole_recording(tables: &Tables) -> Option<MarkedStep> {
     let time = until_the_host_ends(tables, whole_extent(tables)?);
     let has_operators = tables.spans.kind.iter().any(|kind| kind == words::OPERATOR);
-    Some(MarkedStep { number: StepNumber(0), time, has_operators, opens_window: true, window: 0 })
+    Some(MarkedStep {
+        number: StepNumber(0),
+        time,
+        has_operators,
+        device: DeviceDetail::Whole,
+        opens_window: true,
+        window: 0,
+    })
 }
 
 /// Cuts a step that no thread marked at the host's last row. If the host's part lasted as long as the device's, the host

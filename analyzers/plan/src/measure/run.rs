@@ -64,7 +64,7 @@ impl<'a> Run<'a> {
             operators: Operators::measure(&recording.tables),
             memory: Memory::measure(&recording.tables),
         };
-        let (job, extracts) = Job::with_extracts(trace, selection, extract)?;
+        let (job, extracts) = Job::with_extracts(trace, &selection.preferring_full_steps(trace)?, extract)?;
         let layout = Layout::measure(&job)?;
         let workers: Vec<_> = (extracts.raw.into_par_iter().enumerate())
             .map(|(position, extract)| Worker::measure(&job, &layout, position.into(), extract, batch_size))

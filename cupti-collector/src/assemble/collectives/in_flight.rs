@@ -13,6 +13,8 @@ pub(crate) struct Launched {
     pub row: Collective,
     pub(super) carrier: Carrier,
     pub is_batched: bool,
+    /// Its times come from events, and not from kernels.
+    pub(super) is_between_events: bool,
     pub thread: i64,
     /// When the call began and returned. In a replay these are the times of the capture.
     pub called: RankTime,
@@ -23,7 +25,7 @@ pub(crate) struct Launched {
     /// The RecordFunction handles drawn before and after the call. Those of its Gloo spans lie in between.
     pub(super) handle_before: u64,
     pub(super) handle_after: u64,
-    /// How many of its Gloo spans have begun and not ended.
+    /// How many of its Gloo spans, or of its transfers between events, have begun and not ended.
     pub(super) running_parts: u32,
     pub ended: Option<RankTime>,
     /// Only if NCCL runs it on the copy engines.
@@ -49,6 +51,15 @@ impl Launched {
     pub(crate) fn cover(&mut self, start: Option<RankTime>, end: Option<RankTime>) {
         self.row.start_ns = self.row.start_ns.into_iter().chain(start).min();
         self.ended = self.ended.max(end);
+    }
+
+    pub(crate) fn begin_part(&mut self) {
+        self.running_parts += 1;
+    }
+
+    pub(crate) fn end_part(&mut self, time: RankTime) {
+        self.cover(None, Some(time));
+        self.running_parts -= 1;
     }
 
     /// Notes a kernel that carries it.

@@ -1,4 +1,5 @@
-//! Follows each collective from its launch to its end, in a Gloo span or in a kernel. `device` says which kernels those are.
+//! Follows each collective from its launch to its end, in a Gloo span, in a kernel or between two events. `device` and
+//! `timed` say which those are.
 
 mod in_flight;
 mod sequences;
@@ -8,9 +9,10 @@ use std::collections::BTreeMap;
 use marey_format::internal::{Collective, Collectives, Nanos, RankTime, Table, words};
 use rustc_hash::FxHashMap;
 
+use crate::assemble::host::steps::Stretch;
 use crate::assemble::output::Output;
 use crate::assemble::urgency::Urgency;
-use crate::events::host::{Call, Carrier};
+use crate::events::host::{Call, Carrier, DeviceDetail};
 pub(crate) use in_flight::Launched;
 pub(crate) use sequences::Sequences;
 
@@ -29,18 +31,28 @@ pub(crate) struct InFlight {
     launched: BTreeMap<i64, Launched>,
     /// The launch id of each open Gloo span, by the span's key.
     gloo_spans: FxHashMap<u64, i64>,
-    /// The calls made so far in the current capture of a CUDA graph.
-    capturing: Vec<Launched>,
-    /// The calls that each replay of a graph makes again.
-    captured: FxHashMap<u64, Vec<Launched>>,
+    /// Set while a CUDA graph is being captured.
+    capturing: Option<Captured>,
+    captured: FxHashMap<u64, Captured>,
+    /// The latest graph to be replayed was captured before the recording began.
+    is_last_replay_unseen: bool,
+    has_used_device: bool,
     unfinished_changed: bool,
+}
+
+#[derive(Clone, Default)]
+struct Captured {
+    /// The calls that each replay of the graph makes again.
+    calls: Vec<Launched>,
+    /// CUPTI saw the capture, so a replay's kernels can be tied to these calls.
+    is_traced: bool,
 }
 
 /// Where and when a collective was launched.
 pub(crate) struct CallSite {
     pub thread: i64,
     pub time: RankTime,
-    pub step: Option<i64>,
+    pub stretch: Stretch,
     /// A RecordFunction handle drawn just before the call, or 0.
     pub handle: u64,
     pub torch_thread: u8,
@@ -56,12 +68,17 @@ impl InFlight {
     }
 
     pub(crate) fn launch(&mut self, call: &Call, site: CallSite, output: &mut Output) {
-        let CallSite { thread, time, step, handle, torch_thread } = site;
+        let CallSite { thread, time, stretch, handle, torch_thread } = site;
         let op = output.label(call.op).name;
         // NCCL drops an empty collective. With these, one member's empty input means that all are empty.
         let is_dropped = call.bytes == 0
             && matches!(op, words::ALL_REDUCE | words::REDUCE_SCATTER | words::BROADCAST | words::REDUCE);
-        let carrier = if is_dropped && call.carrier == Carrier::Device { Carrier::Call } else { call.carrier };
+        self.has_used_device |= call.carrier == Carrier::Device;
+        let carrier = match call.carrier {
+            Carrier::Device if self.capturing.is_some() => Carrier::Captured,
+            Carrier::Device if is_dropped => Carrier::Call,
+            carrier => carrier,
+        };
         let row = Collective {
             op,
             group_name: output.name(call.group),
@@ -77,6 +94,7 @@ impl InFlight {
             row,
             carrier,
             is_batched: call.is_batched,
+            is_between_events: false,
             thread,
             called: time,
             returned: None,
@@ -89,17 +107,23 @@ impl InFlight {
             copies: None,
             overtaken: None,
         };
-        match carrier {
-            Carrier::Captured => self.capturing.push(launched),
-            _ => self.admit(launched, thread, time, step, output),
+        match &mut self.capturing {
+            Some(capturing) if carrier == Carrier::Captured => capturing.calls.push(launched),
+            _ => self.admit(launched, thread, time, stretch, output),
         }
     }
 
     /// Collectives outside the recorded steps are counted too, so that all ranks keep the same numbers.
-    fn admit(&mut self, mut launched: Launched, thread: i64, time: RankTime, step: Option<i64>, output: &Output) {
+    fn admit(&mut self, mut launched: Launched, thread: i64, time: RankTime, stretch: Stretch, output: &Output) {
+        let step = stretch.step();
         let sequence = self.sequences.next(&launched.row, &output.tables.names);
         let launch_id = self.next_launch_id();
         if step.is_some() {
+            launched.is_between_events = stretch.device_witness() == DeviceDetail::Events;
+            if launched.is_on_device() && stretch.device_witness() == DeviceDetail::Unseen {
+                launched.carrier = Carrier::Unseen;
+                launched.row.source = Some(words::LAUNCH);
+            }
             launched.row = Collective {
                 step,
                 sequence,
@@ -119,7 +143,8 @@ impl InFlight {
     }
 
     pub(crate) fn returned(&mut self, thread: i64, time: RankTime, handle: u64, failed: bool) {
-        let mut newest_first = self.capturing.iter_mut().rev().chain(self.launched.values_mut().rev());
+        let mut newest_first =
+            self.capturing.iter_mut().flat_map(|it| &mut it.calls).rev().chain(self.launched.values_mut().rev());
         let Some(call) = newest_first.find(|call| call.thread == thread && call.returned.is_none()) else { return };
         call.returned = Some(time);
         call.handle_after = if handle == 0 { u64::MAX } else { handle };
@@ -139,7 +164,7 @@ impl InFlight {
         };
         if let Some((&id, call)) = found.filter(|(_, call)| handle < call.handle_after) {
             call.cover(Some(time), None);
-            call.running_parts += 1;
+            call.begin_part();
             self.gloo_spans.insert(key, id);
             self.unfinished_changed = true;
         }
@@ -149,27 +174,59 @@ impl InFlight {
     pub(crate) fn gloo_ended(&mut self, key: u64, time: RankTime) -> bool {
         let Some(id) = self.gloo_spans.remove(&key) else { return false };
         if let Some(call) = self.launched.get_mut(&id) {
-            call.cover(None, Some(time));
-            call.running_parts -= 1;
+            call.end_part(time);
         }
         true
     }
 
-    pub(crate) fn capture_began(&mut self) {
-        self.capturing.clear();
+    pub(crate) fn capture_began(&mut self, is_traced: bool) {
+        self.capturing = Some(Captured { calls: Vec::new(), is_traced });
     }
 
     pub(crate) fn capture_ended(&mut self, graph: u64) {
-        self.captured.insert(graph, std::mem::take(&mut self.capturing));
+        self.captured.insert(graph, self.capturing.take().unwrap_or_default());
     }
 
     pub(crate) fn forget_graph(&mut self, graph: u64) {
         self.captured.remove(&graph);
     }
 
-    pub(crate) fn replay(&mut self, graph: u64, thread: i64, time: RankTime, step: Option<i64>, output: &Output) {
-        for call in self.captured.get(&graph).cloned().unwrap_or_default() {
-            self.admit(Launched { replay: Some(time), ..call }, thread, time, step, output);
+    pub(crate) fn replay(&mut self, graph: u64, thread: i64, time: RankTime, stretch: Stretch, output: &Output) {
+        self.is_last_replay_unseen = !self.captured.contains_key(&graph);
+        let Captured { calls, is_traced } = self.captured.get(&graph).cloned().unwrap_or_default();
+        // Kernels that cannot be tied to their calls get rows of their own, so the calls are only counted.
+        let has_own_rows = !is_traced && stretch.device_witness() == DeviceDetail::Kernels;
+        let stretch = if has_own_rows { Stretch::default() } else { stretch };
+        for call in calls {
+            self.admit(Launched { replay: Some(time), ..call }, thread, time, stretch, output);
+        }
+    }
+
+    pub(crate) fn may_have_replayed_unseen_calls(&self) -> bool {
+        self.is_last_replay_unseen && self.has_used_device
+    }
+
+    /// The calls that a transfer carries which a thread has just launched, with their launch ids. They are the call that the
+    /// thread is in, and the batch or the replay that it has made since its last transfer.
+    pub(crate) fn awaiting_transfer(
+        &mut self,
+        thread: i64,
+        is_replay: bool,
+    ) -> impl Iterator<Item = (i64, &mut Launched)> {
+        self.unfinished_changed = true;
+        let is_waiting = move |call: &Launched| {
+            let is_held_back = call.row.stream.is_none() && (is_replay || call.is_batched);
+            call.is_between_events && call.replay.is_some() == is_replay && (call.returned.is_none() || is_held_back)
+        };
+        let newest_first = self.launched.iter_mut().rev().map(|(&id, call)| (id, call));
+        let own = newest_first.filter(move |(_, call)| call.is_on_device() && call.row.thread == Some(thread));
+        own.take_while(move |(_, call)| is_waiting(call))
+    }
+
+    pub(crate) fn change_each(&mut self, launch_ids: &[i64], mut change: impl FnMut(&mut Launched)) {
+        self.unfinished_changed |= !launch_ids.is_empty();
+        for id in launch_ids {
+            self.launched.get_mut(id).map(&mut change);
         }
     }
 
@@ -181,14 +238,9 @@ impl InFlight {
 
     /// The device's call that a thread was in at some time. A captured one is there once more for each replay.
     pub(crate) fn open_at(&mut self, thread: i64, time: RankTime) -> impl Iterator<Item = &mut Launched> {
-        let captured = self.capturing.iter_mut().chain(self.captured.values_mut().flatten());
+        let captured = self.capturing.iter_mut().chain(self.captured.values_mut()).flat_map(|it| &mut it.calls);
         let calls = self.launched.values_mut().chain(captured);
         calls.filter(move |call| call.is_on_device() && call.thread == thread && call.was_open_at(time))
-    }
-
-    /// Whether some call has yet to be tied to its work on the device.
-    pub(crate) fn awaits_device_work(&self) -> bool {
-        self.launched.values().rev().any(|call| call.is_on_device() && call.row.stream.is_none())
     }
 
     fn note_overtaken(&mut self) {

@@ -54,8 +54,9 @@ impl Graphs {
                 self.graphs.insert(graph, Graph::default());
                 self.captures.push(Capture { graph, start: time, end: None });
             }
+            GraphPhase::UntracedCaptureBegan => {}
             GraphPhase::CaptureEnding => {
-                if let Some(capture) = self.captures.last_mut() {
+                if let Some(capture) = self.captures.last_mut().filter(|capture| capture.graph == graph) {
                     capture.end = Some(time);
                 }
             }

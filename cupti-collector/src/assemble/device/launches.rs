@@ -28,8 +28,6 @@ pub(crate) struct Launches {
     /// Calls that arrived out of order, to be merged in one go.
     late: Vec<Launch>,
     pub fences: CallTimes,
-    /// The calls that block the host.
-    pub waits: CallTimes,
 }
 
 /// When the calls of one role were made, in the order of their correlation ids.
@@ -60,10 +58,8 @@ impl CallTimes {
 impl Launches {
     #[inline]
     pub(crate) fn add(&mut self, launch: Launch) {
-        match launch.role {
-            CallRole::Fence => return self.fences.insert(launch.correlation, launch.time),
-            CallRole::Wait => self.waits.insert(launch.correlation, launch.time),
-            _ => {}
+        if launch.role == CallRole::Fence {
+            return self.fences.insert(launch.correlation, launch.time);
         }
         match self.calls.back() {
             Some(last) if last.correlation > launch.correlation => self.late.push(launch),

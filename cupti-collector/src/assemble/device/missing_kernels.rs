@@ -11,7 +11,6 @@ use marey_format::stored::MISSING_KERNELS;
 use crate::assemble::host::steps::Stretch;
 use crate::assemble::output::Output;
 use crate::assemble::urgency::Urgency;
-use crate::events::host::Detail;
 
 /// A step is judged once its kernels have had this long to arrive.
 const ARRIVAL_TIME: Nanos = Nanos::from_millis(60_000);
@@ -23,7 +22,6 @@ const MAX_LAUNCHES_PER_KERNEL: u64 = 2;
 #[derive(Default)]
 pub(crate) struct MissingKernels {
     steps: BTreeMap<i64, Counts>,
-    has_seen_kernels: bool,
     lacking_in_a_row: u32,
 }
 
@@ -37,7 +35,7 @@ impl MissingKernels {
     /// Steps are judged only if CUPTI reported something of them.
     #[inline]
     pub(crate) fn count(&mut self, stretch: Stretch, launches: u64, kernels: u64) {
-        let Some(step) = stretch.step() else { return };
+        let Some(step) = stretch.step().filter(|_| stretch.is_traced()) else { return };
         let counts = self.steps.entry(step).or_insert(Counts { stretch, launches: 0, kernels: 0 });
         counts.launches += launches;
         counts.kernels += kernels;
@@ -51,12 +49,7 @@ impl MissingKernels {
                 return;
             }
             let Some((_, counts)) = self.steps.pop_first() else { return };
-            let is_lacking = match counts.stretch.detail {
-                Detail::Full => counts.launches > counts.kernels * MAX_LAUNCHES_PER_KERNEL,
-                // A light step has no records of launches, so only earlier steps show that the job uses its GPU.
-                _ => counts.kernels == 0 && self.has_seen_kernels,
-            };
-            self.has_seen_kernels |= counts.kernels > 0;
+            let is_lacking = counts.launches > counts.kernels * MAX_LAUNCHES_PER_KERNEL;
             self.lacking_in_a_row = if is_lacking { self.lacking_in_a_row + 1 } else { 0 };
             if self.lacking_in_a_row == STEPS_IN_A_ROW {
                 output.warnings.insert(MISSING_KERNELS);

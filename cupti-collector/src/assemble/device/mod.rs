@@ -1,6 +1,5 @@
 //! Gives device work its step, operator and module. Records come in any order, so work waits for its call.
 
-mod busy;
 mod copy_engine;
 mod graphs;
 mod launches;
@@ -19,8 +18,6 @@ use crate::assemble::host::steps::{StepLog, Stretch};
 use crate::assemble::output::Output;
 use crate::assemble::urgency::Urgency;
 use crate::events::device::{Activity, ApiCall, CallRole, DeviceRecord, HostRange, KernelClass};
-use crate::events::host::Detail;
-use busy::BusyRuns;
 use copy_engine::CopyEngine;
 use graphs::{CorrelationCheck, Graphs};
 use launches::{Launch, Launches};
@@ -54,7 +51,6 @@ pub(crate) struct DeviceWork {
     missing_kernels: MissingKernels,
     launches: Launches,
     syncs: Syncs,
-    busy: BusyRuns,
     /// The work that has come since the last pass.
     arrived: Vec<DeviceRecord>,
     waiting: Vec<Waiting>,
@@ -79,8 +75,6 @@ struct Pass<'a> {
 enum Placement {
     Written,
     Waits,
-    /// Later work must wait too, or it would be merged into a `busy` row that spans this.
-    HoldsUpLaterWork,
 }
 
 impl DeviceWork {
@@ -99,6 +93,7 @@ impl DeviceWork {
             Activity::Device(record) => self.arrived.push(record),
             Activity::Sync(record) => self.syncs.add(record),
             Activity::Range(range) => write_range(range, steps, spans, output),
+            Activity::Reached(..) => {}
             Activity::Sample(sample) => {
                 if let step @ Some(_) = steps.at(sample.start_ns).step() {
                     output.tables.device_samples.push(DeviceSample { step, ..sample });
@@ -123,12 +118,7 @@ impl DeviceWork {
         let is_captured = self.graphs.note_call(&launch);
         self.copy_engine.note_call(&launch, pass.in_flight);
         self.missing_kernels.count(launch.stretch, u64::from(role == CallRole::Launch && !is_captured), 0);
-        let is_kept = match launch.stretch.detail {
-            Detail::Full => role != CallRole::Fence,
-            Detail::Light => matches!(role, CallRole::Wait | CallRole::GraphLaunch),
-            Detail::Off => false,
-        };
-        if is_kept {
+        if launch.stretch.is_traced() && role != CallRole::Fence {
             pass.output.tables.spans.push(Span {
                 step: launch.stretch.step(),
                 start_ns: start,
@@ -165,7 +155,6 @@ impl DeviceWork {
         work.sort_by_key(|record| (record.row.correlation, record.row.graph_node));
         let mut pass = Pass { steps, in_flight, output };
         let mut held = 0;
-        let mut is_held_up = false;
         for records in work.chunk_by(|a, b| launch_of(a) == launch_of(b)) {
             let first_tried = since.get(&launch_of(&records[0])).copied().unwrap_or(now);
             let waited = match urgency {
@@ -174,20 +163,13 @@ impl DeviceWork {
                 Urgency::Hurried => (now - first_tried).max(CALL_TIMEOUT),
                 Urgency::Closing => LONG_TIMEOUT,
             };
-            let placement = if is_held_up && held <= MAX_WAITING {
-                Placement::Waits
-            } else {
-                self.place(records, waited, &mut pass)
-            };
-            is_held_up |= placement == Placement::HoldsUpLaterWork;
-            if placement != Placement::Written {
+            if self.place(records, waited, &mut pass) == Placement::Waits {
                 held += records.len();
                 self.waiting.push(Waiting { records: records.to_vec(), first_tried });
             }
         }
         work.clear();
         self.arrived = work;
-        self.busy.end_all(output);
         self.syncs.settle(now, urgency == Urgency::Closing, &self.launches, steps, output);
         self.missing_kernels.judge(now, urgency, output);
         self.launches.forget_old();
@@ -214,8 +196,8 @@ impl DeviceWork {
         let stretch = match launch {
             Some(launch) => launch.stretch,
             None => match self.stretch_without_call(first, waited, pass) {
-                Ok(stretch) => stretch,
-                Err(wait) => return wait,
+                Some(stretch) => stretch,
+                None => return Placement::Waits,
             },
         };
         if !is_graph && let Some(launch) = &launch {
@@ -237,12 +219,11 @@ impl DeviceWork {
         if is_graph && let (Some(check), Some(launch)) = (&mut self.correlation_check, &launch) {
             check.note_written(records, launch);
         }
-        if stretch.detail == Detail::Off {
+        if !stretch.is_traced() {
             return Placement::Written;
         }
         let replay_time = replay.as_ref().map(|(time, _)| *time);
         let mut has_collective_copies = false;
-        let (last_wait, _) = self.launches.waits.around(correlation);
         self.syncs.device_of_context.insert(first.context, first.row.device);
         for &DeviceRecord { mut row, class, .. } in records {
             let call = if is_graph {
@@ -259,20 +240,11 @@ impl DeviceWork {
             row.module = context.module;
             self.missing_kernels.count(stretch, 0, u64::from(row.kind == words::KERNEL));
             if call.is_some_and(|call| self.copy_engine.absorb(&row, &call, replay_time, pass.in_flight)) {
-                self.busy.end_all(pass.output);
                 has_collective_copies = true;
-                continue;
-            }
-            let is_merged = stretch.detail == Detail::Light && class == KernelClass::Local;
-            if is_merged && let (Some(start), Some(duration)) = (row.start_ns, row.duration_ns) {
-                self.busy.add(&row, start, duration, last_wait, pass.output);
                 continue;
             }
             if row.duration_ns.is_none() {
                 pass.output.lose(UNFINISHED_KERNELS, 1);
-            }
-            if class != KernelClass::Local {
-                self.busy.end_all(pass.output);
             }
             if class == KernelClass::Nccl {
                 let origin = Origin { call, replay: replay_time };
@@ -286,36 +258,23 @@ impl DeviceWork {
         Placement::Written
     }
 
-    /// The step of work whose call has not come, or else how the work is to wait.
+    /// The step of work whose call has not come. `None` if it had better wait.
     #[inline]
-    fn stretch_without_call(
-        &self,
-        record: &DeviceRecord,
-        waited: Nanos,
-        pass: &mut Pass,
-    ) -> Result<Stretch, Placement> {
+    fn stretch_without_call(&self, record: &DeviceRecord, waited: Nanos, pass: &mut Pass) -> Option<Stretch> {
         let (stretch, is_sure) = self.stretch_between_fences(record, pass.steps);
-        let is_graph = record.row.graph_node.is_some();
-        let expects_call = stretch.detail == Detail::Full || record.class == KernelClass::Nccl || is_graph;
-        if (!is_sure && waited < LONG_TIMEOUT) || (expects_call && waited < CALL_TIMEOUT) {
-            return Err(Placement::Waits);
+        if (!is_sure && waited < LONG_TIMEOUT) || waited < CALL_TIMEOUT {
+            return None;
         }
-        // Only its call can tell whether a copy is part of a collective.
-        if record.row.kind == words::MEMCPY && waited < CALL_TIMEOUT && pass.in_flight.awaits_device_work() {
-            return Err(Placement::HoldsUpLaterWork);
-        }
-        if !is_sure && stretch.detail != Detail::Off {
+        if !is_sure && stretch.is_traced() {
             pass.output.warnings.insert(UNSURE_STEP);
         }
-        Ok(stretch)
+        Some(stretch)
     }
 
     /// Puts work whose correlation id is wrong in the step that the host was in when it began.
     fn place_by_time(&mut self, records: &[DeviceRecord], pass: &mut Pass) {
-        let mut records = records.to_vec();
-        records.sort_by_key(|record| record.row.start_ns);
-        for DeviceRecord { mut row, class, .. } in records {
-            let (Some(start), Some(duration)) = (row.start_ns, row.duration_ns) else {
+        for &DeviceRecord { mut row, .. } in records {
+            let (Some(start), Some(_)) = (row.start_ns, row.duration_ns) else {
                 pass.output.lose(UNFINISHED_KERNELS, 1);
                 continue;
             };
@@ -323,13 +282,8 @@ impl DeviceWork {
             row.step = stretch.step();
             row.correlation = None;
             self.missing_kernels.count(stretch, 0, u64::from(row.kind == words::KERNEL));
-            match (stretch.detail, class) {
-                (Detail::Off, _) => {}
-                (Detail::Light, KernelClass::Local) => self.busy.add(&row, start, duration, None, pass.output),
-                _ => {
-                    self.busy.end_all(pass.output);
-                    pass.output.tables.kernels.push(row);
-                }
+            if stretch.is_traced() {
+                pass.output.tables.kernels.push(row);
             }
         }
     }
@@ -352,7 +306,7 @@ fn write_range(
     spans: &OpenSpans,
     output: &mut Output,
 ) {
-    let step = steps.at(start).step();
+    let step = Some(steps.at(start)).filter(Stretch::is_traced).and_then(|stretch| stretch.step());
     // CUPTI also reports what its flushes cost our own thread, which is nothing to the job.
     let is_the_jobs = kind != words::OVERHEAD || thread.is_none_or(|thread| spans.knows_thread(thread));
     if step.is_some() && is_the_jobs {

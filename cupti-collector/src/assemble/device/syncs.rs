@@ -64,7 +64,7 @@ impl Syncs {
                 return true;
             }
             // A call that is not recorded, such as a query that found its event done, waited for nothing.
-            if let Some(call) = call.filter(|call| call.stretch.step().is_some()) {
+            if let Some(call) = call.filter(|call| call.stretch.is_traced()) {
                 let (start, end) = record.time.unwrap_or((call.time, call.time));
                 output.tables.syncs.push(Synchronization {
                     step: steps.at(start).step(),

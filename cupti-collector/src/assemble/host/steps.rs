@@ -2,14 +2,16 @@
 
 use std::collections::VecDeque;
 
-use marey_format::internal::{Nanos, Progress, RankTime, Step, Table, words};
+use marey_format::internal::{NameId, Nanos, Progress, RankTime, Step, Table, words};
 use rustc_hash::FxHashMap;
 
 use crate::assemble::output::Output;
-use crate::events::host::{Detail, Mark};
+use crate::events::host::{Detail, DeviceDetail, Mark};
 
-/// CUPTI reports work seconds late, and a step can be a fraction of a millisecond.
-const REMEMBERED_STEPS: usize = 65_536;
+/// CUPTI reports work up to a minute late.
+const REMEMBERED_TIME: Nanos = Nanos::from_millis(120_000);
+const FEWEST_REMEMBERED: usize = 1024;
+const MOST_REMEMBERED: usize = 65_536;
 
 /// A thread's time on a CPU so far, and its time waiting for one.
 #[derive(Clone, Copy)]
@@ -24,12 +26,42 @@ pub(crate) struct Stretch {
     pub start: RankTime,
     number: i64,
     pub detail: Detail,
+    device: DeviceDetail,
+    has_device_gap: bool,
+    /// What events show as work may be waiting for other ranks.
+    hides_waiting: bool,
 }
 
 impl Stretch {
     /// `None` outside the steps that are recorded.
     pub(crate) fn step(&self) -> Option<i64> {
         (self.detail != Detail::Off).then_some(self.number)
+    }
+
+    /// Whether CUPTI's records of it are kept. CUPTI stays on for a little while after the steps that it is wanted for.
+    #[inline]
+    pub(crate) fn is_traced(&self) -> bool {
+        self.detail == Detail::Full && self.device != DeviceDetail::Events
+    }
+
+    /// Where the work of its collectives on the device will show.
+    pub(crate) fn device_witness(&self) -> DeviceDetail {
+        match self.device {
+            DeviceDetail::NoDevice if self.detail == Detail::Full => DeviceDetail::Kernels,
+            DeviceDetail::NoDevice => DeviceDetail::Unseen,
+            device => device,
+        }
+    }
+
+    fn device_detail(&self) -> Option<NameId> {
+        Some(match self.device {
+            DeviceDetail::NoDevice => return None,
+            _ if self.has_device_gap => words::NONE,
+            DeviceDetail::Unseen => words::NONE,
+            DeviceDetail::Events if self.hides_waiting => words::COARSE,
+            DeviceDetail::Events => words::EVENTS,
+            DeviceDetail::Kernels => words::KERNELS,
+        })
     }
 }
 
@@ -39,6 +71,7 @@ pub(crate) struct StepLog {
     latest_counters: FxHashMap<i64, Counters>,
     /// The thread that made the latest mark, and its counters then.
     counters_at_start: Option<(i64, Counters)>,
+    always_hides_waiting: bool,
 }
 
 impl StepLog {
@@ -47,8 +80,26 @@ impl StepLog {
         self.stretches.back()?.step()
     }
 
-    pub(crate) fn current_detail(&self) -> Detail {
-        self.stretches.back().map_or(Detail::Off, |stretch| stretch.detail)
+    pub(crate) fn latest(&self) -> Stretch {
+        self.stretches.back().copied().unwrap_or_default()
+    }
+
+    /// It holds for the current stretch and all that follow.
+    pub(crate) fn set_device_detail(&mut self, device: DeviceDetail) {
+        self.change_latest(|stretch| stretch.device = device);
+    }
+
+    pub(crate) fn note_device_gap(&mut self) {
+        self.change_latest(|stretch| stretch.has_device_gap = true);
+    }
+
+    pub(crate) fn note_hidden_waiting(&mut self, is_for_good: bool) {
+        self.always_hides_waiting |= is_for_good;
+        self.change_latest(|stretch| stretch.hides_waiting = true);
+    }
+
+    fn change_latest(&mut self, change: impl FnOnce(&mut Stretch)) {
+        self.stretches.back_mut().map(change);
     }
 
     pub(crate) fn number(&self) -> i64 {
@@ -97,6 +148,7 @@ impl StepLog {
                 start_ns: ended.start,
                 duration_ns: Some(time - ended.start),
                 detail: Some(if ended.detail == Detail::Full { words::FULL } else { words::LIGHT }),
+                device_detail: ended.device_detail(),
                 thread: Some(thread),
                 cpu_ns: counters.map(|(before, now)| now.cpu - before.cpu),
                 run_queue_ns: counters.and_then(|(before, now)| Some(now.run_queue? - before.run_queue?)),
@@ -106,9 +158,17 @@ impl StepLog {
             });
         }
         self.counters_at_start = now.map(|counters| (thread, counters));
-        if self.stretches.len() == REMEMBERED_STEPS {
+        let is_stale = self.stretches.len() > FEWEST_REMEMBERED && time - self.stretches[0].start > REMEMBERED_TIME;
+        if is_stale || self.stretches.len() == MOST_REMEMBERED {
             self.stretches.pop_front();
         }
-        self.stretches.push_back(Stretch { start: time, number: mark.next_step, detail: mark.next_detail });
+        self.stretches.push_back(Stretch {
+            start: time,
+            number: mark.next_step,
+            detail: mark.next_detail,
+            device: self.latest().device,
+            has_device_gap: false,
+            hides_waiting: self.always_hides_waiting,
+        });
     }
 }

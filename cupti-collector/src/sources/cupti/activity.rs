@@ -10,7 +10,6 @@ use super::clock::CuptiClock;
 use super::control::Control;
 use super::decode::{Decoder, RawBuffer};
 use super::tape::Entry;
-use crate::events::device::Activity;
 use crate::session::Session;
 use crate::writer::{Sink, Source};
 
@@ -45,8 +44,11 @@ impl Source for CuptiSource {
     }
 
     fn deliver(&mut self, sink: &mut Sink) {
-        while let Some(sample) = self.control.samples.pop() {
-            sink.assembler.device(Activity::Sample(sample));
+        if self.control.has_restarted.swap(false, Relaxed) {
+            self.decoder.restart_correlations();
+            if let Some(tape) = &mut sink.tape {
+                tape.write(&Entry::RestartCorrelations);
+            }
         }
         if self.control.may_mislabel_graphs.swap(false, Relaxed) {
             sink.assembler.distrust_graph_correlations();
@@ -59,7 +61,7 @@ impl Source for CuptiSource {
             buffer.recycle();
         }
         self.control.decoded_records.store(self.decoder.records, Relaxed);
-        self.control.used_devices.store(self.decoder.used_devices, Relaxed);
+        sink.session.used_devices.fetch_or(self.decoder.used_devices, Relaxed);
     }
 }
 

@@ -48,6 +48,10 @@ pub(super) static POOL: LazyLock<Pool> = LazyLock::new(|| Pool {
 });
 
 impl Pool {
+    pub(super) fn is_lending(&self) -> bool {
+        self.lent.load(Relaxed) > 0
+    }
+
     /// Forgets whatever an earlier recording left behind.
     pub(super) fn reset(&self, cupti: &'static Cupti) {
         while let Some(buffer) = self.completed.pop() {

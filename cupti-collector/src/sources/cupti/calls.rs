@@ -12,16 +12,8 @@ pub(super) struct Function {
     pub role: CallRole,
 }
 
-impl Function {
-    /// NCCL runs collectives with these, so `light` keeps them once the job communicates.
-    pub(super) fn may_carry_collective(&self) -> bool {
-        self.name == "cuLaunchKernelEx" || self.name.contains("Memcpy") || self.role == CallRole::PeerBarrier
-    }
-
-    pub(super) fn is_kept_in_light(&self) -> bool {
-        matches!(self.role, CallRole::GraphLaunch | CallRole::Wait | CallRole::Fence)
-    }
-}
+/// The callback id of the driver's function that marey calls after each mark.
+pub(super) const FENCE: u32 = 4;
 
 const fn function(kind: u32, ids: &'static [u32], name: &'static str, role: CallRole) -> Function {
     Function { kind, ids, name, role }
@@ -65,5 +57,5 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function(RUNTIME, &[22], "cudaFree", CallRole::Other),
     function(RUNTIME, &[27], "cudaHostAlloc", CallRole::Other),
     function(RUNTIME, &[26], "cudaFreeHost", CallRole::Other),
-    function(DRIVER, &[4], "cuDeviceGetCount", CallRole::Fence),
+    function(DRIVER, &[FENCE], "cuDeviceGetCount", CallRole::Fence),
 ];

@@ -1,20 +1,16 @@
-//! Taking CUPTI, choosing what it records, and giving it back.
+//! Taking CUPTI, turning its records on and off, and giving it back.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
-use crossbeam_queue::ArrayQueue;
 use cupti_sys::*;
-use marey_format::internal::DeviceSample;
 
 use super::buffers;
-use super::calls::{FUNCTIONS, Function};
+use super::calls::{FENCE, FUNCTIONS};
 use super::libraries::Libraries;
 use super::other_clients::subscribe_if_free;
 use crate::base::threads::lock;
-use crate::events::host::Detail;
 use crate::session::Session;
 
 /// Never KERNEL, which serialises the GPU, nor GRAPH_TRACE, which replaces a graph's kernels for good.
@@ -24,7 +20,7 @@ const DEVICE_KINDS: &[u32] = &[
     CUPTI_ACTIVITY_KIND_MEMCPY2,
     CUPTI_ACTIVITY_KIND_MEMSET,
 ];
-const FULL_KINDS: &[u32] = &[
+const OTHER_KINDS: &[u32] = &[
     CUPTI_ACTIVITY_KIND_SYNCHRONIZATION,
     CUPTI_ACTIVITY_KIND_CUDA_EVENT,
     CUPTI_ACTIVITY_KIND_MARKER,
@@ -36,9 +32,6 @@ const MAX_CALL_ID: usize = 1200;
 const CUPTI_12_8: u32 = 26;
 /// This release mended the correlation ids of graph launches in every tracing session after a process's first.
 const CUPTI_13_1_UPDATE_1: u32 = 130_101;
-/// How long CUPTI stays on after the last wanted step. The device may still be working on that step, and a graph
-/// that is replayed with CUPTI off overwrites the times of the replay before it.
-const LINGER: Duration = Duration::from_secs(30);
 
 /// Whether marey or torch.profiler has had kernel records on in this process.
 static HAS_TRACED: AtomicBool = AtomicBool::new(false);
@@ -51,12 +44,12 @@ pub(super) struct Control {
     pub fences: AtomicU64,
     /// How many calls, kernels, copies and memsets have been decoded.
     pub decoded_records: AtomicU64,
-    /// A bit for each device that has run work.
-    pub used_devices: AtomicU64,
     /// From now on, CUPTI may give a graph's work the wrong correlation id.
     pub may_mislabel_graphs: AtomicBool,
-    /// NVML's readings, on their way to the writer.
-    pub samples: ArrayQueue<DeviceSample>,
+    /// CUPTI has been detached, so its next correlation ids begin anew.
+    pub has_restarted: AtomicBool,
+    /// The device may be hung, or a buffer may still point into CUPTI's memory.
+    must_stay_attached: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -64,37 +57,12 @@ pub(super) struct Control {
 struct State {
     /// Whether CUPTI is ours to use.
     is_held: bool,
+    /// Whether it has been ours since it was last detached.
+    is_attached: bool,
+    is_recording: bool,
+    /// Another client has taken over, and keeps it.
+    is_displaced: bool,
     subscription: Option<usize>,
-    wanted: Level,
-    enabled: Level,
-    /// Since when CUPTI has only lingered.
-    unwanted_since: Option<Instant>,
-}
-
-/// How much CUPTI records.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Level {
-    pub detail: Detail,
-    /// Whether the job has launched a collective.
-    pub communicates: bool,
-}
-
-impl Level {
-    fn is_on(self) -> bool {
-        self.detail != Detail::Off
-    }
-
-    fn is_full(self) -> bool {
-        self.detail == Detail::Full
-    }
-
-    fn records(self, function: &Function) -> bool {
-        match self.detail {
-            Detail::Off => false,
-            Detail::Light => function.is_kept_in_light() || (self.communicates && function.may_carry_collective()),
-            Detail::Full => true,
-        }
-    }
 }
 
 impl Control {
@@ -104,9 +72,9 @@ impl Control {
             session,
             fences: AtomicU64::new(0),
             decoded_records: AtomicU64::new(0),
-            used_devices: AtomicU64::new(0),
             may_mislabel_graphs: AtomicBool::new(false),
-            samples: ArrayQueue::new(1024),
+            has_restarted: AtomicBool::new(false),
+            must_stay_attached: AtomicBool::new(false),
             state: Mutex::default(),
         }
     }
@@ -115,52 +83,83 @@ impl Control {
         lock(&self.state).is_held
     }
 
-    /// The error says which other client is in the way, or what CUPTI refused.
-    pub(super) fn take_cupti(&self, kineto_has_run: bool) -> Result<(), String> {
-        let cupti = &self.libraries.cupti;
+    pub(super) fn is_recording(&self) -> bool {
+        lock(&self.state).is_recording
+    }
+
+    /// False if another client has taken over.
+    pub(super) fn start_recording(&self, kineto_has_run: bool) -> Result<bool, String> {
         let mut state = lock(&self.state);
-        if state.is_held {
-            return Ok(());
+        if state.is_displaced {
+            return Ok(false);
         }
+        if !state.is_held {
+            self.take_cupti(&mut state, kineto_has_run)?;
+        }
+        self.switch(&mut state, true);
+        Ok(true)
+    }
+
+    fn take_cupti(&self, state: &mut State, kineto_has_run: bool) -> Result<(), String> {
+        let cupti = &self.libraries.cupti;
         HAS_TRACED.fetch_or(kineto_has_run, Relaxed);
         state.subscription = subscribe_if_free(cupti, kineto_has_run)?;
         // CUPTI refuses a second such call, even one that changes nothing.
         drop(cupti.use_system_thread_ids());
         // SAFETY: `request` supplies boxes of `u64`, which only `complete` takes back.
         if let Err(failure) = unsafe { cupti.register_buffers(buffers::request, buffers::complete) } {
-            self.drop_subscription(&mut state);
+            self.drop_subscription(state);
             return Err(failure.to_string());
         }
         state.is_held = true;
-        self.apply(&mut state);
+        state.is_attached = true;
         Ok(())
     }
 
-    pub(super) fn change_level(&self, change: impl FnOnce(&mut Level)) {
-        if self.session.is_recording() {
-            let mut state = lock(&self.state);
-            change(&mut state.wanted);
-            self.apply(&mut state);
+    /// The fence is a cheap call that is always recorded.
+    pub(super) fn fence(&self) {
+        if self.is_recording() {
+            self.libraries.driver.device_count();
+            self.fences.fetch_add(1, Relaxed);
         }
     }
 
     /// Stops new records. Those under way still complete.
     pub(super) fn stop_recording(&self) {
+        self.switch(&mut lock(&self.state), false);
+    }
+
+    pub(super) fn give_back(&self) {
         let mut state = lock(&self.state);
         state.is_held = false;
-        self.apply(&mut state);
+        self.drop_subscription(&mut state);
     }
 
     /// Leaves CUPTI as it is, since what is enabled now belongs to the client that has taken over.
     pub(super) fn stand_aside(&self) {
         let mut state = lock(&self.state);
-        state.is_held = false;
-        state.enabled = Level::default();
         self.drop_subscription(&mut state);
+        *state = State { is_displaced: true, ..State::default() };
     }
 
-    pub(super) fn unsubscribe(&self) {
-        self.drop_subscription(&mut lock(&self.state));
+    pub(super) fn keep_attached(&self) {
+        self.must_stay_attached.store(true, Relaxed);
+    }
+
+    /// Does nothing while CUPTI is held, or if another client has subscribed since.
+    pub(super) fn detach(&self) {
+        if self.must_stay_attached.load(Relaxed) {
+            return;
+        }
+        let mut state = lock(&self.state);
+        if state.is_held || !std::mem::take(&mut state.is_attached) {
+            return;
+        }
+        // SAFETY: CUPTI has been released, so it has none of our buffers, and all that it filled have been decoded.
+        match unsafe { self.libraries.cupti.detach_after(FENCE, || _ = self.libraries.driver.device_count()) } {
+            Ok(()) => self.has_restarted.store(true, Relaxed),
+            Err(failure) => _ = self.session.note(&format!("CUPTI stays attached after its steps: {failure}")),
+        }
     }
 
     fn drop_subscription(&self, state: &mut State) {
@@ -170,32 +169,11 @@ impl Control {
         }
     }
 
-    /// Has CUPTI record what is wanted, and makes a fence.
-    fn apply(&self, state: &mut State) {
-        let old = state.enabled;
-        let mut new = if state.is_held { state.wanted } else { Level::default() };
-        if state.is_held && old.is_on() && !new.is_on() {
-            let since = state.unwanted_since.get_or_insert_with(Instant::now);
-            if since.elapsed() < LINGER {
-                new.detail = Detail::Light;
-            }
-        } else {
-            state.unwanted_since = None;
-        }
-        if old != new {
-            if old.is_on() != new.is_on() {
-                self.switch_device_work(new.is_on());
-            }
-            self.switch_calls(new);
-            if old.is_full() != new.is_full() {
-                self.switch_full_detail(new.is_full());
-            }
-            state.enabled = new;
-        }
-        if new.is_on() {
-            // The fence is a cheap call that is always recorded.
-            self.libraries.driver.device_count();
-            self.fences.fetch_add(1, Relaxed);
+    fn switch(&self, state: &mut State, is_on: bool) {
+        if std::mem::replace(&mut state.is_recording, is_on) != is_on {
+            self.switch_device_work(is_on);
+            self.switch_calls(is_on);
+            self.switch_other_kinds(is_on);
         }
     }
 
@@ -218,21 +196,19 @@ impl Control {
 
     /// The header says that listing calls is enough, but CUPTI 13.0 then records none. So the kind goes on, which
     /// brings in every call, and the unwanted ones go off. Before 12.5 they cannot, and the decoder drops them.
-    fn switch_calls(&self, level: Level) {
+    fn switch_calls(&self, is_on: bool) {
         let cupti = &self.libraries.cupti;
         for &kind in API_KINDS {
-            let outcome = cupti.switch_kind(kind, level.is_on());
-            if !level.is_on() {
+            let outcome = cupti.switch_kind(kind, is_on);
+            if !is_on {
                 continue;
             }
             if let Err(failure) = outcome {
                 self.session.warn(&format!("kernels cannot be tied to their launches: {failure}"));
             }
             let mut wanted = [false; MAX_CALL_ID];
-            for function in FUNCTIONS.iter().filter(|function| function.kind == kind && level.records(function)) {
-                for &id in function.ids {
-                    wanted[id as usize] = true;
-                }
+            for &id in FUNCTIONS.iter().filter(|function| function.kind == kind).flat_map(|function| function.ids) {
+                wanted[id as usize] = true;
             }
             for (id, &is_wanted) in wanted.iter().enumerate().skip(1) {
                 cupti.switch_call(kind, id as u32, is_wanted);
@@ -240,9 +216,9 @@ impl Control {
         }
     }
 
-    fn switch_full_detail(&self, is_on: bool) {
+    fn switch_other_kinds(&self, is_on: bool) {
         let cupti = &self.libraries.cupti;
-        for &kind in FULL_KINDS {
+        for &kind in OTHER_KINDS {
             // Up to 12.8 event records come with the waits, and asking for them by name is an error.
             let may_fail = kind == CUPTI_ACTIVITY_KIND_CUDA_EVENT && cupti.version <= CUPTI_12_8;
             if let Err(failure) = cupti.switch_kind(kind, is_on)

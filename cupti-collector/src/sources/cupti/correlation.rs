@@ -13,6 +13,11 @@ pub(super) struct Correlations {
 }
 
 impl Correlations {
+    /// CUPTI has been detached. Wherever its next ids begin, they come out above all so far.
+    pub(super) fn restart(&mut self) {
+        self.highest = self.highest.map(|highest| ((highest >> 32) + 2) << 32);
+    }
+
     /// `time` is when the record began, if it says.
     #[inline]
     pub(super) fn widen(&mut self, id: u32, time: Option<RankTime>) -> i64 {

@@ -63,6 +63,10 @@ struct RangeEnd {
 }
 
 impl Decoder {
+    pub(super) fn restart_correlations(&mut self) {
+        self.correlations.restart();
+    }
+
     pub(super) fn decode(&mut self, buffer: &RawBuffer, assembler: &mut Assembler, strings: &mut Strings) {
         self.recent_names.clear();
         let ends = buffer.starts.iter().skip(1).map(|&end| end as usize).chain([buffer.bytes.len()]);

@@ -1,31 +1,31 @@
-//! The driver and the CUPTI that this process uses. They are loaded once, and never unloaded.
+//! The CUPTI that this process uses. It is loaded once, and never unloaded.
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use cupti_sys::{Cupti, Driver};
-use marey_format::internal::Device;
 
 /// Its first update mended a crash in flushing and a deadlock in turning kernel records off.
 const CUPTI_13_0_FIRST_RELEASE: u32 = 130_000;
 const LIBRARY_VARIABLE: &str = "MAREY_CUPTI_LIBRARY";
+/// The releases that have passed the `detaching` scenario of `tests/gpu` on a device. Detaching has crashed jobs with CUDA
+/// graphs in some releases, and left others unable to record again.
+const SAFE_TO_DETACH: &[u32] = &[];
 
 pub(super) struct Libraries {
-    pub driver: Driver,
+    pub driver: &'static Driver,
     pub cupti: Cupti,
 }
 
 impl Libraries {
-    /// The first call initialises CUDA.
-    pub(super) fn load_once() -> Result<&'static Self, String> {
+    pub(super) fn load_once(driver: &'static Driver) -> Result<&'static Self, String> {
         static LIBRARIES: OnceLock<Result<Libraries, String>> = OnceLock::new();
-        LIBRARIES.get_or_init(Self::load).as_ref().map_err(Clone::clone)
+        LIBRARIES.get_or_init(|| Self::load(driver)).as_ref().map_err(Clone::clone)
     }
 
-    fn load() -> Result<Self, String> {
-        let driver = Driver::start()?;
+    fn load(driver: &'static Driver) -> Result<Self, String> {
         let chosen = std::env::var_os(LIBRARY_VARIABLE).map(PathBuf::from);
-        let cupti = Cupti::load(&driver, chosen.as_deref())?;
+        let cupti = Cupti::load(driver, chosen.as_deref())?;
         if cupti.version == CUPTI_13_0_FIRST_RELEASE && chosen.is_none() {
             return Err(format!(
                 "the first release of CUPTI 13.0 can crash or deadlock a job that is being recorded. Install its \
@@ -37,26 +37,7 @@ impl Libraries {
         Ok(Self { driver, cupti })
     }
 
-    pub(super) fn describe_devices(&self) -> Vec<Device> {
-        let mut devices = Vec::new();
-        for index in 0..self.driver.device_count() {
-            let Some(properties) = self.driver.properties(index) else { continue };
-            devices.push(Device {
-                index,
-                name: properties.name,
-                uuid: properties.uuid.map(spell_uuid),
-                pci_address: properties.pci_address,
-                memory_bytes: properties.memory_bytes.map(|bytes| bytes as i64),
-                multiprocessors: properties.multiprocessors,
-                compute_capability: properties.compute_capability.map(|(major, minor)| format!("{major}.{minor}")),
-            });
-        }
-        devices
+    pub(super) fn is_safe_to_detach(&self) -> bool {
+        SAFE_TO_DETACH.contains(&self.cupti.version)
     }
-}
-
-/// As nvidia-smi spells it.
-fn spell_uuid(bytes: [u8; 16]) -> String {
-    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
-    format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
 }

@@ -1,9 +1,9 @@
 //! GPU work, from CUPTI's activity API. No other folder knows CUPTI.
 //!
-//! `gpu` is what the job calls, and `control` chooses what CUPTI records. CUPTI fills `buffers`, `monitor` has it hand
+//! `tracer` is what the job calls, and `control` chooses what CUPTI records. CUPTI fills `buffers`, `monitor` has it hand
 //! them back, and `activity` takes them to `decode` on the writer's thread.
 //!
-//! No CUPTI callback is used. They need the one subscription, which torch.profiler never gives back once it has run.
+//! No CUPTI callback is used to record. They need the one subscription, which torch.profiler never gives back once it has run.
 
 mod activity;
 mod buffers;
@@ -12,7 +12,6 @@ mod clock;
 mod control;
 mod correlation;
 mod decode;
-mod gpu;
 #[cfg(test)]
 mod layout_test;
 mod libraries;
@@ -20,6 +19,7 @@ mod monitor;
 mod naming;
 mod other_clients;
 mod tape;
+mod tracer;
 
-pub use gpu::{Gpu, probe_cupti};
 pub(crate) use tape::Player;
+pub(crate) use tracer::{Tracer, TracerOptions, probe};

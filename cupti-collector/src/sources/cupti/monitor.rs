@@ -1,14 +1,11 @@
-//! The threads that make the calls into CUPTI and NVML that may block, so that a hung GPU stops nothing else.
+//! The thread that makes the calls into CUPTI that may block, so that a hung GPU stops nothing else.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
-use marey_format::internal::{DeviceSample, RankTime};
 use marey_format::stored::CUPTI_TAKEN_OVER;
-use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
-use nvml_wrapper::{Device, Nvml};
 
 use super::buffers::POOL;
 use super::control::Control;
@@ -16,7 +13,6 @@ use crate::base::error::Error;
 use crate::base::threads::spawn;
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
-const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long work that is still queued on the GPU is given to finish at the end.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -28,9 +24,7 @@ pub(super) enum Request {
 
 pub(super) fn start(control: Arc<Control>, hang_timeout: Duration) -> Result<Sender<Request>, Error> {
     let (requests, inbox) = unbounded();
-    let sampler_control = control.clone();
     spawn("marey-cupti", move || flush_regularly(&control, &inbox, hang_timeout))?;
-    spawn("marey-nvml", move || sample_regularly(&sampler_control))?;
     Ok(requests)
 }
 
@@ -44,13 +38,13 @@ fn flush_regularly(control: &Control, inbox: &Receiver<Request>, hang_timeout: D
                 takeover.check(control, hang_timeout);
             }
             Ok(Request::Release(_done)) if control.is_held() => release(control, &mut takeover),
-            Err(RecvTimeoutError::Timeout) if control.is_held() => {
+            Err(RecvTimeoutError::Timeout) if control.is_recording() || (control.is_held() && POOL.is_lending()) => {
                 flush(control, hang.has_just_hung(control, hang_timeout));
                 takeover.check(control, hang_timeout);
             }
             Err(RecvTimeoutError::Disconnected) => return,
             Ok(_) | Err(RecvTimeoutError::Timeout) => {
-                // CUPTI is lent or given up, so its silence means nothing.
+                // CUPTI is off, lent or given up, so its silence means nothing.
                 hang = HangWatch::new(control);
                 takeover = TakeoverWatch::new(control);
             }
@@ -69,15 +63,18 @@ fn flush(control: &Control, forced: bool) {
 fn release(control: &Control, takeover: &mut TakeoverWatch) {
     let began = Instant::now();
     flush(control, false);
-    while POOL.lent.load(Relaxed) > 0 && began.elapsed() < DRAIN_TIMEOUT {
+    while POOL.is_lending() && began.elapsed() < DRAIN_TIMEOUT {
         std::thread::sleep(Duration::from_millis(2));
         flush(control, false);
+    }
+    if began.elapsed() >= DRAIN_TIMEOUT {
+        control.keep_attached();
     }
     takeover.check(control, Duration::ZERO);
     if control.is_held() {
         control.stop_recording();
         flush(control, true);
-        control.unsubscribe();
+        control.give_back();
     }
 }
 
@@ -139,41 +136,5 @@ impl TakeoverWatch {
             // Our buffers have gone to the other client, and no later recording should wait for them.
             POOL.lent.store(0, Relaxed);
         }
-    }
-}
-
-fn sample_regularly(control: &Control) {
-    let mut nvml = None;
-    loop {
-        std::thread::sleep(SAMPLE_INTERVAL);
-        if !control.session.is_recording() {
-            return;
-        }
-        let Ok(nvml) = nvml.get_or_insert_with(Nvml::init) else { return };
-        let used = control.used_devices.load(Relaxed);
-        for device in control.session.process().devices {
-            let is_used = used >> (device.index % 64) & 1 == 1;
-            // NVML numbers devices without regard to CUDA_VISIBLE_DEVICES, so they are found by their addresses.
-            if is_used
-                && let Some(address) = device.pci_address
-                && let Ok(gpu) = nvml.device_by_pci_bus_id(address)
-            {
-                _ = control.samples.push(read_sensors(&gpu, device.index, control.session.clock.now()));
-            }
-        }
-    }
-}
-
-fn read_sensors(gpu: &Device, index: i32, now: RankTime) -> DeviceSample {
-    let number = |value: Result<u32, _>| value.ok().map(|value| value as i32);
-    DeviceSample {
-        start_ns: now,
-        device: index,
-        sm_clock_mhz: number(gpu.clock_info(Clock::SM)),
-        memory_clock_mhz: number(gpu.clock_info(Clock::Memory)),
-        throttle_reasons: gpu.current_throttle_reasons().ok().map(|reasons| reasons.bits() as i64),
-        temperature_celsius: number(gpu.temperature(TemperatureSensor::Gpu)),
-        power_milliwatts: number(gpu.power_usage()),
-        ..DeviceSample::default()
     }
 }

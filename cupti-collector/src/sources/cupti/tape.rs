@@ -14,6 +14,7 @@ use crate::assemble::Assembler;
 pub(super) enum Entry {
     Buffer { cupti_version: u32, hex: String, starts: Vec<u32>, clock: CuptiClock, strings: BTreeMap<u64, String> },
     DistrustGraphCorrelations,
+    RestartCorrelations,
 }
 
 impl Entry {
@@ -33,6 +34,7 @@ impl Player {
     pub(crate) fn play(&mut self, line: &str, assembler: &mut Assembler) -> Result<(), Box<dyn Error>> {
         match serde_json::from_str(line)? {
             Entry::DistrustGraphCorrelations => assembler.distrust_graph_correlations(),
+            Entry::RestartCorrelations => self.decoder.restart_correlations(),
             Entry::Buffer { hex, starts, clock, strings, .. } => {
                 let buffer = RawBuffer { bytes: &from_hex(&hex)?, starts: &starts, clock };
                 self.decoder.decode(&buffer, assembler, &mut |address, use_text| {

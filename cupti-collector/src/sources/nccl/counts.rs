@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-/// How many operations a communicator has run. They are counted whether or not anything is being recorded, so the
-/// numbers of its ranks agree whatever each of them has missed.
+/// How many operations a communicator has run. They are counted in all the steps that want kernels, whether or not
+/// CUPTI is at hand, so the numbers of its ranks agree whatever each of them has missed.
 #[derive(Default)]
 pub(super) struct Counts {
     /// NCCL's own counts, one for each function.

@@ -8,3 +8,4 @@ mod counts;
 mod plugin;
 
 pub use plugin::plugin_communicators;
+pub(crate) use plugin::report_events;

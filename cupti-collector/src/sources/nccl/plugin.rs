@@ -2,8 +2,8 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::Mutex;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
 use super::counts::Counts;
 use crate::base::threads::{contain_panic, lock};
@@ -35,6 +35,32 @@ static COMMUNICATORS: AtomicU64 = AtomicU64::new(0);
 /// How many communicators NCCL has made with this plugin.
 pub fn plugin_communicators() -> u64 {
     COMMUNICATORS.load(Relaxed)
+}
+
+static IS_REPORTING: AtomicBool = AtomicBool::new(false);
+static MASK: Mutex<Mask> = Mutex::new(Mask { place: None, events: 0, communicators: 0 });
+
+/// NCCL's one word that says which events it reports. It reads that at every call.
+struct Mask {
+    /// `None` while NCCL has no communicator with this plugin, and so may have been unloaded.
+    place: Option<&'static AtomicI32>,
+    events: c_int,
+    communicators: usize,
+}
+
+impl Mask {
+    fn apply(&self) {
+        if let Some(place) = self.place {
+            place.store(if IS_REPORTING.load(Relaxed) { self.events } else { 0 }, Relaxed);
+        }
+    }
+}
+
+/// NCCL's reports only describe kernels, so it is asked for none in the other steps.
+pub(crate) fn report_events(is_on: bool) {
+    if IS_REPORTING.swap(is_on, Relaxed) != is_on {
+        lock(&MASK).apply();
+    }
 }
 
 #[repr(C)]
@@ -114,13 +140,16 @@ unsafe extern "C" fn init_v5(
 }
 
 /// # Safety
-/// Both pointers must be valid to write.
+/// Both pointers must be valid to write, and `mask` must stay so until the communicator is finalized.
 unsafe fn init(context: Context, mask: *mut c_int, events: u64, id: u64, ranks: i32) -> c_int {
-    // SAFETY: the caller's promise.
-    unsafe {
+    // SAFETY: the caller's promise. The mask is a global of NCCL's, which it reads atomically.
+    let place = unsafe {
         context.write(Box::into_raw(Box::new(Communicator { id, ranks, counts: Mutex::default() })));
-        mask.write(events as c_int);
-    }
+        AtomicI32::from_ptr(mask)
+    };
+    let mut mask = lock(&MASK);
+    *mask = Mask { place: Some(place), events: events as c_int, communicators: mask.communicators + 1 };
+    mask.apply();
     COMMUNICATORS.fetch_add(1, Relaxed);
     0
 }
@@ -129,6 +158,9 @@ unsafe extern "C" fn finalize(communicator: *mut Communicator) -> c_int {
     if !communicator.is_null() {
         // SAFETY: it came from `init`, and NCCL finalizes each communicator once.
         drop(unsafe { Box::from_raw(communicator) });
+        let mut mask = lock(&MASK);
+        mask.communicators -= 1;
+        mask.place = mask.place.filter(|_| mask.communicators > 0);
     }
     0
 }

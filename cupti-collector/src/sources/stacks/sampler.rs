@@ -4,7 +4,6 @@
 //! long enough to stay within a fixed share of one core.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -44,8 +43,6 @@ impl LoaderWorkers {
 
 pub(crate) struct Sampler {
     workers: LoaderWorkers,
-    /// A [`Detail`] as its number.
-    detail: Arc<AtomicU8>,
     samples: Option<Receiver<StackSample>>,
     ready: Vec<StackSample>,
     /// Dropping it ends the thread.
@@ -55,16 +52,7 @@ pub(crate) struct Sampler {
 impl Sampler {
     pub(crate) fn new() -> (Self, LoaderWorkers) {
         let workers = LoaderWorkers(Arc::new(ArrayQueue::new(MOST_LOADERS)));
-        (
-            Self {
-                workers: workers.clone(),
-                detail: Arc::default(),
-                samples: None,
-                ready: Vec::new(),
-                keep_running: None,
-            },
-            workers,
-        )
+        (Self { workers: workers.clone(), samples: None, ready: Vec::new(), keep_running: None }, workers)
     }
 }
 
@@ -77,12 +65,11 @@ impl Source for Sampler {
         let (to_writer, samples) = bounded(256);
         let (keep_running, stop) = bounded(0);
         let session = sink.session.clone();
-        let detail = self.detail.clone();
         let workers =
             Workers { reported: self.workers.clone(), pids: Vec::new(), current: None, next_search: Instant::now() };
         let run = move || match Interpreter::find(std::process::id() as i32) {
             Ok(interpreter) => {
-                Sampling { session, detail, interpreter, workers, to_writer, roots: Default::default() }.run(&stop)
+                Sampling { session, interpreter, workers, to_writer, roots: Default::default() }.run(&stop)
             }
             Err(reason) => {
                 session.warn(&format!("this Python's stacks cannot be read, so no function can be named: {reason}"))
@@ -103,7 +90,6 @@ impl Source for Sampler {
         for sample in self.ready.drain(..) {
             sink.assembler.stack_sample(&sample);
         }
-        self.detail.store(sink.assembler.current_detail() as u8, Relaxed);
     }
 
     fn stop(&mut self) {
@@ -114,7 +100,6 @@ impl Source for Sampler {
 /// The sampler's own thread.
 struct Sampling {
     session: Arc<Session>,
-    detail: Arc<AtomicU8>,
     interpreter: Interpreter,
     workers: Workers,
     to_writer: Sender<StackSample>,
@@ -133,12 +118,12 @@ impl Sampling {
             if stop.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
                 return;
             }
-            let detail = self.detail.load(Relaxed);
-            if detail == Detail::Off as u8 {
+            let detail = self.session.detail();
+            if detail == Detail::Off {
                 pause = IDLE_PERIOD;
                 continue;
             }
-            let budget = if detail == Detail::Full as u8 { IN_FULL } else { IN_LIGHT };
+            let budget = if detail == Detail::Full { IN_FULL } else { IN_LIGHT };
             // A fixed period could fall in with the steps, and see the same moment of each.
             let jitter = 0.5 + f64::from(cpu_before.subsec_nanos() % 1000) / 1000.0;
             pause = usual_cost.div_f64(budget.share).max(budget.shortest_period).mul_f64(jitter);

@@ -1,9 +1,9 @@
 //! Finds the fields that move between versions of torch, by watching one known multiplication and one known sum.
 
 use std::cell::Cell;
-use std::os::unix::fs::FileExt;
 
-use super::abi::{self, ArgumentLayout, Callback, FUNCTION, Function, Layout, Library, TORCH, USER_SCOPE, Value};
+use super::abi::{self, ArgumentLayout, Callback, FUNCTION, Function, Layout, Library, TORCH, USER_SCOPE};
+use super::memory::Memory;
 use crate::base::threads::contain_panic;
 
 /// What the caller knows of the `a * b`, and then the `b.sum([3, 5], keepdim=True)`, that it runs on this thread between
@@ -97,49 +97,15 @@ unsafe extern "C" fn observe(context: *mut usize, function: Function) -> *mut us
     context
 }
 
-/// Reads through the kernel, so that a wrong guess at a pointer is an error and not a crash.
-struct Memory(std::fs::File);
-
-impl Memory {
-    fn open() -> Option<Self> {
-        std::fs::File::open("/proc/self/mem").ok().map(Self)
-    }
-
-    fn word(&self, address: usize) -> Option<usize> {
-        let mut bytes = [0; 8];
-        self.0.read_exact_at(&mut bytes, address as u64).ok().map(|()| usize::from_ne_bytes(bytes))
-    }
-
-    fn holds(&self, address: usize, words: &[usize]) -> bool {
-        words.iter().enumerate().all(|(index, &expected)| self.word(address.wrapping_add(8 * index)) == Some(expected))
-    }
-
-    fn value(&self, values: usize, index: usize) -> Option<Value> {
-        let address = values.wrapping_add(index * size_of::<Value>());
-        Some(Value { payload: self.word(address)?, tag: self.word(address.wrapping_add(8))? as u32 })
-    }
-}
-
 /// `function` is the sum's.
 fn search_arguments(function: usize, Probe { tensors, .. }: Probe, layout: Layout) -> Option<ArgumentLayout> {
-    const ELEMENTS: usize = 3 * 5 * 7;
-    const FLOAT_AND_DOUBLE: [u16; 2] = [6, 7];
-    let memory = Memory::open()?;
+    let memory = Memory::open().filter(|_| layout.tensor_rank.is_some())?;
     let values = memory.word(function + layout.sequence? + abi::SEQUENCE_TO_INPUTS)?;
     let (list, keepdim) = (memory.value(values, 1)?, memory.value(values, 2)?);
 
-    // A tensor's type follows the count of its elements.
-    let dtype = (layout.tensor_rank?..256).step_by(8).find(|offset| {
-        let types = tensors.map(|tensor| memory.word(tensor + offset).map(|word| word as u16));
-        tensors.iter().all(|tensor| memory.holds(tensor + offset - 8, &[ELEMENTS]))
-            && types == FLOAT_AND_DOUBLE.map(Some)
-    })?;
-    let (list_items, int_tag) = (0..48).step_by(8).find_map(|offset| {
-        let begin = memory.word(list.payload.wrapping_add(offset))?;
-        let (first, second) = (memory.value(begin, 0)?, memory.value(begin, 1)?);
-        let has_two = memory.holds(list.payload + offset + 8, &[begin + 2 * size_of::<Value>()]);
-        (has_two && [first.payload, second.payload] == [3, 5] && first.tag == second.tag).then_some((offset, first.tag))
-    })?;
+    let dtype = memory.find_dtype(tensors)?;
+    let items = memory.find_pair(list, [3, 5])?;
+    let (list_items, int_tag) = (items.offset, items.values[0].tag);
     let are_distinct = keepdim.tag != int_tag && keepdim.tag != list.tag && list.tag != int_tag;
     let found = ArgumentLayout { dtype, int_tag, bool_tag: keepdim.tag, list_tag: list.tag, list_items };
     (are_distinct && keepdim.payload as u8 == 1).then_some(found)

@@ -27,8 +27,11 @@ def record(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What starts the job.")],
     output: Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="The folder for the trace.")],
     detail: Annotated[
-        str, typer.Option(metavar="full|light", help="Every operator, or little enough to leave on.")
-    ] = "full",
+        str,
+        typer.Option(
+            metavar="auto|full|light|off", help="Auto is full for 64 steps and when the job slows down, else light."
+        ),
+    ] = "auto",
     steps: Annotated[str | None, typer.Option(metavar="A:B", help="Only steps A to B-1.")] = None,
     batch_size: Annotated[int | None, typer.Option(metavar="N", help="Samples per rank and step.")] = None,
     full_every: Annotated[
@@ -103,6 +106,7 @@ def doctor(as_json: Json = False) -> None:
     for name, source in report["sources"].items():
         head = f"{name:<12} {'yes' if source['available'] else 'no':<4}"
         print(textwrap.fill(source["reason"], 80, initial_indent=head, subsequent_indent=" " * len(head)))
+    print(textwrap.fill(f"Tested only against a stand-in for the GPU: {'; '.join(report['not_run_on_a_gpu'])}.", 80))
     print_warnings(report["warnings"])
 
 

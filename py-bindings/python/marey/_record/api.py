@@ -6,14 +6,14 @@ import operator
 import os
 from collections.abc import Iterable, Mapping
 from types import TracebackType
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from marey import _native
 from marey._common.selection import Steps
 from marey._record import autostart
 from marey._record.failures import tell
 from marey._record.session import Session
-from marey._record.settings import DEFAULT_FULL_EVERY, Settings, SpanKind, checked_settings, is_disabled
+from marey._record.settings import DEFAULT_FULL_EVERY, Level, Settings, SpanKind, checked_settings, is_disabled
 from marey._record.sources import start_session
 from marey._record.spans import span
 from marey._record.targets import Targets
@@ -28,7 +28,7 @@ _LONGEST_TIMEOUT_SECONDS = 24 * 60 * 60
 def record(
     folder: str | os.PathLike[str],
     *,
-    detail: Literal["full", "light"] = "full",
+    detail: Level = "auto",
     steps: Steps = None,
     batch_size: int | None = None,
     full_every: int = DEFAULT_FULL_EVERY,
@@ -42,10 +42,13 @@ def record(
 ) -> Recording:
     """Record this process into `folder`, which all ranks share, for the length of a `with` block.
 
-    `full` has every operator. `light` has steps, collectives, loading, garbage collection and annotations, and a
-    full step once in `full_every`. `steps="10:20"` records only steps 10 to 19; without it, `full` drops to `light`
-    once this rank has written `full_budget`, 1 GiB unless given. `batch_size` is samples per rank and step. `graph`
-    also captures the model's graph in the first step, for `marey.place`.
+    `full` has every operator and kernel. `light` has steps, collectives, loading, garbage collection and annotations,
+    and the operators of one step in `full_every`. `auto` is full for 64 steps, and then light but for a few full steps
+    when the job slows down. `off` records nothing until `marey.capture` asks.
+
+    `steps="10:20"` records only steps 10 to 19; without it, full steps give way to light ones once this rank has
+    written `full_budget`, 1 GiB unless given. `batch_size` is samples per rank and step. `graph` also captures the
+    model's graph in the first step, for `marey.place`.
 
     `max_size`, such as `"2GB"`, bounds this process's files, and `spool` is a local folder for its journals. `step_on`
     and the values of `span` are annotations, or functions as `"module:function"`. Steps count from `first_step`.
@@ -121,7 +124,7 @@ class Recording:
                     "nothing is being recorded; after the recording, use marey.open(folder).stragglers()"
                 )
             with session.sparing_the_job("the latest work"):
-                for action in [*session.before_mark, *session.before_reading]:
+                for action in [*session.before_mark, session.native.flush_gpu]:
                     action()
             return verdict.stragglers(session.native, last, timeout)
 

@@ -10,13 +10,19 @@ from marey import _native
 from marey._record.settings import is_disabled
 
 _FIRST_NCCL_WITH_PLUGIN = (2, 26)
+_NOT_RUN_ON_A_GPU = (
+    "timing light steps by CUDA events",
+    "the native hook on NCCL's collectives",
+    "turning CUPTI off and on between steps, and detaching it",
+)
 
 
 def doctor() -> dict[str, Any]:
     """What `marey doctor --json` prints. It imports torch and starts CUDA."""
-    probes = {"operators": _operators, "collectives": _collectives, "cupti": _cupti, "nccl": _nccl}
+    probes = {"operators": _operators, "collectives": _collectives, "events": _events, "cupti": _cupti, "nccl": _nccl}
     warnings = ["MAREY_DISABLE is set, so nothing will be recorded"] if is_disabled() else []
-    return {"sources": {name: _run(probe) for name, probe in probes.items()}, "warnings": warnings}
+    sources = {name: _run(probe) for name, probe in probes.items()}
+    return {"sources": sources, "not_run_on_a_gpu": list(_NOT_RUN_ON_A_GPU), "warnings": warnings}
 
 
 def _run(probe: Callable[[], str]) -> dict[str, Any]:
@@ -41,20 +47,32 @@ def _operators() -> str:
 def _collectives() -> str:
     import torch.distributed as dist
 
-    from marey._record.pytorch.collectives import install_kernels
+    from marey._record.pytorch.collectives import prepare
 
     if not dist.is_available():
         raise _native.Error("this torch was built without torch.distributed")
-    install_kernels()
+    prepare()
     return "with group, sequence, bytes and peer"
 
 
-def _cupti() -> str:
+def _require_cuda() -> None:
     import torch
 
     if torch.version.cuda is None:
         raise _native.Error("this torch was built without CUDA")
-    return f"kernels, copies and stream waits, from CUPTI {_native.probe_cupti()}"
+
+
+def _events() -> str:
+    _require_cuda()
+    _native.probe_events()
+    return "the GPU's times in light steps"
+
+
+def _cupti() -> str:
+    _require_cuda()
+    version, is_detached = _native.probe_cupti()
+    afterwards = "is detached after them" if is_detached else "stays attached after them, which slows every CUDA call"
+    return f"kernels, copies and stream waits in full steps, from CUPTI {version}. It {afterwards}"
 
 
 def _nccl() -> str:

@@ -8,14 +8,16 @@ import platform
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from marey import _native
 from marey._record import import_hooks, lineage, patching
-from marey._record.detail import Detail, DetailPolicy
 from marey._record.failures import attempt_each, reraise_if_the_jobs, tell
 from marey._record.numbering import END_OF_STEP, Mark, StepCounter
 from marey._record.settings import Settings, tuning_variable
+
+# How much of one step is recorded. The native recorder chooses that.
+Detail = Literal["off", "light", "full"]
 
 
 class Session:
@@ -39,14 +41,11 @@ class Session:
 
         first_step = max(self.series.next_step_by_folder.get(settings.folder, 0), settings.counts_from)
         self.steps = StepCounter(first_step, is_stepped_by_hand=settings.step_on is not None)
-        self._detail_policy = DetailPolicy(settings)
-        self.detail = self._detail_policy.choose(first_step)
 
         # Sources add their callbacks to these.
         self.on_detail: list[Callable[[Detail], None]] = []
         self.before_mark: list[Callable[[], None]] = []
         self.after_mark: list[Callable[[], None]] = []
-        self.before_reading: list[Callable[[], None]] = []
         # The bytes that are allocated on the device, and their peak.
         self.read_memory: Callable[[], tuple[int, int] | None] = lambda: None
         # Where loaders name their workers, while Python's stacks are sampled.
@@ -66,10 +65,8 @@ class Session:
         self._is_marking = False
         self._interrupting_marks: list[Mark] = []
 
-        ring_records = tuning_variable("MAREY_RING_RECORDS")
-        self.native = _native.Recorder(
-            settings.folder, first_step, self.detail, ring_records, settings.max_size_bytes, settings.spool
-        )
+        self.native = _native.Recorder(settings, first_step, tuning_variable("MAREY_RING_RECORDS"))
+        self.detail: Detail = self.native.detail()
         Session.current = self
         self._describe_process()
         attach(self)
@@ -97,13 +94,7 @@ class Session:
         """Keeps a warning with the trace, and prints it once."""
         if self.is_recording:
             with contextlib.suppress(_native.Error):  # another thread has just ended the recording
-                self.native.warn(warning, True)
-
-    def note(self, warning: str) -> None:
-        """Keeps a warning with the trace, and does not print it."""
-        if self.is_recording:
-            with contextlib.suppress(_native.Error):  # another thread has just ended the recording
-                self.native.warn(warning, False)
+                self.native.warn(warning)
 
     def warn_of(self, error: Exception, consequence: str) -> None:
         reraise_if_the_jobs(error)
@@ -188,22 +179,19 @@ class Session:
             action()
         native = self.native
         number = self.steps.number_after(mark)
-        detail = self._detail_policy.choose(number, native.is_requested(number), native.has_failed())
         memory = None if self.detail == "off" else self.read_memory()
         if self.steps.is_resumption(mark):
             native.set_resumed()
         # The step is counted before it is marked. An exception from a signal handler may then cost a step, but cannot
         # give two steps one number.
         self.steps.advance(number, mark.ends_step)
-        size_bytes = native.mark(mark.ends_step, number, detail, memory)
+        detail = native.mark(mark.ends_step, number, memory)
         if detail != self.detail or self.is_announcement_due:
             self.is_announcement_due = False
             self.announce(detail)
             self.detail = detail
         for action in self.after_mark:
             action()
-        if warning := self._detail_policy.note_size(size_bytes):
-            self.warn(warning)
 
     def announce(self, detail: Detail) -> None:
         """Tells the sources how much to record."""

@@ -17,6 +17,8 @@ from marey._record.numbering import STEP_LIMIT
 
 SpanKind = Literal["annotation", "data_loading", "compilation", "recompilation", "checkpoint", "evaluation"]
 SPAN_KINDS: tuple[SpanKind, ...] = get_args(SpanKind)
+Level = Literal["auto", "full", "light", "off"]
+LEVELS: tuple[Level, ...] = get_args(Level)
 FOLDER_VARIABLE = "MAREY_RECORD"
 
 DEFAULT_FULL_EVERY = 101
@@ -34,12 +36,12 @@ class SpanTarget(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Settings:
     folder: str
-    detail: Literal["light", "full"]
+    detail: Level
     # The steps that are recorded.
     steps: StepRange
     batch_size: int | None
     full_every: int
-    full_budget_bytes: int | None
+    full_budget_bytes: int
     graph: bool
     max_size_bytes: int | None
     spool: str | None
@@ -78,10 +80,10 @@ def checked_settings(
     budget_bytes = _in_bytes(DEFAULT_FULL_BUDGET if full_budget is None else full_budget)
     if not _is_path(folder):
         raise Error(f"the folder is {folder!r}; it must be a path, such as 'runs/a'")
-    if detail not in ("full", "light"):
-        raise Error(f"detail is {detail!r}; it must be 'full' or 'light'")
-    if graph and detail != "full":
-        raise Error("a graph takes its times from full steps; leave the detail at 'full'")
+    if detail not in LEVELS:
+        raise Error(f"detail is {detail!r}; it must be 'auto', 'full', 'light' or 'off'")
+    if graph and detail not in ("auto", "full"):
+        raise Error("a graph takes its times from full steps; leave the detail at 'auto', or choose 'full'")
     if batch_size is not None:
         _check_whole("the batch size", batch_size, least=1)
     _check_whole("the interval between full steps", full_every, least=0)
@@ -90,12 +92,11 @@ def checked_settings(
     folder = os.path.abspath(local_path(folder))
     return Settings(
         folder=folder,
-        detail="full" if detail == "full" else "light",
+        detail=detail,
         steps=recorded_steps,
         batch_size=batch_size,
         full_every=full_every,
-        # Steps that were asked for by number are recorded as asked, whatever their size.
-        full_budget_bytes=budget_bytes if recorded_steps.end is None else None,
+        full_budget_bytes=budget_bytes,
         graph=bool(graph),
         max_size_bytes=None if max_size is None else _checked_max_size(max_size),
         spool=None if spool is None else _checked_spool(spool, folder),
@@ -110,7 +111,7 @@ def settings_from_variables() -> Settings:
     spans = [text for text in (_text_variable("MAREY_SPAN") or "").split(",") if text]
     return checked_settings(
         os.environ[FOLDER_VARIABLE],
-        detail=_text_variable("MAREY_DETAIL") or "light",
+        detail=_text_variable("MAREY_DETAIL") or "auto",
         steps=_text_variable("MAREY_STEPS"),
         batch_size=_number_variable("MAREY_BATCH_SIZE", None),
         full_every=_number_variable("MAREY_FULL_EVERY", DEFAULT_FULL_EVERY),

@@ -65,6 +65,15 @@ def scripted_as(replacement: Callable[..., Any]) -> Callable[[Function], Functio
     return decorate
 
 
+def run_by_compiler(function: Function) -> Function:
+    """Has torch.compile call a function as it reads the caller, and leave it out of the compiled code.
+
+    This is `torch.compiler.assume_constant_result`, without its import of the compiler.
+    """
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
 def hide_from_compiler(function: Function, *, with_callees: bool = True) -> Function:
     """Keep torch.compile from compiling a hook, or what it calls, when eager code under a compiled frame runs it.
 

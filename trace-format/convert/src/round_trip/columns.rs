@@ -65,7 +65,7 @@ macro_rules! rows {
 rows! {
     steps: Step {
         step detail thread cpu_ns run_queue_ns memory_allocated_bytes memory_peak_bytes
-        recompilation_ns compilation_ns checkpoint_ns evaluation_ns gc_ns data_loading_ns
+        recompilation_ns compilation_ns checkpoint_ns evaluation_ns gc_ns data_loading_ns device_detail
     }
     spans: Span {
         step thread correlation module shapes input_elements sequence external_id event_index record_function_id
@@ -73,7 +73,7 @@ rows! {
     }
     kernels: Kernel {
         step device stream correlation operator module bytes grid block registers shared_bytes graph_node busy_ns
-        kernel_count external_id args
+        kernel_count external_id args launch_ns
     }
     collectives: Collective {
         step group_name sequence bytes peer launch_ns correlation thread launch_id dtype tag device stream algorithm

@@ -13,7 +13,7 @@ use marey_format::internal::{Nanos, WarningKind};
 use marey_graph::{Job, Peers, Selection, TimeKind, median, share};
 
 use super::critical_path::KindShare;
-use crate::history::{Attempt, WallTime, find_onsets, read_history};
+use crate::history::{Attempt, WallTime, cost_of_full_steps, find_onsets, read_history, timing_steps};
 use crate::look::Steps;
 use crate::model::{Error, Finding, Together, sorted};
 use crate::rules::Context;
@@ -115,7 +115,7 @@ fn analyze_blocks<'a>(
         }
     }
     let mut stragglers = merge_blocks(verdicts);
-    let measured_step_ns = median(steady.iter().copied()).unwrap_or_default();
+    let measured_step_ns = median(timing_steps(&steps).map(|step| step.duration)).unwrap_or_default();
     let batch_size = trace.processes().iter().find_map(|process| process.batch_size).filter(|&size| size > 0);
     if let Some(text) = unseen_by_recorder(attempt) {
         stragglers.warnings.add(WarningKind::MissingDetail, text);
@@ -128,6 +128,7 @@ fn analyze_blocks<'a>(
         together,
         efficiency: arithmetic.efficiency(measured_step_ns, batch_size, options.tokens),
         measured_step_ns,
+        recording_cost_ns: cost_of_full_steps(&steps),
         mean_step,
         has_operators: share_with_operators > 0.0,
         has_lost_work,

@@ -9,7 +9,7 @@ use crate::commands::critical_path::{KindShare, PathTotals, step_paths};
 use crate::history::{Attempt, StepTime};
 use crate::model::Together;
 use crate::rules::Context;
-use crate::verdict::{Arithmetic, Block, PricedCandidate, price_candidates, price_together};
+use crate::verdict::{Arithmetic, Block, PricedCandidate, price_candidates};
 
 /// What the replay of one block shows.
 pub(super) struct ReplayedBlock {
@@ -43,10 +43,7 @@ impl ReplayedBlock {
         let verdict = Block::judge(&context, position)?;
         let steady = job.steps().keys().filter(|&step| job.step(step).steady).collect();
         let sampled = steps_for_paths(steady, most_paths);
-        let mut candidates = price_candidates(&context, &verdict.result.findings)?;
-        let together = price_together(job, &verdict.result.findings, &candidates)?;
-        // The edits hold for this block's job only, and grow with its steps.
-        candidates.iter_mut().for_each(|candidate| candidate.edits = None);
+        let (candidates, together) = price_candidates(&context, &verdict.result.findings)?;
         Ok(Self {
             candidates,
             together,

@@ -20,6 +20,8 @@ pub struct Analysis {
     /// `None` if the trace marks no steps.
     pub wall_time: Option<WallTime>,
     pub measured_step_ns: Nanos,
+    /// How much longer a full step took than a light one. `None` unless the trace has a run of each.
+    pub recording_cost_ns: Option<Nanos>,
     pub warm_up_steps: Vec<StepNumber>,
     /// The critical path of an average steady step, the largest kind first.
     pub path: Vec<KindShare>,

@@ -7,6 +7,7 @@ use marey_text::{count, numbered, paragraph, percent, table, time, with_prefix};
 
 use super::result::Analysis;
 use crate::commands::stragglers::write_waiting;
+use crate::history::timing_steps;
 use crate::model::{Efficiency, write_cards};
 
 const SHOWN_RANKS: usize = 4;
@@ -35,7 +36,9 @@ impl Display for Analysis {
 
 fn steps_in_words(analysis: &Analysis) -> String {
     let steady = analysis.steps.iter().filter(|step| step.steady).count();
-    let mut text = format!("The median step takes {}, over {}", time(analysis.measured_step_ns), count(steady, "step"));
+    let timing = timing_steps(&analysis.steps).count();
+    let counted = count(timing, if timing < steady { "light step" } else { "step" });
+    let mut text = format!("The median step takes {}, over {counted}", time(analysis.measured_step_ns));
     if !analysis.warm_up_steps.is_empty() {
         text += &format!(" (left out as warm-up: {})", numbered("step", &analysis.warm_up_steps));
     }
@@ -43,11 +46,18 @@ fn steps_in_words(analysis: &Analysis) -> String {
         && wall_time.step_count > 1
     {
         let which = match wall_time.step_count {
-            all if all == steady => "Their mean is".to_owned(),
+            all if all == timing => "Their mean is".to_owned(),
             all => format!("Over all {all} steps after warm-up the mean is"),
         };
         let mean = time(wall_time.mean_step_ns);
         text += &format!(". {which} {mean}, and the 99th percentile {}", time(wall_time.p99_step_ns));
+    }
+    match analysis.recording_cost_ns {
+        Some(cost) if ratio(cost, analysis.measured_step_ns) >= LEAST_SHARE => {
+            text += &format!(". Recording in full added about {} to a step", time(cost));
+        }
+        Some(_) => text += ". Full steps took no longer than light ones",
+        None => {}
     }
     match analysis.steps_on_path {
         1 if steady == 1 => format!("{text}. Its critical path:"),

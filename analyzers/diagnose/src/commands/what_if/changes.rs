@@ -5,6 +5,7 @@ use marey_graph::{Break, Cost, Edits, Job, query, ratio};
 
 use super::fixed_kinds::fix_kinds;
 use super::fixed_ranks::fix_ranks;
+use crate::look::Steps;
 use crate::model::Error;
 use crate::rules::Context;
 
@@ -88,25 +89,26 @@ pub(super) struct Plan {
     pub warnings: Warnings,
     /// The changes aim at collectives that could not be matched.
     pub is_partly_priced: bool,
+    /// Some change is to what only full steps show.
+    pub needs_operators: bool,
 }
 
 pub(super) fn plan_changes(context: &Context, asked: &Changes) -> Result<Plan, Error> {
     let mut edits = asked.edits();
     let mut warnings = context.job.warnings().clone();
     let mut lines = fix_ranks(context, &asked.fixed_ranks, &mut edits, &mut warnings)?;
-    lines.extend(fix_kinds(context, &asked.fixed_kinds, &mut edits)?);
+    let seen_in = fix_kinds(context, &asked.fixed_kinds, &mut edits, &mut lines)?;
+    let needs_operators = seen_in == Steps::WithOperators
+        || !asked.scales.is_empty()
+        || (asked.without_synchronisation && context.job.has_kernels());
     lines.extend(asked.lines());
 
-    if !asked.scales.is_empty() && context.peers.profiles().any(|step| !step.has_operators) {
-        let text = "`light` steps name no operators and few kernels, so a pattern changes little in them";
-        warnings.add(WarningKind::MissingDetail, text);
-    }
     let is_partly_priced = aims_at_unmatched(context.job, asked);
     if is_partly_priced {
         let text = "communications that were not matched on all their ranks keep their time, since it may be waiting";
         warnings.add(WarningKind::UnmatchedCommunication, text);
     }
-    Ok(Plan { edits, lines, warnings, is_partly_priced })
+    Ok(Plan { edits, lines, warnings, is_partly_priced, needs_operators })
 }
 
 fn aims_at_unmatched(job: &Job, asked: &Changes) -> bool {

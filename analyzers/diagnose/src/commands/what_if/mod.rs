@@ -6,9 +6,10 @@ mod fixed_ranks;
 mod result;
 
 use marey_format::Trace;
-use marey_format::internal::Nanos;
-use marey_graph::{Job, Peers, RankNumber, Replay, Selection, mean, median};
+use marey_format::internal::{Nanos, WarningKind};
+use marey_graph::{FEWEST_FULL_STEPS, Job, JobStep, Peers, RankNumber, Replay, Selection, mean, median};
 
+use crate::history::{StepTime, timing_steps};
 use crate::model::{Error, sorted};
 use crate::rules::Context;
 pub use changes::Changes;
@@ -24,10 +25,11 @@ pub fn what_if(trace: &Trace, selection: &Selection, asked: &Changes) -> Result<
     let mut measured = Durations::default();
     let mut predicted = Durations::default();
     let mut unmatched_patterns: Vec<&str> = asked.scales.iter().map(|(pattern, _)| pattern.as_str()).collect();
+    let mut shows_only_in_full = false;
     for block in selection.blocks(trace)? {
         let job = Job::new(trace, &block)?;
         unmatched_patterns = patterns_that_fit_nothing(&job, unmatched_patterns)?;
-        let Plan { edits, mut lines, warnings, is_partly_priced } =
+        let Plan { edits, mut lines, warnings, is_partly_priced, needs_operators } =
             plan_changes(&Context::new(&Peers::new(&job)), asked)?;
         let replay = job.replay(&edits)?;
         measured.add(&job, job.baseline(), asked);
@@ -35,6 +37,7 @@ pub fn what_if(trace: &Trace, selection: &Selection, asked: &Changes) -> Result<
 
         let changes_steps = !replay.durations().eq(job.baseline().durations());
         result.is_best_case |= changes_steps && job.processes().iter().any(|process| process.may_lack_stream_waits);
+        shows_only_in_full |= needs_operators;
         result.is_partly_priced |= is_partly_priced;
         result.warnings.add_new_kinds(&warnings);
         lines.retain(|line| !result.lines.contains(line));
@@ -43,30 +46,52 @@ pub fn what_if(trace: &Trace, selection: &Selection, asked: &Changes) -> Result<
     if let Some(&pattern) = unmatched_patterns.first() {
         return Err(Error::NothingToScale(pattern.to_owned()));
     }
-    result.measured_step_ns = median(measured.for_median).unwrap_or_default();
-    result.predicted_step_ns = median(predicted.for_median).unwrap_or_default();
-    result.measured_mean_step_ns = mean(measured.for_mean);
-    result.predicted_mean_step_ns = mean(predicted.for_mean);
+    let uses_sample = shows_only_in_full && measured.has_sample();
+    if uses_sample {
+        let text =
+            "these changes show only in full steps, so the times are of those, and include the cost of recording them";
+        result.warnings.add(WarningKind::StepsLeftOut, text);
+    }
+    if !uses_sample && !asked.scales.is_empty() && measured.all.iter().any(|step| step.steady && !step.is_full) {
+        let text = "`light` steps name no operators and few kernels, so a pattern changes little in them";
+        result.warnings.add(WarningKind::MissingDetail, text);
+    }
+    (result.measured_step_ns, result.measured_mean_step_ns) = measured.median_and_mean(uses_sample);
+    (result.predicted_step_ns, result.predicted_mean_step_ns) = predicted.median_and_mean(uses_sample);
     result.gain_ns = result.measured_mean_step_ns - result.predicted_mean_step_ns;
     Ok(result)
 }
 
 #[derive(Default)]
 struct Durations {
-    for_median: Vec<Nanos>,
+    all: Vec<StepTime>,
     for_mean: Vec<Nanos>,
+    /// Of the full steps that stand for the others.
+    sampled_steady: Vec<Nanos>,
+    sampled_for_mean: Vec<Nanos>,
 }
 
 impl Durations {
     fn add(&mut self, job: &Job, replay: &Replay, asked: &Changes) {
-        self.for_median.extend(job.steady_durations(replay));
         let may_change_breaks =
             !asked.scales.is_empty() || !asked.without_breaks.is_empty() || !asked.fixed_kinds.is_empty();
-        self.for_mean.extend(if may_change_breaks {
-            job.settled_durations(replay)
-        } else {
-            job.steady_durations(replay)
-        });
+        let is_in_mean = |step: &JobStep| if may_change_breaks { step.settled } else { step.steady };
+        self.all.extend(StepTime::in_replay(job, replay));
+        self.for_mean.extend(job.durations_where(replay, is_in_mean));
+        self.sampled_steady.extend(job.durations_where(replay, |step| step.is_sampled && step.steady));
+        self.sampled_for_mean.extend(job.durations_where(replay, |step| step.is_sampled && is_in_mean(step)));
+    }
+
+    /// Whether there are light steps, and enough full ones to stand for them.
+    fn has_sample(&self) -> bool {
+        self.sampled_steady.len() >= FEWEST_FULL_STEPS && self.all.iter().any(|step| step.steady && !step.is_full)
+    }
+
+    fn median_and_mean(self, uses_sample: bool) -> (Nanos, Nanos) {
+        if uses_sample {
+            return (median(self.sampled_steady).unwrap_or_default(), mean(self.sampled_for_mean));
+        }
+        (median(timing_steps(&self.all).map(|step| step.duration)).unwrap_or_default(), mean(self.for_mean))
     }
 }
 

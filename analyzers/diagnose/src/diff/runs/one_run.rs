@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use marey_format::Trace;
 use marey_format::internal::{Nanos, RankTime, Table, WarningKind, Warnings, words};
-use marey_graph::{Error, Job, Selection, StepNumber};
+use marey_graph::{Error, FEWEST_FULL_STEPS, Job, Selection, StepNumber};
 
 use super::quiet::{QuietStep, quiet_steps};
 use super::setup::Setup;
@@ -131,7 +131,10 @@ impl Run {
     fn find_usual_detail(&mut self) {
         let kept = || self.steps.iter().filter(|step| !step.is_deleted);
         let light_count = kept().filter(|step| step.is_light).count();
-        self.is_light = 2 * light_count >= kept().count();
+        // Only full steps show which operators changed, so a run of them is preferred, however few they are of all.
+        let details: Vec<_> = kept().map(|step| step.is_light).collect();
+        let has_full_run = details.chunk_by(|a, b| a == b).any(|run| !run[0] && run.len() >= FEWEST_FULL_STEPS);
+        self.is_light = 2 * light_count >= kept().count() && !has_full_run;
         if !self.is_light && light_count > 0 {
             let text = format!("{light_count} `light` step(s) are in the step times and not in the lists of changes");
             self.warnings.add(WarningKind::StepsLeftOut, text);

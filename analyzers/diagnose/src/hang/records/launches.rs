@@ -55,7 +55,7 @@ pub(super) fn read_launches(process: &Process, tables: &Tables, failures: Failur
         let is_finished = was_seen_to_end || *later_ends > ends_that_may_overtake(&row, backend);
         *later_ends += usize::from(was_seen_to_end);
 
-        let backend_hides_ends = groups_hiding_ends.contains(&row.group_name);
+        let backend_hides_ends = row.source == Some(words::LAUNCH) || groups_hiding_ends.contains(&row.group_name);
         if (is_finished || backend_hides_ends) && age >= KEPT_CALLS {
             continue;
         }

@@ -60,7 +60,7 @@ pub(crate) fn find_onsets(
     let own_attempt = history.last().map_or(0, |attempt| attempt.trace.attempt());
     let mut run = Vec::new();
     for attempt in history {
-        run.extend(attempt.settled().iter().map(|step| StepOfRun { attempt, step }));
+        run.extend(without_captures(attempt.settled()).map(|step| StepOfRun { attempt, step }));
     }
     if let Some(written) = written {
         while run.pop_if(|last| last.step.end > written).is_some() {}
@@ -80,6 +80,10 @@ pub(crate) fn find_onsets(
             Default::default()
         });
         let explanation = explain(&sides[0], &sides[1], after - before);
+        // That is the usual end of a recording's full steps, and no news.
+        if explanation.cause == OnsetCause::Recording && after < before {
+            continue;
+        }
 
         let first = run[change.after.start];
         let attempt = first.attempt.trace.attempt();
@@ -103,6 +107,14 @@ pub(crate) fn find_onsets(
         });
     }
     onsets
+}
+
+/// Full steps between light ones are slower only for being recorded.
+fn without_captures(steps: &[MarkedStep]) -> impl Iterator<Item = &MarkedStep> {
+    let first_light = steps.iter().position(|step| !step.is_full).unwrap_or(steps.len());
+    let (first, later) = steps.split_at(first_light);
+    let light_count = later.iter().filter(|step| !step.is_full).count();
+    first.iter().chain(later.iter().filter(move |step| !step.is_full || 2 * light_count < later.len()))
 }
 
 /// The first steps of a level, which is never empty, as far as they lie in one attempt.

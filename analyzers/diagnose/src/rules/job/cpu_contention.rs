@@ -26,7 +26,7 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     let evidence =
         format!("a thread that wants to run gets a CPU for {} of the time", percent(starvation.running_share));
     let claim = "the job is short of CPUs, and its threads queue for one; with a CPU for each";
-    Ok(Some(Candidate::new(edits, claim, ADVICE).with_evidence([evidence])))
+    Ok(Some(Candidate::new(edits, claim, ADVICE).with_evidence([evidence]).priced_by_idle_gpu(context)))
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
         return Ok(None);
     }
     let claim = "the job stops for Python's garbage collector; without it";
-    Ok(Some(Candidate::new(Edits::without([Cost::Gc]), claim, ADVICE)))
+    Ok(Some(Candidate::new(Edits::without([Cost::Gc]), claim, ADVICE).priced_by_idle_gpu(context)))
 }
 
 #[cfg(test)]

@@ -71,14 +71,16 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     let typical = context.surveyor()?.tried_steps().next();
     let replays_graphs = typical.is_some_and(|step| step.api_calls().any(|call| call.name.contains("GraphLaunch")));
     let claim = "the GPU waits for the host to launch its work; with a host that took no time";
-    let mut candidate = Candidate::new(edits, claim, if replays_graphs { CAPTURE_THE_REST } else { LAUNCH_LESS });
+    let advice = if replays_graphs { CAPTURE_THE_REST } else { LAUNCH_LESS };
+    let mut candidate = Candidate::new(edits, claim, advice).priced_by_idle_gpu(context);
     if let Some(step) = typical {
         candidate = candidate.with_evidence(launches_in_words(step)).at(busiest_places(step));
     }
 
     let is_imported = first.description.source.is_some();
     let overhead = if is_imported { PROFILERS_COST } else { OWN_COST };
-    let cost = mean(first.per_step(|profile| overhead.of(profile).min(profile.costs[Cost::Cpu])));
+    let priced = first.steps.iter().map(|step| step.profile).filter(|profile| profile.has_operators == has_operators);
+    let cost = mean(priced.map(|profile| overhead.of(profile).min(profile.costs[Cost::Cpu])));
     if cost < share(peers.mean_step, 0.01) {
         return Ok(Some(candidate));
     }

@@ -50,7 +50,7 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     let evidence = format!("it waits {} a step, mainly {why}", survey.count_of("time"));
     // The wait at the end of warm-up holds up the first step that counts, so it goes too.
     let survey = survey.with_edits(Edits { without_synchronisation: true, ..Edits::default() });
-    Ok(Some(Candidate::from_survey(survey, claim, advice).with_evidence([evidence])))
+    Ok(Some(Candidate::from_survey(survey, claim, advice).with_evidence([evidence]).priced_by_idle_gpu(context)))
 }
 
 /// A wait's length is not its cost. That is the time for which the GPU then has nothing to do.

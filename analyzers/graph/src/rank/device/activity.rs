@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use typed_index_collections::TiVec;
 
 use super::api_calls::ApiCalls;
+use super::between_events::{HostLandmarks, mend_overlaps};
 use super::host_waits::{HostWait, find_host_waits};
 use super::kernels::{Kernel, KernelKind, SortedKernels, Stream, StreamIndex};
 use super::merged::unfold_merged;
@@ -40,13 +41,19 @@ impl DeviceActivity {
             return Self::default();
         }
         let calls = ApiCalls::read(tables);
-        let KernelRows { kernels, streams, training_threads } = read_kernels(tables, marks, &calls);
-        let mut sorted = SortedKernels::new(unfold_merged(kernels, &calls, marks), streams, marks);
+        let KernelRows { mut kernels, streams, training_threads } = read_kernels(tables, marks, &calls);
+        mend_overlaps(&mut kernels, marks);
+        let landmarks = HostLandmarks::find(&kernels, tables, marks);
+        let mut sorted = SortedKernels::new(unfold_merged(kernels, &calls, landmarks.as_ref(), marks), streams, marks);
         sorted.kernels.shrink_to_fit();
+        let mut waits = Vec::new();
+        if let Some(landmarks) = &landmarks {
+            landmarks.add_waits(&sorted, marks, &mut waits);
+        }
         Self {
             usual_delays: measure_delays(&sorted),
-            stream_waits: find_stream_waits(&sorted, &calls, tables),
-            host_waits: find_host_waits(&sorted, &calls, &training_threads, tables, marks).into(),
+            stream_waits: find_stream_waits(&sorted, &calls, tables, marks),
+            host_waits: find_host_waits(&sorted, &calls, &training_threads, tables, marks, waits).into(),
             kernels: sorted.kernels,
             streams: sorted.streams,
             training_threads,

@@ -9,7 +9,7 @@ use typed_index_collections::TiVec;
 use super::api_calls::{ApiCall, ApiCalls, Purpose};
 use super::kernels::{KernelKind, SortedKernels, StreamIndex};
 use crate::base::KernelIndex;
-use crate::rank::marks::Marks;
+use crate::rank::marks::{MarkedStep, Marks};
 
 /// CUDA's queue holds about a thousand launches.
 const FULL_QUEUE: i64 = 512;
@@ -29,17 +29,17 @@ pub(crate) struct HostWait {
     pub is_asked_for: bool,
 }
 
-/// The waits, disjoint and in order.
+/// The waits, with those that are known already, disjoint and in order.
 pub(super) fn find_host_waits(
     sorted: &SortedKernels,
     calls: &ApiCalls,
     training_threads: &FxHashSet<i64>,
     tables: &Tables,
     marks: &Marks,
+    mut waits: Vec<HostWait>,
 ) -> Vec<HostWait> {
     let queue = LaunchQueue::new(sorted);
     let finder = WaitFinder::new(sorted, &queue, tables);
-    let mut waits = Vec::new();
     for call in calls.numbered.iter().chain(&calls.unnumbered) {
         if call.thread.is_none_or(|thread| training_threads.contains(&thread)) {
             waits.extend(finder.wait_in(call));
@@ -63,7 +63,7 @@ pub(super) fn find_host_waits(
     waits
 }
 
-/// A `light` step records no launches. Where its queue is full, the host only keeps pace with the device.
+/// A `light` step that counted its kernels records no launches. Where its queue is full, the host only keeps pace with the device.
 fn add_waits_in_light_steps(
     sorted: &SortedKernels,
     queue: &LaunchQueue,
@@ -71,7 +71,8 @@ fn add_waits_in_light_steps(
     marks: &Marks,
     waits: &mut Vec<HostWait>,
 ) {
-    if marks.steps.iter().all(|step| step.has_operators) {
+    let has_counts = |step: &MarkedStep| !step.has_operators && !step.is_between_events();
+    if !marks.steps.iter().any(has_counts) {
         return;
     }
     let pauses = tables.spans.rows().filter(|row| matches!(row.kind, words::DATA_LOADING | words::GC | words::API));
@@ -81,7 +82,7 @@ fn add_waits_in_light_steps(
     let launches = queue.launches.iter().map(|launch| launch.time);
     let step_ends = marks.steps.iter().map(|step| step.time.end);
     for end in launches.chain(step_ends) {
-        let is_light = marks.step_at(end - Nanos(1)).is_some_and(|step| !marks.steps[step].has_operators);
+        let is_light = marks.step_at(end - Nanos(1)).is_some_and(|step| has_counts(&marks.steps[step]));
         if !is_light || queue.depth_at(end) < SURELY_FULL_QUEUE {
             continue;
         }

@@ -1,13 +1,15 @@
 //! Gives the runs of kernels that a `light` step merged a plausible inside, and launches.
 //!
 //! A run says when it began and ended, and for how much of that its stream was busy. Its kernels were launched between
-//! the host's calls that were recorded before and after it.
+//! the host's calls that were recorded before and after it. Such runs come from older recordings and from Nsight
+//! Systems; those that events timed are left to `between_events`.
 
 use std::ops::Range;
 
 use marey_format::internal::{Nanos, RankTime};
 
 use super::api_calls::{ApiCalls, Purpose};
+use super::between_events::{HostLandmarks, is_between_events};
 use super::kernels::{Kernel, KernelKind};
 use crate::rank::marks::Marks;
 
@@ -19,15 +21,23 @@ const KERNELS_PER_PIECE: i32 = 128;
 const MOST_PIECES: i32 = 64;
 
 /// Replaces each merged run by pieces that have launches.
-pub(super) fn unfold_merged(kernels: Vec<Kernel>, calls: &ApiCalls, marks: &Marks) -> Vec<Kernel> {
+pub(super) fn unfold_merged(
+    kernels: Vec<Kernel>,
+    calls: &ApiCalls,
+    between_events: Option<&HostLandmarks>,
+    marks: &Marks,
+) -> Vec<Kernel> {
     if kernels.iter().all(|kernel| kernel.kind != KernelKind::Merged) {
         return kernels;
     }
     let landmarks = Landmarks::find(&kernels, calls);
     let mut unfolded = Vec::with_capacity(kernels.len());
     for kernel in kernels {
-        match kernel.step {
-            Some(step) if kernel.kind == KernelKind::Merged => {
+        match (kernel.step, between_events) {
+            (_, Some(host)) if kernel.kind == KernelKind::Merged && is_between_events(&kernel, marks) => {
+                unfolded.extend(host.cut(&kernel));
+            }
+            (Some(step), _) if kernel.kind == KernelKind::Merged => {
                 landmarks.unfold(&kernel, &marks.steps[step].time, &mut unfolded);
             }
             _ => unfolded.push(kernel),

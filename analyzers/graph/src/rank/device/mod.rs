@@ -4,6 +4,7 @@
 
 mod activity;
 mod api_calls;
+mod between_events;
 mod finished;
 mod host_waits;
 mod kernels;

@@ -63,6 +63,9 @@ struct Launch {
 }
 
 fn find_launch(row: &KernelRow, collective: Option<&Collective>, calls: &ApiCalls) -> Launch {
+    if row.launch_ns.is_some() {
+        return Launch { time: row.launch_ns, thread: None };
+    }
     if let Some(call) = row.correlation.and_then(|id| calls.by_correlation(id)) {
         // A copy's call may wait for the copy, so its end would be too late.
         let time = if call.purpose == Purpose::Copy { call.time.start } else { call.time.end };

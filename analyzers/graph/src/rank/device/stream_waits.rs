@@ -10,8 +10,10 @@ use rustc_hash::FxHashSet;
 use typed_index_collections::{TiVec, ti_vec};
 
 use super::api_calls::{ApiCalls, Purpose};
+use super::between_events::is_between_events;
 use super::kernels::{KernelKind, SortedKernels, StreamIndex};
 use crate::base::KernelIndex;
+use crate::rank::marks::Marks;
 
 /// A CUDA graph may spread its kernels over hundreds of streams. Waits for the lesser ones are found from gaps alone.
 const MOST_STREAMS: usize = 16;
@@ -27,7 +29,12 @@ pub(crate) struct StreamWait {
 }
 
 /// The waits, in order.
-pub(super) fn find_stream_waits(sorted: &SortedKernels, calls: &ApiCalls, tables: &Tables) -> Vec<StreamWait> {
+pub(super) fn find_stream_waits(
+    sorted: &SortedKernels,
+    calls: &ApiCalls,
+    tables: &Tables,
+    marks: &Marks,
+) -> Vec<StreamWait> {
     if sorted.streams.len() < 2 {
         return Vec::new();
     }
@@ -41,6 +48,7 @@ pub(super) fn find_stream_waits(sorted: &SortedKernels, calls: &ApiCalls, tables
     }
     let launches = launches_in_order(sorted);
     add_waits_of_collectives(sorted, &launches, &mut waits);
+    add_waits_between_events(sorted, marks, &mut waits);
     add_waits_after_calls(sorted, &launches, calls, &recorded_calls, &mut waits);
     waits.sort_unstable();
     waits.dedup();
@@ -97,6 +105,24 @@ fn add_waits_of_collectives(sorted: &SortedKernels, launches: &[Launch], waits: 
             }
         } else if !kernel.is_background {
             computing_stream = Some(kernel.stream);
+        }
+    }
+}
+
+/// Events give no ids, but the main stream gets a point just inside the call of each collective on another stream. The
+/// collective follows the run that ends there.
+fn add_waits_between_events(sorted: &SortedKernels, marks: &Marks, waits: &mut Vec<StreamWait>) {
+    let timed = || sorted.kernels.iter_enumerated().filter(|(_, kernel)| is_between_events(kernel, marks));
+    let runs: Vec<_> = timed().filter(|(_, kernel)| kernel.kind == KernelKind::Merged).collect();
+    let mut transfers: Vec<_> = timed().filter(|(_, kernel)| kernel.kind == KernelKind::Communication).collect();
+    transfers.sort_by_key(|(_, kernel)| kernel.asked_at());
+    for (waiting, transfer) in transfers {
+        let launched_before = runs.partition_point(|(_, run)| run.asked_at() < transfer.asked_at());
+        let point = runs.get(launched_before).map_or(transfer.asked_at(), |(_, run)| run.asked_at());
+        let launched = runs.partition_point(|(_, run)| run.asked_at() <= point);
+        let ended = runs[..launched].partition_point(|(_, run)| run.time.end <= transfer.time.start);
+        if let Some(&(awaited, _)) = runs[..ended].last().filter(|(_, run)| run.stream != transfer.stream) {
+            waits.push(StreamWait { waiting, awaited });
         }
     }
 }

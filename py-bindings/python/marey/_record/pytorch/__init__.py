@@ -24,7 +24,7 @@ def attach(session: Session) -> None:
     with session.sparing_the_job("GPU work"):
         gpu = cuda.attach(session)
     with session.sparing_the_job("collectives"):
-        collectives.attach(session, gpu)
+        collectives.attach(session, has_gpu=gpu is not None)
     with session.sparing_the_job("the job's id"):
         job_id.attach(session)
     with session.sparing_the_job("optimizer steps"):

@@ -1,22 +1,19 @@
-"""Every call into a process group, seen at the dispatcher, through which DDP's reducer and FSDP pass too."""
+"""Sets up the native kernels that see every call into a process group. Python runs only at a group's first call."""
 
 from __future__ import annotations
 
 import functools
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 
 from marey import _native
-from marey._record.pytorch.cuda import GpuSource
-from marey._record.pytorch.groups import Group, Groups
-from marey._record.session import Session
+from marey._record.pytorch import dispatch_keys
+from marey._record.pytorch.groups import Groups
+from marey._record.pytorch.self_tests import on_fresh_thread
+from marey._record.session import Detail, Session
 from marey._record.tracers import hide_from_compiler
-
-# Where the recorder will see a collective run: on a Gloo worker, on the device, in a CUDA graph, in the call itself, or
-# nowhere.
-Carrier = Literal["gloo", "device", "captured", "call", "unseen"]
 
 # The format's name for each c10d operator, and the position of the argument whose bytes count.
 _OPERATORS: dict[str, tuple[str, int | None]] = {
@@ -43,119 +40,105 @@ _OPERATORS: dict[str, tuple[str, int | None]] = {
     "recv_any_source_": ("recv", 0),
 }
 
+_groups: Groups | None = None
 
-_listener: _Listener | None = None
+
+class _Operator(NamedTuple):
+    """A c10d operator, and the positions of its arguments."""
+
+    name: str
+    op: str
+    argument_count: int
+    group_at: int
+    payload_at: int | None
+    peer_at: int | None
+    tag_at: int | None
+    blocks: bool
 
 
-def attach(session: Session, gpu: GpuSource | None) -> None:
-    global _listener
+def attach(session: Session, has_gpu: bool) -> None:
+    global _groups
     if not dist.is_available():
         return
-    groups = Groups(session)
-    install_kernels()
-    _listener = _Listener(session, groups, gpu)
+    groups = Groups(session, has_gpu)
+    operators, _ = prepare()
+    _groups = groups
     session.undo_at_end(_detach)
+
+    def hook_while_recorded(detail: Detail) -> None:
+        with session.sparing_the_job("collectives"):
+            if detail == "off":
+                _native.unhook_collectives()
+            else:
+                _native.hook_collectives(operators)
+
+    if session.settings.detail == "off":
+        session.on_detail.append(hook_while_recorded)
+    else:
+        # Collectives outside the recorded steps are counted too.
+        _native.hook_collectives(operators)
 
 
 def _detach() -> None:
-    global _listener
-    _listener = None
+    global _groups
+    _native.unhook_collectives()
+    _groups = None
 
 
 @functools.cache
-def install_kernels() -> torch.library.Library:
-    """Puts a kernel in front of each c10d operator.
-
-    The cache keeps the library, and so the kernels, for good: a thread may be inside a kernel, or waiting for the GIL
-    to enter one, at any time.
-    """
+def prepare() -> tuple[list[_Operator], torch.library.Library]:
+    """Raises if collectives cannot be recorded. The cache keeps the library, and so its kernels, for good."""
+    on_fresh_thread(_self_test)
+    operators = [_describe(name) for name in _OPERATORS if hasattr(torch.ops.c10d, name)]
     library = torch.library.Library("c10d", "IMPL")
-    for name in _OPERATORS:
-        if hasattr(torch.ops.c10d, name):
-            library.impl(name, _kernel_for(_Operator(name)), "BackendSelect", with_keyset=True)
-    return library
+    for operator in operators:
+        if torch._C._dispatch_has_kernel_for_dispatch_key(f"c10d::{operator.name}", "BackendSelect"):
+            raise _native.Error(f"another tool has a kernel in front of c10d::{operator.name}")
+        library.impl(operator.name, _first_call_kernel(operator), dispatch_keys.UNUSED, with_keyset=True)
+    return operators, library
 
 
-def _kernel_for(operator: _Operator) -> Any:
-    later_keys = torch._C._dispatch_keyset_full_after(torch.DispatchKey.BackendSelect)
-    redispatch = operator.overload.redispatch
+def _describe(name: str) -> _Operator:
+    arguments = getattr(torch.ops.c10d, name).default._schema.arguments
+    positions = {argument.name: index for index, argument in enumerate(arguments)}
+    op, payload_at = _OPERATORS[name]
+    return _Operator(
+        name=name,
+        op=op,
+        argument_count=len(arguments),
+        group_at=positions["process_group"],
+        payload_at=payload_at,
+        peer_at=next((positions[key] for key in ("dst", "src", "root_rank") if key in positions), None),
+        tag_at=positions.get("tag"),
+        blocks=name == "monitored_barrier_",
+    )
+
+
+def _first_call_kernel(operator: _Operator) -> Any:
+    """The native kernel hands this a call whose group it does not know, and gets the call back."""
+    redispatch = getattr(torch.ops.c10d, operator.name).default.redispatch
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        listener = _listener
-        if listener is None or not listener.launch(operator, keys, args):
-            return redispatch(keys & later_keys, *args, **kwargs)
-        has_failed = True
-        try:
-            result = redispatch(keys & later_keys, *args, **kwargs)
-            has_failed = False
-        finally:
-            _native.collective_returned(has_failed)
-        return result
+        groups = _groups
+        if groups is not None:
+            groups.introduce(args[operator.group_at], dispatch_keys.route_of(keys).is_on_gpu)
+        return redispatch(keys, *args, **kwargs)
 
     return hide_from_compiler(kernel)
 
 
-class _Operator:
-    """A c10d operator, and the positions of its arguments."""
+def _self_test() -> None:
+    """Sends tensors and a group through a native kernel, for the collector to find in what PyTorch hands it."""
+    tensors = [torch.empty(105, dtype=dtype, device="cpu") for dtype in (torch.float32, torch.float64)]
+    group: Any = dist.ProcessGroup(0, 1)  # type: ignore[call-arg, arg-type]
+    arrivals = []
 
-    def __init__(self, name: str) -> None:
-        self.overload = getattr(torch.ops.c10d, name).default
-        self.op, self.payload_at = _OPERATORS[name]
-        self.blocks = name == "monitored_barrier_"
-        positions = {argument.name: index for index, argument in enumerate(self.overload._schema.arguments)}
-        self.group_at = positions["process_group"]
-        self.peer_at = next((positions[key] for key in ("dst", "src", "root_rank") if key in positions), None)
-        self.tag_at = positions.get("tag")
+    def call_probe() -> bool:
+        torch.ops.marey.probe(tensors, group.boxed())
+        return bool(arrivals)
 
-
-class _Listener:
-    def __init__(self, session: Session, groups: Groups, gpu: GpuSource | None) -> None:
-        self._session = session
-        self._groups = groups
-        self._gpu = gpu
-
-    def launch(self, operator: _Operator, keys: Any, args: tuple[Any, ...]) -> bool:
-        """Records the launch of a collective. False if the call is not recorded."""
-        try:
-            if keys.has(torch.DispatchKey.Meta):
-                return False
-            process_group = dist.ProcessGroup.unbox(args[operator.group_at])
-            group = self._groups.look_up(process_group)
-            payload = (0, "") if operator.payload_at is None else _measure(args[operator.payload_at])
-            peer = None
-            if operator.peer_at is not None and group.ranks:
-                peer = group.ranks[args[operator.peer_at]]
-            tag = 0 if operator.tag_at is None else args[operator.tag_at]
-            backend = group.gpu_backend if keys.has(torch.DispatchKey.CUDA) else group.cpu_backend
-            carrier = self._carrier(operator, group, backend)
-            is_batched = carrier != "gloo" and process_group in dist.distributed_c10d._world.pg_coalesce_state
-            _native.launch_collective(operator.op, group.name, payload, peer, tag, carrier, is_batched)
-        except Exception as error:
-            self._session.warn_of(error, f"some {operator.op} calls cannot be recorded")
-            return False
-        return True
-
-    def _carrier(self, operator: _Operator, group: Group, backend: str) -> Carrier:
-        if operator.blocks:
-            return "call"
-        if backend == "gloo":
-            return "gloo"
-        if len(group.ranks) == 1 and operator.op not in ("send", "recv"):
-            return "call"
-        if backend.startswith("nccl") and self._gpu is not None:
-            return self._gpu.carrier_of_collective()
-        self._session.warn(f"collectives on the {backend} backend are recorded without their durations")
-        return "unseen"
-
-
-def _measure(payload: Any) -> tuple[int, str]:
-    """The bytes in a tensor or in nested lists of them, or -1 where that is not known, and their dtype."""
-    if isinstance(payload, torch.Tensor):
-        size = payload.nbytes if payload.layout is torch.strided else -1
-        return size, str(payload.dtype).removeprefix("torch.")
-    if len(payload) == 1:
-        return _measure(payload[0])
-    if not payload:
-        return 0, ""
-    sizes, dtypes = zip(*map(_measure, payload), strict=True)
-    return -1 if min(sizes) < 0 else sum(sizes), dtypes[0]
+    with torch.library._scoped_library("marey", "FRAGMENT") as library:
+        library.define("probe(Tensor[] tensors, __torch__.torch.classes.c10d.ProcessGroup group) -> ()")
+        library.impl("probe", lambda *_: arrivals.append(True), "CPU")
+        addresses = [tensor._cdata for tensor in tensors]
+        _native.test_collective_hook(addresses, group._id(), dispatch_keys.describe(), call_probe)

@@ -1,24 +1,30 @@
-"""GPU work: when CUPTI is attached, and when it is lent or left to another tool."""
+"""GPU work: when its recording starts, and when CUPTI is lent or left to another tool."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import torch
 
 from marey import _native
-from marey._record.detail import Detail
 from marey._record.pytorch import nccl_plugin
 from marey._record.pytorch.cuda_graphs import CudaGraphs
 from marey._record.session import Session
 from marey._record.settings import tuning_variable
+from marey._record.tracers import is_compiling
+
+# The libraries whose calls into CUDA light steps are timed at. The first also calls NCCL.
+CALLERS = ["libtorch_cuda.so", "libc10_cuda.so", "libtorch_python.so"]
+DETACH_VARIABLE = "MAREY_DETACH_CUPTI"
 
 _NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
 _DEFAULT_HANG_SECONDS = 30
+# The allocator's statistics come as a large dictionary, so light steps read them at most this often.
+_MEMORY_INTERVAL_SECONDS = 0.1
 
 # This module is imported when the detector is made. The detector takes CUPTI's buffers with no subscription, turns
 # kernel records off after each of its sections, and finalizes CUPTI at its end.
@@ -30,13 +36,17 @@ _LOST_TO_CUSPY = "torch.profiler's Cuspy backend needs CUPTI for itself"
 # Kineto finalizes CUPTI from a thread of its own, some time after it has stopped. Nothing says when that is over.
 _LOST_TO_TEARDOWN = "torch.profiler shuts CUPTI down when it stops, since TEARDOWN_CUPTI=1 is set"
 
+# The kernels of these wait for other ranks, and are not launched through NCCL.
+_WAITING_MODULES = "deep_ep", "pplx_kernels", "nvshmem.core"
+_SYMMETRIC_MEMORY_MODULE = "torch.distributed._symmetric_memory"
+
 
 def attach(session: Session) -> GpuSource | None:
     return GpuSource(session) if torch.version.cuda is not None else None
 
 
 class GpuSource:
-    """Holds CUPTI from the moment that the job starts CUDA, and lends it while torch.profiler (Kineto) runs."""
+    """Has the GPU recorded from the moment that the job starts CUDA, and says when CUPTI is another tool's."""
 
     _has_kineto_run: ClassVar[bool] = False
     # Why no recording in this process may use CUPTI any more.
@@ -44,33 +54,22 @@ class GpuSource:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._gpu: _native.Gpu | None = None
-        self._detail: Detail = "off"
+        self._has_started = False
         self._is_lent = False
         # The key of the span that shows when CUPTI was lent.
         self._lending_span = 0
-        self._has_communicated = False
-        session.on_detail.append(self._set_detail)
-        session.after_mark.append(lambda: self._set_detail(self._detail))
-        session.undo_at_end(self._stop)
+        self._next_memory_reading = 0.0
         if nccl_plugin.find_other_plugin() is None:
             self._set_variable(nccl_plugin.VARIABLE, nccl_plugin.NAME)
         session.when_each_imported([_STRAGGLER_DETECTOR_MODULE, _CUSPY_MODULE], self._make_way_for)
+        session.when_each_imported(_WAITING_MODULES, lambda _: _native.note_hidden_waiting())
+        session.when_imported(_SYMMETRIC_MEMORY_MODULE, self._watch_symmetric_memory)
         session.wrap(torch.autograd.profiler, "_prepare_profiler", self._before_kineto)
         session.wrap(torch.autograd.profiler, "_disable_profiler", self._after_kineto)
+        session.on_detail.append(lambda _: self._warn_if_kernels_are_missed())
         self.graphs = CudaGraphs(session)
         # marey must not start CUDA before the job does: a process that has started it cannot fork children that use it.
         torch.cuda._lazy_call(self._start)
-
-    def carrier_of_collective(self) -> Literal["device", "captured", "unseen"]:
-        if self._gpu is None or self._is_lent:
-            return "unseen"
-        if not self._has_communicated:
-            self._has_communicated = True
-            self._gpu.watch_communication()
-            with contextlib.suppress(Exception):
-                self._session.native.add_version("nccl", ".".join(map(str, torch.cuda.nccl.version())))
-        return "captured" if self.graphs.is_capturing() else "device"
 
     def _set_variable(self, name: str, value: str) -> None:
         """A user's own plugin or tool keeps its place."""
@@ -80,46 +79,68 @@ class GpuSource:
 
     def _start(self) -> None:
         session = self._session
-        if not session.is_recording or self._is_lent or self._gpu is not None:
+        if not session.is_recording or self._has_started:
             return
+        self._has_started = True
         with session.sparing_the_job("GPU work"):
-            if self._why_cupti_is_gone is not None:
-                self._give_up_cupti(self._why_cupti_is_gone)
-                return
             if torch.autograd.profiler._is_profiler_enabled:
                 self._lend()
-                return
-            has_kineto_run = self._has_kineto_run or bool(torch.autograd.profiler.KinetoStepTracker._step_dict)
-            if has_kineto_run and _does_kineto_tear_down():
-                self._give_up_cupti(_LOST_TO_TEARDOWN)
-                return
-            self._attach_cupti(has_kineto_run)
+            elif torch.autograd.profiler.KinetoStepTracker._step_dict:
+                GpuSource._has_kineto_run = True
+            if self._has_kineto_run and _does_kineto_tear_down():
+                GpuSource._why_cupti_is_gone = _LOST_TO_TEARDOWN
+            hang_seconds = tuning_variable("MAREY_HANG_SECONDS") or _DEFAULT_HANG_SECONDS
+            always_detaches = bool(tuning_variable(DETACH_VARIABLE))
+            library = session.native.attach_gpu(CALLERS, self._cupti_access(), hang_seconds, always_detaches)
+            session.native.add_version("cuda", str(torch.version.cuda))
+            if library is not None:
+                self._set_variable(_NVTX_VARIABLE, str(library))
+            session.read_memory = self._read_memory
+            self._warn_if_kernels_are_missed()
 
-    def _attach_cupti(self, has_kineto_run: bool) -> None:
-        session = self._session
-        hang_seconds = tuning_variable("MAREY_HANG_SECONDS") or _DEFAULT_HANG_SECONDS
+    def _read_memory(self) -> tuple[int, int] | None:
+        now = time.monotonic()
+        if self._session.detail != "full" and now < self._next_memory_reading:
+            return None
+        self._next_memory_reading = now + _MEMORY_INTERVAL_SECONDS
         try:
-            self._gpu = _native.Gpu(session.native, has_kineto_run, hang_seconds)
-        except _native.Error as error:
-            session.warn(f"GPU work is not recorded, and host recording goes on: {error}")
+            allocated = torch._C._cuda_memoryStats(torch._C._cuda_getDevice())["allocated_bytes"]["all"]
+            return allocated["current"], allocated["peak"]
+        except (KeyError, RuntimeError):  # a pluggable allocator keeps no statistics
+            return None
+
+    def _watch_symmetric_memory(self) -> None:
+        """PyTorch imports that module by itself, so only its use shows that the job has such kernels."""
+
+        def note_use(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            if not is_compiling():
+                _native.note_hidden_waiting()
+            return original(*args, **kwargs)
+
+        for name in "rendezvous", "get_symm_mem_workspace":
+            self._session.wrap(sys.modules[_SYMMETRIC_MEMORY_MODULE], name, note_use)
+
+    # Other clients of CUPTI
+
+    def _cupti_access(self) -> Literal["free", "after_kineto", "taken"]:
+        if self._is_lent or self._why_cupti_is_gone is not None:
+            return "taken"
+        return "after_kineto" if self._has_kineto_run else "free"
+
+    def _pass_on_access(self) -> None:
+        if self._session.is_recording:
+            self._session.native.set_cupti_access(self._cupti_access())
+            self._warn_if_kernels_are_missed()
+
+    def _warn_if_kernels_are_missed(self) -> None:
+        """A light recording never wants CUPTI, so it loses nothing to another tool."""
+        session = self._session
+        if not self._has_started or not session.is_recording or not session.native.wants_kernels():
             return
-        session.native.add_version("cuda", str(torch.version.cuda))
-        library = self._gpu.library_path()
-        if library is not None:
-            self._set_variable(_NVTX_VARIABLE, str(library))
-        session.read_memory = _read_memory
-        session.before_reading.append(self._gpu.flush)
-        self._gpu.set_detail(self._detail)
-
-    def _stop(self) -> None:
-        if self._gpu is not None and self._session.is_recording:
-            self._gpu.release()
-        self._gpu = None
-
-    def _set_detail(self, detail: Detail) -> None:
-        self._detail = detail
-        if self._gpu is not None:
-            self._gpu.set_detail(detail)
+        if self._why_cupti_is_gone is not None:
+            session.warn(f"kernels are not recorded, so the GPU is timed as in light steps: {self._why_cupti_is_gone}")
+        elif self._is_lent:
+            session.warn("kernels are not recorded while torch.profiler runs, since it needs CUPTI for itself")
 
     def _make_way_for(self, module: str) -> None:
         if module == _STRAGGLER_DETECTOR_MODULE:
@@ -138,17 +159,12 @@ class GpuSource:
 
     def _give_up_cupti(self, reason: str) -> None:
         GpuSource._why_cupti_is_gone = reason
-        # Readers know this sentence, and the one about lending, as a loss of data. Neither may be reworded.
-        self._session.note("GPU work is missing from when marey left CUPTI to another tool")
-        self._session.warn(f"GPU work is not recorded from here on, and host recording goes on: {reason}")
-        self._stop()
+        self._pass_on_access()
 
     def _lend(self) -> None:
         self._is_lent = True
         GpuSource._has_kineto_run = True
-        self._session.warn("GPU work is missing wherever torch.profiler was running, since it needs CUPTI for itself")
-        if self._gpu is not None:
-            self._gpu.release()
+        self._pass_on_access()
         self._lending_span = _native.begin_span("CUPTI lent to torch.profiler", "annotation")
 
     def _before_kineto(
@@ -167,21 +183,10 @@ class GpuSource:
             _native.end_span(self._lending_span, "annotation")
             with self._session.sparing_the_job("GPU work"):
                 if _does_kineto_tear_down():
-                    self._give_up_cupti(_LOST_TO_TEARDOWN)
-                elif self._gpu is not None:
-                    self._gpu.resume()
-                elif torch.cuda.is_initialized():
-                    self._start()
+                    GpuSource._why_cupti_is_gone = _LOST_TO_TEARDOWN
+                self._pass_on_access()
         return result
 
 
 def _does_kineto_tear_down() -> bool:
     return os.environ.get("TEARDOWN_CUPTI") == "1"
-
-
-def _read_memory() -> tuple[int, int] | None:
-    try:
-        allocated = torch._C._cuda_memoryStats(torch._C._cuda_getDevice())["allocated_bytes"]["all"]
-        return allocated["current"], allocated["peak"]
-    except (KeyError, RuntimeError):  # a pluggable allocator keeps no statistics
-        return None

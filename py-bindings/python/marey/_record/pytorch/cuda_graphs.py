@@ -38,19 +38,23 @@ class CudaGraphs:
         return True
 
     def _around_capture_begin(self, begin: Callable[..., None], graph: Any, *args: Any, **kwargs: Any) -> None:
-        # A replay fires no operator, so the capture is the only chance to learn their names.
-        self._session.announce("full")
+        session = self._session
+        is_traced = False
+        with session.sparing_the_job("the kernels of a CUDA graph"):
+            is_traced = session.is_recording and session.native.begin_graph_capture()
+            if is_traced:
+                session.announce("full")
         try:
             begin(graph, *args, **kwargs)
         except BaseException:
-            self._session.announce(self._session.detail)
+            self._after_capture()
             raise
         graph_id = next(_graph_ids)
         self._id_in_capture = graph_id
         self._ids[graph] = graph_id
         on_destruction = weakref.finalize(graph, _native.graph_event, graph_id, "destroyed")
         on_destruction.atexit = False
-        _native.graph_event(graph_id, "began")
+        _native.graph_event(graph_id, "began" if is_traced else "began_untraced")
 
     def _around_capture_end(self, end: Callable[..., None], graph: Any, *args: Any, **kwargs: Any) -> None:
         if self._id_in_capture is not None:
@@ -59,7 +63,14 @@ class CudaGraphs:
         try:
             end(graph, *args, **kwargs)
         finally:
-            self._session.announce(self._session.detail)
+            self._after_capture()
+
+    def _after_capture(self) -> None:
+        session = self._session
+        with session.sparing_the_job("the kernels of a CUDA graph"):
+            if session.is_recording:
+                session.native.end_graph_capture()
+                session.announce(session.detail)
 
     def _around_replay(self, replay: Callable[..., None], graph: Any, *args: Any, **kwargs: Any) -> None:
         graph_id = self._ids.get(graph, _UNKNOWN_GRAPH)

@@ -12,10 +12,9 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
 from torch.utils.hooks import RemovableHandle
 
-from marey._record.detail import Detail
 from marey._record.pytorch.dataflow import Dataflow, OperatorWatch
 from marey._record.pytorch.modules import ModuleNames, hook_all_modules, is_for_tracer, remove_hooks
-from marey._record.session import Session
+from marey._record.session import Detail, Session
 from marey._record.tracers import is_tracing
 
 

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import weakref
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import torch
 import torch.distributed as dist
 
+from marey import _native
 from marey._record.session import Session
+
+# Where the recorder will see a collective run: on a Gloo worker, on the device, in the call itself, or nowhere.
+Carrier = Literal["gloo", "device", "call", "unseen"]
 
 
 @dataclass(frozen=True)
@@ -35,25 +41,56 @@ _reconfigured: weakref.WeakKeyDictionary[dist.ProcessGroup, _Membership] = weakr
 class Groups:
     """Tells the recorder of this process's rank, and of each group when it is first used."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, has_gpu: bool) -> None:
         self._session = session
-        # By the id of PyTorch's group; the weak reference tells when an id has been reused.
+        self._has_gpu = has_gpu
+        # By the address of PyTorch's group. Each is forgotten before another group can have that address.
         self._known: dict[int, tuple[weakref.ref[dist.ProcessGroup], Group]] = {}
+        session.undo_at_end(self._forget_all)
         self._has_rank = False
         self._learn_rank()
         session.before_mark.append(self._learn_rank)
         if hasattr(dist.ProcessGroup, "reconfigure"):
             session.wrap(dist.ProcessGroup, "reconfigure", self._around_reconfigure)
 
-    def look_up(self, process_group: dist.ProcessGroup) -> Group:
-        known = self._known.get(id(process_group))
-        if known is not None:
-            reference, group = known
-            if reference() is process_group:
-                return group
-        group = self._describe(process_group)
-        self._known[id(process_group)] = weakref.ref(process_group), group
+    def introduce(self, boxed_group: Any, is_on_gpu: bool) -> None:
+        """Describes a group to the native kernels, as it is for tensors on a GPU or for the others."""
+        with self._session.sparing_the_job("some collectives"):
+            process_group = dist.ProcessGroup.unbox(boxed_group)
+            group = self._look_up(process_group)
+            backend = group.gpu_backend if is_on_gpu else group.cpu_backend
+            # Alone in a group, a collective has nobody to wait for. Only Gloo hands it to a worker all the same.
+            is_alone = len(group.ranks) == 1 and backend != "gloo"
+            of_messages = self._carrier(backend)
+            if of_messages == "unseen" and not is_alone:
+                self._session.warn(f"collectives on the {backend} backend are recorded without their durations")
+            carriers = ["call" if is_alone else of_messages, of_messages]
+            _native.meet_group(process_group._id(), is_on_gpu, group.name, group.ranks, carriers)
+
+    def _carrier(self, backend: str) -> Carrier:
+        if backend == "gloo":
+            return "gloo"
+        if not backend.startswith("nccl") or not self._has_gpu:
+            return "unseen"
+        with contextlib.suppress(Exception):
+            self._session.native.add_version("nccl", ".".join(map(str, torch.cuda.nccl.version())))
+        return "device"
+
+    def _look_up(self, process_group: dist.ProcessGroup) -> Group:
+        address = process_group._id()
+        if address not in self._known:
+            reference = weakref.ref(process_group, lambda _: self._forget(address))
+            self._known[address] = reference, self._describe(process_group)
+        _, group = self._known[address]
         return group
+
+    def _forget(self, address: int) -> None:
+        _native.forget_group(address)
+        self._known.pop(address, None)
+
+    def _forget_all(self) -> None:
+        for address in list(self._known):
+            self._forget(address)
 
     def _learn_rank(self) -> None:
         if not self._has_rank and dist.is_initialized():
@@ -85,11 +122,11 @@ class Groups:
         """
         members: list[int] = []
         with self._session.sparing_the_job("the members of a reconfigured group"):
-            old_members = self.look_up(process_group).ranks
+            old_members = self._look_up(process_group).ranks
             members = _members_after(old_members, process_group.get_reconfigure_handle(), opts.handles)
         work = reconfigure(process_group, opts)
         with self._session.sparing_the_job("the members of a reconfigured group"):
-            self._known.pop(id(process_group), None)
+            self._forget(process_group._id())
             _reconfigured[process_group] = _Membership(f"{process_group.group_name}#{opts.uuid}", members)
         return work
 

@@ -15,8 +15,7 @@ from torch.nn.modules import module as hooks
 from torch.utils.hooks import RemovableHandle
 
 from marey import _native
-from marey._record.detail import Detail
-from marey._record.session import Session
+from marey._record.session import Detail, Session
 from marey._record.tracers import is_tracing
 
 

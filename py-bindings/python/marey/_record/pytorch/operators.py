@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import threading
-from concurrent.futures import Future
 
 import torch
 
 from marey import _native
+from marey._record.pytorch.self_tests import on_fresh_thread
 from marey._record.session import Session
 
 
@@ -28,26 +27,13 @@ def attach(session: Session) -> None:
 @functools.cache
 def describe_limits() -> str | None:
     """What this torch does not let marey read. Raises if operators cannot be recorded at all."""
-    # A new thread has none of the job's modes (no_grad, autocast, fake tensors), and its own autograd counter.
-    # The thread is a plain one, because an executor takes no work once the main thread has ended.
-    outcome: Future[list[bool]] = Future()
-
-    def run_self_test() -> None:
-        try:
-            outcome.set_result(_self_test())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    thread = threading.Thread(target=run_self_test, name="marey-self-test")
-    thread.start()
-    thread.join()
     features = [
         "shapes",
         "the modules of backward operators",
         "an exact pairing of Gloo's work with its calls",
         "the types and arguments that FLOPs are counted from",
     ]
-    lacking = [feature for feature, is_found in zip(features, outcome.result(), strict=True) if not is_found]
+    lacking = [feature for feature, is_found in zip(features, on_fresh_thread(_self_test), strict=True) if not is_found]
     if not lacking:
         return None
     return f"torch {torch.__version__} is laid out in an unknown way; the trace lacks {', '.join(lacking)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import sys
 import weakref
@@ -11,12 +12,13 @@ from typing import Any
 
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
+from torch.utils.hooks import RemovableHandle
 
 from marey._record import patching
 from marey._record.forks import go_on_in_daemon
 from marey._record.pytorch.cuda import GpuSource
 from marey._record.session import Session
-from marey._record.tracers import hide_from_compiler, is_tracing
+from marey._record.tracers import hide_from_compiler, is_compiling, is_tracing, run_by_compiler
 
 _current: OptimizerSteps | None = None
 
@@ -33,12 +35,19 @@ class OptimizerSteps:
         self._once_last: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._ids_stepped_in_iteration: set[int] = set()
         self._step_at_scaler_update = session.steps.current
-        _install_hooks()
+        _hooks.install()
         # All optimizers share this wrapper, which runs the hooks. Left uncompiled, it ends the steps of a compiled
         # optimizer too, whose own work is compiled as before.
         hide_from_compiler(Optimizer.profile_hook_step(lambda: None), with_callees=False)
         _current = self
-        session.undo_at_end(_detach)
+        session.undo_at_end(self._detach)
+
+    def _detach(self) -> None:
+        global _current
+        _current = None
+        # In a forked child the hooks stay, to notice if it goes on as a daemon.
+        if self._session.is_recording:
+            _hooks.remove()
 
     def after_step(self, optimizer: Optimizer, wrapper: FrameType) -> None:
         session = self._session
@@ -81,29 +90,59 @@ class OptimizerSteps:
             self._session.mark()
 
 
-def _detach() -> None:
-    global _current
-    _current = None
+class _Hooks:
+    def __init__(self) -> None:
+        # torch.compile has read a hook, and would compile that code again without it.
+        self.are_traced = False
+        self._step_hook: RemovableHandle | None = None
+        self._restore_scaler: patching.Undo | None = None
+
+    def install(self) -> None:
+        if self._step_hook is None:
+            self._step_hook = register_optimizer_step_post_hook(hide_from_compiler(_after_step))
+        if self._restore_scaler is None:
+            self._restore_scaler = patching.replace(torch.amp.GradScaler, "update", _stepping_update())
+
+    def remove(self) -> None:
+        if self.are_traced:
+            return
+        if self._restore_scaler is not None:
+            self._restore_scaler()
+            self._restore_scaler = None
+        # A thread may be going through the dictionary, so it is replaced and not changed. Others' handles need theirs.
+        module: Any = sys.modules[Optimizer.__module__]
+        if self._step_hook is not None and list(module._global_optimizer_post_hooks) == [self._step_hook.id]:
+            module._global_optimizer_post_hooks = collections.OrderedDict()
+            self._step_hook = None
 
 
-@functools.cache
-def _install_hooks() -> None:
-    """The hooks stay for good: removing them would recompile code that has seen them, and fail a thread inside them."""
-    register_optimizer_step_post_hook(hide_from_compiler(_after_step))
+_hooks = _Hooks()
+
+
+@run_by_compiler
+def _note_traced() -> None:
+    _hooks.are_traced = True
+
+
+def _stepping_update() -> Callable[..., None]:
     update = torch.amp.GradScaler.update
 
     @functools.wraps(update)
     def update_then_step(*args: Any, **kwargs: Any) -> None:
+        if is_compiling():
+            _note_traced()
         update(*args, **kwargs)
         if not is_tracing():
             _after_scaler_update()
 
     hide_from_compiler(_after_scaler_update)
-    patching.replace(torch.amp.GradScaler, "update", hide_from_compiler(update_then_step, with_callees=False))
+    return hide_from_compiler(update_then_step, with_callees=False)
 
 
 def _after_step(optimizer: Optimizer, args: object, kwargs: object) -> None:
     if is_tracing():
+        if is_compiling():
+            _note_traced()
         return
     steps = _current
     if steps is None:

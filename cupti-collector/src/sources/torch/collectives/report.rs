@@ -1,8 +1,8 @@
-//! Calls into process groups, as the hooks in PyTorch's dispatcher report them.
+//! Puts a call into a process group in the ring.
 
-use super::abi::{self, Function, TORCH};
 use crate::events::host::{Call, Carrier, Event};
 use crate::session::ring::with_ring;
+use crate::sources::torch::abi::{self, Function, TORCH};
 
 pub struct CollectiveCall<'a> {
     pub op: &'a str,
@@ -16,7 +16,7 @@ pub struct CollectiveCall<'a> {
 }
 
 pub fn launch_collective(&CollectiveCall { op, group, dtype, bytes, peer, tag, carrier, is_batched }: &CollectiveCall) {
-    let Drawn { handle, torch_thread } = draw_handle();
+    let Drawn { handle, torch_thread } = draw_handle(carrier);
     with_ring(|ring| {
         let [op, group, dtype] = [op, group, dtype].map(|text| ring.label(text.as_bytes()));
         let call = Call { op, group, dtype, bytes, peer, tag, carrier, is_batched };
@@ -24,8 +24,8 @@ pub fn launch_collective(&CollectiveCall { op, group, dtype, bytes, peer, tag, c
     });
 }
 
-pub fn collective_returned(failed: bool) {
-    let handle = draw_handle().handle;
+pub fn collective_returned(carrier: Carrier, failed: bool) {
+    let handle = draw_handle(carrier).handle;
     with_ring(|ring| ring.push(Event::Returned { handle, failed }));
 }
 
@@ -38,8 +38,8 @@ struct Drawn {
 
 /// A Gloo span gets its handle inside the call that launches it, so handles drawn before and after that call tell which
 /// launch it belongs to.
-fn draw_handle() -> Drawn {
-    let Some((library, layout)) = TORCH.get() else { return Drawn::default() };
+fn draw_handle(carrier: Carrier) -> Drawn {
+    let Some((library, layout)) = TORCH.get().filter(|_| carrier == Carrier::Gloo) else { return Drawn::default() };
     let Some(offset) = layout.handle else { return Drawn::default() };
     // SAFETY: the self-test found the handle at this offset, and the thread id at its own.
     library.with_user_scope(|function: Function| unsafe {

@@ -1,0 +1,119 @@
+//! Sends a loaded library's calls of another library's function to a hook, by changing its table of imports.
+//!
+//! This sees the stream of each collective with every release of NCCL, also on communicators that were made before the
+//! recording, and leaves NCCL's one place for a profiler plugin free. It works wherever PyTorch links NCCL and the CUDA runtime
+//! as shared libraries, as its wheels do.
+
+use std::ffi::{CStr, c_void};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use libloading::os::unix::{Library, RTLD_LAZY};
+use plthook::ObjectFile;
+
+pub(super) struct Hook {
+    pub name: &'static str,
+    pub function: *const c_void,
+    /// Set before the hook can be called, and never changed, since a thread may be inside the hook at any time.
+    pub original: &'static AtomicPtr<c_void>,
+}
+
+/// A library whose imports have been changed. It has them back when this is dropped.
+pub(super) struct Redirected {
+    library: Library,
+    handle: usize,
+    changes: Vec<Change>,
+}
+
+struct Change {
+    name: &'static str,
+    hook: usize,
+    original: usize,
+}
+
+impl Redirected {
+    /// `None` if no such library is loaded. Functions that it does not import are passed over.
+    pub(super) fn new(file: &str, hooks: &[Hook]) -> Option<Self> {
+        // SAFETY: RTLD_NOLOAD runs no initialiser, and the handle is wrapped again at once.
+        let (handle, library) = unsafe {
+            let handle = Library::open(Some(file), RTLD_LAZY | libc::RTLD_NOLOAD).ok()?.into_raw();
+            (handle as usize, Library::from_raw(handle))
+        };
+        let mut redirected = Self { library, handle, changes: Vec::new() };
+        let object = redirected.object()?;
+        for symbol in object.symbols() {
+            let Some(hook) = hooks.iter().find(|hook| hook.name.as_bytes() == symbol.name.to_bytes()) else { continue };
+            // SAFETY: this is the address of the library's entry for the function.
+            let entry = unsafe { symbol.func_address.cast::<*mut c_void>().read_volatile() };
+            let Some(original) = redirected.resolve(hook.name, entry, symbol.func_address.cast()) else { continue };
+            let known = hook.original.compare_exchange(std::ptr::null_mut(), original, Release, Acquire);
+            if known.unwrap_or_else(|known| known).is_null() || known == Err(original) {
+                // SAFETY: a hook has the signature of the function that it is named after, and calls the original.
+                let replaced = unsafe { swap(&object, hook.name, hook.function) };
+                let change = Change { name: hook.name, hook: hook.function as usize, original: original as usize };
+                redirected.changes.extend(replaced.map(|_| change));
+            }
+        }
+        Some(redirected)
+    }
+
+    pub(super) fn redirects(&self, name: &str) -> bool {
+        self.changes.iter().any(|change| change.name == name)
+    }
+
+    fn object(&self) -> Option<ObjectFile> {
+        // SAFETY: the handle is open for as long as `self.library` is.
+        unsafe { ObjectFile::open_by_handle(self.handle as *const c_void) }.ok()
+    }
+
+    /// The function that the library would call. Until its first call, its entry leads to the dynamic loader, which would
+    /// write over the hook.
+    fn resolve(&self, name: &str, entry: *mut c_void, entry_place: *const c_void) -> Option<*mut c_void> {
+        if !entry.is_null() && file_of(entry) != file_of(entry_place) {
+            return Some(entry);
+        }
+        // SAFETY: only the address is taken.
+        let address_in = |library: &Library| unsafe { library.get::<*mut c_void>(name) }.ok().map(|symbol| *symbol);
+        // A preloaded library comes first. But a process may have several CUDA runtimes, and the right one is its own.
+        let is_runtime = |address: &*mut c_void| file_of(*address).is_some_and(|file| file.contains("libcudart"));
+        address_in(&Library::this()).filter(|address| !is_runtime(address)).or_else(|| address_in(&self.library))
+    }
+}
+
+impl Drop for Redirected {
+    fn drop(&mut self) {
+        let Some(object) = self.object() else { return };
+        for &Change { name, hook, original } in &self.changes {
+            // SAFETY: both addresses are of functions that the entry has held before.
+            unsafe {
+                // If somebody has redirected the hook in turn, theirs stays.
+                if let Some(theirs) =
+                    swap(&object, name, original as *const c_void).filter(|&held| held as usize != hook)
+                {
+                    swap(&object, name, theirs);
+                }
+            }
+        }
+    }
+}
+
+/// Returns what the entry held.
+///
+/// # Safety
+/// `function` must have the signature of the function that is named, and stay mapped.
+unsafe fn swap(object: &ObjectFile, name: &str, function: *const c_void) -> Option<*const c_void> {
+    // SAFETY: the caller's promise. An entry is one aligned word, so other threads see the old or the new function.
+    let mut replacement = unsafe { object.replace(name, function) }.ok()?;
+    replacement.discard();
+    Some(replacement.original_address())
+}
+
+/// The path of the library that holds an address.
+fn file_of(address: *const c_void) -> Option<String> {
+    // SAFETY: the structure is plain data that `dladdr` fills, and its name is a C string of the loader's.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address, &mut found) != 0 && !found.dli_fname.is_null())
+            .then(|| CStr::from_ptr(found.dli_fname).to_string_lossy().into_owned())
+    }
+}
