@@ -21,7 +21,7 @@ import forked
 
 import marey
 
-SEED = 20_240_601
+SEED = int(os.environ.get("FAULTS_SEED", 20_261_231))
 SET_UPS = list(itertools.product(["ddp", "fsdp2", "tensor", "1f1b"], ["full", "light"]))
 CAUSES = ["data_loading", "gc", "host_stall", "more_work", "cpu_contention", "slow_link"]
 IS_ISOLATED = "MAREY_BENCH_HAS_OWN_NETWORK"
@@ -44,7 +44,7 @@ class Plan:
 def plans():
     draw = random.Random(SEED)
     two = [(2, *set_up, cause) for cause in [*CAUSES, None, None, None] for set_up in SET_UPS]
-    four = [(4, *set_up, cause) for set_up in SET_UPS for cause in (draw.choice(CAUSES), None)]
+    four = [(4, *set_up, cause) for set_up in SET_UPS for cause in (*draw.sample(CAUSES, 2), None)]
     return [Plan(*fields, draw.randrange(fields[0]), draw.uniform(0.2, 1)) for fields in two + four]
 
 
@@ -68,10 +68,10 @@ def report(outcomes):
     def tally(chosen, is_right):
         return f"{sum(map(is_right, chosen))} of {len(chosen)}" if chosen else "-"
 
-    for ranks in 2, 4:
-        runs = [run for run in outcomes if run["plan"].ranks == ranks]
+    for ranks, detail in itertools.product([2, 4], ["full", "light"]):
+        runs = [run for run in outcomes if (run["plan"].ranks, run["plan"].detail) == (ranks, detail)]
         faulty, healthy = ([run for run in runs if bool(run["plan"].cause) == is_faulty] for is_faulty in (True, False))
-        print(f"\n{ranks} ranks          right rank first   right cause")
+        print(f"\n{ranks} ranks, {detail:7} right rank first   right cause")
         for cause in *CAUSES, "all":
             chosen = [run for run in faulty if cause in (run["plan"].cause, "all")]
             with_culprit = [run for run in chosen if run["plan"].cause != "slow_link"]

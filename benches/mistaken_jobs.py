@@ -352,7 +352,7 @@ def run(job, is_fixed, folder):
         os.sched_setaffinity(0, {cores[dist.get_rank() % len(cores)]})
     gc.freeze()
     with marey.record(folder):
-        steps = globals()[job](is_fixed)
+        steps = job(is_fixed)
         # A Trainer has its own loop, and gives the times at which its steps ended.
         ends = steps if isinstance(steps, list) else [time.perf_counter() for _ in steps]
     return (ends[-1] - ends[4]) / (len(ends) - 5)

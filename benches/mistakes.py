@@ -1,6 +1,6 @@
 """Whether marey names a planted mistake first, names its function, and predicts what the fix gains in a rerun.
 
-python benches/mistakes.py [--keep FOLDER] [JOB...]
+python benches/mistakes.py [--keep FOLDER] [--held-out] [JOB...]
 """
 
 import argparse
@@ -44,6 +44,26 @@ MISTAKES = {
     "trainer_with_a_slow_callback": Mistake("host_code", "describe_embedding"),
 }
 
+HELD_OUT = {
+    "metric_in_python": Mistake("host_code", "confusion_matrix"),
+    "augmenting_in_the_loop": Mistake("host_code", "median_blur"),
+    "uploading_weights": Mistake("host_code", "snapshot_weights"),
+    "reading_from_slow_storage": Mistake("input_pipeline", "download"),
+    "too_few_workers": Mistake("input_pipeline", "clean"),
+    "short_epochs": Mistake("input_pipeline"),
+    "freeing_memory_by_hand": Mistake("gc"),
+    "saving_the_last_step": Mistake("checkpoint", "save_last"),
+    "early_stopping_every_few_steps": Mistake("evaluation", "perplexity"),
+    "hunting_a_nan": Mistake("debug_mode"),
+    "wide_tables_with_plain_adam": Mistake("unfused_optimizer"),
+    "compiling_on_a_python_number": Mistake("recompilation", "warm_up_loss"),
+    "records_that_pile_up": Mistake("drift", "keep_best"),
+    "microbatches_that_all_reduce": Mistake("redundant_communication", ranks=2),
+    "data_parallel_by_hand": Mistake("small_collectives", "average_gradients", ranks=2),
+    "sharding_each_convolution": Mistake("small_fsdp_units", ranks=2),
+    "trainer_that_scores_samples": Mistake("host_code", "compare_samples"),
+}
+
 
 class Outcome(NamedTuple):
     is_first: bool
@@ -54,21 +74,22 @@ class Outcome(NamedTuple):
 
 
 def run_job(job, is_fixed, folder):
+    import held_out_jobs
     import mistaken_jobs
 
-    return mistaken_jobs.run(job, is_fixed, folder)
+    return mistaken_jobs.run(getattr(held_out_jobs if job in HELD_OUT else mistaken_jobs, job), is_fixed, folder)
 
 
 def measure(job, is_fixed, folder):
     """The mean step in nanoseconds by the job's own clock, and the bottlenecks by kind."""
-    ranks = MISTAKES[job].ranks
+    ranks = (MISTAKES | HELD_OUT)[job].ranks
     outcome = forked.run(run_job, job, is_fixed, folder, ranks=ranks, env={"HF_HUB_OFFLINE": "1"})
     bottlenecks = marey.open(folder).analyze().to_dict()["bottlenecks"]
     return (outcome[0] if ranks else outcome).value * 1e9, {found["kind"]: found for found in bottlenecks}
 
 
 def judge(job, root):
-    kind, function, _ = MISTAKES[job]
+    kind, function, _ = (MISTAKES | HELD_OUT)[job]
     slow_ns, before = measure(job, False, root / job / "mistaken")
     fast_ns, after = measure(job, True, root / job / "fixed")
     found = before.get(kind, {"gain_ns": 0, "where": []})
@@ -103,10 +124,12 @@ def report(outcomes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path, help="a folder for the traces")
-    parser.add_argument("jobs", nargs="*", default=list(MISTAKES))
+    parser.add_argument("jobs", nargs="*")
+    parser.add_argument("--held-out", action="store_true", help="the jobs that were written after the rules")
     options = parser.parse_args()
+    jobs = options.jobs or (HELD_OUT if options.held_out else MISTAKES)
     with tempfile.TemporaryDirectory() as scratch:
-        outcomes = [judge(job, options.keep or Path(scratch)) for job in options.jobs]
+        outcomes = [judge(job, options.keep or Path(scratch)) for job in jobs]
     sys.exit(not report(outcomes))
 
 

@@ -90,7 +90,7 @@ def steps(scratch: Path) -> bool:
 
     arms = {
         "light": lambda: marey.record(scratch / "light", detail="light"),
-        "full": lambda: marey.record(scratch / "full"),
+        "full": lambda: marey.record(scratch / "full", detail="full"),
         "after stopping": contextlib.nullcontext,
     }
     with twin(work) as plain:

@@ -15,8 +15,8 @@ import marey
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from forked import Job
 
-STEPS, MAX_BYTES, PAUSE_SECONDS = 100_000, 8_000_000, 0.005
-SAMPLE_EVERY, MOST_GROWTH_MIB = 500, 8
+STEPS, MAX_BYTES, PAUSE_SECONDS = 100_000, 8_000_000, 0.001
+SAMPLE_EVERY, MOST_GROWTH_MIB = 500, 1
 DAY_STEPS, JOURNAL_BYTES = 86_400, 24 << 20
 
 
@@ -88,7 +88,7 @@ def main() -> None:
             )
             largest = max(sample[2] for sample in samples)
             print(
-                f"rank {rank}: {mib:.0f} then {late_mib:.0f} MiB, {descriptors} then {late_descriptors} descriptors,",
+                f"rank {rank}: {mib:.1f} then {late_mib:.1f} MiB, {descriptors} then {late_descriptors} descriptors,",
                 end=" ",
             )
             print(f"at most {largest / 1e6:.1f} of {MAX_BYTES / 1e6:.0f} MB")

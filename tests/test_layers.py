@@ -81,7 +81,7 @@ def test_rules_tables_planners_sources_and_readers_do_not_know_each_other(packag
 def test_the_collectors_writer_knows_no_source():
     pairs = imports_of("cupti-collector/src")
     users = {importer[:1] for importer, imported in pairs if imported[:1] == ("sources",)}
-    assert users == {(), ("recorder",), ("replay",), ("sources",)}
+    assert users == {(), ("gpu",), ("recorder",), ("replay",), ("sources",)}
 
 
 @pytest.mark.parametrize("package", PACKAGES)

@@ -63,7 +63,7 @@ def test_a_variable_turns_recording_on_where_nobody_owns_the_command(tmp_path, s
     env = {"MAREY_RECORD": str(tmp_path / "trace"), "MAREY_STEP_ON": "__main__:serve", "MAREY_BATCH_SIZE": "8"}
     done = subprocess.run([sys.executable, script], env=os.environ | env, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    assert column("detail", rows(tmp_path / "trace", "steps")) == ["light"] * 3
+    assert column("detail", rows(tmp_path / "trace", "steps")) == ["full"] * 3
     assert column("batch_size", processes(tmp_path / "trace")) == [8]
 
     env |= {"MAREY_MAX_SIZE": "lots"}

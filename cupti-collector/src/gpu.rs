@@ -16,8 +16,8 @@ use crate::sources::nccl;
 use crate::sources::nvml::Sensors;
 use crate::writer::WriterHandle;
 
-/// How long CUPTI stays on after its last step, if no event shows sooner that the device has finished that step. A graph that
-/// is replayed with CUPTI off overwrites the times of the replay before it.
+/// How long CUPTI stays on after its last step, if no event shows sooner that the device has finished that step. A
+/// graph that is replayed with CUPTI off overwrites the times of the replay before it.
 const LONGEST_LINGER: Duration = Duration::from_secs(30);
 
 pub struct GpuOptions {
@@ -144,7 +144,8 @@ impl Gpu {
         self.announce(detail);
     }
 
-    /// Returns whether CUPTI traces the capture. A replay fires no operator, so this is the only chance to learn their names.
+    /// Returns whether CUPTI traces the capture. A replay fires no operator, so this is the only chance to learn their
+    /// names.
     pub(crate) fn begin_capture(&mut self) -> bool {
         self.set_capturing(true);
         let is_traced = (self.traces_captures || self.choice.wants_kernels) && self.trace();

@@ -137,8 +137,8 @@ impl Recorder {
         Ok(recorder)
     }
 
-    /// Begins `next_step`, and returns its detail. `ends_step` is false if what went before was no step. `memory` is the bytes
-    /// that are allocated on the device, and their peak.
+    /// Begins `next_step`, and returns its detail. `ends_step` is false if what went before was no step. `memory` is
+    /// the bytes that are allocated on the device, and their peak.
     pub fn mark(&self, ends_step: bool, next_step: i64, memory: Option<(i64, i64)>) -> Detail {
         let Stepping { chooser, gpu } = &mut *lock(&self.stepping);
         if ends_step {
@@ -178,8 +178,8 @@ impl Recorder {
         self.session.detail()
     }
 
-    /// Starts recording GPU work, or says why that cannot be done. The job must have started CUDA. Returns the CUPTI that NVTX
-    /// may be told to report to.
+    /// Starts recording GPU work, or says why that cannot be done. The job must have started CUDA. Returns the CUPTI
+    /// that NVTX may be told to report to.
     pub fn attach_gpu(&self, options: GpuOptions, access: CuptiAccess) -> Result<Option<PathBuf>, String> {
         let stepping = &mut *lock(&self.stepping);
         let gpu = Gpu::attach(self.session.clone(), self.writer.clone(), options, access, self.expects_kernels)?;
@@ -225,8 +225,8 @@ impl Recorder {
         lock(&self.stepping).gpu.as_mut().map(action).unwrap_or_default()
     }
 
-    /// From now on, Python's stacks are sampled, and a job that stands still is reported with them. The result takes the
-    /// workers of data loaders, to sample those too.
+    /// From now on, Python's stacks are sampled, and a job that stands still is reported with them. The result takes
+    /// the workers of data loaders, to sample those too.
     pub fn take_python_stacks(&self, with_gil: WithGil) -> LoaderWorkers {
         self.writer.add_source(StallWatch::with_stacks(StackSource::new(with_gil)));
         let (sampler, workers) = Sampler::new();

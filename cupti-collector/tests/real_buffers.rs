@@ -1,5 +1,6 @@
 //! Raw buffers from an H200 with NCCL 2.28.9 and, unless named otherwise, CUPTI 13.0, taped by the scenarios of
-//! `tests/gpu`. In `eager-no-calls`, CUPTI's API records were off.
+//! `tests/gpu`. In `eager-no-calls`, CUPTI's API records were off. In `nccl-graph`, only those of waits, graphs and
+//! NCCL's launches were on.
 
 use marey_collector::internal::replay_tape;
 use marey_format::internal::{Kernel, NameId, Table, Tables, words};

@@ -66,7 +66,7 @@ def torch_beside(double):
 
 
 def build_torch(double, library, binding):
-    """The stand-in for libtorch_cuda. Its imports are bound `now` and then read-only, or `lazy` as in torch's wheels."""
+    """The stand-in for libtorch_cuda. Its imports are bound `now` and read-only, or `lazy` as in torch's wheels."""
     if not library.exists():
         flags = ["-shared", "-fPIC", f"-Wl,-z,relro,-z,{binding}"]
         subprocess.run(["cc", "-O2", "-Wall", "-Werror", *flags, HERE / "torch.c", double, "-o", library], check=True)

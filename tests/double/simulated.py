@@ -1,4 +1,4 @@
-"""A job on several GPUs, worked out here and then played through the double in light steps. It needs clock.c preloaded."""
+"""A job on several GPUs, worked out here and played through the double in light steps. It needs clock.c preloaded."""
 
 import collections
 import ctypes

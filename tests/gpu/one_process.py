@@ -107,21 +107,49 @@ def graph_after_lending(out):
 
 
 def light(out):
-    """The host runs many steps ahead of the device, and each step still gets its own kernels."""
+    """Events time the steps of a host that runs far ahead as CUPTI does, and are on the same clock."""
     training = Training(**LARGE)
     training.run(3)
-    with marey.record(out / "trace", detail="light"):
-        torch.cuda._sleep(CYCLES_PER_SECOND // 4)
-        training.run(14)
-    counts = kernels_per_step(out / "trace")
-    assert counts == {step: counts[10] + (step == 0) for step in range(14)}, counts
-    assert {row["step"] for row in rows(out / "trace", "kernels", kind="kernel")} == {10}
-    busy = sum(row["busy_ns"] for row in rows(out / "trace", "kernels", step=12))
-    ratio = busy / sum(row["duration_ns"] for row in rows(out / "trace", "kernels", step=10))
-    assert 0.8 < ratio < 1.25, ratio
-    assert not rows(out / "trace", "spans", step=5, name="cudaLaunchKernel")
-    assert not warnings_of(out / "trace")
-    return {"busy_time_over_full_step": round(ratio, 4)}
+    for detail in "light", "full":
+        with marey.record(out / detail, detail=detail):
+            torch.cuda._sleep(CYCLES_PER_SECOND // 4)
+            training.run(14)
+            # The host is back within microseconds of the device's end.
+            (out / f"{detail}.ended").write_text(str(time.time_ns()))
+        assert not warnings_of(out / detail)
+    assert {row["device_detail"] for row in rows(out / "light", "steps")} == {"events"}
+    assert {row["kind"] for row in rows(out / "light", "kernels")} == {"busy"}
+    ratio = marey.open(out / "light").what_if().to_dict()["measured_step_ns"]
+    ratio /= marey.open(out / "full").what_if().to_dict()["measured_step_ns"]
+    assert 0.85 < ratio < 1.05, ratio
+    end = max(row["start_ns"] + row["duration_ns"] for row in rows(out / "light", "kernels"))
+    clock_error_us = (end - int((out / "light.ended").read_text())) / 1000
+    assert abs(clock_error_us) < 500, clock_error_us
+    return {"step_over_full_step": round(ratio, 4), "clock_error_us": clock_error_us}
+
+
+def detaching(out):
+    """Whether this CUPTI may be listed as safe to detach: it records again, and so does torch.profiler."""
+    os.environ["MAREY_DETACH_CUPTI"] = "1"
+    training = Training()
+    training.warm_up_aside()
+    captured = training.capture()
+    for turn in range(3):
+        with marey.record(out / f"trace-{turn}", steps="0:2"):
+            training.run(2)
+            for _ in range(200):
+                captured.replay()
+                training.run(1)
+        assert not warnings_of(out / f"trace-{turn}")
+    with marey.record(out / "replays"):
+        captured.replay()
+        marey.step()
+    assert rows(out / "replays", "kernels", kind="kernel")
+    theirs = profile_with_torch(lambda: training.run(2), out)
+    for turn in range(3):
+        assert_same(rows(out / f"trace-{turn}", "kernels", kind="kernel"), theirs, *LAUNCH, "operator")
+    [process] = (out / "replays/processes").iterdir()
+    return {"cupti": json.loads(process.read_text())["versions"]["cupti"]}
 
 
 def streams(out):
@@ -190,7 +218,7 @@ def other_client(out):
     [warning] = warnings_of(out / "trace")
     assert "holds CUPTI" in warning
     assert len(rows(out / "trace", "steps")) == 2
-    assert not rows(out / "trace", "kernels")
+    assert not rows(out / "trace", "kernels", kind="kernel")
 
 
 def restart(out):

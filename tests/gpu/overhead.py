@@ -1,12 +1,18 @@
-"""Step time under each profiler over the same process's step time under none, in shuffled turns.
+"""What each way of recording adds to a step.
 
-marey and torch.profiler each get a process of their own, since whichever has attached CUPTI slows what follows.
+Every figure comes from a process of its own, since an attached CUPTI slows all that follows. The arms take turns in
+shuffled order, and each is compared with the unrecorded process of its turn. The control is a second unrecorded
+process, so it shows what the comparison can resolve.
 """
 
 import contextlib
+import json
+import os
 import random
-import shutil
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 
 import torch
@@ -14,50 +20,81 @@ from workloads import Training
 
 import marey
 
-# Keyword arguments of `Training`, and steps in a turn. 101 steps hold exactly one of light's full steps.
 JOBS = {
-    "gpu_bound": ({"width": 2048, "layers": 4, "batch": 4, "length": 1024}, 101),
-    "launch_bound": ({"width": 256, "layers": 4, "batch": 4, "length": 128}, 101),
+    "gpu_bound": {"width": 2048, "layers": 4, "batch": 4, "length": 1024},
+    "launch_bound": {"width": 256, "layers": 4, "batch": 4, "length": 128},
 }
-TURNS = 5
+ARMS = ["bare", "control", "light", "auto", "auto_detaching", "full", "torch_profiler"]
+# A block holds exactly one of light's full steps.
+BLOCK_STEPS, BLOCKS = 101, 3
+TURNS = int(os.environ.get("OVERHEAD_TURNS", 7))
+MOST_IN_LIGHT = {"gpu_bound": 0.005, "launch_bound": 0.02}
 
 
-def step_ms(training, steps):
-    began = time.perf_counter()
-    training.run(steps)
-    return (time.perf_counter() - began) / steps * 1000
+def step_ms(training):
+    """Of the quickest block, which the machine has disturbed least."""
+    blocks = []
+    for _ in range(BLOCKS):
+        began = time.perf_counter()
+        training.run(BLOCK_STEPS)
+        blocks.append((time.perf_counter() - began) / BLOCK_STEPS * 1000)
+    return min(blocks)
 
 
-def compare(profilers):
-    jobs = {name: (Training(**shape), steps) for name, (shape, steps) in JOBS.items()}
-    figures = {}
-    for name, (training, steps) in jobs.items():
-        figures[name] = {"never_profiled_ms": round(statistics.median(step_ms(training, steps) for _ in range(3)), 3)}
-    for name, (training, steps) in jobs.items():
-        times = {mode: [] for mode in ("stopped", *profilers)}
-        for turn in range(TURNS):
-            for mode in random.Random(turn).sample(list(times), len(times)):
-                with profilers.get(mode, contextlib.nullcontext)():
-                    training.run(3)
-                    times[mode].append(step_ms(training, steps))
-        for mode, turns in times.items():
-            figures[name][f"{mode}_ms"] = [round(pick(turns), 3) for pick in (min, statistics.median, max)]
+def measure(job, arm, folder):
+    """The step under the arm's profiler, and after that has stopped."""
+    training = Training(**JOBS[job])
+    training.run(20)
+    profiler = contextlib.nullcontext()
+    if arm == "torch_profiler":
+        profiler = torch.profiler.profile(record_shapes=True)
+    elif arm not in ("bare", "control"):
+        os.environ["MAREY_DETACH_CUPTI"] = str(int(arm == "auto_detaching"))
+        profiler = marey.record(folder, detail=arm.removesuffix("_detaching"))
+    with profiler:
+        # This takes `auto` past its full steps.
+        training.run(80)
+        during = step_ms(training)
+    if arm in ("light", "full") or arm.startswith("auto"):
+        assert not marey.check(folder)["warnings"]
+    return {"during": during, "after": step_ms(training)}
+
+
+def in_fresh_process(job, arm):
+    with tempfile.TemporaryDirectory() as folder:
+        return json.loads(subprocess.check_output([sys.executable, __file__, job, arm, folder]).splitlines()[-1])
+
+
+def compare(job):
+    """For each arm and phase, the median share that it adds over the turns, with the least and the most."""
+    turns = [
+        {arm: in_fresh_process(job, arm) for arm in random.Random(turn).sample(ARMS, len(ARMS))}
+        for turn in range(TURNS)
+    ]
+    figures = {"bare_ms": round(statistics.median(turn["bare"]["during"] for turn in turns), 3)}
+    for arm in ARMS[1:]:
+        for phase in "during", "after":
+            added = [turn[arm][phase] / turn["bare"][phase] - 1 for turn in turns]
+            figures[f"{arm} {phase}"] = [round(pick(added), 4) for pick in (statistics.median, min, max)]
+    noise = max(map(abs, figures["control after"]))
+    figures["targets"] = {
+        "the control resolves 0.5%": abs(figures["control during"][0]) <= 0.005,
+        "light": figures["light during"][0] <= MOST_IN_LIGHT[job],
+        "full": figures["full during"][0] <= figures["torch_profiler during"][0] / 2,
+        "after light": figures["light after"][0] <= noise,
+        "after auto": figures["auto after"][0] <= noise,
+        "after auto, detaching": figures["auto_detaching after"][0] <= noise,
+    }
     return figures
 
 
-def overhead_of_marey(out):
-    figures = compare(
-        {detail: lambda detail=detail: marey.record(out / "runs", detail=detail) for detail in ("full", "light")}
-    )
-    assert not marey.check(out / "runs")["warnings"]
-    shutil.rmtree(out / "runs")
-    return figures
+def overhead_when_bound_by_the_gpu(_out):
+    return compare("gpu_bound")
 
 
-def overhead_of_torch_profiler(out):
-    @contextlib.contextmanager
-    def profiler():
-        with torch.profiler.profile(record_shapes=True):
-            yield
+def overhead_when_bound_by_launches(_out):
+    return compare("launch_bound")
 
-    return compare({"recording": profiler})
+
+if __name__ == "__main__":
+    print(json.dumps(measure(*sys.argv[1:])))

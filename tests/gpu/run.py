@@ -16,7 +16,7 @@ from pathlib import Path
 
 # Those that compare times have the GPU to themselves.
 ALONE = {
-    "one_process": ["eager", "compiled", "graph", "light", "killed", "stuck_kernel"],
+    "one_process": ["eager", "compiled", "graph", "light", "detaching", "killed", "stuck_kernel"],
     "advice": [
         "precision",
         "attention",
@@ -26,13 +26,13 @@ ALONE = {
         "fused_optimizer",
         "cuda_graphs",
     ],
-    "overhead": ["overhead_of_marey", "overhead_of_torch_profiler"],
+    "overhead": ["overhead_when_bound_by_the_gpu", "overhead_when_bound_by_launches"],
 }
 TOGETHER = {
     "one_process": ["streams", "takeover", "graph_after_lending", "other_client", "restart", "fork_and_exit"],
     "two_ranks": ["nccl", "nccl_without_plugin", "nccl_ddp_light", "nccl_graph"],
 }
-LIMIT_S = 100
+LIMIT_S, OVERHEAD_LIMIT_S = 100, 3000
 
 
 def run_scenario(module, name, out):
@@ -44,7 +44,7 @@ def run_scenario(module, name, out):
     with (folder / "log.txt").open("w") as log:
         process = subprocess.Popen(command, env=os.environ | tape, stdout=log, stderr=log, start_new_session=True)
         try:
-            process.wait(LIMIT_S)
+            process.wait(OVERHEAD_LIMIT_S if module == "overhead" else LIMIT_S)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
     passed = process.wait() == 0

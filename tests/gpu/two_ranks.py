@@ -114,7 +114,7 @@ def nccl_ddp_light(out):
         for row in collectives:
             reduced[row["step"]] += row["bytes"] * (row["op"] == "all_reduce")
         assert reduced == dict.fromkeys(range(12), gradient_bytes), reduced
-        assert {row["source"] for row in collectives} == {"nccl"}
+    assert {row["device_detail"] for row in rows(out / "trace", "steps")} == {"events"}
     assert not warnings_of(out / "trace")
 
 
@@ -136,7 +136,7 @@ def replayed(rank):
 
 
 def nccl_graph(out):
-    found = on_two_ranks(replayed, out, detail="light")
+    found = on_two_ranks(replayed, out)
     for collectives in found:
         replays = [(step, 2 * step - 1 + index, size) for step in (1, 2, 3) for index, size in enumerate((1, 4))]
         assert [(row["step"], row["sequence"], row["bytes"] // 4 // COUNT) for row in collectives] == [

@@ -69,10 +69,7 @@ def warnings_of(trace):
 
 
 def kernels_per_step(trace):
-    counts = Counter()
-    for row in rows(trace, "kernels"):
-        counts[row["step"]] += row["kernel_count"] if row["kind"] == "busy" else row["kind"] == "kernel"
-    return counts
+    return Counter(row["step"] for row in rows(trace, "kernels", kind="kernel"))
 
 
 def profile_with_torch(work, folder):

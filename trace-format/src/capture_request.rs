@@ -15,8 +15,8 @@ use crate::folder::{Folder, choice};
 
 /// Time for every rank to notice a request, which it looks for every two seconds.
 const NOTICE: Nanos = Nanos::from_millis(4000);
-// A rank that notices trouble asks for steps that take about this long, so that Python's stacks are sampled often enough to name
-// a line. It asks for at least so many, and at most so many.
+// A rank that notices trouble asks for steps that take about this long, so that Python's stacks are sampled often
+// enough to name a line. It asks for at least so many, and at most so many.
 const TIME_FOR_TROUBLE: Nanos = Nanos::from_millis(3000);
 const FEWEST_STEPS: i64 = 8;
 const MOST_STEPS: i64 = 500;

@@ -1,4 +1,5 @@
-//! Sealing what a dead process left behind. Each step can be repeated, so a repair that is itself killed can be run again.
+//! Sealing what a dead process left behind. Each step can be repeated, so a repair that is itself killed can be run
+//! again.
 
 use std::fs;
 use std::path::Path;

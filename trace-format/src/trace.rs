@@ -229,7 +229,8 @@ impl Trace {
         self.processes().iter().filter(|process| folder.is_out_of_reach(process)).map(|process| process.rank).collect()
     }
 
-    /// Roughly how many rows the process at this index has, in one table or in all, without reading them. In memory it is 0.
+    /// Roughly how many rows the process at this index has, in one table or in all, without reading them. In memory it
+    /// is 0.
     pub fn row_count(&self, process: usize, table: Option<&str>) -> u64 {
         let Some(folder) = self.folder() else { return 0 };
         let mut rows = 0_u64;
@@ -261,7 +262,8 @@ impl Trace {
         self.read_only(process, None, self.steps.clone())
     }
 
-    /// As [`Self::read`], without what says nothing of when work ran or what it was: arguments, shapes, ids and allocations.
+    /// As [`Self::read`], without what says nothing of when work ran or what it was: arguments, shapes, ids and
+    /// allocations.
     pub fn read_times(&self, process: usize) -> Result<Recording, Error> {
         let Source::Folder(folder) = &*self.source else { return self.read(process) };
         folder.reader(&self.processes()[process]).within(self.steps.clone()).without_details().read(None)

@@ -1,4 +1,5 @@
-//! GPUs as their makers rate them: memory, bandwidth and peak arithmetic, found by the name that a driver or a user gives.
+//! GPUs as their makers rate them: memory, bandwidth and peak arithmetic, found by the name that a driver or a user
+//! gives.
 //!
 //! This crate knows no trace, and nothing of what a GPU reaches in practice. It serves marey's analyzers, and changes
 //! without notice.

@@ -1,6 +1,7 @@
 //! How results are written as text: quantities with units, counted nouns, short names, paragraphs and tables.
 //!
-//! This crate knows nothing of graphs or of what a result means. It serves marey's analyzers, and changes without notice.
+//! This crate knows nothing of graphs or of what a result means. It serves marey's analyzers, and changes without
+//! notice.
 #![forbid(unsafe_code)]
 
 mod names;

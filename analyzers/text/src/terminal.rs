@@ -1,6 +1,7 @@
 //! Paragraphs and tables for a terminal of 80 columns.
 //!
-//! All text from a trace passes through here and has its control characters spelled out, so none can drive the terminal.
+//! All text from a trace passes through here and has its control characters spelled out, so none can drive the
+//! terminal.
 
 use std::fmt::{self, Formatter};
 

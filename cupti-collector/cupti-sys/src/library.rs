@@ -137,8 +137,8 @@ impl Cupti {
         Ok(handle as usize)
     }
 
-    /// Takes CUPTI out of the process, as its header asks: at the exit of a driver's function. `call` calls the function whose
-    /// callback id is `function`. This fails, and changes nothing, while anybody has the subscription.
+    /// Takes CUPTI out of the process, as its header asks: at the exit of a driver's function. `call` calls the
+    /// function whose callback id is `function`. This fails, and changes nothing, while anybody has the subscription.
     ///
     /// # Safety
     /// CUPTI must hold no buffer, and no pointer from its records may be used afterwards.
@@ -151,7 +151,8 @@ impl Cupti {
             static IS_DUE: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
         }
         unsafe extern "C" fn finalize_at_exit(_: *mut c_void, _: u32, _: u32, call: *const c_void) {
-            // SAFETY: the data of a driver's callback begins with its site. Finalizing is the promise of `detach_after`'s caller.
+            // SAFETY: the data of a driver's callback begins with its site. Finalizing is the promise of
+            // `detach_after`'s caller.
             unsafe {
                 if let Some(finalize) = FINALIZE.get().filter(|_| call.cast::<u32>().read() == AT_EXIT && IS_DUE.take())
                 {

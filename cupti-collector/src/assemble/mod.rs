@@ -1,14 +1,14 @@
-//! Turns events into rows. It reads no clock and touches no file, so a tape of its input replays exactly, and it does not
-//! know which source an event came from.
+//! Turns events into rows. It reads no clock and touches no file, so a tape of its input replays exactly, and it does
+//! not know which source an event came from.
 //!
-//! `host` pairs spans and keeps the steps, `collectives` follows each call into a process group, and `device` ties kernels
-//! to both. `timed` does the device's part in the steps that have events in place of kernels.
+//! `host` pairs spans and keeps the steps, `collectives` follows each call into a process group, and `device` ties
+//! kernels to both. `timed_work` does the device's part in the steps that have events in place of kernels.
 
 mod collectives;
 mod device;
 mod host;
 mod output;
-mod timed;
+mod timed_work;
 mod urgency;
 
 use marey_format::internal::{Collectives, Progress, RankTime, Table, ThreadTime};
@@ -22,7 +22,7 @@ use host::spans::{Ended, OpenSpans};
 use host::stack_samples::StackSamples;
 use host::steps::{Counters, StepLog};
 pub(crate) use output::Output;
-use timed::TimedWork;
+use timed_work::TimedWork;
 pub(crate) use urgency::Urgency;
 
 #[derive(Default)]

@@ -26,8 +26,8 @@ impl Clock {
     }
 }
 
-/// Reads two clocks at one instant, and returns their times in the order of the arguments. It takes the tightest of a few
-/// tries, since the thread may be preempted in any one.
+/// Reads two clocks at one instant, and returns their times in the order of the arguments. It takes the tightest of a
+/// few tries, since the thread may be preempted in any one.
 pub(crate) fn read_together(ours: impl Fn() -> i64, theirs: impl Fn() -> i64) -> (i64, i64) {
     let mut tightest_gap = i64::MAX;
     let mut tightest = (0, 0);

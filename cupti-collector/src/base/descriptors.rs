@@ -1,8 +1,8 @@
 //! Keeping the recorder's file descriptors apart from the job's.
 //!
-//! A job may close descriptors that it did not open, as daemons do, and its next files then get their numbers. So threads
-//! that write files have a descriptor table of their own, which the job cannot reach. The one file that the job's own
-//! threads must read is a [`CheckedFile`].
+//! A job may close descriptors that it did not open, as daemons do, and its next files then get their numbers. So
+//! threads that write files have a descriptor table of their own, which the job cannot reach. The one file that the
+//! job's own threads must read is a [`CheckedFile`].
 
 use std::cell::Cell;
 use std::fs::{self, File};
@@ -93,7 +93,8 @@ struct FileIdentity {
 impl CheckedFile {
     pub(crate) fn open(path: &str) -> Option<Self> {
         let mut file = File::open(path).ok()?;
-        // A daemon that has closed its standard streams expects their numbers for its next files. A clone is above them.
+        // A daemon that has closed its standard streams expects their numbers for its next files. A clone is above
+        // them.
         if file.as_raw_fd() <= libc::STDERR_FILENO {
             file = file.try_clone().ok()?;
         }

@@ -1,7 +1,7 @@
 //! How much of each step is recorded. It reads no clock and knows no source.
 //!
-//! A step's detail follows from its number and from the requests in the folder, so all ranks choose alike without talking
-//! to each other.
+//! A step's detail follows from its number and from the requests in the folder, so all ranks choose alike without
+//! talking to each other.
 
 use std::ops::Range;
 

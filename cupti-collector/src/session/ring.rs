@@ -1,7 +1,7 @@
 //! Each thread's way to the writer: a bounded single-producer ring that drops and counts rather than waits.
 //!
-//! A ring begins small, and is replaced by a larger one when it fills. A large ring that a quiet thread goes round only slowly
-//! would make the process's memory grow for days, one page after another.
+//! A ring begins small, and is replaced by a larger one when it fills. A large ring that a quiet thread goes round only
+//! slowly would make the process's memory grow for days, one page after another.
 
 use std::cell::RefCell;
 use std::sync::Arc;

@@ -2,8 +2,8 @@
 //!
 //! There are two ways in. A source that is called on the job's own threads (`annotations`, `torch`, `nccl`) copies a
 //! record into that thread's ring, and needs no registering. A source that has to be asked (`cupti`, `nvml`,
-//! `stacks`, `trouble`) implements [`Source`], and is either listed in [`always_on`] or added to a running recording by the
-//! recorder. `cuda_events` does both.
+//! `stacks`, `trouble`) implements [`Source`], and is either listed in [`always_on`] or added to a running recording by
+//! the recorder. `cuda_events` does both.
 
 pub(crate) mod annotations;
 pub(crate) mod cuda_events;

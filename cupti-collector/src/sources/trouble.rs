@@ -1,7 +1,8 @@
-//! Notices that a job has slowed down, waits longer for some rank, or takes more memory, and asks all ranks for full steps.
+//! Notices that a job has slowed down, waits longer for some rank, or takes more memory, and asks all ranks for full
+//! steps.
 //!
-//! It only has to be roughly right. A false alarm costs a few full steps, at a rate that the storage bounds, and what went
-//! wrong is for the analysis to say.
+//! It only has to be roughly right. A false alarm costs a few full steps, at a rate that the storage bounds, and what
+//! went wrong is for the analysis to say.
 
 use std::collections::VecDeque;
 

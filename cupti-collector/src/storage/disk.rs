@@ -104,8 +104,8 @@ impl Disk {
         self.access(thread, write)
     }
 
-    /// Uses the folder, even after a failure. Other threads can see how long that takes, and an error stops the recording
-    /// with a warning.
+    /// Uses the folder, even after a failure. Other threads can see how long that takes, and an error stops the
+    /// recording with a warning.
     pub(super) fn access<T>(&self, thread: Thread, work: impl FnOnce() -> Result<T, Error>) -> Option<T> {
         let busy_since = &self.busy_since[thread as usize];
         busy_since.store(self.session.clock.now().0, Relaxed);

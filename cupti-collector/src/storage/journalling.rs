@@ -1,4 +1,5 @@
-//! The journal thread. It appends rows, keeps the process's file up to date, and looks for requests from outside the job.
+//! The journal thread. It appends rows, keeps the process's file up to date, and looks for requests from outside the
+//! job.
 
 use std::collections::HashMap;
 use std::path::PathBuf;

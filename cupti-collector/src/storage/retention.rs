@@ -31,7 +31,8 @@ impl Retention {
         Self { limit_bytes, summary: VecDeque::new(), detail: VecDeque::new() }
     }
 
-    /// Returns the parts that must be deleted now. The summary goes last, but leaves the latest detail a quarter of the room.
+    /// Returns the parts that must be deleted now. The summary goes last, but leaves the latest detail a quarter of the
+    /// room.
     pub(crate) fn add(&mut self, part: SealedPart) -> Vec<SealedPart> {
         if part.id.table.name == Steps::SPEC.name {
             self.summary.push_back(part);

@@ -19,7 +19,8 @@ impl WriterHandle {
         drop(self.0.send(Command::Add(Box::new(source))));
     }
 
-    /// The channel that is returned disconnects once all that has happened is in the journals. `None` if the writer is gone.
+    /// The channel that is returned disconnects once all that has happened is in the journals. `None` if the writer is
+    /// gone.
     pub(crate) fn flush(&self) -> Option<Receiver<()>> {
         let (done, flushed) = bounded(0);
         self.0.send(Command::Flush(done)).ok()?;

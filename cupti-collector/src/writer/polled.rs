@@ -15,8 +15,8 @@ use crate::storage::Storage;
 /// device or for the GIL does so on a thread of its own.
 ///
 /// The writer works in rounds, about 50 a second. In each it polls all sources, drains the rings, and then has the
-/// sources deliver. So the host's side of whatever a source delivers, such as the step and the operator around a launch,
-/// has reached the assembler before it.
+/// sources deliver. So the host's side of whatever a source delivers, such as the step and the operator around a
+/// launch, has reached the assembler before it.
 pub(crate) trait Source: Send {
     /// A recording has one source of each name. A later one takes the place of an earlier one, which is stopped.
     fn name(&self) -> &'static str;

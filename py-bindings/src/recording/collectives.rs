@@ -91,8 +91,8 @@ fn forget_group(address: usize) {
     collector::forget_group(address);
 }
 
-/// This and the next stand in for the kernels where there is no torch, as in the tests of the GPU's sources. The payload is the
-/// bytes and their type.
+/// This and the next stand in for the kernels where there is no torch, as in the tests of the GPU's sources. The
+/// payload is the bytes and their type.
 #[pyfunction]
 fn launch_collective(
     op: &str,

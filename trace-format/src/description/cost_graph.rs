@@ -1,4 +1,5 @@
-//! A model's graph with its costs given, as the converter reads it from the placement benchmark and the planner takes it.
+//! A model's graph with its costs given, as the converter reads it from the placement benchmark and the planner takes
+//! it.
 
 #[derive(Debug)]
 pub struct CostGraph {

@@ -1,6 +1,7 @@
 //! The kinds of the losses and warnings that a process's file stores.
 //!
-//! Released traces hold these very words, so they are identifiers: a writer takes them from here, and none may be reworded.
+//! Released traces hold these very words, so they are identifiers: a writer takes them from here, and none may be
+//! reworded.
 
 use crate::base::warning::WarningKind;
 

@@ -48,7 +48,8 @@ pub(super) fn descends_from(child: &[Process], parent: &[Process]) -> bool {
     names.any(|name| ancestors.contains(&name))
 }
 
-/// Whether two attempts began together and have nothing that tells their ranks apart, so that each may hold the other's.
+/// Whether two attempts began together and have nothing that tells their ranks apart, so that each may hold the
+/// other's.
 pub(super) fn may_have_swapped_ranks(a: &[Process], b: &[Process]) -> bool {
     let first = &a[0];
     let second = &b[0];

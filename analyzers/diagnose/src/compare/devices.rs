@@ -1,6 +1,7 @@
 //! Devices that are slower than the other devices of their own process.
 //!
-//! They seldom do quite the same work, so only kernels that both launch equally often and with equal grids are compared.
+//! They seldom do quite the same work, so only kernels that both launch equally often and with equal grids are
+//! compared.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

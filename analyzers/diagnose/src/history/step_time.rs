@@ -51,7 +51,8 @@ impl StepTime {
     }
 }
 
-/// The steady steps that the median is taken over. They are the light ones if there are enough, since recording slows those least.
+/// The steady steps that the median is taken over. They are the light ones if there are enough, since recording slows
+/// those least.
 pub(crate) fn timing_steps(steps: &[StepTime]) -> impl Iterator<Item = &StepTime> + Clone {
     let steady = steps.iter().filter(|step| step.steady);
     let has_light = steady.clone().filter(|step| !step.is_full).count() >= FEWEST_LIGHT_STEPS;

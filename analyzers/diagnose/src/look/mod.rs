@@ -1,8 +1,8 @@
 //! How a rule looks at single operators, kernels and calls, and names the places in the code that they come from.
 //!
 //! A rule gives [`Surveyor::survey`] a function that looks at one [`Step`] and notes what it finds in a [`Found`]. The
-//! survey runs that over the job, and gives back the edits, the totals and the places. `sample` adds what takes the shapes
-//! of operators. Nothing here knows any one rule, or replays the job.
+//! survey runs that over the job, and gives back the edits, the totals and the places. `sample` adds what takes the
+//! shapes of operators. Nothing here knows any one rule, or replays the job.
 
 mod found;
 mod frames;

@@ -51,7 +51,8 @@ pub(super) fn typical_step<'a>(peer: &Peer<'a>) -> Option<PeerStep<'a>> {
     full.get(full.len() / 2).map(|step| **step)
 }
 
-/// The GPU that a process used, if the table has it. One that it lacks has no rating, so figures that need one are null.
+/// The GPU that a process used, if the table has it. One that it lacks has no rating, so figures that need one are
+/// null.
 pub(crate) fn rated_gpu(job: &Job, process: ProcessIndex) -> Option<Gpu> {
     ratings_of(device_of(job, process)?)
 }
@@ -131,7 +132,8 @@ impl Sample {
     }
 }
 
-/// A backward formula runs with gradients off, so only an operator that runs forwards again gets a sequence number there.
+/// A backward formula runs with gradients off, so only an operator that runs forwards again gets a sequence number
+/// there.
 fn is_recomputed(tables: &Tables, tree: &SpanTree, product: SpanIndex) -> bool {
     let spans = &tables.spans;
     let mut builds_graph = false;

@@ -37,7 +37,8 @@ pub struct Together {
 /// The figures are of one rank, and are null where the trace cannot tell.
 #[derive(Debug, Default, Serialize)]
 pub struct Efficiency {
-    /// The model's own arithmetic. Attention's backward pass counts twice its forward pass, and recomputation not at all.
+    /// The model's own arithmetic. Attention's backward pass counts twice its forward pass, and recomputation not at
+    /// all.
     pub flops_per_step: Option<f64>,
     /// That arithmetic over what the GPU could do in a median step, by its dense rating in the precision used.
     pub mfu: Option<f64>,

@@ -4,7 +4,8 @@ use marey_format::internal::Nanos;
 use marey_text::time;
 use serde::Serialize;
 
-/// A Python function with its file and line. Where the trace has no stacks, it is an operator, a module or another span.
+/// A Python function with its file and line. Where the trace has no stacks, it is an operator, a module or another
+/// span.
 #[derive(Clone, Debug, Serialize)]
 pub struct Place {
     pub name: String,

@@ -4,7 +4,8 @@
 //! - A rule in `rank` finds a *fault*: something that makes some ranks hold up the others.
 //!
 //! A rule is one file, with its detector, its evidence, its edit, its advice and its test. It never imports another
-//! rule; what several need is in `compare`, `look` and the files beside this one. `docs/contributing.md` shows how to add one.
+//! rule; what several need is in `compare`, `look` and the files beside this one. `docs/contributing.md` shows how to
+//! add one.
 
 mod breaks;
 mod candidate;

@@ -1,5 +1,5 @@
-//! The totals of one recording's kernels. Unlike the table `time`, they take all devices as one, and cut no kernel at the
-//! edge of a step.
+//! The totals of one recording's kernels. Unlike the table `time`, they take all devices as one, and cut no kernel at
+//! the edge of a step.
 
 use marey_format::internal::Nanos;
 use marey_graph::{Intervals, KernelKind, length};

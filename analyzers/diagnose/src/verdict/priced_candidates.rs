@@ -44,8 +44,8 @@ impl PricedCandidate {
     }
 }
 
-/// The candidates, and what the leading fixes gain together. There are no candidates where rows are missing, since work that
-/// was lost would look like time to be gained.
+/// The candidates, and what the leading fixes gain together. There are no candidates where rows are missing, since work
+/// that was lost would look like time to be gained.
 pub(crate) fn price_candidates(
     context: &Context,
     findings: &[Finding],

@@ -7,7 +7,8 @@ use marey_sketch::{Random, change_rows};
 
 const US: i64 = 1000;
 
-/// A line is `KIND NAME START..END KEY=VALUE...`, in microseconds. A `step` line opens the step that later lines are in.
+/// A line is `KIND NAME START..END KEY=VALUE...`, in microseconds. A `step` line opens the step that later lines are
+/// in.
 fn recording(rank: i32, lines: &str) -> Recording {
     let mut recording =
         Recording { process: Process { closed: true, ..Process::new("p", rank) }, ..Recording::default() };

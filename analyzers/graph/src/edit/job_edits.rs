@@ -79,8 +79,8 @@ impl Edits {
         self.processes.entry(process).or_default()
     }
 
-    /// Adds the edits of another fix. Time that both shorten is saved only once. Collectives that the job never made, and
-    /// `host_factors`, belong to planning and are not carried over.
+    /// Adds the edits of another fix. Time that both shorten is saved only once. Collectives that the job never made,
+    /// and `host_factors`, belong to planning and are not carried over.
     pub fn add_fix(&mut self, other: &Self) {
         for (&process, edit) in &other.processes {
             self.process(process).add_fix(edit);

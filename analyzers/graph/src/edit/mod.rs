@@ -1,6 +1,7 @@
 //! What a rank's time goes to, and the changes to it that a replay can price.
 //!
-//! These are plain data, which can be sent to another machine. They know nothing of the graphs that they are applied to.
+//! These are plain data, which can be sent to another machine. They know nothing of the graphs that they are applied
+//! to.
 
 mod costs;
 mod job_edits;

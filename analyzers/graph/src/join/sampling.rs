@@ -1,7 +1,8 @@
 //! Which full steps stand for a run that is mostly light.
 //!
-//! Full steps come at the start and when the job has slowed down, so they are no fair sample of it. They are sorted by how fast
-//! the light steps around them were, and each such pace keeps a share of them that is like its share of the run.
+//! Full steps come at the start and when the job has slowed down, so they are no fair sample of it. They are sorted by
+//! how fast the light steps around them were, and each such pace keeps a share of them that is like its share of the
+//! run.
 
 use marey_format::internal::Nanos;
 

@@ -39,7 +39,8 @@ struct Verifier<'a> {
 }
 
 impl Verifier<'_> {
-    /// Where the group is not known for sure, several groups may have made the same call. Those who left together were one.
+    /// Where the group is not known for sure, several groups may have made the same call. Those who left together were
+    /// one.
     fn split_by_ends(&self, mut members: Proposal) -> Vec<Proposal> {
         let Some(first) = members.first() else { return Vec::new() };
         let call = first.call_in(self.processes);

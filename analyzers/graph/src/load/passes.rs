@@ -84,7 +84,8 @@ fn share_texts(process: &mut JobProcess, known: &mut FxHashSet<Arc<str>>) {
     }
 }
 
-/// Reads these processes with all their columns, and keeps all their detail. Gives each with what `extract` finds in it.
+/// Reads these processes with all their columns, and keeps all their detail. Gives each with what `extract` finds in
+/// it.
 pub(crate) fn load_with_extracts<T: Send>(
     trace: &Trace,
     chosen: &[usize],
@@ -98,8 +99,8 @@ pub(crate) fn load_with_extracts<T: Send>(
     chosen.par_iter().map(load).collect()
 }
 
-/// For each set of edits, the skeletons of the processes that it changes. A process whose detail is not in memory goes to the
-/// engine if there is one, and is else read once for all the sets.
+/// For each set of edits, the skeletons of the processes that it changes. A process whose detail is not in memory goes
+/// to the engine if there is one, and is else read once for all the sets.
 pub(crate) fn reduce_edited(
     processes: &Processes,
     sets: &[&Edits],

@@ -100,7 +100,8 @@ impl Selection {
         Ok((0..count).map(|block| self.with_steps(start_of(block)..start_of(block + 1))).collect())
     }
 
-    /// The first run of steps that were all recorded in full, if it is long enough to measure. Otherwise it is the same.
+    /// The first run of steps that were all recorded in full, if it is long enough to measure. Otherwise it is the
+    /// same.
     pub fn preferring_full_steps(&self, trace: &Trace) -> Result<Self, Error> {
         let mut steps = Vec::new();
         for process in self.processes_of_lowest_rank(trace)? {

@@ -39,7 +39,8 @@ impl<'a> SegmentLabel<'a> {
     }
 }
 
-/// The segments of a step's path in order, with no gaps or overlaps. This loads the detail of the processes on the path.
+/// The segments of a step's path in order, with no gaps or overlaps. This loads the detail of the processes on the
+/// path.
 pub fn critical_path<'a>(job: &'a Job, step: JobStepIndex) -> Result<Vec<Segment<'a>>, Error> {
     let baseline = job.baseline();
     let step = &baseline.steps[step];

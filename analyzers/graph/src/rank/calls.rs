@@ -183,7 +183,8 @@ fn has_nothing_to_exchange(row: &Collective) -> bool {
     needs_data && row.bytes == Some(0)
 }
 
-/// The calls that the kernels of a step carried. A communication kernel with no row gets the call that its name suggests.
+/// The calls that the kernels of a step carried. A communication kernel with no row gets the call that its name
+/// suggests.
 pub(super) fn calls_on_device(tables: &Tables, device: &DeviceActivity) -> Vec<CollectiveCall> {
     let mut rows_by_kernel = FxHashMap::<_, Vec<Collective>>::default();
     for row in tables.collectives.rows().filter(|row| row.device.is_some()) {

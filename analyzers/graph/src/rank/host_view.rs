@@ -13,7 +13,8 @@ use crate::edit::Break;
 pub struct HostPiece<'a> {
     pub time: Range<RankTime>,
     pub state: HostState,
-    /// The innermost span, leaving out those inside an operator or a loader that are no API call. Empty if there is none.
+    /// The innermost span, leaving out those inside an operator or a loader that are no API call. Empty if there is
+    /// none.
     pub name: &'a str,
     /// That span's `kind`.
     pub span_kind: NameId,

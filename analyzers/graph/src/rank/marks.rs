@@ -189,8 +189,8 @@ fn whole_recording(tables: &Tables) -> Option<MarkedStep> {
     })
 }
 
-/// Cuts a step that no thread marked at the host's last row. If the host's part lasted as long as the device's, the host
-/// would seem to be what the step waits for.
+/// Cuts a step that no thread marked at the host's last row. If the host's part lasted as long as the device's, the
+/// host would seem to be what the step waits for.
 fn until_the_host_ends(tables: &Tables, time: Range<RankTime>) -> Range<RankTime> {
     if tables.kernels.is_empty() || tables.spans.is_empty() {
         return time;

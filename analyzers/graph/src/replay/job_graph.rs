@@ -77,7 +77,8 @@ impl JobGraph {
 
     /// Gives each node the earliest time that its edges allow.
     ///
-    /// This is a depth-first walk against the edges, with a stack of its own because a lane is as deep as the run is long.
+    /// This is a depth-first walk against the edges, with a stack of its own because a lane is as deep as the run is
+    /// long.
     pub(super) fn propagate(self) -> (TiVec<JobNode, JobTime>, Decisions) {
         let Self { mut times, mut edges } = self;
         edges.sort_by_key(|edge| edge.to);

@@ -1,8 +1,8 @@
 //! Which jobs may share a GPU.
 //!
-//! `solo` reads each job's trace, and `roster` lists the jobs. `pairs` gives every pair a speed: measured, estimated from
-//! the traces, or learned by `interference`. `problem` says what sharing costs on the GPUs at hand, and `search` finds the
-//! best assignment. Nothing here knows the other planners.
+//! `solo` reads each job's trace, and `roster` lists the jobs. `pairs` gives every pair a speed: measured, estimated
+//! from the traces, or learned by `interference`. `problem` says what sharing costs on the GPUs at hand, and `search`
+//! finds the best assignment. Nothing here knows the other planners.
 
 mod interference;
 mod pairs;

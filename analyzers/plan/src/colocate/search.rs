@@ -77,7 +77,8 @@ fn free_slots_best_first(problem: &Problem, assignment: &Assignment, job: Tenant
     gains.into_iter().map(|(slot, _)| slot).collect()
 }
 
-/// Mostly two workers swap slots. More rarely two GPUs swap both their workers, a whole job moves, or one is made to wait.
+/// Mostly two workers swap slots. More rarely two GPUs swap both their workers, a whole job moves, or one is made to
+/// wait.
 fn change(problem: &Problem, assignment: &mut Assignment, random: &mut Rng) {
     let slot = Slot::from(random.usize(..assignment.len()));
     let other = Slot::from(random.usize(..assignment.len()));
@@ -99,8 +100,8 @@ fn change(problem: &Problem, assignment: &mut Assignment, random: &mut Rng) {
     }
 }
 
-/// Moves a job to a random node, and to those after it if it needs more. The workers whose slots it takes get free ones,
-/// or their jobs wait.
+/// Moves a job to a random node, and to those after it if it needs more. The workers whose slots it takes get free
+/// ones, or their jobs wait.
 fn move_job(problem: &Problem, assignment: &mut Assignment, job: TenantId, random: &mut Rng) {
     let workers = problem.tenants[job].workers;
     if workers > problem.gpus() {

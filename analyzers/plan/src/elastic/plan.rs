@@ -86,7 +86,8 @@ fn follow(
     Ok(Course { periods, resizes })
 }
 
-/// There may be two thousand sets of ranks, so only their step times are kept, and the few that are chosen are planned again.
+/// There may be two thousand sets of ranks, so only their step times are kept, and the few that are chosen are planned
+/// again.
 fn step_times(fleet: &Fleet, staying: &[Vec<Ranks>], notes: &mut Notes) -> Result<Vec<Vec<Option<Nanos>>>, Error> {
     let distinct: BTreeSet<&Ranks> = staying.iter().flatten().collect();
     let mut step_of = BTreeMap::new();

@@ -1,7 +1,7 @@
 //! At which moments to restart a job whose devices come and go, by dynamic programming.
 //!
-//! A moment is known here by its position among the calendar's. Between two restarts a job can use only the devices that
-//! stay throughout.
+//! A moment is known here by its position among the calendar's. Between two restarts a job can use only the devices
+//! that stay throughout.
 
 use marey_format::internal::Nanos;
 

@@ -65,7 +65,8 @@ fn choose_devices(
     chosen
 }
 
-/// Each chosen device gets what it can do until just before the earliest end, and the few samples left go where they fit.
+/// Each chosen device gets what it can do until just before the earliest end, and the few samples left go where they
+/// fit.
 fn share_out(devices: &Devices, chosen: &[DeviceId], batch: i64, longest: Nanos) -> TiVec<DeviceId, i64> {
     let share_within = |device: DeviceId, time: Nanos| devices[device].capacity(time, batch).max(1);
     let end = earliest(longest, |time| chosen.iter().map(|&device| share_within(device, time)).sum::<i64>() >= batch);

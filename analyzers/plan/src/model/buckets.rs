@@ -127,7 +127,8 @@ impl Reducer<'_> {
         &in_step[in_step.len() - in_last_pass..]
     }
 
-    /// A bucket follows its last gradient, and precedes the optimizer. With no optimizer, the end of the pass waits for it.
+    /// A bucket follows its last gradient, and precedes the optimizer. With no optimizer, the end of the pass waits for
+    /// it.
     fn hook(&self, member: StepMember, bucket: &Bucket, edits: &mut Edits) -> AddedMember {
         let gradients = self.summed_gradients(member);
         let pass_end = gradients[gradients.len() - 1].ready;

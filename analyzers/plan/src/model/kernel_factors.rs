@@ -76,7 +76,8 @@ impl Classified<'_> {
         self.info.busy.into()
     }
 
-    /// For a kernel outside all products. `None` if it has no kind of its own, or if the GPU does not decide its length.
+    /// For a kernel outside all products. `None` if it has no kind of its own, or if the GPU does not decide its
+    /// length.
     fn kind(&self) -> Option<KernelKind> {
         if self.info.is_merged || self.info.kind == TimeKind::Transfer || crosses_the_bus(&self.info) {
             return None;

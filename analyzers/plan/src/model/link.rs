@@ -59,7 +59,8 @@ impl Traffic {
 }
 
 impl Link {
-    /// The latencies of a kind of link, with no cost for bytes. Between the GPUs of a node, most of NCCL's is its start.
+    /// The latencies of a kind of link, with no cost for bytes. Between the GPUs of a node, most of NCCL's is its
+    /// start.
     pub(crate) fn usual(is_on_gpus: bool, reach: Reach) -> Self {
         let (hop, call_hops) = match (is_on_gpus, reach) {
             (true, Reach::WithinNode) => (Time(1.5e3), 10.0),

@@ -1,7 +1,7 @@
 //! How a cost changes when the job does: with the batch, the ranks, the links, the buckets, the schedule or the GPU.
 //!
-//! A model turns what `measure` found into a figure, or into an edit for the replay. None reads a trace's rows, and none
-//! knows which planner asks.
+//! A model turns what `measure` found into a figure, or into an edit for the replay. None reads a trace's rows, and
+//! none knows which planner asks.
 
 #[cfg(test)]
 mod accuracy;

@@ -1,4 +1,5 @@
-//! The execution flow of one step: a tree for each stage, whose children are in the order in which the host asked for them.
+//! The execution flow of one step: a tree for each stage, whose children are in the order in which the host asked for
+//! them.
 
 use marey_graph::TimeKind;
 use serde::Serialize;

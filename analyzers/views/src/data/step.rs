@@ -1,7 +1,7 @@
 //! One step, as the Marey graph shows it.
 //!
-//! Each *row* is a rank, or several that are folded together. A *band* is one operation on all ranks, and has a *cell* in
-//! each row that ran it.
+//! Each *row* is a rank, or several that are folded together. A *band* is one operation on all ranks, and has a *cell*
+//! in each row that ran it.
 
 use std::collections::BTreeSet;
 

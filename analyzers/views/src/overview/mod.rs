@@ -16,7 +16,8 @@ use crate::data::{Heat, Overview, RankTimeByKind, StepPoint, TimeByKind};
 use crate::scene::Scene;
 
 const MOST_POINTS: usize = 5000;
-/// Time is divided by kind in about this many steps of all ranks together, but in no fewer than `FEWEST_SAMPLED` of each.
+/// Time is divided by kind in about this many steps of all ranks together, but in no fewer than `FEWEST_SAMPLED` of
+/// each.
 const MOST_RANK_STEPS: usize = 4000;
 const FEWEST_SAMPLED: usize = 8;
 

@@ -1,5 +1,5 @@
 //! Follows each collective from its launch to its end, in a Gloo span, in a kernel or between two events. `device` and
-//! `timed` say which those are.
+//! `timed_work` say which those are.
 
 mod in_flight;
 mod sequences;
@@ -206,8 +206,8 @@ impl InFlight {
         self.is_last_replay_unseen && self.has_used_device
     }
 
-    /// The calls that a transfer carries which a thread has just launched, with their launch ids. They are the call that the
-    /// thread is in, and the batch or the replay that it has made since its last transfer.
+    /// The calls that a transfer carries which a thread has just launched, with their launch ids. They are the call
+    /// that the thread is in, and the batch or the replay that it has made since its last transfer.
     pub(crate) fn awaiting_transfer(
         &mut self,
         thread: i64,
@@ -282,7 +282,8 @@ impl InFlight {
         }
     }
 
-    /// `None` if nothing has changed. Collectives that only linger are listed with their durations, so that a kill does not show them as unfinished.
+    /// `None` if nothing has changed. Collectives that only linger are listed with their durations, so that a kill does
+    /// not show them as unfinished.
     pub(crate) fn changed_unfinished(&mut self) -> Option<Collectives> {
         if !std::mem::take(&mut self.unfinished_changed) || self.launched.is_empty() {
             return None;

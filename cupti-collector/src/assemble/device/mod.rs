@@ -288,7 +288,8 @@ impl DeviceWork {
         }
     }
 
-    /// The step of work whose call was not recorded, and whether it is sure: a fence that has yet to arrive could change it.
+    /// The step of work whose call was not recorded, and whether it is sure: a fence that has yet to arrive could
+    /// change it.
     #[inline]
     fn stretch_between_fences(&self, record: &DeviceRecord, steps: &StepLog) -> (Stretch, bool) {
         let (before, after) = self.launches.fences.around(record.row.correlation.unwrap_or_default());

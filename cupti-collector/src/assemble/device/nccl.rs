@@ -66,7 +66,8 @@ pub(crate) fn join(
     write_without_call(kernel, origin, plan, in_flight, output);
 }
 
-/// Writes the collectives of a kernel that carries no call of PyTorch's: NCCL's plan or, failing that, what the kernel's name says.
+/// Writes the collectives of a kernel that carries no call of PyTorch's: NCCL's plan or, failing that, what the
+/// kernel's name says.
 fn write_without_call(
     kernel: &Kernel,
     origin: &Origin,
@@ -163,8 +164,8 @@ struct Carried<'a> {
     next_call: Option<RankTime>,
 }
 
-/// The PyTorch calls that a kernel carries, going by its launch alone. A kernel launched inside a call carries that call.
-/// One launched after it, as at the end of a batch of sends, carries the run of calls before it.
+/// The PyTorch calls that a kernel carries, going by its launch alone. A kernel launched inside a call carries that
+/// call. One launched after it, as at the end of a batch of sends, carries the run of calls before it.
 fn carried_by<'a>(origin: &Origin, in_flight: &'a mut InFlight) -> Carried<'a> {
     let mut carried = Carried::default();
     let Some(launch) = origin.call else { return carried };

@@ -1,8 +1,8 @@
 //! From a device's times to the host's.
 //!
-//! Events only give the time between each other. But a stream reaches an event after the host has recorded it and after the
-//! last poll that found it waiting, and before the poll that finds it reached. Each event so bounds the offset between the
-//! clocks. That needs no stream of our own, on which an event could queue behind the job's work.
+//! Events only give the time between each other. But a stream reaches an event after the host has recorded it and after
+//! the last poll that found it waiting, and before the poll that finds it reached. Each event so bounds the offset
+//! between the clocks. That needs no stream of our own, on which an event could queue behind the job's work.
 
 use std::ops::RangeInclusive;
 

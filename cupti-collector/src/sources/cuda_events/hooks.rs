@@ -1,7 +1,8 @@
 //! The calls into NCCL and the CUDA runtime at which points are made.
 //!
-//! A collective gets a point on its stream before and after it. The main stream gets one wherever that tells its work from its
-//! waiting: before a collective on another stream, around a wait for another stream, and before the host may wait for it.
+//! A collective gets a point on its stream before and after it. The main stream gets one wherever that tells its work
+//! from its waiting: before a collective on another stream, around a wait for another stream, and before the host may
+//! wait for it.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -25,8 +26,8 @@ pub(super) const SOME_WAIT: &str = "cudaStreamSynchronize";
 
 /// Declares each hook with its body, in which `$call` calls the original, and lists them all.
 ///
-/// An argument that is only passed on is a `usize`. All are integers or pointers, and each takes a register or a stack slot
-/// of its own.
+/// An argument that is only passed on is a `usize`. All are integers or pointers, and each takes a register or a stack
+/// slot of its own.
 macro_rules! hooks {
     ($(fn $name:ident($($argument:ident $(: $type:ty)?),*) |$call:ident| $body:block)*) => {
         pub(super) fn hooks() -> Vec<Hook> {

@@ -1,8 +1,8 @@
 //! Sends a loaded library's calls of another library's function to a hook, by changing its table of imports.
 //!
 //! This sees the stream of each collective with every release of NCCL, also on communicators that were made before the
-//! recording, and leaves NCCL's one place for a profiler plugin free. It works wherever PyTorch links NCCL and the CUDA runtime
-//! as shared libraries, as its wheels do.
+//! recording, and leaves NCCL's one place for a profiler plugin free. It works wherever PyTorch links NCCL and the CUDA
+//! runtime as shared libraries, as its wheels do.
 
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::AtomicPtr;
@@ -66,8 +66,8 @@ impl Redirected {
         unsafe { ObjectFile::open_by_handle(self.handle as *const c_void) }.ok()
     }
 
-    /// The function that the library would call. Until its first call, its entry leads to the dynamic loader, which would
-    /// write over the hook.
+    /// The function that the library would call. Until its first call, its entry leads to the dynamic loader, which
+    /// would write over the hook.
     fn resolve(&self, name: &str, entry: *mut c_void, entry_place: *const c_void) -> Option<*mut c_void> {
         if !entry.is_null() && file_of(entry) != file_of(entry_place) {
             return Some(entry);

@@ -1,18 +1,19 @@
 //! Device times from CUDA events, for the steps that CUPTI does not trace.
 //!
-//! A *point* is an event that a thread of the job records on a stream. The ring gets the host's time of that, and a thread of
-//! ours later finds out when the stream got there. Nothing here runs for a kernel's launch, and nothing waits for the device.
+//! A *point* is an event that a thread of the job records on a stream. The ring gets the host's time of that, and a
+//! thread of ours later finds out when the stream got there. Nothing here runs for a kernel's launch, and nothing waits
+//! for the device.
 //!
-//! `timer` is what the recorder calls, and `pace` says which steps it times. `hooks` are the calls into NCCL and CUDA at
-//! which points are made, and `imports` sends PyTorch there. `points` makes them, `poller` follows them, and `device_clock`
-//! puts their times on the host's clock.
+//! `timer` is what the recorder calls, and `pace` says which steps it times. `hooks` are the calls into NCCL and CUDA
+//! at which points are made, and `imports` sends PyTorch there. `points` makes them, `polling` follows them, and
+//! `device_clock` puts their times on the host's clock.
 
 mod device_clock;
 mod hooks;
 mod imports;
 mod pace;
 mod points;
-mod poller;
+mod polling;
 mod timer;
 
 pub(crate) use timer::Timer;

@@ -1,7 +1,8 @@
 //! Which steps are timed, in a job that would need too many events to time them all.
 //!
-//! Whole steps are chosen, since a wait in an untimed collective would look like work. They are chosen by their numbers, at
-//! strides that are powers of two, so ranks agree on the rarest of their strides without talking to each other.
+//! Whole steps are chosen, since a wait in an untimed collective would look like work. They are chosen by their
+//! numbers, at strides that are powers of two, so ranks agree on the rarest of their strides without talking to each
+//! other.
 
 use marey_format::internal::Nanos;
 

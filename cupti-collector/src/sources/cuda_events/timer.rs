@@ -13,7 +13,7 @@ use super::hooks::{SOME_COLLECTIVE, SOME_WAIT, hooks};
 use super::imports::Redirected;
 use super::pace::Pace;
 use super::points::{Points, TIMED, warn_of_host_times};
-use super::poller::{Poller, Reached, ReachedPoints};
+use super::polling::{Poller, Reached, ReachedPoints};
 use crate::events::host::{PointId, PointRole};
 use crate::session::Session;
 use crate::writer::WriterHandle;
@@ -53,8 +53,8 @@ struct TimedStep {
 }
 
 impl Timer {
-    /// The self-test, which makes no call into the driver. `callers` are PyTorch's libraries, and the first is the one that
-    /// calls NCCL. `None`, after one warning, if events cannot be used.
+    /// The self-test, which makes no call into the driver. `callers` are PyTorch's libraries, and the first is the one
+    /// that calls NCCL. `None`, after one warning, if events cannot be used.
     pub(crate) fn new(
         session: &Arc<Session>,
         writer: &WriterHandle,
@@ -154,7 +154,8 @@ impl Timer {
         self.bound.iter().for_each(|bound| bound.poller.drain());
     }
 
-    /// The points of this thread's context. marey must never create a context: it would take memory on the wrong device.
+    /// The points of this thread's context. marey must never create a context: it would take memory on the wrong
+    /// device.
     fn bind(&mut self) -> Option<Arc<Points>> {
         let context = self.events.current_context()?;
         let has_moved = |bound: &Bound| bound.points.context != context && !bound.points.has_failed.load(Relaxed);

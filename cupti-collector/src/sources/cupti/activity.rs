@@ -84,8 +84,8 @@ impl CuptiSource {
         let is_taped = sink.tape.is_some();
         let mut taped_strings = BTreeMap::new();
         self.decoder.decode(&raw, &mut sink.assembler, &mut |address, use_text| {
-            // SAFETY: the decoder passes only the non-null name fields of CUPTI's records, which point to C strings that
-            // CUPTI keeps.
+            // SAFETY: the decoder passes only the non-null name fields of CUPTI's records, which point to C strings
+            // that CUPTI keeps.
             let text = unsafe { CStr::from_ptr(address as *const _) };
             if is_taped {
                 taped_strings.entry(address).or_insert_with(|| text.to_string_lossy().into_owned());

@@ -1,4 +1,5 @@
-//! `tests/double/layout.json` holds what this crate believes of CUPTI. The test beside it compares that with the headers.
+//! `tests/double/layout.json` holds what this crate believes of CUPTI. The test beside it compares that with the
+//! headers.
 
 use std::collections::BTreeMap;
 

@@ -8,8 +8,8 @@ use cupti_sys::{Cupti, Driver};
 /// Its first update mended a crash in flushing and a deadlock in turning kernel records off.
 const CUPTI_13_0_FIRST_RELEASE: u32 = 130_000;
 const LIBRARY_VARIABLE: &str = "MAREY_CUPTI_LIBRARY";
-/// The releases that have passed the `detaching` scenario of `tests/gpu` on a device. Detaching has crashed jobs with CUDA
-/// graphs in some releases, and left others unable to record again.
+/// The releases that have passed the `detaching` scenario of `tests/gpu` on a device. Detaching has crashed jobs with
+/// CUDA graphs in some releases, and left others unable to record again.
 const SAFE_TO_DETACH: &[u32] = &[];
 
 pub(super) struct Libraries {

@@ -1,9 +1,10 @@
 //! GPU work, from CUPTI's activity API. No other folder knows CUPTI.
 //!
-//! `tracer` is what the job calls, and `control` chooses what CUPTI records. CUPTI fills `buffers`, `monitor` has it hand
-//! them back, and `activity` takes them to `decode` on the writer's thread.
+//! `tracer` is what the job calls, and `control` chooses what CUPTI records. CUPTI fills `buffers`, `monitor` has it
+//! hand them back, and `activity` takes them to `decode` on the writer's thread.
 //!
-//! No CUPTI callback is used to record. They need the one subscription, which torch.profiler never gives back once it has run.
+//! No CUPTI callback is used to record. They need the one subscription, which torch.profiler never gives back once it
+//! has run.
 
 mod activity;
 mod buffers;

@@ -22,8 +22,8 @@ use elf::endian::NativeEndian;
 use crate::base::threads::lock;
 
 const REGISTER_CALLBACKS: &str = "cuptiActivityRegisterCallbacks";
-/// How the file names begin of libraries that every job loads. torch.profiler is lent CUPTI when it starts, and Triton's
-/// Proton subscribes when it does.
+/// How the file names begin of libraries that every job loads. torch.profiler is lent CUPTI when it starts, and
+/// Triton's Proton subscribes when it does.
 const ORDINARY_LIBRARIES: [&str; 3] = ["libtorch", "libkineto", "libproton"];
 
 /// Libraries that were already loaded at a time when nobody had registered callbacks.

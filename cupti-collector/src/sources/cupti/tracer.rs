@@ -60,8 +60,8 @@ impl Tracer {
         Ok(Self { control, monitor, writer, detaches: options.always_detaches || libraries.is_safe_to_detach() })
     }
 
-    /// Takes CUPTI if need be, has it record, and makes a fence. False if another client has taken over. The error says which
-    /// other client is in the way, or what CUPTI refused.
+    /// Takes CUPTI if need be, has it record, and makes a fence. False if another client has taken over. The error says
+    /// which other client is in the way, or what CUPTI refused.
     pub(crate) fn trace(&self, kineto_has_run: bool) -> Result<bool, String> {
         let is_tracing = self.control.start_recording(kineto_has_run)?;
         self.fence();

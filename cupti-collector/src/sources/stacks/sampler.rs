@@ -1,7 +1,7 @@
 //! Samples the stack of the thread that marks steps, and of a loader's worker while that thread waits for one.
 //!
-//! A sample costs more the deeper the stacks are and the more threads there are. So the sampler times itself, and sleeps
-//! long enough to stay within a fixed share of one core.
+//! A sample costs more the deeper the stacks are and the more threads there are. So the sampler times itself, and
+//! sleeps long enough to stay within a fixed share of one core.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

@@ -42,8 +42,8 @@ impl Memory {
         })
     }
 
-    /// Where a `TensorImpl` holds the number of its type, which follows the count of its elements. Both tensors have 105
-    /// elements; the first is a float32 and the second a float64.
+    /// Where a `TensorImpl` holds the number of its type, which follows the count of its elements. Both tensors have
+    /// 105 elements; the first is a float32 and the second a float64.
     pub(super) fn find_dtype(&self, tensors: [usize; 2]) -> Option<usize> {
         const ELEMENTS: usize = 3 * 5 * 7;
         const FLOAT_AND_DOUBLE: [u16; 2] = [6, 7];

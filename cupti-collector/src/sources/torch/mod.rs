@@ -1,4 +1,5 @@
-//! PyTorch's operators, through its RecordFunction callbacks, and its collectives, through its dispatcher, with no torch headers.
+//! PyTorch's operators, through its RecordFunction callbacks, and its collectives, through its dispatcher, with no
+//! torch headers.
 //!
 //! The few fields that move between versions are found by [`SelfTest`], and whatever it cannot confirm is not read.
 

@@ -6,8 +6,8 @@ use super::abi::{self, ArgumentLayout, Callback, FUNCTION, Function, Layout, Lib
 use super::memory::Memory;
 use crate::base::threads::contain_panic;
 
-/// What the caller knows of the `a * b`, and then the `b.sum([3, 5], keepdim=True)`, that it runs on this thread between
-/// [`SelfTest::begin`] and `finish`.
+/// What the caller knows of the `a * b`, and then the `b.sum([3, 5], keepdim=True)`, that it runs on this thread
+/// between [`SelfTest::begin`] and `finish`.
 #[derive(Clone, Copy, Debug)]
 pub struct Probe {
     /// The sequence number that autograd will give it.

@@ -1,8 +1,8 @@
 //! One trace file of the whole job, for Perfetto and its like.
 //!
 //! The trace is read twice, a rank at a time. `survey` finds what must be known before the first byte is written.
-//! `draw` then lays each rank's rows out on tracks, and hands them to the `Canvas` of one format. Nothing here analyses: what
-//! an analysis adds comes as an `Overlay`.
+//! `draw` then lays each rank's rows out on tracks, and hands them to the `Canvas` of one format. Nothing here
+//! analyses: what an analysis adds comes as an `Overlay`.
 
 mod canvas;
 mod chrome;

@@ -106,7 +106,8 @@ impl<'a> Ranks<'a> {
         Err(Error::Overlap { rank, first, second })
     }
 
-    /// The rank that the file or its name suggests, else that of a process which it continues, else the lowest free one.
+    /// The rank that the file or its name suggests, else that of a process which it continues, else the lowest free
+    /// one.
     fn guess_rank(&mut self, window: &Window<'a>) -> i32 {
         while !self.windows_of(window.key(self.lowest_free)).is_empty() {
             self.lowest_free += 1;

@@ -1,4 +1,5 @@
-//! `marey analyze`: the whole diagnosis on one screen. It says what to change, the verdict, and where a step's time goes.
+//! `marey analyze`: the whole diagnosis on one screen. It says what to change, the verdict, and where a step's time
+//! goes.
 
 mod replaying;
 mod result;

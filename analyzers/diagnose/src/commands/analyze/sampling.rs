@@ -1,7 +1,7 @@
 //! Which blocks of a very long run are replayed, and which steps of a block give its critical path.
 //!
-//! A straggler that comes or goes changes the step time, which the `steps` table shows without a replay. So of a stretch
-//! of blocks with one mean step time, only the first and the last are replayed, unless their verdicts differ.
+//! A straggler that comes or goes changes the step time, which the `steps` table shows without a replay. So of a
+//! stretch of blocks with one mean step time, only the first and the last are replayed, unless their verdicts differ.
 
 use std::ops::Range;
 

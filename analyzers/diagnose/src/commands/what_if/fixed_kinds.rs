@@ -6,8 +6,8 @@ use crate::look::Steps;
 use crate::model::Error;
 use crate::rules::{Context, JOB_RULES, Remedy};
 
-/// Adds the edits that the rules of these kinds propose. It adds a line of text for each kind, and says in which steps all
-/// the edits show.
+/// Adds the edits that the rules of these kinds propose. It adds a line of text for each kind, and says in which steps
+/// all the edits show.
 pub(super) fn fix_kinds(
     context: &Context,
     kinds: &[String],

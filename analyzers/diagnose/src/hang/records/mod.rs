@@ -79,7 +79,8 @@ impl<'a> Records<'a> {
         }
     }
 
-    /// Marks the records that lack a collective which others finished, and which so cannot be the last word of their rank.
+    /// Marks the records that lack a collective which others finished, and which so cannot be the last word of their
+    /// rank.
     fn mark_outdated(&mut self) {
         let mut last_finished = HashMap::new();
         for record in self.iter() {

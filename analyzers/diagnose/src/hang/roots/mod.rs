@@ -1,7 +1,7 @@
 //! Follows the waits to where they begin.
 //!
-//! Direct evidence comes first. Whoever waits for those ranks, however indirectly, is explained, and only the rest can be
-//! in a collective that is stuck, or in a cycle. Nothing here knows whether the job hung at all.
+//! Direct evidence comes first. Whoever waits for those ranks, however indirectly, is explained, and only the rest can
+//! be in a collective that is stuck, or in a cycle. Nothing here knows whether the job hung at all.
 
 mod absent;
 mod arrived;

@@ -1,7 +1,7 @@
 //! Where a series of step times moves to another level and stays there.
 //!
-//! The series is first cut into too many pieces, so that a level between two equal ones is found too. Neighbours are then
-//! joined until every edge that is left can be believed.
+//! The series is first cut into too many pieces, so that a level between two equal ones is found too. Neighbours are
+//! then joined until every edge that is left can be believed.
 
 use std::ops::Range;
 

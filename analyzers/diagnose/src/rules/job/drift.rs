@@ -61,7 +61,8 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     Ok(Some(Candidate::new(edits, claim, ADVICE).with_evidence([evidence]).at(growing_places(peers, worst)?)))
 }
 
-/// A cost of a step, or the part of it that is in no operator. That part shows a drift where the machine's speed varies.
+/// A cost of a step, or the part of it that is in no operator. That part shows a drift where the machine's speed
+/// varies.
 #[derive(Clone, Copy)]
 struct Measure {
     cost: Cost,
@@ -83,8 +84,8 @@ impl Measure {
     }
 }
 
-/// From the first part to the last, at the usual rise between two. There is none unless each part is above the one before,
-/// and next to none in a job that has changed once.
+/// From the first part to the last, at the usual rise between two. There is none unless each part is above the one
+/// before, and next to none in a job that has changed once.
 fn even_growth(times: &[Nanos]) -> Nanos {
     let levels = levels(times);
     let rises: Vec<_> = levels.windows(2).map(|pair| pair[1] - pair[0]).collect();

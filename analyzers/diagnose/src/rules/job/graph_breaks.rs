@@ -27,7 +27,8 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     Ok(Some(Candidate::from_survey(survey, claim, ADVICE)))
 }
 
-/// What follows a break is called from the region before it, so regions nest. Blocks that were compiled one by one do not.
+/// What follows a break is called from the region before it, so regions nest. Blocks that were compiled one by one do
+/// not.
 fn look(step: &Step, found: &mut Found) {
     for piece in step.host().filter(|piece| piece.state == HostState::Working && piece.operator.is_none()) {
         let checks_guards = piece.name == GUARDS;

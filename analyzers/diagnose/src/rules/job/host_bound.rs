@@ -16,8 +16,8 @@ const FEWEST_KERNELS: i64 = 10;
 /// With a GPU that is busy for this share of a step, no host can gain enough to be named.
 const BUSY: f64 = 0.95;
 
-/// What marey adds to an operator and, with CUPTI, to an API call. These are low estimates, so that no more is taken out
-/// than was added. docs/recording.md and docs/gpu.md have the measured costs.
+/// What marey adds to an operator and, with CUPTI, to an API call. These are low estimates, so that no more is taken
+/// out than was added. docs/recording.md and docs/gpu.md have the measured costs.
 const OWN_COST: Overhead = Overhead { operator: Nanos(300), api_call: Nanos(1_000), python_call: Nanos(0) };
 /// The most that torch.profiler is taken to add, with shapes and stacks.
 const PROFILERS_COST: Overhead = Overhead { operator: Nanos(5_000), api_call: Nanos(2_000), python_call: Nanos(1_000) };

@@ -72,7 +72,8 @@ fn look(step: &Step, found: &mut Found) {
         return;
     }
     let loading: Vec<_> = step.host().filter(|piece| piece.state == HostState::DataLoading).collect();
-    // marey records the start of the workers. The old ones end, and the new ones make their first batch, in the same step.
+    // marey records the start of the workers. The old ones end, and the new ones make their first batch, in the same
+    // step.
     let starts_workers = loading.iter().any(|piece| piece.name.ends_with("DataLoaderIter.__init__"));
     found.count += usize::from(starts_workers);
     for piece in loading {

@@ -65,7 +65,8 @@ fn look(step: &Step, found: &mut Found) {
         let in_forward = reductions_in(step, &(pass.start..forward_end));
         let mut is_redundant = false;
         for (group, round) in reductions_in(step, &pass) {
-            // A group that reduces in the forward pass too splits tensors. The last round may also sum a loss or a norm.
+            // A group that reduces in the forward pass too splits tensors. The last round may also sum a loss or a
+            // norm.
             let repeats = last_round.get(&group).is_some_and(|last| {
                 last.len() >= round.len() && last.iter().zip(&round).all(|((_, a), (_, b))| a.bytes == b.bytes)
             });

@@ -1,4 +1,5 @@
-//! One-off work lies inside the measured steps: making a context, loading kernels, reserving memory, first compilations.
+//! One-off work lies inside the measured steps: making a context, loading kernels, reserving memory, first
+//! compilations.
 
 use marey_format::internal::Nanos;
 use marey_graph::{Break, Error, StepIndex, length};

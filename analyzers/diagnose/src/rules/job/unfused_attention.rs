@@ -61,7 +61,8 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     Ok(Some(Candidate::from_survey(survey, claim, advice).with_evidence([evidence]).assuming(assumption)))
 }
 
-/// A layer's own weights are multiplied by `mm` or `addmm`, so a classifier's or a router's softmax has no such neighbours.
+/// A layer's own weights are multiplied by `mm` or `addmm`, so a classifier's or a router's softmax has no such
+/// neighbours.
 fn is_batched_product(work: &Work) -> bool {
     let is_batched = matches!(work.innermost_operator, "aten::bmm" | "aten::baddbmm" | "aten::matmul" | "aten::einsum");
     is_batched && work.by_name.is_arithmetic

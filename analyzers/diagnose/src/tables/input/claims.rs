@@ -45,7 +45,8 @@ impl Claims {
     }
 }
 
-/// Claims what keeps the main thread from training: compilation, checkpoints, evaluation, garbage collection and loading.
+/// Claims what keeps the main thread from training: compilation, checkpoints, evaluation, garbage collection and
+/// loading.
 pub(crate) fn claim_pauses(input: &Input, claims: &mut Claims) {
     // The order is that of the columns of `steps`, so that the tables and the wall time agree.
     for kind in SUMMARISED_KINDS {

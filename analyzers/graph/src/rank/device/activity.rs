@@ -65,7 +65,8 @@ impl DeviceActivity {
     }
 
     /// Whether a wait between streams that held nothing up may have left no sign. Only kernels that the host launched
-    /// one by one show the calls that order them, so this is true of `light` steps, CUDA graphs and traces with no host.
+    /// one by one show the calls that order them, so this is true of `light` steps, CUDA graphs and traces with no
+    /// host.
     pub(crate) fn may_lack_stream_waits(&self) -> bool {
         if self.streams.len() < 2 {
             return false;

@@ -1,8 +1,8 @@
 //! The steps whose device was timed by events.
 //!
-//! Their `busy` rows say when the main stream surely had work queued: from a row's launch to its end. Whether the host worked or
-//! was held back meanwhile is not known. It cannot have held up the device then, so it is taken to keep pace with it. The rest of
-//! the time is the host's, though the device may have been working in it too.
+//! Their `busy` rows say when the main stream surely had work queued: from a row's launch to its end. Whether the host
+//! worked or was held back meanwhile is not known. It cannot have held up the device then, so it is taken to keep pace
+//! with it. The rest of the time is the host's, though the device may have been working in it too.
 
 use std::ops::Range;
 

@@ -1,4 +1,5 @@
-//! When the host waited for a device: in a call that synchronises, by polling, or because the queue of launches was full.
+//! When the host waited for a device: in a call that synchronises, by polling, or because the queue of launches was
+//! full.
 
 use std::ops::Range;
 
@@ -63,7 +64,8 @@ pub(super) fn find_host_waits(
     waits
 }
 
-/// A `light` step that counted its kernels records no launches. Where its queue is full, the host only keeps pace with the device.
+/// A `light` step that counted its kernels records no launches. Where its queue is full, the host only keeps pace with
+/// the device.
 fn add_waits_in_light_steps(
     sorted: &SortedKernels,
     queue: &LaunchQueue,

@@ -80,7 +80,8 @@ impl RankGraph {
         self.times[edge.from]..self.times[edge.to]
     }
 
-    /// The edge that decided a node's recorded time. `earlier_edges` begin as all edges, and shrink as a walk goes back.
+    /// The edge that decided a node's recorded time. `earlier_edges` begin as all edges, and shrink as a walk goes
+    /// back.
     pub(crate) fn deciding_edge<'a>(&self, node: NodeIndex, earlier_edges: &mut &'a [Edge]) -> Option<&'a Edge> {
         *earlier_edges = &earlier_edges[..partition_near_end(earlier_edges, |edge| edge.to <= node)];
         let inward = &earlier_edges[partition_near_end(earlier_edges, |edge| edge.to < node)..];

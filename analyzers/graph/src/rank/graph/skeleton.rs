@@ -18,7 +18,8 @@ index_types! {
     pub(crate) struct SkeletonNode;
 }
 
-/// The nodes of collectives, the ends of steps and the nodes where many paths meet, with the longest delays between them.
+/// The nodes of collectives, the ends of steps and the nodes where many paths meet, with the longest delays between
+/// them.
 ///
 /// It is valid for one edit only, since another edit promotes paths that came second.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

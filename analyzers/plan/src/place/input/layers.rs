@@ -65,7 +65,8 @@ impl Model {
         self.layer_of[self.graph.tensors[tensor].producer]
     }
 
-    /// Pairs of layers that one process must keep on one device: glue runs where its inputs are, and a module has one place.
+    /// Pairs of layers that one process must keep on one device: glue runs where its inputs are, and a module has one
+    /// place.
     pub(super) fn bonds(&self) -> Vec<[LayerId; 2]> {
         let mut first_calls = BTreeMap::new();
         let mut bonds = Vec::new();

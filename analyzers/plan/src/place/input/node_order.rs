@@ -52,7 +52,8 @@ impl<'a> Edges<'a> {
         Self { outgoing, sources }
     }
 
-    /// Of the nodes that are ready, the first of the highest priority goes next. Those in or behind a cycle are left out.
+    /// Of the nodes that are ready, the first of the highest priority goes next. Those in or behind a cycle are left
+    /// out.
     fn sort(&self, priority: impl Fn(usize) -> i64) -> Vec<usize> {
         let entry = |node: usize| (priority(node), Reverse(node));
         let mut awaited: Vec<_> = self.sources.iter().map(Vec::len).collect();

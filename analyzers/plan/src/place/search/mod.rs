@@ -1,6 +1,7 @@
 //! The search for the best placement: starts by dynamic programming or list scheduling, then annealing from them.
 //!
-//! It sees only a `Problem`, and knows no trace, file or module's name. The same seed gives the same answer on any machine.
+//! It sees only a `Problem`, and knows no trace, file or module's name. The same seed gives the same answer on any
+//! machine.
 
 mod balance;
 mod best_cut;

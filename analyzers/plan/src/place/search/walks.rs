@@ -13,7 +13,8 @@ use crate::base::{Cooling, Score, Scored, anneal, best_of};
 use crate::place::problem::{Assignment, Goal, GroupId, Problem, score};
 
 const WALKS: usize = 8;
-/// Each start is walked from at each of these temperatures, so that some walks polish it and others leave it far behind.
+/// Each start is walked from at each of these temperatures, so that some walks polish it and others leave it far
+/// behind.
 const TEMPERATURES: [f64; 4] = [0.02, 0.1, 0.3, 1.0];
 /// Roughly the elementary operations that one walk, and all the cuts together, may take.
 const WALK_EFFORT: usize = 6_000_000;

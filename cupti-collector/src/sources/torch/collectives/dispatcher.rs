@@ -1,5 +1,5 @@
-//! The part of libtorch's dispatcher that is used, as seen from C. Nothing here returns an object by value, so it holds on every
-//! 64-bit processor.
+//! The part of libtorch's dispatcher that is used, as seen from C. Nothing here returns an object by value, so it holds
+//! on every 64-bit processor.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
@@ -109,8 +109,8 @@ impl Dispatcher {
                                     St10unique_ptrINS1_14FunctionSchemaESt14default_deleteIS8_EE";
         const KERNEL_AT: &str =
             "_ZNK3c104impl13OperatorEntry25computeDispatchTableEntryERKNS_10DispatcherENS_11DispatchKeyE";
-        // SAFETY: RTLD_NOLOAD runs no initialiser. A mangled name spells out its arguments, and the others are of PyTorch's
-        // stable C interface. The handle is never closed, so the functions stay mapped.
+        // SAFETY: RTLD_NOLOAD runs no initialiser. A mangled name spells out its arguments, and the others are of
+        // PyTorch's stable C interface. The handle is never closed, so the functions stay mapped.
         unsafe {
             let library = Library::open(Some("libtorch_cpu.so"), RTLD_LAZY | libc::RTLD_NOLOAD)?;
             let library = std::mem::ManuallyDrop::new(library);
@@ -148,8 +148,9 @@ impl Dispatcher {
             let mut function = [0_usize; 64];
             let function = function.as_mut_ptr().cast();
             kernel_function[1] = kernel as usize;
-            // SAFETY: C++ takes the kernel and the null schema by address, and neither owns anything. Registering throws only
-            // for a name that does not parse, or a signature or schema that differs, and these kernels have neither.
+            // SAFETY: C++ takes the kernel and the null schema by address, and neither owns anything. Registering
+            // throws only for a name that does not parse, or a signature or schema that differs, and these kernels have
+            // neither.
             unsafe {
                 (self.new_function)(function, kernel_function.as_mut_ptr().cast(), 0, 0, &mut 0);
                 (self.register)(library, name.as_ptr(), function, REGISTER);
@@ -160,7 +161,8 @@ impl Dispatcher {
     }
 
     pub(super) fn unregister(&self, registration: Registration) {
-        // SAFETY: the library is live, and is given up here. Our kernels have no state, so a thread may still be inside one.
+        // SAFETY: the library is live, and is given up here. Our kernels have no state, so a thread may still be inside
+        // one.
         unsafe { (self.delete_library)(registration.0) };
     }
 

@@ -10,7 +10,8 @@ pub(super) struct Layout {
     pub list_tag: u32,
     /// Where a `ListImpl` holds the begin and the end of its values.
     pub list_items: usize,
-    /// Where an `ivalue::Object` holds the begin of its slots. The first slot of a group's points to the `ProcessGroup`.
+    /// Where an `ivalue::Object` holds the begin of its slots. The first slot of a group's points to the
+    /// `ProcessGroup`.
     pub object_slots: usize,
 }
 

@@ -130,8 +130,8 @@ def _first_call_kernel(operator: _Operator) -> Any:
 def _self_test() -> None:
     """Sends tensors and a group through a native kernel, for the collector to find in what PyTorch hands it."""
     tensors = [torch.empty(105, dtype=dtype, device="cpu") for dtype in (torch.float32, torch.float64)]
-    group: Any = dist.ProcessGroup(0, 1)  # type: ignore[call-arg, arg-type]
-    arrivals = []
+    group: Any = dist.ProcessGroup(0, 1)
+    arrivals: list[bool] = []
 
     def call_probe() -> bool:
         torch.ops.marey.probe(tensors, group.boxed())

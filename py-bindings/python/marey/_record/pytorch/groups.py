@@ -65,7 +65,7 @@ class Groups:
             if of_messages == "unseen" and not is_alone:
                 self._session.warn(f"collectives on the {backend} backend are recorded without their durations")
             carriers = ["call" if is_alone else of_messages, of_messages]
-            _native.meet_group(process_group._id(), is_on_gpu, group.name, group.ranks, carriers)
+            _native.meet_group(_address_of(process_group), is_on_gpu, group.name, group.ranks, carriers)
 
     def _carrier(self, backend: str) -> Carrier:
         if backend == "gloo":
@@ -77,7 +77,7 @@ class Groups:
         return "device"
 
     def _look_up(self, process_group: dist.ProcessGroup) -> Group:
-        address = process_group._id()
+        address = _address_of(process_group)
         if address not in self._known:
             reference = weakref.ref(process_group, lambda _: self._forget(address))
             self._known[address] = reference, self._describe(process_group)
@@ -161,3 +161,9 @@ def _members_after(members: list[int], own_handle: str, handles: list[str] | set
         else:
             return []
     return ranks if len(set(ranks)) == len(ranks) else []
+
+
+def _address_of(process_group: dist.ProcessGroup) -> int:
+    """Of the C++ object, which is all that the native hook sees of a group."""
+    address: int = process_group._id()  # type: ignore[attr-defined]
+    return address

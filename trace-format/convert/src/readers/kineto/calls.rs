@@ -71,7 +71,8 @@ pub(super) fn described(op: NameId, event: &Event, process: &mut Process, texts:
 }
 
 /// Before PyTorch named groups, the inputs of `record_param_comms` were the data, if there is any, and then a sequence
-/// number, this process's handle of the group, and its place in the group. A wait has no handle, and belongs to no call.
+/// number, this process's handle of the group, and its place in the group. A wait has no handle, and belongs to no
+/// call.
 fn note_unnamed_group(call: &mut Call, event: &Event, texts: &mut Texts) {
     let values = strings(event, "Concrete Inputs");
     let mut numbers = values.iter().skip_while(|value| value.is_empty()).map(|value| value.parse::<i64>().ok());

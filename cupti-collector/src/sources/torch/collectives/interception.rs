@@ -56,8 +56,8 @@ macro_rules! kernels {
 }
 const KERNELS: [BoxedKernel; 24] = kernels!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23);
 
-/// Each operator must have a kernel under the unused key, which calls `meet_group` and then the operator again. The operators
-/// are the same at every call, and calls must not overlap.
+/// Each operator must have a kernel under the unused key, which calls `meet_group` and then the operator again. The
+/// operators are the same at every call, and calls must not overlap.
 pub fn hook_collectives(operators: Vec<CollectiveOperator>) -> Result<(), String> {
     let confirmed = CONFIRMED.get().ok_or("the self-test has not passed")?;
     let operators = OPERATORS.get_or_init(|| operators);
@@ -72,8 +72,9 @@ pub fn hook_collectives(operators: Vec<CollectiveOperator>) -> Result<(), String
     Ok(())
 }
 
-/// The dispatcher's table does not change in one go, and a call that meets it halfway fails. So while other threads are making
-/// calls the kernels stay, and only pass them on. They stay in a forked child too, where a lost thread may hold torch's lock.
+/// The dispatcher's table does not change in one go, and a call that meets it halfway fails. So while other threads are
+/// making calls the kernels stay, and only pass them on. They stay in a forked child too, where a lost thread may hold
+/// torch's lock.
 pub fn unhook_collectives() {
     IS_LISTENING.store(false, SeqCst);
     let Some(confirmed) = CONFIRMED.get().filter(|_| Session::recording_id() != 0) else { return };
@@ -131,8 +132,8 @@ unsafe fn observe(Confirmed { dispatcher, keys, layout }: &Confirmed, operator: 
     let mut visit = Visit::begin();
     let has_asked = HAS_ASKED.replace(false);
     let route = keys.route(call.keys);
-    // SAFETY: the caller's promise. The positions are from the operator's schema, and the arguments are read before the call is
-    // passed on, which happens once.
+    // SAFETY: the caller's promise. The positions are from the operator's schema, and the arguments are read before the
+    // call is passed on, which happens once.
     unsafe {
         if IS_LISTENING.load(SeqCst) && !route.is_meta {
             let arguments = call.arguments(operator.argument_count);

@@ -1,7 +1,7 @@
 //! The rows of the steps that are timed by events: when the main stream was surely busy, and when each transfer ran.
 //!
-//! A stream is surely busy from the moment that a point is recorded until it reaches that point. Before that moment it may have
-//! been running dry, which events cannot tell, so a `busy` row never begins earlier.
+//! A stream is surely busy from the moment that a point is recorded until it reaches that point. Before that moment it
+//! may have been running dry, which events cannot tell, so a `busy` row never begins earlier.
 
 use std::collections::BTreeMap;
 
