@@ -4,6 +4,7 @@
 //! error and not a crash from a frame that is freed meanwhile. A process needs no rights to read its own memory.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
 
 use py_spy::config::{Config, LockingStrategy};
 use py_spy::{Frame, PythonSpy};
@@ -13,7 +14,11 @@ use crate::base::paths::shorten_path;
 /// py-spy remembers each file's name, and a job may go on making up new ones.
 const MOST_KNOWN_FILES: usize = 10_000;
 
-/// It opens files, so it must stay on a thread whose descriptors are apart from the job's.
+/// This process's interpreter, while nobody reads it. Finding it means parsing Python's symbols, which takes some 20
+/// ms. The lock is only ever tried, since a fork could leave it held for good.
+static OWN: Mutex<Option<Interpreter>> = Mutex::new(None);
+
+/// It opens files for a moment, so it must be used on a thread whose descriptors are apart from the job's.
 pub(super) struct Interpreter(PythonSpy);
 
 pub(super) struct ThreadStack {
@@ -37,6 +42,20 @@ impl Interpreter {
             Ok(Ok(spy)) => Ok(Self(spy)),
             Ok(Err(error)) => Err(error.to_string()),
             Err(_) => Err("its layout is unknown".to_owned()),
+        }
+    }
+
+    /// This process's. [`Self::put_back`] spares the next caller the search.
+    pub(super) fn take_own() -> Result<Self, String> {
+        let pid = std::process::id() as i32;
+        let known = OWN.try_lock().ok().and_then(|mut own| own.take());
+        // A forked child has its parent's.
+        known.filter(|known| known.0.pid == pid).map_or_else(|| Self::find(pid), Ok)
+    }
+
+    pub(super) fn put_back(self) {
+        if let Ok(mut own) = OWN.try_lock() {
+            *own = Some(self);
         }
     }
 

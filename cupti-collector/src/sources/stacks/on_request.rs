@@ -82,8 +82,10 @@ impl StackSource {
 /// Empty if this Python cannot be read, which the sampler has warned of.
 fn read_own_stacks() -> Vec<ThreadStack> {
     let read = || {
-        let mut interpreter = Interpreter::find(std::process::id() as i32).ok()?;
-        (0..TRIES).find_map(|_| interpreter.stacks())
+        let mut interpreter = Interpreter::take_own().ok()?;
+        let stacks = (0..TRIES).find_map(|_| interpreter.stacks());
+        interpreter.put_back();
+        stacks
     };
     run_apart("marey-walk", read).ok().flatten().unwrap_or_default()
 }

@@ -67,7 +67,7 @@ impl Source for Sampler {
         let session = sink.session.clone();
         let workers =
             Workers { reported: self.workers.clone(), pids: Vec::new(), current: None, next_search: Instant::now() };
-        let run = move || match Interpreter::find(std::process::id() as i32) {
+        let run = move || match Interpreter::take_own() {
             Ok(interpreter) => {
                 Sampling { session, interpreter, workers, to_writer, roots: Default::default() }.run(&stop)
             }
@@ -116,7 +116,7 @@ impl Sampling {
         loop {
             let cpu_before = thread_cpu_time();
             if stop.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
-                return;
+                return self.interpreter.put_back();
             }
             let detail = self.session.detail();
             if detail == Detail::Off {
