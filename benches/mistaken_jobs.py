@@ -4,6 +4,7 @@ import contextlib
 import gc
 import hashlib
 import json
+import multiprocessing
 import os
 import statistics
 import tempfile
@@ -347,6 +348,8 @@ def trainer_with_a_slow_callback(is_fixed):
 def run(job, is_fixed, folder):
     """The mean step in seconds, after five of warm-up."""
     warnings.simplefilter("ignore")
+    # Loader workers start as in a user's script, and not as this process was started.
+    multiprocessing.set_start_method("fork", force=True)
     if dist.is_initialized():
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, {cores[dist.get_rank() % len(cores)]})

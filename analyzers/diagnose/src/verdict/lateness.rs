@@ -53,7 +53,7 @@ pub(super) fn late_at_no_cost(late_ranks: &[RankNumber]) -> String {
     if late_ranks.is_empty() {
         return String::new();
     }
-    where_waiting_begins(late_ranks) + ", but no one cause there would shorten the step if it were fixed"
+    where_waiting_begins(late_ranks) + ", but no one cause there is large enough to name"
 }
 
 /// `waiting` holds each process's totals over the steady steps.

@@ -277,6 +277,14 @@ fn ranks_that_are_all_short_of_cpu_do_not_blame_communication() {
 }
 
 #[test]
+fn a_link_that_slows_is_found_among_ranks_that_were_short_of_cpu_all_along() {
+    let from_step_15 = |_, step| format!("contended 20, all_reduce {}", if step < 15 { 10 } else { 40 });
+    let analysis = analysed(record(2, 30, true, from_step_15));
+    let causes: Vec<_> = analysis.stragglers.findings.iter().map(|finding| finding.cause).collect();
+    assert_eq!(causes, ["slow_link"], "{analysis}");
+}
+
+#[test]
 fn the_first_step_that_was_kept_is_not_warm_up() {
     let mut recordings = record(2, 40, true, |_, _| "work 20, all_reduce 2".to_owned());
     for recording in &mut recordings {

@@ -20,6 +20,8 @@ use crate::rules::fault::{Description, Fault, Hardware, RankRule, how_often};
 /// A slow transfer takes this many times as long as between other ranks, or as at another time.
 const SLOWER_THAN_OTHERS: f64 = 1.5;
 const SLOWER_THAN_BEFORE: f64 = 2.0;
+/// Ranks are as short of CPU as before while they queue for one at most this many times as long.
+const MOST_GROWTH_OF_QUEUEING: f64 = 1.5;
 const FEWEST_TRANSFERS: usize = 4;
 /// With this many steps on each side of a change, it is no whim of a busy host.
 const STEPS_BEYOND_CHANCE: usize = 8;
@@ -46,6 +48,10 @@ struct Transfer {
     collective: CollectiveIndex,
     step: SteadyIndex,
     length: Nanos,
+    /// It is made by the host's threads, and one of its ranks is short of CPU in this step.
+    is_starved: bool,
+    /// The longest that one of its ranks waits for a CPU in this step.
+    queueing: Nanos,
 }
 
 /// The ranks of a collective, in order.
@@ -81,7 +87,8 @@ impl<'a> SlowTransfers<'a> {
         let peers = context.peers;
         let mut series = Vec::new();
         for (kind, by_members) in transfers_by_kind(context) {
-            let elsewhere = median(by_members.values().map(|transfers| usual_length(transfers))).unwrap_or_default();
+            let elsewhere =
+                median(by_members.values().filter_map(|transfers| usual_length(transfers))).unwrap_or_default();
             for (members, transfers) in by_members {
                 series.extend(slow_series(kind, members, transfers, elsewhere));
             }
@@ -121,14 +128,20 @@ fn transfers_by_kind<'a>(context: &'a Context) -> BTreeMap<Kind<'a>, BTreeMap<Me
         let (Some(bytes), Some(step)) = (call.bytes, peers.step_numbered(collective.members[0].step)) else { continue };
         let members = sorted(collective.members.iter().filter_map(|member| peers.index_of(member.rank)));
         // A rank that is short of CPU is as slow to move bytes as to compute.
-        let lacks_cpu =
-            |&rank: &PeerIndex| context.lags_in(rank, Cost::RunQueue) || is_starved(peers[rank].profile(step));
+        let lacks_cpu = |&rank: &PeerIndex| context.lags_in(rank, Cost::RunQueue);
         if members.len() < 2 || (call.is_on_host() && members.iter().any(lacks_cpu)) {
             continue;
         }
         let host_count = sorted(members.iter().map(|&rank| &peers[rank].description.host)).len();
         let kind = Kind { op: collective.op(), bytes, rank_count: members.len(), host_count };
-        let transfer = Transfer { collective: collective.index, step, length: collective.transfer };
+        let profiles = || members.iter().map(|&rank| peers[rank].profile(step));
+        let transfer = Transfer {
+            collective: collective.index,
+            step,
+            length: collective.transfer,
+            is_starved: call.is_on_host() && profiles().any(is_starved),
+            queueing: profiles().map(|profile| profile.costs[Cost::RunQueue]).max().unwrap_or_default(),
+        };
         by_kind.entry(kind).or_default().entry(members).or_default().push(transfer);
     }
     for transfers in by_kind.values_mut().flat_map(BTreeMap::values_mut) {
@@ -137,27 +150,49 @@ fn transfers_by_kind<'a>(context: &'a Context) -> BTreeMap<Kind<'a>, BTreeMap<Me
     by_kind
 }
 
-fn usual_length(transfers: &[Transfer]) -> Nanos {
-    median(transfers.iter().map(|transfer| transfer.length)).unwrap_or_default()
+/// Of the transfers that had a CPU.
+fn usual_length(transfers: &[Transfer]) -> Option<Nanos> {
+    median(transfers.iter().filter(|transfer| !transfer.is_starved).map(|transfer| transfer.length))
 }
 
 /// `elsewhere` is the usual length of this kind, over all the sets of ranks that have it.
-fn slow_series(kind: Kind, members: Members, transfers: Vec<Transfer>, elsewhere: Nanos) -> Option<SlowSeries> {
-    if transfers.len() < FEWEST_TRANSFERS {
-        return None;
+fn slow_series(kind: Kind, members: Members, mut transfers: Vec<Transfer>, elsewhere: Nanos) -> Option<SlowSeries> {
+    // A lack of CPU slows transfers too, but it explains no change if it was the same before.
+    let mut changed = slower_than_before(&transfers).filter(|changed| !changed.queues_longer);
+    if changed.is_none() {
+        transfers.retain(|transfer| !transfer.is_starved);
+        changed = slower_than_before(&transfers);
     }
-    // Steps are compared whole, since a message that arrived before it was wanted takes no time on any link.
-    let steps: Vec<_> = transfers.chunk_by(|a, b| a.step == b.step).collect();
-    let means: Vec<_> = steps.iter().map(|step| mean(step.iter().map(|transfer| transfer.length))).collect();
-    if let Some(Change { slow, quick }) = clear_change(&means) {
-        let limit = median(means[quick.clone()].iter().copied())?;
-        let reference = Reference::OtherSteps(slow.len().min(quick.len()));
-        return Some(SlowSeries { kind, members, transfers: steps[slow].concat(), limit, reference });
+    if let Some(Changed { transfers, limit, reference, .. }) = changed {
+        return Some(SlowSeries { kind, members, transfers, limit, reference });
     }
-    if ratio(usual_length(&transfers), elsewhere) < SLOWER_THAN_OTHERS {
+    if transfers.len() < FEWEST_TRANSFERS || ratio(usual_length(&transfers)?, elsewhere) < SLOWER_THAN_OTHERS {
         return None;
     }
     Some(SlowSeries { kind, members, transfers, limit: elsewhere, reference: Reference::OtherRanks })
+}
+
+/// The slow side of a change.
+struct Changed {
+    transfers: Vec<Transfer>,
+    limit: Nanos,
+    reference: Reference,
+    /// Its ranks also wait longer for a CPU than on the quick side.
+    queues_longer: bool,
+}
+
+fn slower_than_before(transfers: &[Transfer]) -> Option<Changed> {
+    // Steps are compared whole, since a message that arrived before it was wanted takes no time on any link.
+    let steps: Vec<_> = transfers.chunk_by(|a, b| a.step == b.step).collect();
+    let means: Vec<_> = steps.iter().map(|step| mean(step.iter().map(|transfer| transfer.length))).collect();
+    let Change { slow, quick } = clear_change(&means)?;
+    let queueing = |side: &Range<usize>| median(steps[side.clone()].iter().map(|step| step[0].queueing));
+    Some(Changed {
+        queues_longer: queueing(&slow)? > share(queueing(&quick)?, MOST_GROWTH_OF_QUEUEING),
+        limit: median(means[quick.clone()].iter().copied())?,
+        reference: Reference::OtherSteps(slow.len().min(quick.len())),
+        transfers: steps[slow].concat(),
+    })
 }
 
 /// Positions in a series of lengths, on the two sides of a change.
