@@ -17,9 +17,13 @@ pub fn numbered<T: Copy + Into<i64>>(noun: &str, numbers: &[T]) -> String {
     }
 }
 
-/// Such as `1 step` or `20 steps`.
+/// Such as `1 step` or `20 steps`. One time is `once`.
 pub fn count(count: usize, noun: &str) -> String {
-    if count == 1 { format!("1 {noun}") } else { format!("{count} {noun}s") }
+    match (count, noun) {
+        (1, "time") => "once".to_owned(),
+        (1, _) => format!("1 {noun}"),
+        _ => format!("{count} {noun}s"),
+    }
 }
 
 /// Such as `1-20`, `30`, `31` and `4 more`.

@@ -2,13 +2,14 @@
 //!
 //! A trace's paths are relative to the folder that Python imported them from, so a path begins with its package.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
 use marey_graph::Frame;
 
-/// Packages whose functions only carry out what their callers ask for.
-const MACHINERY: &str = "torch numpy marey triton typing_extensions abc asyncio codecs collections concurrent contextlib \
-    copy csv dataclasses enum functools gzip hashlib http importlib inspect io json linecache logging multiprocessing os \
-    pathlib pickle queue random re runpy selectors shutil socket ssl statistics subprocess tarfile tempfile threading \
-    traceback typing urllib warnings weakref zipfile";
+/// Packages whose functions only carry out what their callers ask for. The file lists the modules of
+/// `sys.stdlib_module_names` that are written in Python, but for names such as `profile` that scripts often have.
+const MACHINERY: &str = concat!("torch numpy marey triton typing_extensions ", include_str!("standard_library.txt"));
 /// Packages whose functions tell a user much, but are not theirs to edit.
 const LIBRARIES: &str = "PIL accelerate albumentations boto3 botocore comet_ml cv2 datasets deepspeed diffusers einops \
     fsspec h5py librosa lightning lightning_fabric matplotlib mlflow pandas peft pyarrow pytorch_lightning requests \
@@ -24,6 +25,11 @@ enum Owner {
     User,
 }
 
+static OWNERS: LazyLock<HashMap<&str, Owner>> = LazyLock::new(|| {
+    let owned_by = |packages: &'static str, owner| packages.split_whitespace().map(move |package| (package, owner));
+    owned_by(MACHINERY, Owner::Machinery).chain(owned_by(LIBRARIES, Owner::Library)).collect()
+});
+
 fn owner(frame: &Frame) -> Owner {
     // Such as `<frozen runpy>` or `<string>`.
     let Some(file) = frame.file.filter(|file| !file.starts_with('<')) else { return Owner::Machinery };
@@ -31,13 +37,7 @@ fn owner(frame: &Frame) -> Owner {
     let in_python = file.rsplit_once("/lib/python3").and_then(|(_, rest)| rest.split_once('/'));
     let file = in_python.map_or(file, |(_, in_library)| in_library);
     let package = file.split(['/', '\\', '.']).next().unwrap_or_default();
-    if MACHINERY.split_whitespace().any(|name| name == package) {
-        Owner::Machinery
-    } else if LIBRARIES.split_whitespace().any(|name| name == package) {
-        Owner::Library
-    } else {
-        Owner::User
-    }
+    OWNERS.get(package).copied().unwrap_or(Owner::User)
 }
 
 /// Without the class or the function that it is defined in.
@@ -106,6 +106,7 @@ mod tests {
             "step:5 resize:8"
         );
         assert_eq!(named("main (a.py:9), resize (/v/lib/python3.9/site-packages/PIL/Image.py:8)"), "resize:8");
+        assert_eq!(named("score (a.py:2), ratio (difflib.py:6), find_longest_match (difflib.py:3)"), "score:2 ratio:6");
         assert_eq!(named("_bootstrap (threading.py:1), wait (/usr/lib/python3.11/threading.py:2)"), "");
     }
 }

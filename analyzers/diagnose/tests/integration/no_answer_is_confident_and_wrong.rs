@@ -4,7 +4,9 @@ use marey_diagnose::{
     Analysis, Break, Changes, Selection, Verdict, WhatIf, analyze, critical_path, summary, summary_table, what_if,
 };
 use marey_format::Trace;
-use marey_format::internal::{Collective, Kernel, NameId, Nanos, Recording, Retired, Span, Table, WarningKind, words};
+use marey_format::internal::{
+    Collective, Kernel, NameId, Nanos, Recording, Retired, Span, Step, Table, WarningKind, words,
+};
 use marey_format::stored;
 use marey_graph::{RankNumber, TimeKind};
 use marey_sketch::gpu::{self, Witness};
@@ -282,6 +284,17 @@ fn a_link_that_slows_is_found_among_ranks_that_were_short_of_cpu_all_along() {
     let analysis = analysed(record(2, 30, true, from_step_15));
     let causes: Vec<_> = analysis.stragglers.findings.iter().map(|finding| finding.cause).collect();
     assert_eq!(causes, ["slow_link"], "{analysis}");
+}
+
+#[test]
+fn the_work_of_light_steps_is_not_called_unexplained() {
+    let mut recordings = record(1, 60, true, |_, _| "work 20".to_owned());
+    let tables = &mut recordings[0].tables;
+    let detail_of = |step| Some(if step < Some(30) { words::FULL } else { words::LIGHT });
+    change_rows(&mut tables.steps, |row| Step { detail: detail_of(row.step), ..row });
+    tables.spans.truncate(tables.spans.rows().take_while(|row| row.step < Some(30)).count());
+    let text = analysed(recordings).to_string();
+    assert!(text.contains("light steps record no operators") && !text.contains("is untraced time"), "{text}");
 }
 
 #[test]

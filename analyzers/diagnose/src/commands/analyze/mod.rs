@@ -84,10 +84,10 @@ fn analyze_blocks<'a>(
 
     let steps: Vec<_> = replayed.iter().flat_map(|block| block.steps.iter().copied()).collect();
     let steady: Vec<_> = steps.iter().filter(|step| step.steady).map(|step| step.duration).collect();
-    let path = mean_path(&replayed, steady.len());
+    let path = mean_path(&replayed, steady.len(), |block| &block.path);
+    let path_with_operators = mean_path(&replayed, steady.len(), |block| &block.path_with_operators);
     let steps_on_path = replayed.iter().map(|block| block.steps_on_path).sum();
-    let light_steps: usize = replayed.iter().map(|block| block.light_steps).sum();
-    let replayed_steps: usize = replayed.iter().map(|block| block.verdict.steady_steps).sum();
+    let has_light_steps = replayed.iter().any(|block| block.light_steps > 0);
     let stages = replayed.last().map(|last| last.stages.clone()).unwrap_or_default();
 
     let weighed = |time: fn(&ReplayedBlock) -> Nanos| -> Nanos {
@@ -138,10 +138,11 @@ fn analyze_blocks<'a>(
         shows_all: options.shows_all,
         warm_up_steps: steps.iter().filter(|step| step.warm_up).map(|step| step.number).collect(),
         path,
+        path_with_operators,
         stages,
         steps,
         steps_on_path,
-        is_mostly_light: light_steps * 2 > replayed_steps,
+        has_light_steps,
     };
     Ok((analysis, held))
 }
@@ -154,10 +155,14 @@ fn together_in_all(replayed: &[ReplayedBlock]) -> Option<Vec<&'static str>> {
 }
 
 /// The largest kind first.
-fn mean_path(replayed: &[ReplayedBlock], steady_steps: usize) -> Vec<KindShare> {
+fn mean_path(
+    replayed: &[ReplayedBlock],
+    steady_steps: usize,
+    path_of: fn(&ReplayedBlock) -> &[KindShare],
+) -> Vec<KindShare> {
     let mut by_kind = BTreeMap::<TimeKind, Nanos>::new();
     for block in replayed {
-        for part in &block.path {
+        for part in path_of(block) {
             *by_kind.entry(part.kind).or_default() += share(part.duration_ns, block.weight(steady_steps));
         }
     }

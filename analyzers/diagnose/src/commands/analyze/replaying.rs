@@ -19,6 +19,8 @@ pub(super) struct ReplayedBlock {
     /// The means per steady step.
     pub path: Vec<KindShare>,
     pub steps_on_path: usize,
+    /// The same over those of the steps that have operators, where untraced time is really unexplained.
+    pub path_with_operators: Vec<KindShare>,
     pub candidates: Vec<PricedCandidate>,
     pub together: Option<Together>,
     /// Only the first block that has operators is counted.
@@ -43,6 +45,10 @@ impl ReplayedBlock {
         let verdict = Block::judge(&context, position)?;
         let steady = job.steps().keys().filter(|&step| job.step(step).steady).collect();
         let sampled = steps_for_paths(steady, most_paths);
+        let mut paths = step_paths(job, &sampled)?;
+        let path = PathTotals::new(&paths).kinds();
+        let mut has_operators = sampled.iter().map(|&step| job.step(step).has_operators);
+        paths.retain(|_| has_operators.next() == Some(true));
         let (candidates, together) = price_candidates(&context, &verdict.result.findings)?;
         Ok(Self {
             candidates,
@@ -51,7 +57,8 @@ impl ReplayedBlock {
             mean_step: mean(job.settled_durations(job.baseline())),
             has_lost_work: job.has_lost_work(),
             steps: StepTime::replayed(job).collect(),
-            path: PathTotals::new(&step_paths(job, &sampled)?).kinds(),
+            path,
+            path_with_operators: PathTotals::new(&paths).kinds(),
             steps_on_path: sampled.len(),
             light_steps: job.steady_steps().filter(|step| !step.has_operators).count(),
             stages: peers.stage_numbers(),

@@ -39,7 +39,9 @@ pub struct Analysis {
     #[serde(skip)]
     pub(super) steps_on_path: usize,
     #[serde(skip)]
-    pub(super) is_mostly_light: bool,
+    pub(super) path_with_operators: Vec<KindShare>,
+    #[serde(skip)]
+    pub(super) has_light_steps: bool,
     #[serde(skip)]
     pub(super) has_operators: bool,
     #[serde(skip)]
@@ -59,8 +61,9 @@ pub struct Analysis {
 impl Analysis {
     /// What to change, the latest changes and the verdict, in the order in which they are shown.
     pub fn cards(&self) -> Vec<Card> {
-        let whole = self.path.iter().map(|part| part.duration_ns).sum();
-        let overhead = self.path.iter().find(|part| part.kind != TimeKind::Compute);
+        let path = &self.path_with_operators;
+        let whole = path.iter().map(|part| part.duration_ns).sum();
+        let overhead = path.iter().find(|part| part.kind != TimeKind::Compute);
         let diagnosis = Diagnosis {
             largest_overhead: overhead.map(|part| (part.kind, ratio(part.duration_ns, whole))),
             stragglers: &self.stragglers,

@@ -81,7 +81,7 @@ fn path_rows(analysis: &Analysis) -> Vec<[String; 3]> {
     for part in &analysis.path {
         let share = ratio(part.duration_ns, whole);
         let mut kind = part.kind.in_words().to_owned();
-        if part.kind == TimeKind::Untraced && analysis.is_mostly_light {
+        if part.kind == TimeKind::Untraced && analysis.has_light_steps {
             kind += " (light steps record no operators)";
         }
         if share >= LEAST_SHARE {

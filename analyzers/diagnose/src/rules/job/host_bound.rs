@@ -1,11 +1,13 @@
 //! The GPUs run out of kernels, because their hosts launch them too slowly. This is what the more specific rules leave.
 
-use marey_format::internal::Nanos;
-use marey_graph::{Cost, Edits, Error, HostState, SpanCounts, StepProfile, mean, median, ratio, share};
+use std::ops::Range;
+
+use marey_format::internal::{Nanos, RankTime};
+use marey_graph::{Cost, Edits, Error, HostState, SpanCounts, StepProfile, length, mean, median, ratio, share};
 use marey_text::time;
 
 use crate::compare::levelling;
-use crate::look::{Charge, Step, find_places};
+use crate::look::{Charge, Step, Work, find_places};
 use crate::rules::candidate::{Advice, Candidate, JobRule};
 use crate::rules::context::Context;
 
@@ -30,6 +32,12 @@ const LAUNCH_LESS: Advice = Advice {
 const CAPTURE_THE_REST: Advice = Advice {
     text: "The job replays CUDA graphs already, so the host's time is outside them. Capture more of the step, or raise the \
            batch size.",
+    example: "",
+};
+
+const LOOK_INTO_THE_CALL: Advice = Advice {
+    text: "Fewer kernels would not help, since one call holds the host up. It may load its kernel for the first time, or wait \
+           for something that the trace does not show. Record later steps, or look at that call with Nsight Systems.",
     example: "",
 };
 
@@ -71,7 +79,11 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     let typical = context.surveyor()?.tried_steps().next();
     let replays_graphs = typical.is_some_and(|step| step.api_calls().any(|call| call.name.contains("GraphLaunch")));
     let claim = "the GPU waits for the host to launch its work; with a host that took no time";
-    let advice = if replays_graphs { CAPTURE_THE_REST } else { LAUNCH_LESS };
+    let advice = match replays_graphs {
+        _ if typical.is_some_and(waits_for_one_call) => LOOK_INTO_THE_CALL,
+        true => CAPTURE_THE_REST,
+        false => LAUNCH_LESS,
+    };
     let mut candidate = Candidate::new(edits, claim, advice).priced_by_idle_gpu(context);
     if let Some(step) = typical {
         candidate = candidate.with_evidence(launches_in_words(step)).at(busiest_places(step));
@@ -105,8 +117,19 @@ fn hosts_keep_ahead(context: &Context) -> Result<bool, Error> {
             [Cost::Cpu, Cost::Stall, Cost::RunQueue].into_iter().map(|cost| mean(rank.costs(cost))).sum();
         on_host < share(mean(rank.costs(Cost::Device)), 0.5)
     };
-    let is_fed = |step: &Step| step.starved_in(&step.time) < share(marey_graph::length(&step.time), 0.01);
+    let is_fed = |step: &Step| step.starved_in(&step.time) < share(length(&step.time), 0.01);
     Ok(context.peers.ranks.iter().all(is_quicker) && context.surveyor()?.tried_steps().all(is_fed))
+}
+
+/// Whether most of the GPU's idling is during the host's longest stretch in one operator.
+fn waits_for_one_call(step: &Step) -> bool {
+    let half_of_idling = share(step.starved_in(&step.time), 0.5);
+    let in_operators = step.host().filter(|piece| piece.state == HostState::Working && piece.operator.is_some());
+    let idle_during = |time: &Range<RankTime>| {
+        let overlap = |work: &Work| (work.time.end.min(time.end) - work.time.start.max(time.start)).max(Nanos(0));
+        length(time) - step.work.iter().map(overlap).sum::<Nanos>()
+    };
+    in_operators.max_by_key(|piece| length(&piece.time)).is_some_and(|piece| idle_during(&piece.time) > half_of_idling)
 }
 
 fn launches_in_words(step: &Step) -> Option<String> {
@@ -125,6 +148,7 @@ fn busiest_places(step: &Step) -> Vec<crate::model::Place> {
 #[cfg(test)]
 mod tests {
     use expect_test::expect;
+    use marey_format::internal::words;
 
     use crate::testing::{bottleneck, on_gpus};
 
@@ -138,6 +162,22 @@ mod tests {
             try: Launch fewer and larger kernels: compile the model, replay it as CUDA graphs if its shapes are fixed, or raise the batch size."#]];
         expected.assert_eq(&bottleneck("host_bound", on_gpus(&["kernels 400 0.001, sync"])));
         assert_eq!(bottleneck("host_bound", on_gpus(&["kernels 40 1, sync"])), "none");
+    }
+
+    #[test]
+    fn a_gpu_that_waits_for_one_long_call_is_not_told_to_launch_fewer() {
+        let recordings = marey_sketch::script::record(6, |script| {
+            for _ in 0..20 {
+                script.operator("aten::mm", "gemm", 0.01);
+            }
+            script.span(words::OPERATOR, "aten::add_", |script| {
+                script.call(words::API, "cudaFuncGetAttributes", 20.0);
+                script.launch("add", 0.01);
+            });
+            script.sync();
+        });
+        let text = bottleneck("host_bound", recordings);
+        assert!(text.contains("at aten::add_") && text.contains("one call holds the host up"), "{text}");
     }
 
     #[test]

@@ -116,7 +116,7 @@ mod tests {
         let expected = expect![[r#"
             the host waits for the GPU, which then waits for the host; if the host never waited, the step would go from 50 to 40 ms
             at aten::nonzero, 10 ms
-            - it waits 1 time a step, mainly for the size of a result
+            - it waits once a step, mainly for the size of a result
             try: Use a mask and fixed sizes in place of nonzero, unique or a boolean index"#]];
         expected.assert_eq(&bottleneck("synchronisation", job));
     }
