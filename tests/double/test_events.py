@@ -298,7 +298,8 @@ def test_cupti_is_on_for_full_steps_only_and_can_be_detached_between_them(play, 
     first, states = play(captured_later, detail, detaches)
     assert states == [(not detaches, 0), (detail == "auto", 0xF07), (not detaches, 0)]
     full = [*(range(64) if detail == "auto" else []), first, first + 1, first + 2]
-    assert select(tmp_path, "kernels", "step", "correlation") == [(step,) for step in full]
+    work = select(tmp_path, "kernels", "step, kind", "correlation")
+    assert [step for step, kind in work if kind != "busy"] == full
     assert select(tmp_path, "spans", "distinct thread", "1") == select(tmp_path, "steps", "distinct thread", "1")
     steps = select(tmp_path, "steps", "step, device_detail", "step")
     assert [step for step, found in steps if found == "kernels"] == full

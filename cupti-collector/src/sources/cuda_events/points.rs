@@ -89,9 +89,9 @@ impl Points {
     pub(super) unsafe fn make(&self, stream: Stream, role: PointRole) -> Option<PointId> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let is_off = !self.session.is_recording() || self.is_capturing.load(Relaxed) || self.has_failed.load(Relaxed);
-        // SAFETY: the caller's promise.
         if is_off
             || self.events.current_context() != Some(self.context)
+            // SAFETY: the caller's promise.
             || unsafe { self.events.may_be_capturing(stream) }
         {
             return None;

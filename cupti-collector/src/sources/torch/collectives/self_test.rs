@@ -47,7 +47,10 @@ pub fn test_collective_hook<E>(
     let has_arrived = call_probe();
     dispatcher.unregister(registration);
     Ok(match (has_arrived?, FOUND.take()) {
-        (true, Some(confirmed)) => Ok(drop(CONFIRMED.set(confirmed))),
+        (true, Some(confirmed)) => {
+            CONFIRMED.get_or_init(|| confirmed);
+            Ok(())
+        }
         _ => Err("this torch's dispatcher is laid out in an unknown way".to_owned()),
     })
 }
