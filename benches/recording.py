@@ -5,6 +5,7 @@ with the turn just before it in a twin process that never records, and figures a
 """
 
 import contextlib
+import gc
 import itertools
 import multiprocessing
 import os
@@ -190,6 +191,8 @@ def compare(work, plain, arms, turns=TURNS) -> dict[str, list[float]]:
     """What each arm adds to the three figures of `measure`."""
     added = {name: [] for name in arms}
     for _, (name, arm) in itertools.product(range(turns), arms.items()):
+        # Otherwise one profiler pays for the other's garbage.
+        gc.collect()
         baseline = plain()
         added[name].append([ours - theirs for ours, theirs in zip(measure(work, arm), baseline, strict=True)])
     return {name: [statistics.median(figure) for figure in zip(*rows, strict=True)] for name, rows in added.items()}
