@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use marey_graph::{Edits, Error, Job, Replay};
 
-/// So many sets share one reading of the ranks. Each holds a skeleton of every rank meanwhile.
+/// Sets share one reading of the ranks, until they hold this many new skeletons for each rank.
 const MOST_AT_ONCE: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,11 +44,25 @@ impl<'a> FixReplays<'a> {
         sets.retain(|fixes| !fixes.is_empty() && !self.replays.contains_key(fixes));
         sets.sort();
         sets.dedup();
-        for batch in sets.chunks(MOST_AT_ONCE) {
-            let combined: Vec<_> = batch.iter().map(|fixes| self.combined(fixes)).collect();
-            let replays = self.job.replay_each(&combined.iter().collect::<Vec<_>>())?;
-            self.replays.extend(batch.iter().cloned().zip(replays));
+        let processes = self.job.processes();
+        let mut batch = Vec::new();
+        let mut skeletons = 0;
+        for fixes in sets {
+            let edits = self.combined(&fixes);
+            let changed = processes.keys().filter(|&process| edits.changes(process)).count();
+            if skeletons + changed > MOST_AT_ONCE * processes.len() {
+                self.replay(std::mem::take(&mut batch))?;
+                skeletons = 0;
+            }
+            skeletons += changed;
+            batch.push((fixes, edits));
         }
+        self.replay(batch)
+    }
+
+    fn replay(&mut self, batch: Vec<(Fixes, Edits)>) -> Result<(), Error> {
+        let replays = self.job.replay_each(&batch.iter().map(|(_, edits)| edits).collect::<Vec<_>>())?;
+        self.replays.extend(batch.into_iter().map(|(fixes, _)| fixes).zip(replays));
         Ok(())
     }
 

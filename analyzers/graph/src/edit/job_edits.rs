@@ -100,7 +100,7 @@ impl Edits {
     }
 
     /// Whether this process needs another skeleton than its recorded one.
-    pub(crate) fn changes(&self, process: ProcessIndex) -> bool {
+    pub fn changes(&self, process: ProcessIndex) -> bool {
         self.processes.contains_key(&process)
             || !self.removed.is_empty()
             || self.depends_on_enclosing_spans()

@@ -1,11 +1,11 @@
 //! Each step takes a little longer than the one before, as when some code goes over a history that grows.
 
 use marey_format::internal::Nanos;
-use marey_graph::{Cost, Edits, Error, Peer, Peers, SteadyIndex, median, ratio, share};
-use marey_text::{from_to, time};
+use marey_graph::{Cost, Edits, Error, Peer, Peers, SteadyIndex, StepProfile, median, ratio, share};
+use marey_text::{count, time};
 
 use crate::compare::{levelling, spent_on};
-use crate::look::{Charge, find_places};
+use crate::look::{Charge, Steps, find_places};
 use crate::model::Place;
 use crate::rules::candidate::{Advice, Candidate, JobRule};
 use crate::rules::context::Context;
@@ -16,7 +16,10 @@ pub(super) const RULE: JobRule =
 /// The run is cut into this many parts, and a cost must grow from each to the next.
 const PARTS: usize = 6;
 const FEWEST_STEPS_IN_A_PART: usize = 5;
-const LEAST_GROWTH: f64 = 1.2;
+/// Of the step. A machine's own speed can wander by less than this.
+const LEAST_GROWTH: f64 = 0.2;
+/// Of the step, for a cost that has at least doubled, which no machine's speed explains.
+const LEAST_GROWTH_IF_DOUBLED: f64 = 0.05;
 
 const ADVICE: Advice = Advice {
     text: "Look for a list, a log or a plot that grows with the steps and is gone over in each, and for a loss that is \
@@ -27,38 +30,38 @@ const ADVICE: Advice = Advice {
 fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     let peers = context.peers;
     let steps = context.job.steady_durations(context.job.baseline());
-    if steps.len() < PARTS * FEWEST_STEPS_IN_A_PART {
-        return Ok(None);
-    }
     // Only a cost of a rank's own can be held at its first level. If none grows, it is the links that slow down.
     let all = peers.ranks.iter().flat_map(|rank| Measure::all().map(move |measure| (rank, measure)));
-    let growths = all.map(|(rank, measure)| (even_growth(&measure.times(rank)), rank, measure));
+    let first_step = levels(&steps)[0];
+    let growths =
+        all.filter_map(|(rank, measure)| Some((clear_growth(&measure.times(rank), first_step)?, rank, measure)));
     let Some((growth, worst, measure)) = growths.max_by_key(|&(growth, ..)| growth) else { return Ok(None) };
-    let levels = levels(&steps);
-    if ratio(levels[0] + growth, levels[0]) < LEAST_GROWTH {
-        return Ok(None);
-    }
 
     let mut edits = Edits::default();
     for rank in &peers.ranks {
         let times = measure.times(rank);
         // The first part's level is that of its middle, half a part after the start.
-        let at_start = (self::levels(&times)[0] - share(even_growth(&times), 0.5 / (PARTS - 1) as f64)).max(Nanos(0));
-        let costs = rank.costs(measure.cost);
-        let held = costs.iter().zip(&times).map(|(&whole, &own)| whole - (own - at_start).max(Nanos(0)));
+        let at_start = (levels(&times)[0] - share(even_growth(&times), 0.5 / (PARTS - 1) as f64)).max(Nanos(0));
+        let added = |profile: &StepProfile| (measure.time_in(profile).unwrap_or_default() - at_start).max(Nanos(0));
+        let held = rank.per_step(|profile| profile.costs[measure.cost] - added(profile));
         levelling::set_cost(&mut edits, rank, measure.cost, held);
     }
 
-    let per_step = time(share(growth, PARTS as f64 / (PARTS - 1) as f64 / steps.len() as f64));
+    let measured_steps = measure.times(worst).len();
+    let per_step = time(share(growth, PARTS as f64 / (PARTS - 1) as f64 / measured_steps as f64));
     let claim = format!("steps drift: each takes {per_step} longer than the one before; at the pace of the first");
     let evidence = format!(
-        "from the first sixth of the run to the last, a step goes {}, and rank {} spends {} more {}",
-        from_to(levels[0], levels[PARTS - 1]),
+        "from the first sixth of {} to the last, rank {} spends {} more {}",
+        count(measured_steps, "step"),
         worst.number,
         time(growth),
         spent_on(measure.cost)
     );
-    Ok(Some(Candidate::new(edits, claim, ADVICE).with_evidence([evidence]).at(growing_places(peers, worst)?)))
+    let mut candidate = Candidate::new(edits, claim, ADVICE).with_evidence([evidence]);
+    if measured_steps < steps.len() {
+        candidate.seen_in = Steps::WithOperators;
+    }
+    Ok(Some(candidate.at(growing_places(peers, worst)?)))
 }
 
 /// A cost of a step, or the part of it that is in no operator. That part shows a drift where the machine's speed
@@ -76,12 +79,27 @@ impl Measure {
     }
 
     fn times(self, rank: &Peer) -> Vec<Nanos> {
-        let times = rank.per_step(|profile| {
-            let operators = profile.operators.iter().filter(|_| self.without_operators);
-            (profile.costs[self.cost] - operators.map(|(_, total)| total.time).sum()).max(Nanos(0))
-        });
-        times.into_iter().collect()
+        rank.steps.iter().filter_map(|step| self.time_in(step.profile)).collect()
     }
+
+    /// `None` if it takes operators to tell, and the step has none.
+    fn time_in(self, profile: &StepProfile) -> Option<Nanos> {
+        if !self.without_operators {
+            return Some(profile.costs[self.cost]);
+        }
+        let in_operators = profile.operators.iter().map(|(_, total)| total.time).sum();
+        profile.has_operators.then(|| (profile.costs[self.cost] - in_operators).max(Nanos(0)))
+    }
+}
+
+/// The even growth of these times, if it is too much for chance in a job whose first steps take `step`.
+fn clear_growth(times: &[Nanos], step: Nanos) -> Option<Nanos> {
+    if times.len() < PARTS * FEWEST_STEPS_IN_A_PART {
+        return None;
+    }
+    let growth = even_growth(times);
+    let least = if growth >= levels(times)[0] { LEAST_GROWTH_IF_DOUBLED } else { LEAST_GROWTH };
+    (ratio(growth, step) >= least).then_some(growth)
 }
 
 /// From the first part to the last, at the usual rise between two. There is none unless each part is above the one
@@ -143,9 +161,15 @@ mod tests {
         let expected = expect![[r#"
             steps drift: each takes 500 us longer than the one before; at the pace of the first, the step would go from 35 to 20 ms
             at plot (train.py:7), 20 ms
-            - from the first sixth of the run to the last, a step goes from 23 to 48 ms, and rank 0 spends 25 ms more working
+            - from the first sixth of 60 steps to the last, rank 0 spends 25 ms more working
             try: Look for a list, a log or a plot that grows with the steps and is gone over in each, and for a loss that is summed with its graph"#]];
         expected.assert_eq(&plotting_for(|step| 0.5 * step as f64));
+    }
+
+    #[test]
+    fn a_small_cost_that_multiplies_is_a_drift_and_a_large_one_that_wanders_as_far_is_not() {
+        assert!(plotting_for(|step| 0.06 * step as f64).contains("at plot"));
+        assert_eq!(plotting_for(|step| 10.0 + 0.06 * step as f64), "none");
     }
 
     #[test]

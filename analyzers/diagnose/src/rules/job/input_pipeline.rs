@@ -1,7 +1,7 @@
 //! The ranks wait for their data: they load it themselves, their workers fall behind, or the workers start anew.
 
 use marey_format::internal::Nanos;
-use marey_graph::{Cost, Edits, Error, HostState, length, median};
+use marey_graph::{Cost, Edits, Error, Frame, HostState, length, median};
 use marey_text::{count, time};
 
 use crate::look::{Found, Step, Steps, Survey};
@@ -24,6 +24,11 @@ const SPEED_UP_WORKERS: Advice = Advice {
            cores and the storage keeps up.",
     example: "",
 };
+const HAND_OVER_LESS: Advice = Advice {
+    text: "More workers would not help. With a GPU, pin_memory=True receives batches on another thread. Otherwise send fewer \
+           and smaller tensors in a batch, or load samples this cheap with num_workers=0.",
+    example: "DataLoader(dataset, ..., pin_memory=True)",
+};
 const KEEP_WORKERS: Advice = Advice {
     text: "Keep the workers from one epoch to the next.",
     example: "DataLoader(dataset, ..., persistent_workers=True)",
@@ -41,6 +46,13 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     let (how, advice) = match survey.main_label() {
         IN_PROCESS => {
             (format!("the job loads its data in the training process, for {} a step", time(survey.time)), ADD_WORKERS)
+        }
+        FOR_WORKERS if survey.amount > 0.0 => {
+            let taking = time(survey.time);
+            (
+                format!("the loader's workers are idle, but taking over their batches costs {taking} a step"),
+                HAND_OVER_LESS,
+            )
         }
         FOR_WORKERS => {
             (format!("the job waits {} a step for its loader's workers", time(survey.time)), SPEED_UP_WORKERS)
@@ -66,7 +78,14 @@ fn restarts_in_words(survey: &Survey) -> String {
     format!("the loader starts its workers anew {} in {steps}, for {} each", count(starts as usize, "time"), time(each))
 }
 
-/// Its edit removes only the restarts.
+/// Whether a stack during a wait for workers shows that they were done. In a recording it is then an idle worker's, and
+/// in an import it shows the batch being unpickled.
+fn is_handing_over(stack: &[Frame]) -> bool {
+    let has = |name: &str| stack.iter().any(|frame| frame.name.ends_with(name));
+    (has("_worker_loop") && has("poll") && !has("fetch")) || has("rebuild_storage_fd")
+}
+
+/// Its edit removes only the restarts. Its amount is by how much more time the workers were idle than busy.
 fn look(step: &Step, found: &mut Found) {
     if step.profile.costs[Cost::DataLoading] == Nanos(0) {
         return;
@@ -90,6 +109,10 @@ fn look(step: &Step, found: &mut Found) {
         } else {
             OWN_LOADER
         };
+        for (stack, seen_for) in step.detail.stacks_within(piece.time.clone()).filter(|_| label == FOR_WORKERS) {
+            let sign = if is_handing_over(&step.detail.frames(stack)) { 1.0 } else { -1.0 };
+            found.amount += sign * seen_for.0 as f64;
+        }
         found.tally(label, time);
         found.charge(piece.time, time);
     }
@@ -148,6 +171,16 @@ mod tests {
         expected.assert_eq(&loading(|job| {
             job.call(words::DATA_LOADING, FROM_WORKERS, if job.step % 5 == 0 { 100.0 } else { 0.1 })
         }));
+    }
+
+    #[test]
+    fn a_job_whose_workers_are_idle_is_not_told_to_add_more() {
+        let text = loading(|job| {
+            job.span(words::DATA_LOADING, FROM_WORKERS, |job| {
+                job.call(words::PYTHON, "torch/multiprocessing/reductions.py(9): rebuild_storage_fd", 4.0);
+            });
+        });
+        assert!(text.contains("workers are idle") && text.contains("More workers would not help"), "{text}");
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The stages of a pipeline stand idle while it fills and drains.
 //!
-//! No edit of costs changes a schedule. So the gain is the time in which even the busiest rank has nothing to do, less
-//! what transfers account for.
+//! No edit of costs changes a schedule. So the gain is the time in which even a step's busiest rank has nothing to do,
+//! less what transfers account for.
 
 use marey_graph::{Cost, Edits, Error, StepProfile, mean, ratio};
 use marey_text::percent;
@@ -22,7 +22,9 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
         return Ok(None);
     }
     let busy = |step: &StepProfile| if peers.has_kernels { step.costs[Cost::Device] } else { step.costs.total() };
-    let busiest = peers.ranks.iter().map(|rank| mean(rank.per_step(busy))).max().unwrap_or_default();
+    // Where ranks take turns to be the busiest, each is idle while it waits for the others, and that is no bubble.
+    let busiest_in = |step| peers.ranks.iter().map(|rank| busy(rank.profile(step))).max().unwrap_or_default();
+    let busiest = mean(peers.steps().map(busiest_in));
     let in_transfers = context.gain(&Edits { transfer_factor: Some(0.0), ..Edits::default() })?;
     let gain = peers.mean_step - busiest - in_transfers;
     let claim = format!(
@@ -45,5 +47,17 @@ mod tests {
             even the busiest stage is idle for 49% of a step; with no bubble, the step would go from 82 to 42 ms
             try: Use more microbatches, or an interleaved or zero-bubble schedule"#]];
         expected.assert_eq(&bottleneck("pipeline_bubble", job));
+    }
+
+    #[test]
+    fn waiting_for_a_stage_that_is_busier_in_this_step_is_no_bubble() {
+        let plan = |rank, step| {
+            let work = if (step % 2 == 0) == (rank == 0) { 80 } else { 2 };
+            match rank {
+                0 => format!("work {work}, send 1, recv 1"),
+                _ => format!("recv 0, work {work}, send 0"),
+            }
+        };
+        assert_eq!(bottleneck("pipeline_bubble", marey_sketch::record(2, 12, true, plan)), "none");
     }
 }

@@ -21,6 +21,13 @@ const FOR_OTHER_GUARDS: Advice = Advice {
     example: "TORCH_LOGS=recompiles python train.py",
 };
 
+const FOR_A_SINGLE_ONE: Advice = Advice {
+    text: "It happened only once, so a long run loses little to it. Record more steps to see whether it comes again.",
+    example: "",
+};
+/// In a shorter trace, one recompilation may well be one of many.
+const FEWEST_STEPS_FOR_A_SINGLE_ONE: usize = 50;
+
 fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     let Some(mut survey) = survey_break(context, Break::Recompilation)? else { return Ok(None) };
     let mut evidence = Vec::new();
@@ -51,6 +58,9 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
         survey.places = times.into_iter().map(place).collect();
         survey.places.sort_by_key(|place| std::cmp::Reverse(place.duration_ns));
     }
+    if survey.steps_with_it == 1 && survey.step_count >= FEWEST_STEPS_FOR_A_SINGLE_ONE {
+        advice = FOR_A_SINGLE_ONE;
+    }
     let claim = format!("torch.compile compiles again {}; without that", how_often_and_long(&survey));
     Ok(Some(Candidate::from_survey(survey, claim, advice).with_evidence(evidence)))
 }
@@ -75,8 +85,8 @@ mod tests {
 
     use crate::testing::bottleneck;
 
-    fn recompiling_in(steps: &[i64]) -> String {
-        let job = script::record(11, |job| {
+    fn recompiling_in(steps: &[i64], step_count: i64) -> String {
+        let job = script::record(step_count, |job| {
             if steps.contains(&job.step) {
                 let name = "torch.compile 0/1: loss (train.py:12): tensor 'x' size mismatch at index 0";
                 job.call(words::RECOMPILATION, name, 100.0);
@@ -93,11 +103,16 @@ mod tests {
             at loss (train.py:12), 20 ms
             - the guard that failed in loss: tensor 'x' size mismatch at index 0
             try: Compile it for dynamic shapes, or pad its inputs to a few sizes."#]];
-        expected.assert_eq(&recompiling_in(&[4, 8]));
+        expected.assert_eq(&recompiling_in(&[4, 8], 11));
     }
 
     #[test]
     fn one_that_ends_with_warm_up_costs_nothing() {
-        assert_eq!(recompiling_in(&[0]), "none");
+        assert_eq!(recompiling_in(&[0], 11), "none");
+    }
+
+    #[test]
+    fn a_single_one_among_many_steps_asks_for_no_change() {
+        assert!(recompiling_in(&[7], 61).contains("only once"));
     }
 }
