@@ -1,18 +1,13 @@
 """More jobs with one mistake each, written after the rules and not used to tune them. They run into light steps."""
 
 import contextlib
-import copy
-import difflib
+import csv
 import gc
-import io
-import pickle
+import json
 import random
-import re
 import tempfile
 import time
-import zlib
 
-import numpy
 import torch
 import torch.distributed as dist
 from mistaken_jobs import VOCABULARY, Transformer, adamw, next_token_loss, run_trainer, stack, tokens, train
@@ -21,265 +16,276 @@ from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
-STEPS = 90
+STEPS = 80
+CLASSES = 12
 
 
-class Residual(nn.Module):
-    def __init__(self, channels):
-        super().__init__()
-        self.first, self.second = (nn.Conv2d(channels, channels, 3, padding=1, bias=False) for _ in range(2))
-        self.norm = nn.BatchNorm2d(channels)
-
-    def forward(self, x):
-        return x + self.second(self.norm(self.first(x)).relu())
+def separable(channels):
+    depthwise = nn.Conv2d(channels, channels, 3, padding=1, groups=channels)
+    return nn.Sequential(depthwise, nn.Conv2d(channels, channels, 1), nn.BatchNorm2d(channels), nn.GELU())
 
 
-class Segmenter:
-    """A small residual network that labels pixels, with its loop in a class."""
+class Classifier:
+    """A small network of separable convolutions, with its optimizer."""
 
-    def __init__(self):
-        self.model = nn.Sequential(nn.Conv2d(3, 24, 3, padding=1), Residual(24), Residual(24), nn.Conv2d(24, 5, 1))
-        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=0.01, momentum=0.9, fused=True)
+    def __init__(self, channels=64, depth=3):
+        blocks = (separable(channels) for _ in range(depth))
+        head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, CLASSES)
+        self.model = nn.Sequential(nn.Conv2d(3, channels, 2, stride=2), *blocks, *head)
+        self.optimizer = adamw(self.model)
 
-    def fit_batch(self, images):
-        self.optimizer.zero_grad()
-        scores = self.model(images)
-        nn.functional.cross_entropy(scores, torch.zeros_like(scores[:, 0], dtype=torch.long)).backward()
+    def update(self, pictures):
+        logits = self.model(pictures)
+        nn.functional.cross_entropy(logits, torch.arange(len(pictures)) % CLASSES).backward()
         self.optimizer.step()
-        return scores.detach()
+        self.optimizer.zero_grad()
+        return logits.detach()
 
 
-def images(count=8):
-    return torch.randn(count, 3, 40, 40)
+def pictures(count=16, side=40):
+    return torch.randn(count, 3, side, side)
 
 
-def confusion_matrix(scores):
-    counts = [[0] * 5 for _ in range(5)]
-    for repeat in range(8):
-        for label in scores.argmax(1).flatten().tolist():
-            counts[repeat % 5][label] += 1
-    return counts
+def language_model(**shape):
+    model = Transformer(**shape)
+    return model, adamw(model)
 
 
-def metric_in_python(is_fixed):
-    job = Segmenter()
-    for step in range(STEPS):
-        scores = job.fit_batch(images())
-        if not is_fixed or step % 100 == 0:
-            confusion_matrix(scores)
-        yield
+def edit_distance(one, other):
+    row = list(range(len(other) + 1))
+    for position, letter in enumerate(one, 1):
+        before, row = row, [position]
+        for column, theirs in enumerate(other, 1):
+            row.append(min(before[column] + 1, row[-1] + 1, before[column - 1] + (letter != theirs)))
+    return row[-1]
 
 
-def median_blur(batch):
-    windows = numpy.lib.stride_tricks.sliding_window_view(batch.numpy(), (5, 5), axis=(2, 3))
-    numpy.median(windows, axis=(-2, -1))
-    return batch
-
-
-def augmenting_in_the_loop(is_fixed):
-    job = Segmenter()
-    collate = (lambda samples: median_blur(torch.stack(samples))) if is_fixed else torch.stack
-    for batch in DataLoader(list(images(8 * STEPS)), 8, collate_fn=collate, num_workers=int(is_fixed)):
-        yield job.fit_batch(batch if is_fixed else median_blur(batch))
-
-
-def snapshot_weights(model):
-    return zlib.compress(pickle.dumps([parameter.detach().numpy() for parameter in model.parameters()]), 6)
-
-
-def uploading_weights(is_fixed):
-    model = Transformer(width=96)
-    optimizer = adamw(model)
+def edit_distance_each_step(is_fixed):
+    model, optimizer = language_model()
     for step in range(STEPS):
         yield train(model, optimizer, tokens())
-        if step % (100 if is_fixed else 2) == 0:
-            snapshot_weights(model)
+        if step % (200 if is_fixed else 1) == 0:
+            edit_distance(*tokens(batch=2, length=260).tolist())
 
 
-class RemoteFiles(Dataset):
-    def __len__(self):
-        return 8 * STEPS
-
-    def __getitem__(self, index):
-        return self.download(index)
-
-    def download(self, _index):
-        time.sleep(0.004)
-        return images(1)[0]
+def mask_spans(batch):
+    rows = batch.tolist()
+    for row in rows:
+        for _ in range(2500):
+            start = random.randrange(len(row) - 3)
+            row[start : start + 3] = sorted(row[start : start + 3])
+    return torch.tensor(rows)
 
 
-def reading_from_slow_storage(is_fixed):
-    job = Segmenter()
-    for batch in DataLoader(RemoteFiles(), 8, num_workers=4 * is_fixed):
-        yield job.fit_batch(batch)
+def masks_built_in_python(is_fixed):
+    model, optimizer = language_model()
+    prepared = mask_spans(tokens())
+    for _ in range(STEPS):
+        yield train(model, optimizer, prepared if is_fixed else mask_spans(tokens()))
 
 
-class Documents(Dataset):
-    TEXT = " ".join(f"word{number}, said {number}." for number in range(2500))
+def write_predictions(logits, folder):
+    with open(f"{folder}/predictions.csv", "w", newline="") as file:
+        csv.writer(file).writerows(logits.tolist() * 120)
+
+
+def writing_predictions(is_fixed):
+    job = Classifier()
+    with tempfile.TemporaryDirectory() as folder:
+        for step in range(STEPS):
+            logits = job.update(pictures())
+            if step % (200 if is_fixed else 1) == 0:
+                write_predictions(logits, folder)
+            yield
+
+
+def is_preempted():
+    time.sleep(0.045)
+
+
+def polling_a_scheduler(is_fixed):
+    job = Classifier()
+    for step in range(STEPS):
+        yield job.update(pictures())
+        if step % (200 if is_fixed else 3) == 0:
+            is_preempted()
+
+
+class JsonLines(Dataset):
+    LINE = json.dumps([{"token": number % VOCABULARY, "score": number / 7} for number in range(4000)])
+
+    def __init__(self, is_parsed):
+        self.parsed = self.parse(self.LINE) if is_parsed else None
 
     def __len__(self):
         return 8 * STEPS
 
     def __getitem__(self, _index):
-        self.clean(self.TEXT)
-        return tokens(batch=1)[0]
+        return self.parse(self.LINE) if self.parsed is None else self.parsed
 
-    def clean(self, text):
-        return [re.sub(r"\W", "", word).lower() for word in text.split()]
+    def parse(self, line):
+        return torch.tensor([entry["token"] for entry in json.loads(line)][:64])
 
 
-def too_few_workers(is_fixed):
-    """With one other core, the remedy that helps is to clean the text once."""
-    model, documents = Transformer(width=64), Documents()
-    optimizer = adamw(model)
-    if is_fixed:
-        documents.TEXT = ""
-    for batch in DataLoader(documents, 8, num_workers=1):
+def parsing_records_in_the_loader(is_fixed):
+    model, optimizer = language_model()
+    for batch in DataLoader(JsonLines(is_parsed=is_fixed), 8):
         yield train(model, optimizer, batch)
 
 
-def short_epochs(is_fixed):
-    job, data = Segmenter(), TensorDataset(images(8 * 5))
-    loader = DataLoader(data, 8, num_workers=3, persistent_workers=is_fixed)
-    for _ in range(STEPS // 5):
+class Shards(Dataset):
+    def __len__(self):
+        return STEPS
+
+    def __getitem__(self, _index):
+        return self.read_shard()
+
+    def read_shard(self):
+        time.sleep(0.09)
+        return tokens(batch=16)
+
+
+def one_worker_on_a_network_disk(is_fixed):
+    model, optimizer = language_model()
+    for batch in DataLoader(Shards(), None, num_workers=6 if is_fixed else 1):
+        yield train(model, optimizer, batch)
+
+
+def a_loader_for_each_shard(is_fixed):
+    model, optimizer = language_model()
+    loader = DataLoader(TensorDataset(tokens(batch=8 * 4)), 8, num_workers=2, persistent_workers=is_fixed)
+    for _ in range(STEPS // 4):
         for (batch,) in loader:
-            yield job.fit_batch(batch)
+            yield train(model, optimizer, batch)
 
 
-def freeing_memory_by_hand(is_fixed):
-    job, index = Segmenter(), [{"id": [number]} for number in range(150_000)]
-    for _ in range(STEPS):
-        yield job.fit_batch(images())
-        if not is_fixed:
-            gc.collect()
-    del index
-
-
-def save_last(model, optimizer, folder):
-    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, f"{folder}/last.pt")
-
-
-def saving_the_last_step(is_fixed):
-    model = Transformer(width=256, depth=3)
-    optimizer = adamw(model)
-    with tempfile.TemporaryDirectory() as folder:
-        for step in range(STEPS):
-            yield train(model, optimizer, tokens(batch=2))
-            if step % (500 if is_fixed else 5) == 0:
-                save_last(model, optimizer, folder)
-
-
-def perplexity(model, loader):
-    model.eval()
-    with torch.inference_mode():
-        losses = [next_token_loss(model(batch), batch) for (batch,) in loader]
-    model.train()
-    return torch.stack(losses).mean().exp()
-
-
-def early_stopping_every_few_steps(is_fixed):
-    model, held_out = Transformer(), DataLoader(TensorDataset(tokens(batch=128)), 16)
-    optimizer = adamw(model)
+def collecting_after_each_few_steps(is_fixed):
+    model, optimizer = language_model()
+    vocabulary = {f"word{number}": [number] for number in range(400_000)}
     for step in range(STEPS):
         yield train(model, optimizer, tokens())
-        if step % (500 if is_fixed else 6) == 0:
-            perplexity(model, held_out)
+        if step % 3 == 0 and not is_fixed:
+            gc.collect()
+    del vocabulary
 
 
-def hunting_a_nan(is_fixed):
-    cell, head = nn.GRUCell(32, 64), nn.Linear(64, 1)
-    optimizer = torch.optim.Adam([*cell.parameters(), *head.parameters()], fused=True)
-    for _ in range(STEPS):
-        with contextlib.nullcontext() if is_fixed else torch.autograd.detect_anomaly():
-            state = None
-            for frame in torch.randn(12, 64, 32):
-                state = cell(frame, state)
-            head(state).square().mean().backward()
-        optimizer.step()
-        yield optimizer.zero_grad()
+def store(job, replay_buffer, path):
+    torch.save([job.model.state_dict(), job.optimizer.state_dict(), replay_buffer], path)
 
 
-def wide_tables_with_plain_adam(is_fixed):
-    model = nn.Sequential(
-        nn.Embedding(20_000, 128), nn.Flatten(), nn.Linear(128 * 16, 512), nn.ReLU(), nn.Linear(512, 1)
-    )
-    optimizer = torch.optim.Adam(model.parameters(), fused=is_fixed)
-    for _ in range(STEPS):
-        model(torch.randint(20_000, (128, 16))).square().mean().backward()
-        optimizer.step()
-        yield optimizer.zero_grad()
+def keeping_every_few_steps(is_fixed):
+    job, replay_buffer = Classifier(), pictures(2500)
+    with tempfile.TemporaryDirectory() as folder:
+        for step in range(STEPS):
+            yield job.update(pictures())
+            if step % (400 if is_fixed else 4) == 0:
+                store(job, replay_buffer, f"{folder}/{step % 8}.pt")
 
 
-def warm_up_loss(scores, step):
-    return scores.square().mean() * [min(1.0, 0.1 * stage) for stage in range(STEPS)][step]
+def accuracy(model, loader):
+    model.eval()
+    with torch.no_grad():
+        hits = [(model(batch).argmax(1) == 0).float().mean() for (batch,) in loader]
+    model.train()
+    return torch.stack(hits).mean()
 
 
-def compiling_on_a_python_number(is_fixed):
-    torch._dynamo.config.recompile_limit = 1000
-    job, criterion = Segmenter(), torch.compile(warm_up_loss, backend="aot_eager", dynamic=False)
+def scoring_the_test_set(is_fixed):
+    job, test_set = Classifier(), DataLoader(TensorDataset(pictures(320)), 32)
     for step in range(STEPS):
-        criterion(job.model(images()), 1 if is_fixed else step // 5).backward()
+        yield job.update(pictures())
+        if step % (400 if is_fixed else 8) == 0:
+            accuracy(job.model, test_set)
+
+
+def anomaly_mode_from_a_flag(is_fixed):
+    torch.autograd.set_detect_anomaly(not is_fixed)
+    job = Classifier(channels=16, depth=16)
+    for _ in range(STEPS):
+        yield job.update(pictures(4, side=16))
+
+
+def many_heads_with_plain_adamw(is_fixed):
+    trunk, heads = nn.Linear(256, 1024), nn.ModuleList(nn.Linear(1024, 256) for _ in range(12))
+    optimizer = torch.optim.AdamW([*trunk.parameters(), *heads.parameters()], fused=is_fixed)
+    for _ in range(STEPS):
+        features = trunk(torch.randn(16, 256)).relu()
+        sum(head(features).square().mean() for head in heads).backward()
+        optimizer.step()
+        yield optimizer.zero_grad()
+
+
+def dice_loss(maps):
+    shares = maps.sigmoid()
+    return 1 - 2 * shares.sum() / (shares.square().sum() + 1)
+
+
+def compiling_for_each_image_size(is_fixed):
+    torch._dynamo.config.recompile_limit = 1000
+    job, criterion = Classifier(), torch.compile(dice_loss, backend="aot_eager", dynamic=is_fixed)
+    for step in range(STEPS):
+        criterion(job.model[:-3](pictures())[: 16 - step // 6]).backward()
         job.optimizer.step()
         yield job.optimizer.zero_grad()
 
 
-def keep_best(records):
-    return copy.deepcopy(sorted(records, key=lambda record: record["loss"]))
+def smooth(curve):
+    return [sum(curve[max(0, end - 20) : end]) / 20 for end in range(len(curve))]
 
 
-def records_that_pile_up(is_fixed):
-    job, records = Segmenter(), []
+def a_curve_smoothed_from_its_start(is_fixed):
+    model, optimizer = language_model()
+    curve = []
     for _ in range(STEPS):
-        yield job.fit_batch(images())
-        records += [{"loss": random.random()} for _ in range(100)]
-        records = keep_best(records)[: 100 if is_fixed else None]
+        yield train(model, optimizer, tokens())
+        curve += torch.rand(500).tolist()
+        smooth(curve[-500:] if is_fixed else curve)
 
 
-def microbatches_that_all_reduce(is_fixed):
-    model = DistributedDataParallel(nn.Sequential(*(nn.Linear(768, 768) for _ in range(4))))
+def accumulate(model, batches, skips_syncs):
+    for batch in batches:
+        with model.no_sync() if skips_syncs and batch is not batches[-1] else contextlib.nullcontext():
+            next_token_loss(model(batch), batch).backward()
+
+
+def accumulating_in_a_helper(is_fixed):
+    model = DistributedDataParallel(Transformer(width=192, depth=3))
     optimizer = adamw(model)
     for _ in range(STEPS):
-        for microbatch in range(3):
-            with model.no_sync() if is_fixed and microbatch < 2 else contextlib.nullcontext():
-                model(torch.randn(16, 768)).square().mean().backward()
+        accumulate(model, [tokens(batch=1, length=24) for _ in range(3)], is_fixed)
         optimizer.step()
         yield optimizer.zero_grad()
 
 
-def average_gradients(model, is_fixed):
-    gradients = [parameter.grad for parameter in model.parameters()]
-    for gradient in [torch.cat([it.flatten() for it in gradients])] if is_fixed else gradients:
-        dist.all_reduce(gradient)
+def average_statistics(model, is_fixed):
+    statistics = [buffer for buffer in model.buffers() if buffer.is_floating_point()]
+    for tensor in [torch.cat(statistics)] if is_fixed else statistics:
+        dist.all_reduce(tensor.clone())
 
 
-def data_parallel_by_hand(is_fixed):
-    model = Transformer(width=32, depth=8)
-    optimizer = adamw(model)
+def averaging_each_buffer(is_fixed):
+    job = Classifier(channels=16, depth=20)
     for _ in range(STEPS):
-        batch = tokens(batch=4, length=32)
-        next_token_loss(model(batch), batch).backward()
-        average_gradients(model, is_fixed)
-        optimizer.step()
-        yield optimizer.zero_grad()
+        yield job.update(pictures(4, side=16))
+        average_statistics(job.model, is_fixed)
 
 
-def sharding_each_convolution(is_fixed):
-    blocks = [nn.Sequential(Residual(8), Residual(8)) for _ in range(4)]
-    model = nn.Sequential(nn.Conv2d(3, 8, 3), *blocks)
-    leaves = [module for module in model.modules() if isinstance(module, nn.Conv2d | nn.BatchNorm2d)]
-    for unit in [*(blocks if is_fixed else leaves), model]:
+def sharding_each_projection(is_fixed):
+    stages = [nn.Sequential(*(nn.Sequential(nn.Linear(64, 64), nn.Tanh()) for _ in range(7))) for _ in range(3)]
+    model = nn.Sequential(nn.Embedding(VOCABULARY, 64), *stages, nn.Linear(64, VOCABULARY))
+    for unit in [*(stages if is_fixed else [layer for stage in stages for layer in stage]), model]:
         fully_shard(unit)
     optimizer = adamw(model)
     for _ in range(STEPS):
-        model(images(4)).square().mean().backward()
-        optimizer.step()
-        yield optimizer.zero_grad()
+        yield train(model, optimizer, tokens())
 
 
-def compare_samples(_model):
-    one, other = (" ".join(map(str, tokens(batch=1, length=VOCABULARY)[0].tolist())) for _ in range(2))
-    print(difflib.SequenceMatcher(None, one, other, autojunk=False).ratio(), file=io.StringIO())
+def histogram_of_weights(model):
+    counts = {}
+    for weight in model.transformer.h[0].mlp.c_fc.weight.flatten().tolist():
+        counts[round(weight, 2)] = counts.get(round(weight, 2), 0) + 1
+    return counts
 
 
-def trainer_that_scores_samples(is_fixed):
-    return run_trainer(stack, (lambda _: None) if is_fixed else compare_samples)
+def trainer_that_plots_gradients(is_fixed):
+    return run_trainer(stack, (lambda _: None) if is_fixed else histogram_of_weights)

@@ -346,7 +346,7 @@ def trainer_with_a_slow_callback(is_fixed):
 
 
 def run(job, is_fixed, folder):
-    """The mean step in seconds, after five of warm-up."""
+    """When each step ended. With no folder, the job is not recorded."""
     warnings.simplefilter("ignore")
     # Loader workers start as in a user's script, and not as this process was started.
     multiprocessing.set_start_method("fork", force=True)
@@ -354,8 +354,7 @@ def run(job, is_fixed, folder):
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, {cores[dist.get_rank() % len(cores)]})
     gc.freeze()
-    with marey.record(folder):
+    with marey.record(folder) if folder else contextlib.nullcontext():
         steps = job(is_fixed)
         # A Trainer has its own loop, and gives the times at which its steps ended.
-        ends = steps if isinstance(steps, list) else [time.perf_counter() for _ in steps]
-    return (ends[-1] - ends[4]) / (len(ends) - 5)
+        return steps if isinstance(steps, list) else [time.perf_counter() for _ in steps]

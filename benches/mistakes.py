@@ -1,12 +1,20 @@
 """Whether marey names a planted mistake first, names its function, and predicts what the fix gains in a rerun.
 
+The rerun is of both versions of the job, unrecorded. They take turns on the machine several times a second, so that
+both meet the same speed of it.
+
 python benches/mistakes.py [--keep FOLDER] [--held-out] [JOB...]
 """
 
 import argparse
+import bisect
+import contextlib
+import os
+import signal
 import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,24 +53,29 @@ MISTAKES = {
 }
 
 HELD_OUT = {
-    "metric_in_python": Mistake("host_code", "confusion_matrix"),
-    "augmenting_in_the_loop": Mistake("host_code", "median_blur"),
-    "uploading_weights": Mistake("host_code", "snapshot_weights"),
-    "reading_from_slow_storage": Mistake("input_pipeline", "download"),
-    "too_few_workers": Mistake("input_pipeline", "clean"),
-    "short_epochs": Mistake("input_pipeline"),
-    "freeing_memory_by_hand": Mistake("gc"),
-    "saving_the_last_step": Mistake("checkpoint", "save_last"),
-    "early_stopping_every_few_steps": Mistake("evaluation", "perplexity"),
-    "hunting_a_nan": Mistake("debug_mode"),
-    "wide_tables_with_plain_adam": Mistake("unfused_optimizer"),
-    "compiling_on_a_python_number": Mistake("recompilation", "warm_up_loss"),
-    "records_that_pile_up": Mistake("drift", "keep_best"),
-    "microbatches_that_all_reduce": Mistake("redundant_communication", ranks=2),
-    "data_parallel_by_hand": Mistake("small_collectives", "average_gradients", ranks=2),
-    "sharding_each_convolution": Mistake("small_fsdp_units", ranks=2),
-    "trainer_that_scores_samples": Mistake("host_code", "compare_samples"),
+    "edit_distance_each_step": Mistake("host_code", "edit_distance"),
+    "masks_built_in_python": Mistake("host_code", "mask_spans"),
+    "writing_predictions": Mistake("host_code", "write_predictions"),
+    "polling_a_scheduler": Mistake("host_code", "is_preempted"),
+    "parsing_records_in_the_loader": Mistake("input_pipeline", "parse"),
+    "one_worker_on_a_network_disk": Mistake("input_pipeline", "read_shard"),
+    "a_loader_for_each_shard": Mistake("input_pipeline"),
+    "collecting_after_each_few_steps": Mistake("gc"),
+    "keeping_every_few_steps": Mistake("checkpoint", "store"),
+    "scoring_the_test_set": Mistake("evaluation", "accuracy"),
+    "anomaly_mode_from_a_flag": Mistake("debug_mode"),
+    "many_heads_with_plain_adamw": Mistake("unfused_optimizer"),
+    "compiling_for_each_image_size": Mistake("recompilation", "dice_loss"),
+    "a_curve_smoothed_from_its_start": Mistake("drift", "smooth"),
+    "accumulating_in_a_helper": Mistake("redundant_communication", ranks=2),
+    "averaging_each_buffer": Mistake("small_collectives", "average_statistics", ranks=2),
+    "sharding_each_projection": Mistake("small_fsdp_units", ranks=2),
+    "trainer_that_plots_gradients": Mistake("host_code", "histogram_of_weights"),
 }
+
+# A turn of the mistaken job. The fixed job's is shorter by as much as it is faster, so that both end together.
+TURN_SECONDS = 0.25
+WARM_UP_STEPS = 5
 
 
 class Outcome(NamedTuple):
@@ -77,30 +90,92 @@ def run_job(job, is_fixed, folder):
     import held_out_jobs
     import mistaken_jobs
 
+    # A loader's workers are then paused with the job.
+    os.setpgid(0, 0)
     return mistaken_jobs.run(getattr(held_out_jobs if job in HELD_OUT else mistaken_jobs, job), is_fixed, folder)
 
 
-def measure(job, is_fixed, folder):
-    """The mean step in nanoseconds by the job's own clock, and the bottlenecks by kind."""
-    ranks = (MISTAKES | HELD_OUT)[job].ranks
-    outcome = forked.run(run_job, job, is_fixed, folder, ranks=ranks, env={"HF_HUB_OFFLINE": "1"})
+def job_of(job, is_fixed, folder=None):
+    return forked.Job(
+        run_job, job, is_fixed, folder, ranks=(MISTAKES | HELD_OUT)[job].ranks, env={"HF_HUB_OFFLINE": "1"}
+    )
+
+
+def step_ends(running):
+    outcome = running.outcomes(seconds=300)[0]
+    assert outcome.value, outcome.stderr
+    return outcome.value[WARM_UP_STEPS - 1 :]
+
+
+def record(job, is_fixed, folder):
+    """The mean step in seconds by the job's own clock, and the bottlenecks by kind."""
+    with job_of(job, is_fixed, folder) as running:
+        ends = step_ends(running)
     bottlenecks = marey.open(folder).analyze().to_dict()["bottlenecks"]
-    return (outcome[0] if ranks else outcome).value * 1e9, {found["kind"]: found for found in bottlenecks}
+    return (ends[-1] - ends[0]) / (len(ends) - 1), {found["kind"]: found for found in bottlenecks}
+
+
+class Turns:
+    """A job that runs only in its turns."""
+
+    def __init__(self, running, seconds):
+        self.running, self.seconds = running, seconds
+        self.starts, self.ends = [time.perf_counter()], []
+
+    def is_running(self):
+        return any(process.is_alive() for process in self.running.processes)
+
+    def send(self, number):
+        for process in self.running.processes:
+            # It has ended, or has no group of its own yet.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, number)
+
+    def pause(self):
+        self.send(signal.SIGSTOP)
+        self.ends.append(time.perf_counter())
+
+    def take(self):
+        self.starts.append(time.perf_counter())
+        self.send(signal.SIGCONT)
+        time.sleep(self.seconds)
+        self.pause()
+
+    def own_time(self, moment):
+        begun = bisect.bisect(self.starts, moment)
+        return sum(min(end, moment) - start for start, end in zip(self.starts[:begun], self.ends, strict=False))
+
+    def mean_step(self):
+        ends = step_ends(self.running)
+        return (self.own_time(ends[-1]) - self.own_time(ends[0])) / (len(ends) - 1)
+
+
+def rerun(job, expected_ratio):
+    """The share of the mean step that the fix gains."""
+    with job_of(job, False) as mistaken, job_of(job, True) as fixed:
+        slow, fast = Turns(mistaken, TURN_SECONDS), Turns(fixed, TURN_SECONDS * expected_ratio)
+        slow.pause()
+        fast.pause()
+        while unfinished := [turns for turns in (slow, fast) if turns.is_running()]:
+            for turns in unfinished:
+                turns.take()
+        return 1 - fast.mean_step() / slow.mean_step()
 
 
 def judge(job, root):
     kind, function, _ = (MISTAKES | HELD_OUT)[job]
-    slow_ns, before = measure(job, False, root / job / "mistaken")
-    fast_ns, after = measure(job, True, root / job / "fixed")
+    slow, before = record(job, False, root / job / "mistaken")
+    fast, after = record(job, True, root / job / "fixed")
     found = before.get(kind, {"gain_ns": 0, "where": []})
+    predicted, measured = found["gain_ns"] / 1e9 / slow, rerun(job, fast / slow)
     places = [place["name"].rpartition(".")[2] for place in found["where"][:3] if place["line"]]
     outcome = Outcome(
         is_first=next(iter(before), None) == kind,
         is_placed=function and function in places,
-        error=abs(found["gain_ns"] / (slow_ns - fast_ns) - 1),
+        error=abs(predicted / measured - 1),
         is_gone=kind not in after or after[kind]["advice"] != found.get("advice"),
     )
-    gains = f"gain {found['gain_ns'] / 1e6:.1f} ms, rerun {(slow_ns - fast_ns) / 1e6:.1f} of {slow_ns / 1e6:.1f} ms"
+    gains = f"gain {predicted:.1%} of {slow * 1e3:.0f} ms, rerun {measured:.1%}"
     print(f"{job}: {', '.join(before)} at {places}; {gains}; afterwards {', '.join(after) or 'nothing'}", flush=True)
     return outcome
 
