@@ -36,6 +36,7 @@ TABLES = [
     "device_samples",
     "allocations",
     "stack_samples",
+    "live_blocks",
 ]
 
 

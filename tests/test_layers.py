@@ -65,7 +65,7 @@ def test_no_package_has_a_circle(package):
         ("analyzers/diagnose/src", "tables/catalog", ""),
         ("analyzers/plan/src", "", "base measure model"),
         ("cupti-collector/src", "sources", ""),
-        ("trace-format/convert/src", "readers", "communication torch_labels"),
+        ("trace-format/convert/src", "readers", "communication plain_data torch_labels"),
         (PYTHON, "_plan", "inputs learned quantities sampler schemas"),
     ],
 )

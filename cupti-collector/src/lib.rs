@@ -41,11 +41,15 @@ pub mod internal {
     pub use crate::base::paths::shorten_paths_in;
     pub use crate::events::host::{Carrier, Detail, GraphPhase, Scope};
     pub use crate::gpu::{CuptiAccess, GpuOptions, probe_cupti, probe_events};
+    pub use crate::recorder::DeviceMemory;
     pub use crate::replay::replay_tape;
     pub use crate::session::{Level, Options, Policy};
+    pub use crate::sources::allocations::{
+        FrameProbe, KnownFrame, find_frames, note_failed_allocation, note_live_block,
+    };
     pub use crate::sources::annotations::{begin, end, graph_event, note_hidden_waiting, now, span_since};
     pub use crate::sources::nccl::plugin_communicators;
-    pub use crate::sources::stacks::{LoaderWorkers, WithGil};
+    pub use crate::sources::stacks::WithGil;
     pub use crate::sources::torch::collectives::{
         CollectiveCall, CollectiveOperator, CollectiveProbe, DispatchKeys, GroupOnDevice, Route, collective_returned,
         forget_group, hook_collectives, launch_collective, meet_group, test_collective_hook, unhook_collectives,

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 
 use arc_swap::ArcSwapOption;
@@ -20,6 +20,8 @@ use crate::gpu::{CuptiAccess, Gpu, GpuOptions};
 use crate::session::identity::describe_process;
 use crate::session::ring::{release_ring, with_ring};
 use crate::session::{Choice, Chooser, Options, Session};
+use crate::sources::allocations::AllocatorHooks;
+use crate::sources::host_memory::{HostMemoryWatch, WorkerIds};
 use crate::sources::stacks::{LoaderWorkers, Sampler, StackSource, StallWatch, WithGil};
 use crate::sources::trouble::TroubleWatch;
 use crate::sources::{self, torch};
@@ -41,12 +43,25 @@ pub struct Recorder {
     stepping: Mutex<Stepping>,
     has_gpu: AtomicBool,
     expects_kernels: bool,
+    workers: WorkerIds,
+    /// Set once Python's stacks are sampled.
+    sampled_workers: OnceLock<LoaderWorkers>,
+}
+
+/// A device's memory at a mark, in bytes.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct DeviceMemory {
+    pub allocated: i64,
+    pub peak: i64,
+    pub reserved: i64,
 }
 
 /// What changes at a mark.
 struct Stepping {
     chooser: Chooser,
     gpu: Option<Gpu>,
+    allocators: Option<AllocatorHooks>,
 }
 
 /// Collectives go on counting from one recording of a process to its next, so that no two share a number.
@@ -85,14 +100,22 @@ impl Recorder {
         if options.policy.captures_trouble() {
             writer.add_source(TroubleWatch::default());
         }
+        let workers = WorkerIds::default();
+        writer.add_source(HostMemoryWatch::new(workers.clone()));
         Ok(Self {
+            workers,
+            sampled_workers: OnceLock::new(),
             session,
             layout,
             storage,
             writer,
             writer_thread: Some(thread),
             step: options.first_step.into(),
-            stepping: Mutex::new(Stepping { chooser: Chooser::new(options.policy.clone()), gpu: None }),
+            stepping: Mutex::new(Stepping {
+                chooser: Chooser::new(options.policy.clone()),
+                gpu: None,
+                allocators: None,
+            }),
             has_gpu: AtomicBool::new(false),
             expects_kernels: options.policy.expects_kernels(),
         })
@@ -100,12 +123,14 @@ impl Recorder {
 
     fn close(&mut self) -> Result<(), Error> {
         let Some(writer_thread) = self.writer_thread.take() else { return Ok(()) };
-        let gpu = self.stepping.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner).gpu.take();
+        let stepping = self.stepping.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let (gpu, allocators) = (stepping.gpu.take(), stepping.allocators.take());
         if !self.session.is_recording() {
             // A forked child has none of the threads, and a lock inside a channel may be held for good.
-            std::mem::forget((gpu, writer_thread, self.writer.clone(), self.storage.clone()));
+            std::mem::forget((gpu, allocators, writer_thread, self.writer.clone(), self.storage.clone()));
             return Ok(());
         }
+        drop(allocators);
         gpu.into_iter().for_each(Gpu::finish);
         torch::let_gloo_spans_end();
         self.session.end();
@@ -137,10 +162,9 @@ impl Recorder {
         Ok(recorder)
     }
 
-    /// Begins `next_step`, and returns its detail. `ends_step` is false if what went before was no step. `memory` is
-    /// the bytes that are allocated on the device, and their peak.
-    pub fn mark(&self, ends_step: bool, next_step: i64, memory: Option<(i64, i64)>) -> Detail {
-        let Stepping { chooser, gpu } = &mut *lock(&self.stepping);
+    /// Begins `next_step`, and returns its detail. `ends_step` is false if what went before was no step.
+    pub fn mark(&self, ends_step: bool, next_step: i64, memory: Option<DeviceMemory>) -> Detail {
+        let Stepping { chooser, gpu, allocators } = &mut *lock(&self.stepping);
         if ends_step {
             chooser.end_step();
         }
@@ -156,18 +180,27 @@ impl Recorder {
             true => Choice::OFF,
             false => chooser.choose(next_step, self.session.is_requested(next_step)),
         };
-        chooser.current = choice;
+        chooser.begin(choice);
         self.step.store(next_step, Relaxed);
         // SAFETY: `pthread_self` takes no arguments and cannot fail.
         self.session.training_thread.store(unsafe { libc::pthread_self() } as u64, Relaxed);
 
         gpu.iter_mut().for_each(Gpu::end_step);
+        let readings = [
+            memory.map(|memory| Event::Reserved(memory.reserved)),
+            allocators.as_ref().and_then(AllocatorHooks::host_bytes).map(Event::HostTensors),
+        ];
+        let memory = memory.map(|memory| (memory.allocated, memory.peak));
         let mark = Event::Mark(Mark { ends_step, next_step, next_detail: choice.detail, memory });
         // A full step has its counters from its very beginning to its very end.
         if choice.detail == Detail::Full {
             self.session.set_detail(Detail::Full);
         }
-        with_ring(|ring| ring.push_with_counters(mark));
+        with_ring(|ring| {
+            readings.into_iter().flatten().for_each(|reading| ring.push(reading));
+            ring.push_with_counters(mark);
+        });
+        allocators.iter().for_each(|hooks| hooks.set_tracking(chooser.tracks_allocations()));
         self.session.set_detail(choice.detail);
         gpu.iter_mut().for_each(|gpu| gpu.begin_step(next_step, choice));
         choice.detail
@@ -185,7 +218,7 @@ impl Recorder {
         let gpu = Gpu::attach(self.session.clone(), self.writer.clone(), options, access, self.expects_kernels)?;
         let gpu = stepping.gpu.insert(gpu);
         self.has_gpu.store(true, Relaxed);
-        gpu.begin_step(self.step.load(Relaxed), stepping.chooser.current);
+        gpu.begin_step(self.step.load(Relaxed), stepping.chooser.current());
         Ok(gpu.library_for_nvtx())
     }
 
@@ -196,7 +229,7 @@ impl Recorder {
 
     /// Whether the current step is one for CUPTI.
     pub fn wants_kernels(&self) -> bool {
-        lock(&self.stepping).chooser.current.wants_kernels
+        lock(&self.stepping).chooser.current().wants_kernels
     }
 
     /// If it is taken, another tool can have CUPTI as soon as this returns.
@@ -225,13 +258,37 @@ impl Recorder {
         lock(&self.stepping).gpu.as_mut().map(action).unwrap_or_default()
     }
 
-    /// From now on, Python's stacks are sampled, and a job that stands still is reported with them. The result takes
-    /// the workers of data loaders, to sample those too.
-    pub fn take_python_stacks(&self, with_gil: WithGil) -> LoaderWorkers {
+    /// From now on, Python's stacks are sampled, and a job that stands still is reported with them.
+    pub fn take_python_stacks(&self, with_gil: WithGil) {
         self.writer.add_source(StallWatch::with_stacks(StackSource::new(with_gil)));
         let (sampler, workers) = Sampler::new();
         self.writer.add_source(sampler);
-        workers
+        self.sampled_workers.get_or_init(|| workers);
+    }
+
+    /// Takes the process ids of a data loader's workers, for their memory and their stacks.
+    pub fn add_workers(&self, pids: &[i32]) {
+        self.workers.add(pids);
+        if let (Some(sampled), Some(&first)) = (self.sampled_workers.get(), pids.first()) {
+            sampled.add(first);
+        }
+    }
+
+    /// From now on, PyTorch's allocators are watched: the host's, and with `has_cuda` the GPUs' too. torch must have
+    /// been imported.
+    pub fn watch_allocators(&self, has_cuda: bool) {
+        let stepping = &mut *lock(&self.stepping);
+        let hooks = stepping.allocators.get_or_insert_with(AllocatorHooks::install);
+        if has_cuda {
+            hooks.add_device();
+        }
+        hooks.set_tracking(stepping.chooser.tracks_allocations());
+    }
+
+    /// Whether the model's tensors should be listed, either just after a mark or at the end of the recording.
+    pub fn is_listing_due(&self, is_at_end: bool) -> bool {
+        let chooser = &lock(&self.stepping).chooser;
+        if is_at_end { chooser.tracks_allocations() } else { chooser.is_listing_due }
     }
 
     /// Changes what the process's file says.

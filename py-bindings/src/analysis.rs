@@ -13,6 +13,7 @@ pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(analyze, module)?)?;
     module.add_function(wrap_pyfunction!(diff, module)?)?;
     module.add_function(wrap_pyfunction!(hang, module)?)?;
+    module.add_function(wrap_pyfunction!(memory, module)?)?;
     module.add_function(wrap_pyfunction!(report, module)?)?;
     module.add_function(wrap_pyfunction!(stragglers, module)?)?;
     module.add_function(wrap_pyfunction!(summary, module)?)?;
@@ -35,6 +36,11 @@ fn analyze(
 #[pyfunction]
 fn summary(py: Python, trace: Py<Trace>, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
     present(py, move || marey_diagnose::summary(&trace.get().0, &selection(ranks, steps)))
+}
+
+#[pyfunction]
+fn memory(py: Python, trace: Py<Trace>, ranks: Ranks, steps: Steps) -> PyResult<JsonAndText> {
+    present(py, move || marey_diagnose::memory(&trace.get().0, &selection(ranks, steps)))
 }
 
 #[pyfunction]

@@ -52,7 +52,12 @@ class Cuda:
         torch.cuda._lazy_call = self._at_start.append
         torch.cuda.is_current_stream_capturing = lambda: self.captured is not None
         torch._C._cuda_getDevice = lambda: 0
-        torch._C._cuda_memoryStats = lambda device: {"allocated_bytes": {"all": {"current": 512, "peak": 2048}}}
+        torch._C._cuda_memoryStats = lambda device: {
+            "allocated_bytes": {"all": {"current": 512, "peak": 2048}},
+            "reserved_bytes": {"all": {"current": 4096}},
+        }
+        self.oom_observers = []
+        torch._C._cuda_attach_out_of_memory_observer = self.oom_observers.append
         torch.autograd.profiler._prepare_profiler = lambda *_: self.machine.c.double_held()
         torch.autograd.profiler._disable_profiler = lambda: "torch.profiler's events"
 
@@ -343,3 +348,49 @@ def real_imports(library, folder):
 def test_the_real_torchs_calls_are_hooked_and_then_go_to_their_own_libraries_again(library, tmp_path):
     outcome = forked.run(real_imports, library, tmp_path)
     assert outcome.value == ({"_native"}, ["libnccl", "libnccl", "libcudart", "libcudart"])
+
+
+def report_of_the_allocator():
+    """Calls the function to which the real CUDA allocator reports its blocks, through its own import of it."""
+    import torch
+
+    file = os.path.realpath(Path(torch.__file__).parent / "lib/libc10_cuda.so")
+    imports = subprocess.run(["readelf", "-rW", file], capture_output=True, text=True, check=True).stdout
+    offset = next(int(line.split()[0], 16) for line in imports.splitlines() if "reportMemoryUsageToProfiler" in line)
+    maps = Path("/proc/self/maps").read_text().splitlines()
+    base = next(int(line.split("-")[0], 16) for line in maps if file in line)
+    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4, ctypes.c_uint16)
+    cuda_0 = 1
+    return lambda *numbers: signature(ctypes.c_void_p.from_address(base + offset).value)(*numbers, cuda_0)
+
+
+def running_out(library, folder, free):
+    import torch
+
+    cuda, report, gb = Cuda(library), report_of_the_allocator(), 10**9
+    totals = {"allocated_bytes": {"all": {"current": 40 * gb, "peak": 40 * gb}}}
+    torch._C._cuda_memoryStats = lambda _: totals | {"reserved_bytes": {"all": {"current": 41 * gb}}}
+
+    def forward():
+        report(4096, 30 * gb, 40 * gb, 41 * gb)
+        [observe] = cuda.oom_observers
+        observe(0, 5 * gb, 44 * gb, free * gb)
+
+    with marey.record(folder):
+        cuda.start()
+        forward()
+    report(8192, gb, 41 * gb, 41 * gb)
+
+
+@pytest.mark.parametrize(("free", "cause"), [(30, "capped"), (1, "taken_by_others")])
+def test_a_gpus_blocks_and_its_failure_are_recorded_with_their_lines(library, tmp_path, free, cause):
+    forked.run(running_out, library, tmp_path, free)
+    [block] = forked.rows(tmp_path, "allocations", device=0)
+    assert (block["address"], block["bytes"], block["reserved_bytes"]) == (4096, 30 * 10**9, 41 * 10**9)
+    assert "forward (test_torch_cuda.py:" in block["stack"]
+    failure = marey.open(tmp_path).analyze().to_dict()["memory"]["out_of_memory"]
+    assert (failure["cause"], failure["step"], failure["where"][0]["name"]) == (cause, 0, "forward")
+    assert failure["held"] == [
+        {"category": "activations", "bytes": 30 * 10**9},
+        {"category": "other", "bytes": 10 * 10**9},
+    ]

@@ -30,6 +30,7 @@ ALONE = {
 }
 TOGETHER = {
     "one_process": ["streams", "takeover", "graph_after_lending", "other_client", "restart", "fork_and_exit"],
+    "memory": ["peak_and_savings", "leak", "full_device", "fragmented_device"],
     "two_ranks": ["nccl", "nccl_without_plugin", "nccl_ddp_light", "nccl_graph"],
 }
 LIMIT_S, OVERHEAD_LIMIT_S = 100, 3000
@@ -38,7 +39,7 @@ LIMIT_S, OVERHEAD_LIMIT_S = 100, 3000
 def run_scenario(module, name, out):
     folder = out / name
     folder.mkdir(parents=True)
-    tape = {} if module in ("advice", "overhead") else {"MAREY_TAPE": str(folder)}
+    tape = {} if module in ("advice", "memory", "overhead") else {"MAREY_TAPE": str(folder)}
     command = [sys.executable, "-X", "faulthandler", __file__, "--inside", module, name, folder]
     began = time.monotonic()
     with (folder / "log.txt").open("w") as log:

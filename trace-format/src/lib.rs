@@ -44,6 +44,7 @@ pub mod internal {
     pub use crate::check::{CheckReport, check};
     pub use crate::description::cost_graph::{CostEdge, CostGraph, CostNode};
     pub use crate::description::gaps::name_ranks;
+    pub use crate::description::memory::{FailedAllocation, HostMemory};
     pub use crate::description::model_graph::{GraphOperator, GraphParameter, GraphTensor, ModelGraph, ModuleCall};
     pub use crate::description::os_process::OsProcess;
     pub use crate::description::process::{

@@ -271,7 +271,11 @@ impl Trace {
 
     /// The process's `steps` and at least this table, also where the rest has been deleted.
     pub fn read_table(&self, process: usize, table: &str) -> Result<Recording, Error> {
-        self.read_only(process, Some(table), None)
+        self.read_tables(process, &[table])
+    }
+
+    pub fn read_tables(&self, process: usize, tables: &[&str]) -> Result<Recording, Error> {
+        self.read_only(process, Some(tables), None)
     }
 
     /// A whole table, a batch for each process, and the damage met on the way.
@@ -289,9 +293,14 @@ impl Trace {
         Ok((batches, damage))
     }
 
-    fn read_only(&self, process: usize, table: Option<&str>, steps: Option<Range<i64>>) -> Result<Recording, Error> {
+    fn read_only(
+        &self,
+        process: usize,
+        tables: Option<&[&str]>,
+        steps: Option<Range<i64>>,
+    ) -> Result<Recording, Error> {
         match &*self.source {
-            Source::Folder(folder) => folder.reader(&self.processes()[process]).within(steps).read(table),
+            Source::Folder(folder) => folder.reader(&self.processes()[process]).within(steps).read(tables),
             Source::Memory(_, recordings) => {
                 let mut recording = recordings[process].clone();
                 if let Some(steps) = &steps {

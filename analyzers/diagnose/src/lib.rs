@@ -11,6 +11,7 @@
 //! | `verdict` | Prices what the rules propose, judges the job, and lays the verdict out |
 //! | `history` | A whole run from its `steps` table: wall time, restarts and lasting changes |
 //! | `tables`, `summary` | Totals straight from each rank's rows |
+//! | `memory` | The peak of memory, leaks, and why memory ran out |
 //! | `diff`, `hang` | The comparison of two runs, and the cause of a hang |
 //! | `commands` | `analyze`, `stragglers`, `what-if`, `critical-path`, `diff` and `watch` |
 //!
@@ -23,6 +24,7 @@ mod diff;
 mod hang;
 mod history;
 mod look;
+mod memory;
 mod model;
 mod rules;
 mod summary;
@@ -40,6 +42,7 @@ pub use diff::{Change, Diff, DiffError, Difference, Gate, Side, Trend, Turn, Tur
 pub use hang::{Hang, hang, hang_in};
 pub use history::{Onset, OnsetCause, Restart, StepTime, WallTime};
 pub use marey_graph::{Break, Selection};
+pub use memory::{Alarms, Memory, memory};
 pub use model::{
     Bottleneck, Card, CollectiveKind, Efficiency, Error, Evidence, Finding, Gpu, Persistence, Place, RankWaiting,
     Stragglers, Together, Topic, Verdict,

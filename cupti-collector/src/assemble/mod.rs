@@ -11,13 +11,14 @@ mod output;
 mod timed_work;
 mod urgency;
 
-use marey_format::internal::{Collectives, Progress, RankTime, Table, ThreadTime};
+use marey_format::internal::{Collectives, HostMemory, Progress, RankTime, Table, ThreadTime};
 
 use crate::events::device::{Activity, KernelClass};
 use crate::events::host::{Event, GraphPhase, Record, StackSample};
 pub(crate) use collectives::Sequences;
 use collectives::{CallSite, InFlight};
 use device::DeviceWork;
+use host::blocks;
 use host::spans::{Ended, OpenSpans};
 use host::stack_samples::StackSamples;
 use host::steps::{Counters, StepLog};
@@ -126,6 +127,10 @@ impl Assembler {
             Event::Device(detail) => steps.set_device_detail(detail),
             Event::DeviceGap => steps.note_device_gap(),
             Event::HiddenWaiting => steps.note_hidden_waiting(true),
+            Event::Allocation(allocation) => blocks::add_allocation(&allocation, thread, time, step, output),
+            Event::Live(block) => blocks::add_live(&block, time, step, output),
+            Event::HostTensors(bytes) => steps.readings.host_tensor_bytes = Some(bytes),
+            Event::Reserved(bytes) => steps.readings.reserved_bytes = Some(bytes),
             Event::Point(point) => timed.record(point, thread, time, steps, collectives),
         }
     }
@@ -146,6 +151,10 @@ impl Assembler {
 
     pub(crate) fn stack_sample(&mut self, sample: &StackSample) {
         self.stack_samples.add(sample, &self.steps, &mut self.output);
+    }
+
+    pub(crate) fn host_memory(&mut self, reading: HostMemory) {
+        self.steps.readings.host = Some(reading);
     }
 
     /// Writes the rows that are complete, or have waited long enough.

@@ -3,5 +3,7 @@
 pub(crate) mod clock;
 pub(crate) mod descriptors;
 pub(crate) mod error;
+pub(crate) mod imports;
+pub(crate) mod own_memory;
 pub(crate) mod paths;
 pub(crate) mod threads;

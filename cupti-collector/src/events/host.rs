@@ -87,6 +87,35 @@ pub(crate) enum Event {
     /// The job uses kernels other than NCCL's that wait for other ranks.
     HiddenWaiting,
     Point(Point),
+    Allocation(Allocation),
+    Live(LiveBlock),
+    /// Host memory in tensors at the mark that follows, counted from the start of the recording.
+    HostTensors(i64),
+    /// Device memory that the allocator holds at the mark that follows.
+    Reserved(i64),
+}
+
+/// A block that an allocator gave out or, with negative bytes, took back.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Allocation {
+    pub address: i64,
+    pub bytes: i64,
+    pub stack: Label,
+    /// `None` for host memory.
+    pub device: Option<i32>,
+    /// These two are the device's totals afterwards.
+    pub allocated: i64,
+    pub reserved: i64,
+}
+
+/// The storage of a tensor that is known to be a parameter, a gradient or an optimizer's state.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct LiveBlock {
+    pub device: Option<i32>,
+    pub address: i64,
+    pub bytes: i64,
+    pub category: Label,
+    pub module: Label,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

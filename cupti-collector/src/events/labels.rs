@@ -55,6 +55,11 @@ impl Labels {
         Some((text, label))
     }
 
+    /// For a text that may be longer than a name. It is [`Label::EMPTY`] past the limit.
+    pub(crate) fn intern_whole(&self, text: &str) -> Label {
+        self.intern(text.as_bytes(), true).map_or(Label::EMPTY, |(_, label)| label)
+    }
+
     /// The texts of the labels from this one on.
     pub(crate) fn since(&self, first: usize) -> Vec<String> {
         let texts = lock(&self.0).texts[first..].to_vec();

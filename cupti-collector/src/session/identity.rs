@@ -16,6 +16,8 @@ const STORED_VARIABLES: &[&str] = &[
     "NCCL_ALGO",
     "NCCL_PROTO",
     "OMP_NUM_THREADS",
+    "PYTORCH_ALLOC_CONF",
+    "PYTORCH_CUDA_ALLOC_CONF",
 ];
 
 /// In order of trust: torchrun inside one SLURM task overrides that task's numbers.

@@ -12,6 +12,13 @@ const FIRST_FULL_STEPS: u64 = 64;
 /// Late enough to be past most warm-up, early enough for a short run to have one.
 const FIRST_SAMPLED_STEP: i64 = 10;
 
+/// Of a run of full steps, allocations are tracked in the first so many of every so many. Steps are alike in their
+/// memory, so more would only cost more.
+const TRACKED_STEPS: u64 = 16;
+const TRACKING_PERIOD: u64 = 256;
+/// The first step makes the optimizer's state, and DDP makes its buckets anew in the second.
+const STEPS_OF_SET_UP: u64 = 2;
+
 /// What the user asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
@@ -60,7 +67,12 @@ pub(crate) struct Chooser {
     /// How many more steps are full without being requested or sampled.
     full_steps_left: u64,
     /// Of the step that is under way.
-    pub current: Choice,
+    current: Choice,
+    /// How many full steps have gone before it without a gap.
+    full_in_a_row: u64,
+    is_tracking: bool,
+    /// Whether the model's tensors should be listed now, to name the blocks of the steps that were tracked.
+    pub is_listing_due: bool,
 }
 
 impl Chooser {
@@ -70,10 +82,37 @@ impl Chooser {
             Level::Auto if !policy.has_end() => FIRST_FULL_STEPS,
             Level::Auto | Level::Full => u64::MAX,
         };
-        Self { policy, full_steps_left, current: Choice::OFF }
+        Self {
+            policy,
+            full_steps_left,
+            current: Choice::OFF,
+            full_in_a_row: 0,
+            is_tracking: false,
+            is_listing_due: false,
+        }
+    }
+
+    pub(crate) fn current(&self) -> Choice {
+        self.current
+    }
+
+    pub(crate) fn begin(&mut self, choice: Choice) {
+        let was_tracking = self.is_tracking;
+        let is_early = self.full_in_a_row <= STEPS_OF_SET_UP;
+        if choice.detail != Detail::Full {
+            self.full_in_a_row = 0;
+        }
+        self.current = choice;
+        self.is_tracking = choice.detail == Detail::Full && self.full_in_a_row % TRACKING_PERIOD < TRACKED_STEPS;
+        self.is_listing_due = was_tracking && (is_early || !self.is_tracking);
+    }
+
+    pub(crate) fn tracks_allocations(&self) -> bool {
+        self.is_tracking
     }
 
     pub(crate) fn end_step(&mut self) {
+        self.full_in_a_row += u64::from(self.current.detail == Detail::Full);
         if self.current.detail != Detail::Off {
             self.full_steps_left = self.full_steps_left.saturating_sub(1);
         }
@@ -131,7 +170,7 @@ mod tests {
         let mut chooser = Chooser::new(policy);
         let letter = |step| {
             chooser.end_step();
-            chooser.current = chooser.choose(step, requested.contains(&step));
+            chooser.begin(chooser.choose(step, requested.contains(&step)));
             match chooser.current {
                 Choice::OFF => '.',
                 Choice::LIGHT => 'l',
@@ -161,6 +200,20 @@ mod tests {
             letters(Policy { steps: 1..101, ..at(Level::Auto) }, 0..102, 0..0),
             format!(".{}.", "F".repeat(100))
         );
+    }
+
+    #[test]
+    fn allocations_are_tracked_at_the_start_of_each_run_of_full_steps() {
+        let mut chooser = Chooser::new(at(Level::Auto));
+        let (mut tracked, mut listed_before) = (Vec::new(), Vec::new());
+        for step in 0..200 {
+            chooser.end_step();
+            chooser.begin(chooser.choose(step, false));
+            tracked.extend(chooser.tracks_allocations().then_some(step));
+            listed_before.extend(chooser.is_listing_due.then_some(step));
+        }
+        assert_eq!(tracked, (0..16).chain([111]).collect::<Vec<_>>());
+        assert_eq!(listed_before, [1, 2, 16, 112]);
     }
 
     #[test]

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use marey_format::internal::{Nanos, RankTime};
 use rtrb::{Producer, RingBuffer};
+use rustc_hash::FxHashMap;
 
 use super::state::{RingReader, Session};
 use crate::base::clock::SchedulerCounters;
@@ -18,6 +19,8 @@ use crate::events::labels::LabelCache;
 
 const FIRST_RECORDS: usize = 2048;
 const GROWTH: usize = 4;
+/// Bounds memory when a job's stacks never repeat.
+const MOST_STACKS: usize = 8192;
 /// The scheduler's counters take three system calls. In a light step they are read at most this often.
 const LIGHT_COUNTER_INTERVAL: Nanos = Nanos(250_000);
 
@@ -57,6 +60,7 @@ pub(crate) struct Ring {
     /// How deep the thread is inside an operator whose beginning was dropped.
     dropped_depth: u32,
     labels: LabelCache,
+    stacks: FxHashMap<u64, Label>,
     counters: SchedulerCounters,
     next_counters: RankTime,
 }
@@ -93,6 +97,7 @@ impl Ring {
             dropped,
             dropped_depth: 0,
             labels: LabelCache::default(),
+            stacks: FxHashMap::default(),
             counters: SchedulerCounters::default(),
             next_counters: RankTime(i64::MIN),
         }
@@ -143,13 +148,39 @@ impl Ring {
     /// For spans that nest strictly and may come by the million.
     #[inline]
     pub(crate) fn begin_operator(&mut self, opening: &Opening) {
-        let is_full = self.producer.cached_slots() < self.reserve && self.producer.slots() < self.reserve;
-        if (is_full && !self.grow()) || self.dropped_depth > 0 {
+        if self.is_down_to_reserve() || self.dropped_depth > 0 {
             self.dropped_depth += 1;
             self.dropped.fetch_add(1, Relaxed);
         } else {
             self.begin(opening, false);
         }
+    }
+
+    /// For other events that may come by the million.
+    #[inline]
+    pub(crate) fn push_unless_flooded(&mut self, event: Event) {
+        if self.is_down_to_reserve() {
+            self.dropped.fetch_add(1, Relaxed);
+        } else {
+            self.push(event);
+        }
+    }
+
+    #[inline]
+    fn is_down_to_reserve(&mut self) -> bool {
+        self.producer.cached_slots() < self.reserve && self.producer.slots() < self.reserve && !self.grow()
+    }
+
+    /// The label of the stack that has this fingerprint. `in_words` is called once for each, on each thread.
+    #[inline]
+    pub(crate) fn stack_label(&mut self, fingerprint: u64, in_words: impl FnOnce() -> String) -> Label {
+        if let Some(&label) = self.stacks.get(&fingerprint) {
+            return label;
+        }
+        if self.stacks.len() == MOST_STACKS {
+            return Label::EMPTY;
+        }
+        *self.stacks.entry(fingerprint).or_insert(self.session.labels.intern_whole(&in_words()))
     }
 
     #[inline]

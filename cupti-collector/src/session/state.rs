@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Once};
 
 use arc_swap::ArcSwapOption;
 use crossbeam_queue::SegQueue;
-use marey_format::internal::{CaptureRequest, Process, Progress, WarningKind};
+use marey_format::internal::{CaptureRequest, HostMemory, Process, Progress, WarningKind};
 use marey_format::stored::kind_of_loss;
 use rtrb::Consumer;
 
@@ -143,6 +143,12 @@ impl Session {
         let result = change(&mut lock(&self.process));
         self.process_changed.store(true, Relaxed);
         result
+    }
+
+    /// Unless it is urgent, the process's file gets it with the next heartbeat.
+    pub(crate) fn note_host_memory(&self, reading: HostMemory, is_urgent: bool) {
+        lock(&self.process).host_memory = Some(reading);
+        self.process_changed.fetch_or(is_urgent, Relaxed);
     }
 
     /// Progress alone does not have the process's file rewritten: once the step time is known, it can wait for the next

@@ -106,7 +106,7 @@ impl Stretch {
     fn add(&mut self, step: &Step) {
         let Some(duration) = step.duration_ns else { return };
         self.timed_steps += i64::from(step.device_detail != Some(words::NONE));
-        self.least_memory_bytes = least(self.least_memory_bytes, step.memory_allocated_bytes);
+        self.least_memory_bytes = least(self.least_memory_bytes, tensor_bytes(step));
         let breaks = [step.compilation_ns, step.checkpoint_ns, step.evaluation_ns];
         if breaks.into_iter().flatten().all(|time| time == Nanos(0)) {
             self.steps.push(duration);
@@ -145,6 +145,15 @@ impl Figures {
         } else {
             None
         }
+    }
+}
+
+/// On the device and on the host together.
+fn tensor_bytes(step: &Step) -> Option<i64> {
+    match step.device_detail {
+        // The device is not read at every mark.
+        Some(_) => Some(step.memory_allocated_bytes? + step.host_tensor_bytes.unwrap_or(0)),
+        None => step.host_tensor_bytes,
     }
 }
 

@@ -1,5 +1,6 @@
 //! The collector, for the PyTorch glue.
 
+mod blocks;
 mod collectives;
 mod events;
 mod recorder;
@@ -10,5 +11,6 @@ use pyo3::prelude::*;
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     recorder::register(module)?;
     events::register(module)?;
+    blocks::register(module)?;
     collectives::register(module)
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use marey_collector::internal::{self as collector, GpuOptions, LoaderWorkers, Options, Policy};
+use marey_collector::internal::{self as collector, DeviceMemory, GpuOptions, Options, Policy};
 use marey_format::internal::Group;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -14,7 +14,6 @@ use crate::calling::to_python;
 
 pub(super) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Recorder>()?;
-    module.add_class::<Workers>()?;
     module.add_function(wrap_pyfunction!(probe_cupti, module)?)?;
     module.add_function(wrap_pyfunction!(probe_events, module)?)?;
     Ok(())
@@ -66,7 +65,14 @@ impl Recorder {
     }
 
     /// Returns the next step's detail.
-    fn mark(&self, py: Python, ends_step: bool, next_step: i64, memory: Option<(i64, i64)>) -> PyResult<&'static str> {
+    fn mark(
+        &self,
+        py: Python,
+        ends_step: bool,
+        next_step: i64,
+        memory: Option<(i64, i64, i64)>,
+    ) -> PyResult<&'static str> {
+        let memory = memory.map(|(allocated, peak, reserved)| DeviceMemory { allocated, peak, reserved });
         let recorder = self.open()?;
         let mark = || recorder.mark(ends_step, next_step, memory);
         Ok(word_for(if recorder.has_gpu() { py.detach(mark) } else { mark() }))
@@ -170,9 +176,23 @@ impl Recorder {
         Ok(())
     }
 
-    fn take_python_stacks(&self) -> PyResult<Workers> {
+    fn take_python_stacks(&self) -> PyResult<()> {
         let with_gil = |read: &dyn Fn()| _ = Python::try_attach(|_| read());
-        Ok(Workers(self.open()?.take_python_stacks(with_gil)))
+        self.open()?.take_python_stacks(with_gil);
+        Ok(())
+    }
+
+    fn add_workers(&self, pids: Vec<i32>) -> PyResult<()> {
+        self.open()?.add_workers(&pids);
+        Ok(())
+    }
+
+    fn watch_allocators(&self, py: Python, has_cuda: bool) -> PyResult<()> {
+        self.open().map(|recorder| py.detach(|| recorder.watch_allocators(has_cuda)))
+    }
+
+    fn is_listing_due(&self, is_at_end: bool) -> PyResult<bool> {
+        Ok(self.open()?.is_listing_due(is_at_end))
     }
 
     /// A failure has been warned of already.
@@ -182,17 +202,6 @@ impl Recorder {
             recorder.discard_at_end();
         }
         py.detach(|| drop(recorder));
-    }
-}
-
-/// Takes the workers of data loaders, whose stacks are sampled while the job waits for them.
-#[pyclass(frozen, module = "marey._native")]
-struct Workers(LoaderWorkers);
-
-#[pymethods]
-impl Workers {
-    fn add(&self, pid: i32) {
-        self.0.add(pid);
     }
 }
 

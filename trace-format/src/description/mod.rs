@@ -2,6 +2,7 @@
 
 pub(crate) mod cost_graph;
 pub(crate) mod gaps;
+pub(crate) mod memory;
 pub(crate) mod model_graph;
 pub(crate) mod os_process;
 pub(crate) mod process;

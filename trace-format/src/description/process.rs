@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+use super::memory::{FailedAllocation, HostMemory};
 use super::os_process::OsProcess;
 use crate::base::error::Error;
 use crate::base::time::{Nanos, RankTime};
@@ -65,6 +66,10 @@ pub struct Process {
     pub retired: Option<Retired>,
     pub spool: Option<Spool>,
     pub batch_size: Option<i64>,
+    /// The latest reading.
+    pub host_memory: Option<HostMemory>,
+    /// The latest few, oldest first.
+    pub failed_allocations: Vec<FailedAllocation>,
     pub devices: Vec<Device>,
     pub groups: BTreeMap<String, Group>,
     /// From a Flight Recorder dump: by group, the number of its last launch, which may have no row.
@@ -158,6 +163,15 @@ pub struct Group {
 impl Process {
     /// Every rank is below this, so a list by rank is never large.
     pub const MAX_RANKS: i32 = 1 << 20;
+
+    /// Keeps it in place of the oldest, if there are many. A job may fail on purpose in every step.
+    pub fn note_failure(&mut self, failure: FailedAllocation) {
+        const MOST_KEPT: usize = 8;
+        if self.failed_allocations.len() >= MOST_KEPT {
+            self.failed_allocations.remove(0);
+        }
+        self.failed_allocations.push(failure);
+    }
 
     pub fn new(name: impl Into<String>, rank: i32) -> Self {
         Self { name: name.into(), format_version: FORMAT_VERSION, rank, ..Self::default() }

@@ -34,6 +34,8 @@ pub const WHOLE_GRAPHS: &str = "its CUDA graphs were traced whole, so the kernel
                                 record with `--cuda-graph-trace=node`";
 pub const ONLY_FOR_HANG: &str = "a Flight Recorder dump holds only the last communications, with rough times; \
                                  it is for `marey hang`";
+/// The `format` of a process's `source`, if it was imported from a memory snapshot.
+pub const MEMORY_SNAPSHOT: &str = "memory_snapshot";
 pub const CUPTI_TAKEN_OVER: &str = "another tool has taken over CUPTI, so GPU work is missing; host recording goes on";
 pub const MISSING_KERNELS: &str = "several steps in a row lack kernels, so the GPU looks idle in them. Unless it was, \
                                    another tool in this process has turned CUPTI's kernel records off; run the job \

@@ -29,8 +29,8 @@ pub(crate) struct Reader<'a> {
     layout: &'a Layout,
     process: &'a Process,
     files: &'a ProcessFiles,
-    /// The one table that is read besides `steps`, unless all are.
-    only: Option<&'a str>,
+    /// The tables that are read besides `steps`, unless all are.
+    only: Option<&'a [&'a str]>,
     /// Its skipped columns may name tables too.
     wanted: Wanted,
     damage: Vec<Warning>,
@@ -72,17 +72,18 @@ impl<'a> Reader<'a> {
     }
 
     pub(crate) fn without_details(mut self) -> Self {
-        let details = ["allocations", "args", "shapes", "block", "registers", "shared_bytes", "graph_node"];
+        let details =
+            ["allocations", "live_blocks", "args", "shapes", "block", "registers", "shared_bytes", "graph_node"];
         self.wanted.skipped_columns = [SOURCE_IDS, &details].concat();
         self
     }
 
-    /// Reads every table, or `steps` and one other.
-    pub(crate) fn read(mut self, only: Option<&'a str>) -> Result<Recording, Error> {
+    /// Reads every table, or `steps` and some others.
+    pub(crate) fn read(mut self, only: Option<&'a [&'a str]>) -> Result<Recording, Error> {
         self.only = only;
         let mut tables = Tables::default();
         tables.visit(&mut self);
-        if only.is_none_or(|table| table == Collectives::SPEC.name) {
+        if only.is_none_or(|tables| tables.contains(&Collectives::SPEC.name)) {
             let unfinished = self.unfinished(&tables.collectives, &mut tables.names);
             for row in unfinished.rows() {
                 tables.collectives.push(row);
@@ -225,7 +226,7 @@ impl<'a> Reader<'a> {
 impl TableVisitor for Reader<'_> {
     fn visit<T: Table>(&mut self, table: &mut T, names: &mut Names) {
         let name = T::SPEC.name;
-        if self.only.is_none_or(|only| name == only || name == Steps::SPEC.name)
+        if self.only.is_none_or(|only| only.contains(&name) || name == Steps::SPEC.name)
             && !self.wanted.skipped_columns.contains(&name)
         {
             self.report_missing_parts(name);

@@ -47,6 +47,16 @@ tables! {
         data_loading_ns: Option<Nanos>,
         /// How the GPU was seen: by its `kernels`, by `events`, by `coarse` events that cannot tell work from waiting for other ranks, or `none`. Null without a GPU, and in an import
         device_detail: Option<NameId>,
+        /// Device memory that PyTorch's allocator holds at the mark, whether in tensors or not
+        memory_reserved_bytes: Option<i64>,
+        /// Host memory in tensors of 1 KiB or more at the mark, less what they held when recording began
+        host_tensor_bytes: Option<i64>,
+        /// The process's resident memory without that of files, at the latest reading before the mark
+        resident_bytes: Option<i64>,
+        /// The memory that its loaders' workers do not share with it, at that reading
+        worker_bytes: Option<i64>,
+        /// All memory that counts against the process's limit and cannot be reclaimed, at that reading
+        host_used_bytes: Option<i64>,
     }
 
     /// Work on a host thread.
@@ -263,8 +273,10 @@ tables! {
         allocated_bytes: Option<i64>,
         /// All memory that the allocator holds there
         reserved_bytes: Option<i64>,
-        /// In an import, the source's `Ev Idx`
+        /// In an import, the source's `Ev Idx`, or the event's place in a snapshot
         event_index: Option<i64>,
+        /// Python's stack where it was given out, as in `stack_samples`
+        stack: Option<NameId>,
     }
 
     /// Python's stack at one moment.
@@ -281,5 +293,27 @@ tables! {
         stack: NameId,
         /// The stack of another thread of the process, if that one held the GIL
         gil_holder: Option<NameId>,
+    }
+
+    /// A block of memory that was in use at one moment.
+    live_blocks: LiveBlocks of LiveBlock {
+        /// The step in which it was seen
+        step: Option<i64>,
+        /// When it was seen
+        start_ns: RankTime,
+        /// Always null
+        duration_ns: Option<Nanos>,
+        /// Index into the process's `devices`; null for host memory
+        device: Option<i32>,
+        /// Where the block lies
+        address: i64,
+        /// Its size
+        bytes: i64,
+        /// `parameters`, `gradients` or `optimizer_state`, if that is known
+        category: Option<NameId>,
+        /// Path of the module whose parameter it belongs to
+        module: Option<NameId>,
+        /// In a snapshot, Python's stack where it was given out
+        stack: Option<NameId>,
     }
 }

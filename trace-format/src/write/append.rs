@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
-use std::io::Write;
 use std::path::PathBuf;
 
 use arrow_array::RecordBatch;
 use arrow_ipc::writer::StreamWriter;
 
 use crate::base::error::Error;
-use crate::files::checksums::journal::stamp_messages;
+use crate::files::checksums::journal::write_stamped;
 use crate::files::layout::{Layout, STARTS};
 use crate::tables::declare::TableSpec;
 use crate::tables::schema::{SOURCE_IDS, TABLES};
@@ -112,10 +111,8 @@ impl Journals {
         // After a failure the journal stays out of `open`: nothing may follow a torn batch.
         journal.encoder.write(batch).map_err(|error| Error::damaged(&journal.path, error))?;
         let encoded = journal.encoder.get_mut();
-        let stamped = stamp_messages(encoded).map_err(Error::io(&journal.path))?;
+        journal.bytes += write_stamped(encoded, &mut journal.file).map_err(Error::io(&journal.path))?;
         encoded.clear();
-        journal.file.write_all(&stamped).map_err(Error::io(&journal.path))?;
-        journal.bytes += stamped.len() as u64;
         self.open.insert(table, journal);
         Ok(())
     }

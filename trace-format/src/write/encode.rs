@@ -31,6 +31,9 @@ const DELTA_ENCODED: &[&str] = &[
     "run_queue_ns",
     "busy_ns",
     "allocated_bytes",
+    "host_tensor_bytes",
+    "resident_bytes",
+    "host_used_bytes",
     "gc_ns",
     "data_loading_ns",
 ];

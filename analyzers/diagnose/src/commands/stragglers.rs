@@ -43,16 +43,12 @@ pub fn stragglers_so_far(recordings: Vec<Recording>, missing_ranks: &[i32], warn
     result
 }
 
-fn no_verdict(trace: &Trace, reason: &str) -> Stragglers {
+pub(super) fn no_verdict(trace: &Trace, reason: &str) -> Stragglers {
     Stragglers {
         verdict: Verdict::Inconclusive,
         reason: reason.to_owned(),
-        slowdown: None,
-        findings: Vec::new(),
-        ranks: Vec::new(),
-        late_ranks: Vec::new(),
-        collectives: Vec::new(),
         warnings: trace.typed_warnings().clone(),
+        ..Stragglers::default()
     }
 }
 

@@ -68,7 +68,7 @@ fn without_trivial_frames<'a>(stack: &[Frame<'a>]) -> Vec<Frame<'a>> {
 
 /// Up to three frames of a stack that is given outermost first. They are the innermost of the user's own, the innermost
 /// of a library below that, and the function of PyTorch or Python that either calls.
-pub(super) fn frames_to_name<'a>(stack: &[Frame<'a>]) -> Vec<Frame<'a>> {
+pub(crate) fn frames_to_name<'a>(stack: &[Frame<'a>]) -> Vec<Frame<'a>> {
     let frames = without_trivial_frames(stack);
     let Some(deepest) = frames.iter().rposition(|frame| owner(frame) != Owner::Machinery) else { return Vec::new() };
     let mut named = Vec::new();

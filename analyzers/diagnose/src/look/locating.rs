@@ -167,7 +167,7 @@ impl Span<'_> {
 }
 
 /// The layers of a model are one place in its code, so `layers.3.attention` becomes `layers.*.attention`.
-fn without_numbers(module: &str) -> String {
+pub(crate) fn without_numbers(module: &str) -> String {
     let parts = module.split('.').map(|part| if part.parse::<u32>().is_ok() { "*" } else { part });
     parts.collect::<Vec<_>>().join(".")
 }

@@ -13,7 +13,8 @@ mod step;
 mod survey;
 
 pub(crate) use found::Found;
-pub(crate) use locating::{Charge, find_places, places_of_stacks};
+pub(crate) use frames::frames_to_name;
+pub(crate) use locating::{Charge, find_places, places_of_stacks, without_numbers};
 pub(crate) use precisions::Precisions;
 pub(crate) use sample::{Sample, rated_gpu, ratings_of};
 pub(crate) use step::{Step, Work};

@@ -25,6 +25,8 @@ pub struct Card {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Topic {
+    /// Memory that ran out, or that grows.
+    Memory,
     /// A lasting change in the step time.
     Change,
     /// A verdict that names no straggler.
@@ -53,6 +55,10 @@ impl Card {
 
     pub(crate) fn headline(&self) -> String {
         format!("{}: {}.", self.lead, self.text)
+    }
+
+    pub(crate) fn headline_with_place(&self) -> String {
+        self.headline() + &self.places.first().map_or(String::new(), |place| format!(" At: {place}."))
     }
 }
 

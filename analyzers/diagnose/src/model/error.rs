@@ -16,4 +16,10 @@ pub enum Error {
     NoSuchKind { kind: String, known: String },
     #[error("no change of costs stands for a fix of {0}; `marey predict --microbatches` lays the schedule out again")]
     NoEditFor(&'static str),
+    #[error(
+        "the trace says nothing of memory; record the job with marey, profile it with profile_memory=True, or give a memory snapshot"
+    )]
+    NoMemory,
+    #[error("a memory snapshot has no steps or times to analyse; give it to `marey memory`")]
+    OnlyMemory,
 }

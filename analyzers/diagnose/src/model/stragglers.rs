@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::finding::Finding;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Stragglers {
     pub verdict: Verdict,
     pub reason: String,
@@ -22,11 +22,12 @@ pub struct Stragglers {
     pub warnings: Warnings,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Stragglers,
     Healthy,
+    #[default]
     Inconclusive,
 }
 

@@ -9,6 +9,7 @@ use marey_text::{count, from_to, percent};
 use super::priced_candidates::LEADING_FIXES;
 use crate::model::{Bottleneck, Card, Finding, Place, Stragglers, Together, Topic, Verdict};
 
+pub(crate) const NOTHING_TO_CHANGE: &str = "Nothing to change";
 const SHOWN_PLACES: usize = 2;
 /// With more of a step than this in one kind of time that is not computing, a job is not called well tuned.
 const MOST_UNEXPLAINED: f64 = 0.2;
@@ -138,6 +139,6 @@ impl Diagnosis<'_> {
         if let Some(mfu) = self.mfu {
             text += &format!(", and the model's FLOPs use {} of the GPU's rating", percent(mfu));
         }
-        Some(Card::new(Topic::Outlook, "Nothing to change", &text))
+        Some(Card::new(Topic::Outlook, NOTHING_TO_CHANGE, &text))
     }
 }

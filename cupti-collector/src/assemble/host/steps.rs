@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use marey_format::internal::{NameId, Nanos, Progress, RankTime, Step, Table, words};
+use marey_format::internal::{HostMemory, NameId, Nanos, Progress, RankTime, Step, Table, words};
 use rustc_hash::FxHashMap;
 
 use crate::assemble::output::Output;
@@ -65,8 +65,18 @@ impl Stretch {
     }
 }
 
+/// What the next mark's row says of memory.
+#[derive(Default)]
+pub(crate) struct Readings {
+    pub reserved_bytes: Option<i64>,
+    pub host_tensor_bytes: Option<i64>,
+    /// It holds until the next reading.
+    pub host: Option<HostMemory>,
+}
+
 #[derive(Default)]
 pub(crate) struct StepLog {
+    pub readings: Readings,
     stretches: VecDeque<Stretch>,
     latest_counters: FxHashMap<i64, Counters>,
     /// The thread that made the latest mark, and its counters then.
@@ -154,9 +164,15 @@ impl StepLog {
                 run_queue_ns: counters.and_then(|(before, now)| Some(now.run_queue? - before.run_queue?)),
                 memory_allocated_bytes: mark.memory.map(|(allocated, _)| allocated),
                 memory_peak_bytes: mark.memory.map(|(_, peak)| peak),
+                memory_reserved_bytes: self.readings.reserved_bytes,
+                host_tensor_bytes: self.readings.host_tensor_bytes,
+                resident_bytes: self.readings.host.map(|host| host.resident_bytes),
+                worker_bytes: self.readings.host.and_then(|host| host.worker_bytes),
+                host_used_bytes: self.readings.host.map(|host| host.used_bytes),
                 ..summary
             });
         }
+        self.readings = Readings { host: self.readings.host, ..Readings::default() };
         self.counters_at_start = now.map(|counters| (thread, counters));
         let is_stale = self.stretches.len() > FEWEST_REMEMBERED && time - self.stretches[0].start > REMEMBERED_TIME;
         if is_stale || self.stretches.len() == MOST_REMEMBERED {

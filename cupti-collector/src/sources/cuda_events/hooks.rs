@@ -3,6 +3,10 @@
 //! A collective gets a point on its stream before and after it. The main stream gets one wherever that tells its work
 //! from its waiting: before a collective on another stream, around a wait for another stream, and before the host may
 //! wait for it.
+//!
+//! Redirecting imports sees the stream of each collective with every release of NCCL, also on communicators that were
+//! made before the recording, and leaves NCCL's one place for a profiler plugin free. It works wherever PyTorch links
+//! NCCL and the CUDA runtime as shared libraries, as its wheels do.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -11,8 +15,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use cupti_sys::Stream;
 
-use super::imports::Hook;
 use super::points::{Points, TIMED};
+use crate::base::imports::Hook;
 use crate::base::threads::contain_panic;
 use crate::events::host::{PointId, PointRole};
 

@@ -10,7 +10,6 @@
 
 mod device_clock;
 mod hooks;
-mod imports;
 mod pace;
 mod points;
 mod polling;

@@ -10,10 +10,10 @@ use libloading::os::unix::{Library, RTLD_LAZY};
 use marey_format::internal::RankTime;
 
 use super::hooks::{SOME_COLLECTIVE, SOME_WAIT, hooks};
-use super::imports::Redirected;
 use super::pace::Pace;
 use super::points::{Points, TIMED, warn_of_host_times};
 use super::polling::{Poller, Reached, ReachedPoints};
+use crate::base::imports::Redirected;
 use crate::events::host::{PointId, PointRole};
 use crate::session::Session;
 use crate::writer::WriterHandle;

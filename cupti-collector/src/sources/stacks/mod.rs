@@ -7,6 +7,5 @@ mod stalls;
 
 pub(crate) use on_request::StackSource;
 pub use on_request::WithGil;
-pub use sampler::LoaderWorkers;
-pub(crate) use sampler::Sampler;
+pub(crate) use sampler::{LoaderWorkers, Sampler};
 pub(crate) use stalls::StallWatch;

@@ -33,10 +33,10 @@ const MOST_LOADERS: usize = 8;
 
 /// The process id of one worker of each loader that was started, as the job's threads report them.
 #[derive(Clone)]
-pub struct LoaderWorkers(Arc<ArrayQueue<i32>>);
+pub(crate) struct LoaderWorkers(Arc<ArrayQueue<i32>>);
 
 impl LoaderWorkers {
-    pub fn add(&self, pid: i32) {
+    pub(crate) fn add(&self, pid: i32) {
         self.0.force_push(pid);
     }
 }

@@ -7,7 +7,7 @@ mod abi;
 mod arguments;
 mod callbacks;
 pub(crate) mod collectives;
-mod memory;
+mod searching;
 mod self_test;
 
 pub(crate) use callbacks::let_gloo_spans_end;

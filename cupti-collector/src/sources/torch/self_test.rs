@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::abi::{self, ArgumentLayout, Callback, FUNCTION, Function, Layout, Library, TORCH, USER_SCOPE};
-use super::memory::Memory;
+use crate::base::own_memory::OwnMemory;
 use crate::base::threads::contain_panic;
 
 /// What the caller knows of the `a * b`, and then the `b.sum([3, 5], keepdim=True)`, that it runs on this thread
@@ -99,7 +99,7 @@ unsafe extern "C" fn observe(context: *mut usize, function: Function) -> *mut us
 
 /// `function` is the sum's.
 fn search_arguments(function: usize, Probe { tensors, .. }: Probe, layout: Layout) -> Option<ArgumentLayout> {
-    let memory = Memory::open().filter(|_| layout.tensor_rank.is_some())?;
+    let memory = OwnMemory::open().filter(|_| layout.tensor_rank.is_some())?;
     let values = memory.word(function + layout.sequence? + abi::SEQUENCE_TO_INPUTS)?;
     let (list, keepdim) = (memory.value(values, 1)?, memory.value(values, 2)?);
 
@@ -113,7 +113,7 @@ fn search_arguments(function: usize, Probe { tensors, .. }: Probe, layout: Layou
 
 /// `function` is the multiplication's.
 fn search(function: usize, Probe { sequence, tensors }: Probe) -> Option<Layout> {
-    let memory = Memory::open()?;
+    let memory = OwnMemory::open()?;
     let word = |address| memory.word(address);
     let holds = |address, words: &[usize]| memory.holds(address, words);
     let is_input = |values: usize, index: usize| {

@@ -12,6 +12,7 @@ from marey import _native
 from marey._analysis import changes, exporting, importing, table_plots
 from marey._analysis.engine import engine_named
 from marey._analysis.importing import Sources
+from marey._analysis.memory import Memory
 from marey._analysis.report import Report, checked_page_file
 from marey._analysis.results import Analysis, CriticalPath, Hang, Stragglers, Summary, WhatIf
 from marey._common import outputs
@@ -97,7 +98,7 @@ class Trace:
 
     @property
     def allocations(self) -> pyarrow.Table:
-        """A row for each block of memory that was given out or taken back, if an imported profile has them."""
+        """A row for each block of memory that was given out or taken back, in the steps that track them."""
         return self._table("allocations")
 
     @property
@@ -119,6 +120,10 @@ class Trace:
     def summary(self, *, ranks: Ranks = None, steps: Steps = None) -> Summary:
         """Each rank's steps and device totals."""
         return Summary(*_native.summary(self._opened, *select(ranks, steps)))
+
+    def memory(self, *, ranks: Ranks = None, steps: Steps = None) -> Memory:
+        """What fills each rank's memory at its peak, what grows, why it ran out, and what would save some."""
+        return Memory(*_native.memory(self._opened, *select(ranks, steps)))
 
     def summary_table(
         self,

@@ -1,4 +1,4 @@
-"""`analyze`, `stragglers`, `critical-path`, `what-if`, `hang` and `summary`."""
+"""`analyze`, `stragglers`, `critical-path`, `what-if`, `memory`, `hang` and `summary`."""
 
 from __future__ import annotations
 
@@ -103,6 +103,24 @@ def what_if(
         steps=steps,
     )
     show(result, as_json)
+
+
+def memory(
+    trace: Sources,
+    plot: Annotated[
+        str | None, typer.Option(metavar="FILE.html", help="Also draw memory over a step and over the run.")
+    ] = None,
+    attempt: Attempt = None,
+    ranks: Ranks = None,
+    steps: Steps = None,
+    as_json: Json = False,
+) -> None:
+    """Say what fills the memory, what leaks, why it ran out, and what would save some."""
+    opened = open_trace(trace, attempt=attempt)
+    page = None if plot is None else checked_page_file(plot, opened._inputs())
+    result = opened.memory(ranks=parse_ranks(ranks), steps=steps)
+    with drawing(page, result.plot):
+        show(result, as_json)
 
 
 def hang(

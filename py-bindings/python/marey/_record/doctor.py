@@ -14,6 +14,7 @@ _NOT_RUN_ON_A_GPU = (
     "timing light steps by CUDA events",
     "the native hook on NCCL's collectives",
     "turning CUPTI off and on between steps, and detaching it",
+    "tracking a GPU's allocations, and those that fail",
 )
 
 

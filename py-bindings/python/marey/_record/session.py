@@ -46,10 +46,8 @@ class Session:
         self.on_detail: list[Callable[[Detail], None]] = []
         self.before_mark: list[Callable[[], None]] = []
         self.after_mark: list[Callable[[], None]] = []
-        # The bytes that are allocated on the device, and their peak.
-        self.read_memory: Callable[[], tuple[int, int] | None] = lambda: None
-        # Where loaders name their workers, while Python's stacks are sampled.
-        self.loader_workers: _native.Workers | None = None
+        # The bytes that are allocated on the device, their peak, and those that the allocator holds.
+        self.read_memory: Callable[[], tuple[int, int, int] | None] = lambda: None
         # Set by a source that has put its hooks away, and wants to be told the detail at the next mark.
         self.is_announcement_due = False
         self._undo: list[patching.Undo] = []

@@ -39,7 +39,7 @@ def _attach_sources(session: Session) -> None:
     with session.sparing_the_job("the folders of source files"):
         session.native.set_source_folders(source_folders())
     with session.sparing_the_job("Python's stacks"):
-        session.loader_workers = session.native.take_python_stacks()
+        session.native.take_python_stacks()
     session.when_imported("torch", lambda: _attach_pytorch(session))
 
 

@@ -64,6 +64,7 @@ impl<'a> HostSweep<'a> {
             }
             Timed::Sync(row) if output.admits(row.start_ns, row.duration_ns) => output.sync(row)?,
             Timed::Allocation(row) if output.admits(row.start_ns, None) => output.allocation(row)?,
+            Timed::LiveBlock(row) if output.admits(row.start_ns, None) => output.live_block(row)?,
             Timed::ThreadTime(row) if output.admits(row.start_ns, None) => output.thread_time(row)?,
             Timed::DeviceSample(row) if output.admits(row.start_ns, None) => output.device_sample(row)?,
             Timed::StackSample(row) if output.admits(row.start_ns, None) => output.stack_sample(row)?,

@@ -1,9 +1,9 @@
 //! One capture's finished rows. They come in on the source's clock, and leave with its base added.
 
 use marey_format::internal::{
-    Allocation, Allocations, Collective, Collectives, DeviceSample, DeviceSamples, Kernel, Kernels, Nanos, Process,
-    RankTime, Span, Spans, StackSample, StackSamples, Step, Steps, Synchronization, Syncs, ThreadTime, ThreadTimes,
-    words,
+    Allocation, Allocations, Collective, Collectives, DeviceSample, DeviceSamples, Kernel, Kernels, LiveBlock,
+    LiveBlocks, Nanos, Process, RankTime, Span, Spans, StackSample, StackSamples, Step, Steps, Synchronization, Syncs,
+    ThreadTime, ThreadTimes, words,
 };
 
 use super::parts::{Encoder, Owner, Parts};
@@ -28,6 +28,7 @@ pub(super) struct Output<'a, 'b> {
     thread_times: Parts<ThreadTimes>,
     device_samples: Parts<DeviceSamples>,
     stack_samples: Parts<StackSamples>,
+    live_blocks: Parts<LiveBlocks>,
 }
 
 /// The launch with the lowest correlation id.
@@ -55,6 +56,7 @@ impl<'a, 'b> Output<'a, 'b> {
             thread_times: Parts::in_order(),
             device_samples: Parts::in_order(),
             stack_samples: Parts::in_order(),
+            live_blocks: Parts::in_order(),
             allocations: Parts::by_track(|rows, row| (rows.device.get(row).map(i64::from), words::EMPTY)),
         }
     }
@@ -98,6 +100,10 @@ impl<'a, 'b> Output<'a, 'b> {
     pub(super) fn allocation(&mut self, row: Allocation) -> Result<(), Error> {
         let step = row.step.or(self.step_at(row.start_ns));
         self.allocations.push(Allocation { step, start_ns: row.start_ns + self.base, ..row }, &self.owner)
+    }
+
+    pub(super) fn live_block(&mut self, row: LiveBlock) -> Result<(), Error> {
+        self.live_blocks.push(LiveBlock { start_ns: row.start_ns + self.base, ..row }, &self.owner)
     }
 
     pub(super) fn thread_time(&mut self, row: ThreadTime) -> Result<(), Error> {
@@ -155,6 +161,7 @@ impl<'a, 'b> Output<'a, 'b> {
         self.thread_times.flush(is_end, &self.owner)?;
         self.device_samples.flush(is_end, &self.owner)?;
         self.stack_samples.flush(is_end, &self.owner)?;
+        self.live_blocks.flush(is_end, &self.owner)?;
         self.allocations.flush(is_end, &self.owner)
     }
 
@@ -185,6 +192,7 @@ impl<'a, 'b> Output<'a, 'b> {
             self.device_samples.count(),
             self.allocations.count(),
             self.stack_samples.count(),
+            self.live_blocks.count(),
         ];
         self.capture.process.parts = counts.into_iter().flatten().collect();
         self.capture.count(UNTIMED, self.untimed);

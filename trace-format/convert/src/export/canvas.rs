@@ -55,7 +55,7 @@ pub(super) struct Reading<'a> {
     pub time: i64,
     pub series: &'a [(&'static str, i64)],
     /// The rest of its row, which is not drawn.
-    pub others: &'a [(&'static str, i64)],
+    pub others: &'a [(&'static str, Argument<'a>)],
     pub origin: Option<Origin>,
 }
 

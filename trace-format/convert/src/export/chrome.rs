@@ -141,7 +141,7 @@ impl Canvas for Chrome {
     fn reading(&mut self, &Reading { subject, time, series, others, origin }: &Reading) {
         let integer = |&(key, number): &(&'static str, i64)| (key, Argument::Integer(number));
         self.begin("C", subject).at(time).raw(",\"args\":{").members(series.iter().map(integer)).raw("}");
-        self.origin(origin).members(others.iter().map(integer)).raw("}}");
+        self.origin(origin).members(others.iter().copied()).raw("}}");
     }
 
     fn finish(&mut self) {

@@ -309,6 +309,7 @@ impl<'a> Drawing<'a> {
         }
         let memory = |device: Option<i32>| device.map_or("Host memory".to_owned(), |at| format!("GPU {at} memory"));
         self.paint_readings(loaded, &tables.allocations, |row| memory(row.device), canvas, pause)?;
+        self.paint_readings(loaded, &tables.live_blocks, |row| memory(row.device), canvas, pause)?;
         self.paint_readings(loaded, &tables.device_samples, |row| format!("GPU {}", row.device), canvas, pause)?;
         self.paint_readings(loaded, &tables.thread_times, |row| format!("Thread {}", row.thread), canvas, pause)
     }
@@ -327,10 +328,11 @@ impl<'a> Drawing<'a> {
         for row in table.rows() {
             series.clear();
             others.clear();
-            row.each(|column, value| {
-                if let Value::Integer(number) = value {
-                    if SERIES.contains(&column) { &mut series } else { &mut others }.push((column, number));
-                }
+            row.each(|column, value| match value {
+                Value::Integer(number) if SERIES.contains(&column) => series.push((column, number)),
+                Value::Integer(number) => others.push((column, Argument::Integer(number))),
+                Value::Text(text) => others.push((column, Argument::Text(&loaded.tables.names[text]))),
+                Value::Time(_) => {}
             });
             let time = loaded.clock.apply(row.start().unwrap_or_default());
             canvas.reading(&Reading { subject: &subject(&row), time, series: &series, others: &others, origin });

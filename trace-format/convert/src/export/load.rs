@@ -41,6 +41,7 @@ impl Loaded {
         sieve.pass(&mut tables.device_samples);
         sieve.pass(&mut tables.allocations);
         sieve.pass(&mut tables.stack_samples);
+        sieve.pass(&mut tables.live_blocks);
         for launch in tables.collectives.launch_ns.iter().flatten().filter(is_possible) {
             sieve.widen(launch, launch);
         }

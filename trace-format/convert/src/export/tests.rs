@@ -5,8 +5,8 @@ use std::fs;
 use std::ops::Range;
 
 use marey_format::internal::{
-    Allocation, Collective, DeviceSample, Group, Kernel, Names, Nanos, Process, RankTime, Recording, Span, StackSample,
-    Step, Synchronization, TABLES, Table, ThreadTime, words,
+    Allocation, Collective, DeviceSample, Group, Kernel, LiveBlock, Names, Nanos, Process, RankTime, Recording, Span,
+    StackSample, Step, Synchronization, TABLES, Table, ThreadTime, words,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -94,6 +94,7 @@ fn contents(recording: &Recording, names: &mut Names) -> Vec<String> {
         list(&tables.device_samples, &tables.names, names),
         list(&tables.allocations, &tables.names, names),
         list(&tables.stack_samples, &tables.names, names),
+        list(&tables.live_blocks, &tables.names, names),
     ]
     .concat();
     rows.sort();
@@ -125,6 +126,7 @@ fn every_column_of_the_format_is_exported() {
         of::<DeviceSample>(&[]),
         of::<Allocation>(&[]),
         of::<StackSample>(&[]),
+        of::<LiveBlock>(&[]),
     ];
     let declared = TABLES.iter().map(|table| (table.name, table.columns.iter().map(|column| column.name).collect()));
     assert_eq!(declared.collect::<Vec<_>>(), exported);
@@ -155,6 +157,8 @@ fn light_unfinished_and_unstarted_rows_come_back_as_they_were() {
     tables.thread_times.push(ThreadTime { start_ns: at(4), thread: 5, cpu_ns: Nanos(6), ..ThreadTime::default() });
     tables.device_samples.push(DeviceSample { start_ns: at(5), sm_clock_mhz: Some(9), ..DeviceSample::default() });
     tables.allocations.push(Allocation { start_ns: at(6), bytes: -8, address: Some(-2), ..Allocation::default() });
+    tables.allocations.push(Allocation { start_ns: at(6), bytes: 8, stack: Some(stack), ..Allocation::default() });
+    tables.live_blocks.push(LiveBlock { start_ns: at(7), bytes: 8, category: Some(stack), ..LiveBlock::default() });
     assert_eq!(round_trip(&[recording]).1, [""; 0]);
 }
 

@@ -1,13 +1,15 @@
 //! One reader for each tool's format. A reader puts one file's rows into a stage, in any order, and knows nothing of
 //! other files or of how rows are written. To add one, add its module and a variant of [`Format`].
 //!
-//! Readers do not import each other. What several need is in `communication` and `torch_labels`.
+//! Readers do not import each other. What several need is in `communication`, `plain_data` and `torch_labels`.
 
 mod communication;
 mod flight_recorder;
 mod kineto;
 pub(crate) mod nsys;
 mod pipeline;
+mod plain_data;
+mod snapshot;
 mod torch_labels;
 
 use std::path::Path;
@@ -24,12 +26,13 @@ pub(crate) enum Format {
     Pipeline,
     Nsys,
     FlightRecorder,
+    Snapshot,
 }
 
 impl Format {
-    pub(crate) const ALL: &[Self] = &[Self::Kineto, Self::Pipeline, Self::Nsys, Self::FlightRecorder];
-    pub(crate) const EXPECTED: &str = "marey reads its own folders, torch.profiler's JSON, Nsight Systems' SQLite exports and \
-                            Flight Recorder dumps";
+    pub(crate) const ALL: &[Self] = &[Self::Kineto, Self::Pipeline, Self::Nsys, Self::FlightRecorder, Self::Snapshot];
+    pub(crate) const EXPECTED: &str = "marey reads its own folders, torch.profiler's JSON, Nsight Systems' SQLite exports, \
+                            Flight Recorder dumps and PyTorch's memory snapshots";
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -37,6 +40,7 @@ impl Format {
             Self::Pipeline => "pipeline",
             Self::Nsys => "nsys",
             Self::FlightRecorder => "flight_recorder",
+            Self::Snapshot => marey_format::stored::MEMORY_SNAPSHOT,
         }
     }
 
@@ -47,6 +51,7 @@ impl Format {
             Self::Pipeline => Some(pipeline::recognises(path, head)),
             Self::Nsys => nsys::recognises(path, head),
             Self::FlightRecorder => flight_recorder::recognises(head),
+            Self::Snapshot => Some(snapshot::recognises(head)),
         }
     }
 
@@ -62,6 +67,10 @@ impl Format {
             Self::FlightRecorder => {
                 let mut bytes = input::HeldInMemory::new(input::open(path, progress).map_err(Error::io(path))?);
                 flight_recorder::read(path, &mut bytes, stage)
+            }
+            Self::Snapshot => {
+                let mut bytes = input::HeldInMemory::new(input::open(path, progress).map_err(Error::io(path))?);
+                snapshot::read(path, &mut bytes, stage)
             }
         }
     }

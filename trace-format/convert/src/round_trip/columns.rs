@@ -1,8 +1,8 @@
 //! A row's columns as named values, and back. Writing and reading share these lists, so they cannot drift apart.
 
 use marey_format::internal::{
-    Allocation, Collective, DeviceSample, Kernel, NameId, Nanos, RankTime, Span, StackSample, Step, Synchronization,
-    ThreadTime,
+    Allocation, Collective, DeviceSample, Kernel, LiveBlock, NameId, Nanos, RankTime, Span, StackSample, Step,
+    Synchronization, ThreadTime,
 };
 
 use crate::json::decimal::integer;
@@ -66,6 +66,7 @@ rows! {
     steps: Step {
         step detail thread cpu_ns run_queue_ns memory_allocated_bytes memory_peak_bytes
         recompilation_ns compilation_ns checkpoint_ns evaluation_ns gc_ns data_loading_ns device_detail
+        memory_reserved_bytes host_tensor_bytes resident_bytes worker_bytes host_used_bytes
     }
     spans: Span {
         step thread correlation module shapes input_elements sequence external_id event_index record_function_id
@@ -84,8 +85,9 @@ rows! {
     device_samples: DeviceSample {
         step device sm_clock_mhz memory_clock_mhz throttle_reasons temperature_celsius power_milliwatts
     }
-    allocations: Allocation { step thread device address bytes allocated_bytes reserved_bytes event_index }
+    allocations: Allocation { step thread device address bytes allocated_bytes reserved_bytes event_index stack }
     stack_samples: StackSample { step worker_pid stack gil_holder }
+    live_blocks: LiveBlock { step device address bytes category module stack }
 }
 
 trait Cell: Sized {

@@ -1,8 +1,8 @@
 //! What a stage holds: rows, and what each means for the rows around it.
 
 use marey_format::internal::{
-    Allocation, Collective, DeviceSample, Kernel, NameId, RankTime, Span, StackSample, Synchronization, ThreadTime,
-    words,
+    Allocation, Collective, DeviceSample, Kernel, LiveBlock, NameId, RankTime, Span, StackSample, Synchronization,
+    ThreadTime, words,
 };
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,7 @@ pub(crate) enum Timed {
     ThreadTime(ThreadTime),
     DeviceSample(DeviceSample),
     StackSample(StackSample),
+    LiveBlock(LiveBlock),
 }
 
 /// What is sorted by its correlation id.

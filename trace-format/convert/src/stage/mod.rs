@@ -10,7 +10,7 @@ mod text_pool;
 use std::path::PathBuf;
 
 use marey_format::internal::{
-    Allocation, Collective, DeviceSample, Kernel, RankTime, Span, StackSample, Synchronization, ThreadTime,
+    Allocation, Collective, DeviceSample, Kernel, LiveBlock, RankTime, Span, StackSample, Synchronization, ThreadTime,
 };
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +66,10 @@ impl Stage {
     #[inline]
     pub(crate) fn allocation(&mut self, capture: CaptureId, row: Allocation) {
         self.timed(capture, row.start_ns, 0, &Timed::Allocation(row));
+    }
+
+    pub(crate) fn live_block(&mut self, capture: CaptureId, row: LiveBlock) {
+        self.timed(capture, row.start_ns, 0, &Timed::LiveBlock(row));
     }
 
     pub(crate) fn thread_time(&mut self, capture: CaptureId, row: ThreadTime) {

@@ -4,7 +4,7 @@
 //! body. Each message gets a stamp as the end of that padding.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Take};
+use std::io::{self, BufReader, IoSlice, Read, Seek, SeekFrom, Take, Write};
 
 use super::{MAGIC, MISMATCH, STAMP_BYTES, Stamp};
 
@@ -15,23 +15,36 @@ const MAX_METADATA_BYTES: usize = 1 << 20;
 /// A claimed length reserves no more than this, so the memory follows the bytes that are there.
 const MOST_RESERVED_BYTES: usize = 16 << 20;
 
-/// Adds a stamp to each of the whole messages that Arrow's writer has encoded.
-pub(crate) fn stamp_messages(mut encoded: &[u8]) -> io::Result<Vec<u8>> {
+/// Adds a stamp to each of the whole messages that Arrow's writer has encoded, and writes them out together.
+pub(crate) fn write_stamped(mut encoded: &[u8], file: &mut File) -> io::Result<u64> {
     let unknown = || io::Error::other("an Arrow message is not as expected");
-    let mut stamped = Vec::with_capacity(encoded.len() + 16 * STAMP_BYTES);
+    // The bodies are most of the bytes, and are not copied.
+    let mut messages = Vec::new();
     while !encoded.is_empty() {
         let length = metadata_length(encoded).ok_or_else(unknown)?;
         let (metadata, rest) = encoded[PREFIX_BYTES..].split_at_checked(length).ok_or_else(unknown)?;
         let (body, rest) =
             body_length(metadata).and_then(|length| rest.split_at_checked(length)).ok_or_else(unknown)?;
-        stamped.extend(MARKER);
-        stamped.extend(((length + STAMP_BYTES) as u32).to_le_bytes());
-        stamped.extend(metadata);
-        stamped.extend(Stamp { metadata: crc32fast::hash(metadata), data: crc32fast::hash(body) }.to_bytes());
-        stamped.extend(body);
+        let mut head = MARKER.to_vec();
+        head.extend(((length + STAMP_BYTES) as u32).to_le_bytes());
+        head.extend(metadata);
+        head.extend(Stamp { metadata: crc32fast::hash(metadata), data: crc32fast::hash(body) }.to_bytes());
+        messages.push((head, body));
         encoded = rest;
     }
-    Ok(stamped)
+    let mut slices: Vec<_> =
+        messages.iter().flat_map(|(head, body)| [IoSlice::new(head), IoSlice::new(body)]).collect();
+    let mut unwritten = &mut slices[..];
+    let mut total = 0;
+    while !unwritten.is_empty() {
+        let count = match file.write_vectored(unwritten)? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            count => count,
+        };
+        IoSlice::advance_slices(&mut unwritten, count);
+        total += count as u64;
+    }
+    Ok(total)
 }
 
 pub(crate) enum Next {

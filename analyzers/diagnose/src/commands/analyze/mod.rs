@@ -11,11 +11,14 @@ use std::collections::BTreeMap;
 
 use marey_format::Trace;
 use marey_format::internal::{Nanos, WarningKind};
+use marey_format::stored::MEMORY_SNAPSHOT;
 use marey_graph::{Job, Peers, Selection, TimeKind, median, share};
 
 use super::critical_path::KindShare;
+use super::stragglers::no_verdict;
 use crate::history::{Attempt, WallTime, cost_of_full_steps, find_onsets, read_history, timing_steps};
 use crate::look::Steps;
+use crate::memory::find_alarms;
 use crate::model::{Error, Finding, Together, sorted};
 use crate::rules::Context;
 use crate::verdict::{judge, merge_blocks, worthwhile_bottlenecks};
@@ -35,8 +38,16 @@ pub fn analyze(trace: &Trace, selection: &Selection) -> Result<Analysis, Error> 
 }
 
 pub fn analyze_with(trace: &Trace, selection: &Selection, options: AnalyzeOptions) -> Result<Analysis, Error> {
-    let (analysis, _) = analyze_blocks(trace, selection, &selection.blocks(trace)?, options)?;
-    Ok(analysis)
+    let blocks = selection.blocks(trace).map_err(Error::from);
+    match blocks.and_then(|blocks| analyze_blocks(trace, selection, &blocks, options)) {
+        Ok((analysis, _)) => Ok(analysis),
+        // A model that does not fit fails before any work is finished.
+        Err(empty @ Error::Graph(marey_graph::Error::Empty)) => {
+            let alarms = find_alarms(trace, selection).ok().filter(|alarms| alarms.out_of_memory.is_some());
+            Ok(Analysis::without_steps(no_verdict(trace, "the job finished no work"), alarms.ok_or(empty)?))
+        }
+        Err(error) => Err(error),
+    }
 }
 
 /// Also gives one block of the run to draw, with its job. It is where the first finding costs most, or else the last.
@@ -78,6 +89,9 @@ fn analyze_blocks<'a>(
     blocks: &[Selection],
     options: AnalyzeOptions,
 ) -> Result<(Analysis, HeldJob<'a>), Error> {
+    if trace.processes().iter().any(|process| process.source.as_ref().is_some_and(|it| it.format == MEMORY_SNAPSHOT)) {
+        return Err(Error::OnlyMemory);
+    }
     let history = read_history(trace, selection)?;
     let attempt = history.last().ok_or(marey_graph::Error::Empty)?;
     let (replayed, held) = replay_run(trace, blocks, attempt)?;
@@ -123,6 +137,7 @@ fn analyze_blocks<'a>(
     }
     let analysis = Analysis {
         changes: find_onsets(&history, Some(&held.job), None, &mut stragglers.warnings),
+        memory: find_alarms(trace, selection)?,
         stragglers,
         wall_time: WallTime::measure(&history, &steps),
         bottlenecks: worthwhile_bottlenecks(&candidates, mean_step),

@@ -6,12 +6,13 @@ use serde::Serialize;
 
 use crate::commands::critical_path::KindShare;
 use crate::history::{Onset, StepTime, WallTime};
+use crate::memory::Alarms;
 use crate::model::{Bottleneck, Card, Efficiency, Stragglers, Together, Topic};
-use crate::verdict::{Diagnosis, change_card};
+use crate::verdict::{Diagnosis, NOTHING_TO_CHANGE, change_card};
 
 const SHOWN_CHANGES: usize = 3;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Analysis {
     #[serde(flatten)]
     pub stragglers: Stragglers,
@@ -29,6 +30,7 @@ pub struct Analysis {
     pub bottlenecks: Vec<Bottleneck>,
     pub together: Option<Together>,
     pub efficiency: Efficiency,
+    pub memory: Alarms,
     /// The ranks at each place of the pipelines, if there are any.
     #[serde(skip)]
     pub stages: Vec<Vec<RankNumber>>,
@@ -59,7 +61,11 @@ pub struct Analysis {
 }
 
 impl Analysis {
-    /// What to change, the latest changes and the verdict, in the order in which they are shown.
+    pub(super) fn without_steps(stragglers: Stragglers, memory: Alarms) -> Self {
+        Self { stragglers, memory, ..Self::default() }
+    }
+
+    /// Trouble with memory, what to change, the latest changes and the verdict, in the order in which they are shown.
     pub fn cards(&self) -> Vec<Card> {
         let path = &self.path_with_operators;
         let whole = path.iter().map(|part| part.duration_ns).sum();
@@ -78,6 +84,11 @@ impl Analysis {
         let before_verdict = cards.iter().position(|card| card.topic == Topic::Verdict).unwrap_or(cards.len());
         let changes = self.changes[self.unshown_changes()..].iter().map(|change| change_card(&change.text));
         cards.splice(before_verdict..before_verdict, changes);
+        let alarms = self.memory.cards();
+        if !alarms.is_empty() {
+            cards.retain(|card| card.lead != NOTHING_TO_CHANGE);
+        }
+        cards.splice(..0, alarms);
         cards
     }
 

@@ -16,6 +16,9 @@ const LEAST_SHARE: f64 = 0.005;
 
 impl Display for Analysis {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
+        if self.steps.is_empty() {
+            return write_cards(out, &self.memory.cards());
+        }
         write_cards(out, &self.cards())?;
         if self.unshown_changes() > 0 {
             writeln!(out, "--all shows {}.", count(self.unshown_changes(), "earlier change"))?;

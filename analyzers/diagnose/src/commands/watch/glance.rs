@@ -9,6 +9,7 @@ use marey_graph::{Selection, StepNumber, median, ratio};
 use crate::commands::stragglers::stragglers;
 use crate::hang::{Hang, hang};
 use crate::history::{MarkedStep, Onset, find_onsets, read_history};
+use crate::memory::{Alarms, find_alarms};
 use crate::model::{Error, Stragglers};
 
 const FEWEST_JUDGED_STEPS: usize = 20;
@@ -32,6 +33,7 @@ pub(super) struct Glance {
     pub latest_verdict: Option<LatestVerdict>,
     /// A hang is looked for only if a rank stands still or has gone.
     pub hang: Option<Hang>,
+    pub memory: Alarms,
     pub warnings: Warnings,
 }
 
@@ -75,6 +77,7 @@ impl Glance {
             changes: find_onsets(&history, None, is_recording.then_some(written), &mut warnings),
             latest_verdict,
             hang: if may_hang { Some(hang(trace, now).map_err(marey_graph::Error::from)?) } else { None },
+            memory: find_alarms(trace, &Selection::default())?,
             warnings,
         })
     }

@@ -30,6 +30,8 @@ pub(super) struct News {
 struct ToldOfAttempt {
     hang: Option<(Outcome, Vec<i32>)>,
     has_ended: bool,
+    has_leaked: bool,
+    has_run_out: bool,
     /// The last step at the time of the last verdict that counted.
     judged_until: Option<StepNumber>,
     /// The findings of that verdict.
@@ -63,6 +65,8 @@ impl News {
             }
         }
         events.extend(self.told.straggler_events(glance));
+        events.extend(self.told.leak_event(glance));
+        events.extend(self.told.out_of_memory_event(glance));
         events.extend(self.told.hang_event(glance));
         events.extend(self.told.progress_event(glance));
         events
@@ -110,6 +114,23 @@ impl ToldOfAttempt {
         }
         self.suspected = found;
         events
+    }
+
+    fn leak_event(&mut self, glance: &Glance) -> Option<Event> {
+        let leak = glance.memory.leak.as_ref().filter(|_| !self.has_leaked)?;
+        self.has_leaked = true;
+        let (bytes_per_step, runs_out_at_step) = (leak.growth.bytes_per_step, leak.growth.runs_out_at_step);
+        let details = Details::Leak { ranks: leak.ranks.clone(), bytes_per_step, runs_out_at_step };
+        Some(event(glance, "leak", leak.card().headline_with_place(), Some(details)))
+    }
+
+    /// A job that is still running may yet get over a failure.
+    fn out_of_memory_event(&mut self, glance: &Glance) -> Option<Event> {
+        let has_stopped = !glance.is_recording || glance.hang.is_some();
+        let ran_out = glance.memory.out_of_memory.as_ref().filter(|_| has_stopped && !self.has_run_out)?;
+        self.has_run_out = true;
+        let details = Details::OutOfMemory { ranks: vec![ran_out.rank] };
+        Some(event(glance, "out_of_memory", ran_out.card().headline_with_place(), Some(details)))
     }
 
     fn hang_event(&mut self, glance: &Glance) -> Option<Event> {

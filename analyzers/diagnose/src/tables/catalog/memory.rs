@@ -1,4 +1,4 @@
-//! Memory over time: from each allocation where a trace has them, else from the readings at step marks.
+//! Memory over time: from each allocation in the steps that have them, and from the readings at step marks.
 
 use marey_format::internal::{RankTime, Table};
 
@@ -12,7 +12,7 @@ pub(super) const SPEC: Spec = Spec {
     default_keys: &[Key::Rank, Key::Step],
     needed_keys: &[Key::Rank, Key::Kind, Key::Device],
     weight: Some("taken_bytes"),
-    needs: "a recording on a GPU, or a profile that was taken with `profile_memory=True`",
+    needs: "a recording, or a profile that was taken with `profile_memory=True`",
     build: |request| request.sum(measure),
 };
 
@@ -44,11 +44,8 @@ struct Traffic {
 
 fn measure(input: &Input, by: &[Key]) -> Vec<Row<Memory>> {
     let mut groups = Groups::<Memory>::new(input, by);
-    if input.tables.allocations.is_empty() {
-        add_marks(input, &mut groups);
-    } else {
-        add_allocations(input, &mut groups);
-    }
+    add_allocations(input, &mut groups);
+    add_marks(input, &mut groups);
     groups.into_rows()
 }
 
@@ -83,10 +80,12 @@ fn add_allocations<'a>(input: &Input<'a>, groups: &mut Groups<'a, Memory>) {
 }
 
 fn add_marks(input: &Input, groups: &mut Groups<Memory>) {
+    // A mark reads the device that the job allocates on.
+    let device = input.tables.allocations.device.iter().flatten().next();
     for row in input.tables.steps.rows() {
         let Some(allocated) = row.memory_allocated_bytes else { continue };
         let time = row.start_ns + row.duration_ns.unwrap_or_default();
-        let labels = Labels { step: row.step, start: Some(time), kind: Some("device"), ..Labels::default() };
+        let labels = Labels { step: row.step, start: Some(time), kind: Some("device"), device, ..Labels::default() };
         if let Some(figures) = groups.figures_for(&labels) {
             let latest = Some(Reading { time, allocated });
             figures.merge(Memory { latest, peak_so_far: row.memory_peak_bytes, ..Memory::default() });

@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 
 use super::dispatcher::{BoxedKernel, Call, DispatchKeys, Dispatcher, OperatorHandle, Stack};
 use super::payload::Layout;
+use crate::base::own_memory::OwnMemory;
 use crate::sources::torch::abi::{TENSOR_TAG, Value};
-use crate::sources::torch::memory::Memory;
 
 /// What the caller knows of its call of `marey::probe(Tensor[] tensors, ProcessGroup group) -> ()`.
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +58,7 @@ pub fn test_collective_hook<E>(
 /// If anything is not as assumed, the call is not passed on. Its arguments then stay on the stack, which frees them.
 unsafe extern "C-unwind" fn inspect(_: *const c_void, operator: *const OperatorHandle, keys: u64, stack: *mut Stack) {
     let (Some((probe, dispatch_keys)), Ok(dispatcher), Some(memory)) =
-        (PROBE.take(), Dispatcher::get(), Memory::open())
+        (PROBE.take(), Dispatcher::get(), OwnMemory::open())
     else {
         return;
     };
@@ -77,12 +77,16 @@ unsafe extern "C-unwind" fn inspect(_: *const c_void, operator: *const OperatorH
 }
 
 /// An entry begins with its name, and a string with the address of its text.
-fn is_named_probe(memory: &Memory, operator: usize) -> bool {
+fn is_named_probe(memory: &OwnMemory, operator: usize) -> bool {
     let text = memory.word(operator).and_then(|entry| memory.word(entry));
     text.is_some_and(|text| memory.holds(text, &[usize::from_ne_bytes(*b"marey::p")]))
 }
 
-fn find_layout(memory: &Memory, stack: usize, CollectiveProbe { tensors, group }: CollectiveProbe) -> Option<Layout> {
+fn find_layout(
+    memory: &OwnMemory,
+    stack: usize,
+    CollectiveProbe { tensors, group }: CollectiveProbe,
+) -> Option<Layout> {
     let arguments = memory.word(stack + 8)?.checked_sub(2 * size_of::<Value>())?;
     let (list, object) = (memory.value(arguments, 0)?, memory.value(arguments, 1)?);
     let items = memory.find_pair(list, tensors).filter(|items| items.values[0].tag == TENSOR_TAG)?;

@@ -10,7 +10,7 @@ export type Analysis = {
 };
 
 export type Card = {
-  topic: "change" | "verdict" | "straggler" | "possible_straggler" | "bottleneck" | "outlook";
+  topic: "memory" | "change" | "verdict" | "straggler" | "possible_straggler" | "bottleneck" | "outlook";
   lead: string;
   text: string;
   places: string[];

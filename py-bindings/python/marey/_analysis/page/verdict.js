@@ -17,7 +17,7 @@ export function writeWords(overview, showFinding) {
   for (const content of overview.cards) {
     const shown = card(content);
     const finding = content.finding;
-    shown.classList.toggle("late", content.topic === "straggler");
+    shown.classList.toggle("late", content.topic === "straggler" || content.topic === "memory");
     if (finding !== null) shown.firstElementChild?.append(button("Show it", () => showFinding(finding)));
     cards.append(shown);
   }

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 import torch
 
 from marey import _native
-from marey._record.pytorch import nccl_plugin
+from marey._record.pytorch import memory, nccl_plugin
 from marey._record.pytorch.cuda_graphs import CudaGraphs
 from marey._record.session import Session
 from marey._record.settings import tuning_variable
@@ -97,15 +97,17 @@ class GpuSource:
                 self._set_variable(_NVTX_VARIABLE, str(library))
             session.read_memory = self._read_memory
             self._warn_if_kernels_are_missed()
+        with session.sparing_the_job("a GPU's allocations"):
+            session.native.watch_allocators(has_cuda=True)
+            memory.watch_for_device_failures()
 
-    def _read_memory(self) -> tuple[int, int] | None:
+    def _read_memory(self) -> tuple[int, int, int] | None:
         now = time.monotonic()
         if self._session.detail != "full" and now < self._next_memory_reading:
             return None
         self._next_memory_reading = now + _MEMORY_INTERVAL_SECONDS
         try:
-            allocated = torch._C._cuda_memoryStats(torch._C._cuda_getDevice())["allocated_bytes"]["all"]
-            return allocated["current"], allocated["peak"]
+            return memory.read_device(torch._C._cuda_getDevice())
         except (KeyError, RuntimeError):  # a pluggable allocator keeps no statistics
             return None
 

@@ -71,6 +71,11 @@ class ModuleNames:
         """The path of a module that is running."""
         return self._named[id(module)].path
 
+    def all_named(self) -> list[tuple[str, torch.nn.Module]]:
+        """Every module that has run in a full step or is part of one that has, with its path."""
+        named = self._named.copy().values()
+        return [(path, module) for reference, path in named if (module := reference()) is not None]
+
     def _set_detail(self, detail: Detail) -> None:
         if detail != "full" or self.is_compiled:
             remove_hooks(self._handles)

@@ -28,7 +28,7 @@ class OptimizerSteps:
         global _current
         self._session = session
         self._gpu = gpu
-        # Every optimizer that has stepped, if the model's graph is wanted.
+        # Every optimizer that has stepped in a full step.
         self.seen: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         # A weak reference to the optimizer that is taken to end an iteration, and those that were taken to before.
         self._last_of_iteration: Callable[[], Optimizer | None] = lambda: None
@@ -51,7 +51,7 @@ class OptimizerSteps:
 
     def after_step(self, optimizer: Optimizer, wrapper: FrameType) -> None:
         session = self._session
-        if session.settings.graph:
+        if session.detail == "full":
             with session.sparing_the_job("the optimizer's memory"):
                 self.seen.add(optimizer)
         if session.steps.is_stepped_by_hand:

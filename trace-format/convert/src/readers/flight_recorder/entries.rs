@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use marey_format::internal::{NameId, Nanos, RankTime, words};
 
-use super::document::Value;
 use crate::readers::communication::operation;
+use crate::readers::plain_data::Value;
 
 const MAX_ENTRIES: usize = 1 << 20;
 

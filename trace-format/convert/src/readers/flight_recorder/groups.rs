@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use marey_format::internal::Group;
 
-use super::document::Value;
 use super::entries::Entry;
+use crate::readers::plain_data::Value;
 use crate::stage::Capture;
 
 const DEFAULT_GROUP: &str = "default_pg";

@@ -1,10 +1,7 @@
 //! Dumps of PyTorch's Flight Recorder: one rank's last communications, as a pickle or as JSON.
 
-mod document;
 mod entries;
 mod groups;
-mod json;
-mod pickle;
 mod rows;
 
 use std::io::Read;
@@ -13,9 +10,9 @@ use std::path::Path;
 use marey_format::internal::Nanos;
 use marey_format::stored::ONLY_FOR_HANG;
 
+use super::plain_data::{Fault, json, pickle};
 use crate::base::error::Error;
 use crate::stage::Stage;
-use document::Fault;
 
 /// A dump of the default 2,000 entries takes about 1 MiB.
 const MAX_BYTES: u64 = 256 << 20;
@@ -26,6 +23,7 @@ const NO_ENDS: &str = "its dump says of some communications only that they were 
 pub(crate) fn recognises(head: &[u8]) -> Option<bool> {
     let has = |key: &str| memchr::memmem::find(head, key.as_bytes()).is_some();
     match head.trim_ascii_start() {
+        [0x80, 2..=5, ..] if has("segment_type") => Some(false),
         [0x80, 2..=5, ..] => Some(has("pg_config") || has("profiling_name") || (has("version") && has("entries"))),
         [b'{' | b'[', ..] => (has("\"pg_status\"") || has("\"profiling_name\"")).then_some(true),
         _ => Some(false),
@@ -41,12 +39,12 @@ pub(crate) fn read(path: &Path, source: impl Read, stage: &mut Stage) -> Result<
         return Err(skip(Fault::Limit("it is over 256 MiB")));
     }
     let document =
-        if bytes.first() == Some(&0x80) { pickle::parse(&bytes) } else { json::parse(&bytes) }.map_err(skip)?;
+        if bytes.first() == Some(&0x80) { pickle::parse(&bytes[..]) } else { json::parse(&bytes) }.map_err(skip)?;
     let dump = document.root();
     // The first versions wrote only the list.
     let listed = if dump.is_list() { dump } else { dump.get("entries") };
     if !listed.is_list() && !dump.get("pg_config").is_map() && !dump.get("pg_status").is_map() {
-        return Err(skip(Fault::Foreign));
+        return Err(skip(Fault::Foreign("neither the entries nor the groups of a Flight Recorder dump")));
     }
     let (entries, unreadable) = entries::read(listed, dump.get("pg_status"));
     let id = stage.add_capture();
@@ -62,9 +60,5 @@ pub(crate) fn read(path: &Path, source: impl Read, stage: &mut Stage) -> Result<
         capture.warn(NO_ENDS);
     }
     rows::stage(&entries, stage, id);
-    if document.is_overspent() {
-        stage.captures.clear();
-        return Err(skip(Fault::Limit("its references repeat over 64 times its size")));
-    }
-    Ok(())
+    document.check_allowance().inspect_err(|_| stage.captures.clear()).map_err(skip)
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use marey_format::internal::{Collective, Nanos, RankTime, words};
 use serde_json::{Map, json};
 
-use super::document::Value;
 use super::entries::{Entry, Progress, State};
 use crate::readers::communication::element_type;
+use crate::readers::plain_data::Value;
 use crate::stage::{CaptureId, Stage};
 
 /// Stacks are most of a dump, so only unfinished entries and this many of the last keep theirs.

@@ -1,7 +1,7 @@
 //! The JSON that marey exports: all ranks in one file, and each event a whole row, of which nothing is inferred.
 
 use marey_format::internal::{
-    Allocation, Collective, DeviceSample, Kernel, NameId, Nanos, Process, RankTime, Span, StackSample, Step,
+    Allocation, Collective, DeviceSample, Kernel, LiveBlock, NameId, Nanos, Process, RankTime, Span, StackSample, Step,
     Synchronization, ThreadTime,
 };
 use rustc_hash::FxHashMap;
@@ -78,6 +78,10 @@ impl Exported {
             Allocation::TABLE => {
                 let row = self.row(event, texts);
                 stage.allocation(id, Allocation { start_ns, ..row });
+            }
+            LiveBlock::TABLE => {
+                let row = self.row(event, texts);
+                stage.live_block(id, LiveBlock { start_ns, ..row });
             }
             ThreadTime::TABLE => {
                 let row = self.row(event, texts);

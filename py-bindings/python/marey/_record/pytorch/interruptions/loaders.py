@@ -1,4 +1,4 @@
-"""A span for the start of a DataLoader's workers, and one worker's id for the sampler of stacks."""
+"""A span for the start of a DataLoader's workers, and their ids, for their stacks and their memory."""
 
 from __future__ import annotations
 
@@ -16,8 +16,7 @@ def hooks(session: Session) -> Iterator[Hook]:
     def around_start(start_workers: Callable[..., None], iterator: Any, /, *args: Any, **kwargs: Any) -> None:
         with Span(_STARTING, "data_loading"):
             start_workers(iterator, *args, **kwargs)
-        with session.sparing_the_job("the stacks of a loader's workers"):
-            if session.loader_workers is not None:
-                session.loader_workers.add(iterator._workers[0].pid)
+        with session.sparing_the_job("a loader's workers"):
+            session.native.add_workers([worker.pid for worker in iterator._workers])
 
     yield Hook("torch.utils.data.dataloader", _STARTING, around_start)

@@ -1,10 +1,7 @@
-//! Reading this process's memory through the kernel, so that a wrong guess at a pointer is an error and not a crash.
-
-use std::os::unix::fs::FileExt;
+//! Looking for known values in PyTorch's objects, whose layout is not known yet.
 
 use super::abi::Value;
-
-pub(super) struct Memory(std::fs::File);
+use crate::base::own_memory::OwnMemory;
 
 /// Where a `ListImpl` holds the begin and the end of its values, and those values.
 pub(super) struct FoundPair {
@@ -12,16 +9,7 @@ pub(super) struct FoundPair {
     pub values: [Value; 2],
 }
 
-impl Memory {
-    pub(super) fn open() -> Option<Self> {
-        std::fs::File::open("/proc/self/mem").ok().map(Self)
-    }
-
-    pub(super) fn word(&self, address: usize) -> Option<usize> {
-        let mut bytes = [0; 8];
-        self.0.read_exact_at(&mut bytes, address as u64).ok().map(|()| usize::from_ne_bytes(bytes))
-    }
-
+impl OwnMemory {
     pub(super) fn holds(&self, address: usize, words: &[usize]) -> bool {
         words.iter().enumerate().all(|(index, &expected)| self.word(address.wrapping_add(8 * index)) == Some(expected))
     }

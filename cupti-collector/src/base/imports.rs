@@ -1,8 +1,4 @@
 //! Sends a loaded library's calls of another library's function to a hook, by changing its table of imports.
-//!
-//! This sees the stream of each collective with every release of NCCL, also on communicators that were made before the
-//! recording, and leaves NCCL's one place for a profiler plugin free. It works wherever PyTorch links NCCL and the CUDA
-//! runtime as shared libraries, as its wheels do.
 
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::AtomicPtr;
@@ -11,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use libloading::os::unix::{Library, RTLD_LAZY};
 use plthook::ObjectFile;
 
-pub(super) struct Hook {
+pub(crate) struct Hook {
     pub name: &'static str,
     pub function: *const c_void,
     /// Set before the hook can be called, and never changed, since a thread may be inside the hook at any time.
@@ -19,11 +15,15 @@ pub(super) struct Hook {
 }
 
 /// A library whose imports have been changed. It has them back when this is dropped.
-pub(super) struct Redirected {
+pub(crate) struct Redirected {
+    /// Opening it reads the process's whole map of memory, which takes a millisecond or more.
+    object: ObjectFile,
     library: Library,
-    handle: usize,
     changes: Vec<Change>,
 }
+
+// SAFETY: the object is only a description of a library that stays loaded, and is not tied to a thread.
+unsafe impl Send for Redirected {}
 
 struct Change {
     name: &'static str,
@@ -33,15 +33,15 @@ struct Change {
 
 impl Redirected {
     /// `None` if no such library is loaded. Functions that it does not import are passed over.
-    pub(super) fn new(file: &str, hooks: &[Hook]) -> Option<Self> {
+    pub(crate) fn new(file: &str, hooks: &[Hook]) -> Option<Self> {
         // SAFETY: RTLD_NOLOAD runs no initialiser, and the handle is wrapped again at once.
-        let (handle, library) = unsafe {
+        let (object, library) = unsafe {
             let handle = Library::open(Some(file), RTLD_LAZY | libc::RTLD_NOLOAD).ok()?.into_raw();
-            (handle as usize, Library::from_raw(handle))
+            let library = Library::from_raw(handle);
+            (ObjectFile::open_by_handle(handle).ok()?, library)
         };
-        let mut redirected = Self { library, handle, changes: Vec::new() };
-        let object = redirected.object()?;
-        for symbol in object.symbols() {
+        let mut redirected = Self { object, library, changes: Vec::new() };
+        for symbol in redirected.object.symbols() {
             let Some(hook) = hooks.iter().find(|hook| hook.name.as_bytes() == symbol.name.to_bytes()) else { continue };
             // SAFETY: this is the address of the library's entry for the function.
             let entry = unsafe { symbol.func_address.cast::<*mut c_void>().read_volatile() };
@@ -49,7 +49,7 @@ impl Redirected {
             let known = hook.original.compare_exchange(std::ptr::null_mut(), original, Release, Acquire);
             if known.unwrap_or_else(|known| known).is_null() || known == Err(original) {
                 // SAFETY: a hook has the signature of the function that it is named after, and calls the original.
-                let replaced = unsafe { swap(&object, hook.name, hook.function) };
+                let replaced = unsafe { swap(&redirected.object, hook.name, hook.function) };
                 let change = Change { name: hook.name, hook: hook.function as usize, original: original as usize };
                 redirected.changes.extend(replaced.map(|_| change));
             }
@@ -57,13 +57,8 @@ impl Redirected {
         Some(redirected)
     }
 
-    pub(super) fn redirects(&self, name: &str) -> bool {
+    pub(crate) fn redirects(&self, name: &str) -> bool {
         self.changes.iter().any(|change| change.name == name)
-    }
-
-    fn object(&self) -> Option<ObjectFile> {
-        // SAFETY: the handle is open for as long as `self.library` is.
-        unsafe { ObjectFile::open_by_handle(self.handle as *const c_void) }.ok()
     }
 
     /// The function that the library would call. Until its first call, its entry leads to the dynamic loader, which
@@ -82,15 +77,15 @@ impl Redirected {
 
 impl Drop for Redirected {
     fn drop(&mut self) {
-        let Some(object) = self.object() else { return };
+        let object = &self.object;
         for &Change { name, hook, original } in &self.changes {
             // SAFETY: both addresses are of functions that the entry has held before.
             unsafe {
                 // If somebody has redirected the hook in turn, theirs stays.
                 if let Some(theirs) =
-                    swap(&object, name, original as *const c_void).filter(|&held| held as usize != hook)
+                    swap(object, name, original as *const c_void).filter(|&held| held as usize != hook)
                 {
-                    swap(&object, name, theirs);
+                    swap(object, name, theirs);
                 }
             }
         }
