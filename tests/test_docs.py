@@ -210,7 +210,10 @@ def test_a_python_snippet_runs(examples, tmp_path, text):
 @pytest.mark.parametrize("text", [pytest.param(text, id=name) for name, text in blocks("sql")])
 def test_a_query_finds_rows(examples, monkeypatch, text):
     monkeypatch.chdir(examples)
-    assert duckdb.sql(text).fetchall()
+    if ".parquet" in text:
+        assert duckdb.sql(text).fetchall()
+    else:
+        assert marey.open("runs/a").sql(text).num_rows or marey.open("runs/model").sql(text).num_rows
 
 
 def words_of(output):

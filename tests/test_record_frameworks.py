@@ -15,7 +15,7 @@ JOBS = Path(__file__).parent / "jobs"
 
 
 @pytest.mark.parametrize("framework", ["transformers", "lightning"])
-def test_a_framework_gets_its_own_steps_checkpoints_and_evaluations(tmp_path, framework):
+def test_a_framework_gets_its_own_steps_checkpoints_and_evaluations_and_logs_the_figures(tmp_path, framework):
     folder, job = tmp_path / "trace", [sys.executable, JOBS / "frameworks.py", framework, tmp_path / "saved"]
     done = command("record", "-o", folder, "--", *job, HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
     assert (done.returncode, "marey:" in done.stderr) == (0, False), done.stderr
@@ -29,6 +29,7 @@ def test_a_framework_gets_its_own_steps_checkpoints_and_evaluations(tmp_path, fr
     analysis = resumed.analyze().to_dict()
     assert [(it["first_step"], it["repeated_steps"]) for it in analysis["wall_time"]["restarts"]] == [(4, 2)]
     assert not any("loader" in warning for warning in analysis["warnings"])
+    assert any(b"marey/step_seconds" in file.read_bytes() for file in tmp_path.glob("saved/**/events.out.*"))
 
 
 def compiled_sharded_and_checkpointed(folder):

@@ -22,6 +22,7 @@ use crate::session::ring::{release_ring, with_ring};
 use crate::session::{Choice, Chooser, Options, Session};
 use crate::sources::allocations::AllocatorHooks;
 use crate::sources::host_memory::{HostMemoryWatch, WorkerIds};
+use crate::sources::latest_steps::{Figures, LatestSteps};
 use crate::sources::stacks::{LoaderWorkers, Sampler, StackSource, StallWatch, WithGil};
 use crate::sources::trouble::TroubleWatch;
 use crate::sources::{self, torch};
@@ -43,6 +44,7 @@ pub struct Recorder {
     stepping: Mutex<Stepping>,
     has_gpu: AtomicBool,
     expects_kernels: bool,
+    figures: Figures,
     workers: WorkerIds,
     /// Set once Python's stacks are sampled.
     sampled_workers: OnceLock<LoaderWorkers>,
@@ -102,7 +104,10 @@ impl Recorder {
         }
         let workers = WorkerIds::default();
         writer.add_source(HostMemoryWatch::new(workers.clone()));
+        let figures = Figures::default();
+        writer.add_source(LatestSteps::new(figures.clone()));
         Ok(Self {
+            figures,
             workers,
             sampled_workers: OnceLock::new(),
             session,
@@ -289,6 +294,11 @@ impl Recorder {
     pub fn is_listing_due(&self, is_at_end: bool) -> bool {
         let chooser = &lock(&self.stepping).chooser;
         if is_at_end { chooser.tracks_allocations() } else { chooser.is_listing_due }
+    }
+
+    /// Of this rank's latest steps, each with its name. They lag by up to half a second.
+    pub fn latest_figures(&self) -> Vec<(&'static str, f64)> {
+        self.figures.load().to_vec()
     }
 
     /// Changes what the process's file says.

@@ -30,15 +30,15 @@ impl Watcher {
         Self { folder, attempt, watcher: Mutex::default() }
     }
 
-    /// Whether the job is recording, and the events since the last look, as JSON.
-    fn look(this: Py<Self>, py: Python) -> PyResult<String> {
+    /// Whether the job is recording, the events since the last look and any gauges, as JSON.
+    fn look(this: Py<Self>, py: Python, with_gauges: bool) -> PyResult<String> {
         interruptibly(py, move || {
             let Self { folder, attempt, watcher } = this.get();
             let opened = Trace::open_attempt(folder, attempt.unwrap_or(0)).map_err(to_python)?;
             let current = if attempt.is_none() { opened.current_run() } else { None };
             // A look that is interrupted stops before it has changed what the watcher remembers.
             let mut watcher = watcher.lock().unwrap_or_else(PoisonError::into_inner);
-            let look = watcher.look(&current.unwrap_or(opened), RankTime::wall_clock());
+            let look = watcher.look(&current.unwrap_or(opened), RankTime::wall_clock(), with_gauges);
             as_json(&look.map_err(to_python)?)
         })
     }

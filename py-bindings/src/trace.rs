@@ -8,6 +8,7 @@ use crate::calling::{Batches, as_json, engine_from, interruptibly, to_python};
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Trace>()?;
+    module.add("STORED_TABLES", marey_format::internal::TABLES.iter().map(|table| table.name).collect::<Vec<_>>())?;
     module.add_function(wrap_pyfunction!(check, module)?)
 }
 

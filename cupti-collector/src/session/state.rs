@@ -135,6 +135,10 @@ impl Session {
         lock(&self.process).rank
     }
 
+    pub(crate) fn batch_size(&self) -> Option<i64> {
+        lock(&self.process).batch_size
+    }
+
     pub(crate) fn process_name(&self) -> String {
         lock(&self.process).name.clone()
     }

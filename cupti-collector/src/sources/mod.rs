@@ -10,6 +10,7 @@ pub(crate) mod annotations;
 pub(crate) mod cuda_events;
 pub(crate) mod cupti;
 pub(crate) mod host_memory;
+pub(crate) mod latest_steps;
 pub(crate) mod nccl;
 pub(crate) mod nvml;
 pub(crate) mod stacks;

@@ -20,6 +20,7 @@ __all__ = [
     "diff",
     "doctor",
     "elastic",
+    "log_to",
     "open",
     "place",
     "predict",
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from marey._plan.predict import predict
     from marey._plan.sampler import ElasticSampler
     from marey._record.doctor import doctor
+    from marey._record.callbacks import log_to
 else:
     _MODULE_BY_NAME = {
         "check": "marey._analysis.check",
@@ -57,6 +59,7 @@ else:
         "predict": "marey._plan.predict",
         "ElasticSampler": "marey._plan.sampler",
         "doctor": "marey._record.doctor",
+        "log_to": "marey._record.callbacks",
     }
 
     def __getattr__(name: str) -> object:

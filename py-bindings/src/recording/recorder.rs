@@ -182,6 +182,10 @@ impl Recorder {
         Ok(())
     }
 
+    fn latest_figures(&self) -> Vec<(&'static str, f64)> {
+        self.open().map(|recorder| recorder.latest_figures()).unwrap_or_default()
+    }
+
     fn add_workers(&self, pids: Vec<i32>) -> PyResult<()> {
         self.open()?.add_workers(&pids);
         Ok(())

@@ -15,6 +15,7 @@ from marey._analysis.importing import Sources
 from marey._analysis.memory import Memory
 from marey._analysis.report import Report, checked_page_file
 from marey._analysis.results import Analysis, CriticalPath, Hang, Stragglers, Summary, WhatIf
+from marey._analysis.sql import run_query
 from marey._common import outputs
 from marey._common.selection import Ranks, Steps, check_attempt, select
 from marey._common.words import Words, clean_word, split_words
@@ -146,6 +147,13 @@ class Trace:
         for line in table.warnings():
             warnings.warn(line, stacklevel=2)
         return pyarrow.table(table.batches())
+
+    def sql(self, query: str) -> pyarrow.Table:
+        """Run a query with DuckDB, over the stored tables, `aligned_collectives`, `critical_path` and `findings`."""
+        answer = run_query(self._opened, query)
+        for line in answer.warnings:
+            warnings.warn(line, stacklevel=2)
+        return answer.rows
 
     def summary_plot(self, name: str, *, ranks: Ranks = None, steps: Steps = None) -> Figure:
         """The table `"flops"` as a roofline, or `"functions"` as a flame graph."""

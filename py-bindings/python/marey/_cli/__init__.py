@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from marey import _native
-from marey._cli import analysing, comparing, converting, demo, planning, recording, running
+from marey._cli import analysing, comparing, converting, demo, planning, querying, recording, running
 from marey._cli.help import PlainCommand
 
 
@@ -59,6 +59,7 @@ _add(analysing.what_if)
 _add(analysing.memory)
 _add(analysing.hang)
 _add(analysing.summary)
+_add(querying.sql)
 _add(demo.demo)
 _add(running.watch)
 _add(running.capture)

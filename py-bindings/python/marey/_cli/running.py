@@ -23,14 +23,23 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that the
 def watch(
     folder: Folder,
     wait: Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for a start or a restart.")] = 60,
+    metrics_port: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT", help="Serve metrics for Prometheus. Default host: loopback.")
+    ] = None,
+    metrics_file: Annotated[
+        str | None, typer.Option(metavar="FILE.prom", help="Keep them in a file for its node exporter.")
+    ] = None,
+    otlp: Annotated[str | None, typer.Option(metavar="URL", help="Push them to an OpenTelemetry collector.")] = None,
     attempt: Attempt = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
 ) -> None:
-    """Follow a running job, and report a change, a straggler or a hang."""
+    """Follow a running job, and report a change, a straggler, a leak or a hang."""
     warned: set[str] = set()
     # On a terminal, progress is one line that is written over.
     erase = "\r\x1b[K" if sys.stderr.isatty() else ""
-    events = watch_folder(folder, attempt=attempt, wait=wait)
+    events = watch_folder(
+        folder, attempt=attempt, wait=wait, metrics_port=metrics_port, metrics_file=metrics_file, otlp=otlp
+    )
     if not (folder / "processes").is_dir() and wait > 0:
         print(f"Waiting up to {wait:g} s for a job to record there.", file=sys.stderr)
     with contextlib.suppress(KeyboardInterrupt):

@@ -13,16 +13,26 @@ from typing import Any
 from marey import _native
 from marey._common.paths import local_path
 from marey._common.selection import check_attempt
+from marey._live.metrics import Outlets, Publish, publishing
 
 Event = dict[str, Any]
 
 _PAUSE_SECONDS = 2
 
 
-def watch(folder: str | os.PathLike[str], *, attempt: int | None = None, wait: float = 60.0) -> Iterator[Event]:
+def watch(
+    folder: str | os.PathLike[str],
+    *,
+    attempt: int | None = None,
+    wait: float = 60.0,
+    metrics_port: int | str | None = None,
+    metrics_file: str | os.PathLike[str] | None = None,
+    otlp: str | None = None,
+) -> Iterator[Event]:
     """Follow the job in `folder`, and yield each event as a dict with its `kind`, `attempt`, `step` and `text`.
 
-    It ends once nothing has been recording there for `wait` seconds.
+    It ends once nothing has been recording there for `wait` seconds. Meanwhile it can serve the job's figures to
+    Prometheus at `metrics_port`, keep them in `metrics_file` for its node exporter, or push them to the URL `otlp`.
     """
     if not isinstance(wait, Real) or math.isnan(wait) or wait < 0:
         raise _native.Error(f"wait is {wait!r}; it must be a number of seconds, at least 0")
@@ -30,17 +40,25 @@ def watch(folder: str | os.PathLike[str], *, attempt: int | None = None, wait: f
     folder = local_path(folder)
     if os.path.isfile(folder):
         raise _native.Error(f"{folder!r} is a file; give the folder of `marey record -o`")
-    return _follow(folder, attempt, wait)
+    outlets = Outlets.checked(folder, metrics_port, metrics_file, otlp)
+    return (
+        _follow_and_publish(folder, attempt, wait, outlets) if outlets.are_wanted() else _follow(folder, attempt, wait)
+    )
 
 
-def _follow(folder: str, attempt: int | None, wait: float) -> Iterator[Event]:
+def _follow_and_publish(folder: str, attempt: int | None, wait: float, outlets: Outlets) -> Iterator[Event]:
+    with publishing(outlets) as publish:
+        yield from _follow(folder, attempt, wait, publish)
+
+
+def _follow(folder: str, attempt: int | None, wait: float, publish: Publish | None = None) -> Iterator[Event]:
     watcher = _native.Watcher(folder, attempt)
     alive_at = time.monotonic()
     while True:
         began = time.monotonic()
         has_waited = began - alive_at >= wait
         try:
-            look = json.loads(watcher.look())
+            look = json.loads(watcher.look(publish is not None))
         except _native.Error:
             # The job may not have written anything yet.
             if has_waited:
@@ -48,6 +66,8 @@ def _follow(folder: str, attempt: int | None, wait: float) -> Iterator[Event]:
         else:
             if look["is_recording"]:
                 alive_at = time.monotonic()
+            if publish is not None:
+                publish(look["gauges"])
             yield from look["events"]
             if has_waited and not look["is_recording"]:
                 return

@@ -103,6 +103,13 @@ class Recording:
         self._session = None
         self._is_owner = False
 
+    def metrics(self) -> dict[str, float]:
+        """Figures of this rank's last 20 steps, such as `marey/step_seconds`, for `wandb.log` and the like.
+
+        It never waits, and needs no other rank. It is empty until about half a second after the first step.
+        """
+        return {} if self._session is None else self._session.latest.metrics()
+
     def stragglers(self, last: int = 20, *, timeout: float = 30.0) -> Stragglers:
         """The verdict on the last steps of the running job. Call it on every rank, and each gets the same result.
 

@@ -86,6 +86,11 @@ class Session:
         """This session, or its last successor."""
         return self if self._successor is None else self._successor.latest
 
+    def metrics(self) -> dict[str, float]:
+        """Empty once the recording has ended, and before its first step has."""
+        figures = self.native.latest_figures() if self.is_recording else []
+        return {f"marey/{name}": value for name, value in figures}
+
     # Warnings
 
     def warn(self, warning: str) -> None:

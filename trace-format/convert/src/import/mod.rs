@@ -42,6 +42,11 @@ pub fn import_on(
     fs::create_dir_all(&scratch).map_err(Error::io(folder))?;
     if found.len() > 1 {
         found.retain(|file| !nsys::is_exported_report(&file.path));
+        // JAX can write each trace a second time, under this name.
+        let is_second_copy = |file: &Found| file.name.ends_with("perfetto_trace.json.gz");
+        if !found.iter().all(is_second_copy) {
+            found.retain(|file| !is_second_copy(file));
+        }
     }
 
     // Only the first format that gives any events is imported.

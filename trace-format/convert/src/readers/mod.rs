@@ -9,6 +9,7 @@ mod kineto;
 pub(crate) mod nsys;
 mod pipeline;
 mod plain_data;
+mod rocprof;
 mod snapshot;
 mod torch_labels;
 
@@ -25,13 +26,16 @@ pub(crate) enum Format {
     Kineto,
     Pipeline,
     Nsys,
+    Rocprof,
     FlightRecorder,
     Snapshot,
 }
 
 impl Format {
-    pub(crate) const ALL: &[Self] = &[Self::Kineto, Self::Pipeline, Self::Nsys, Self::FlightRecorder, Self::Snapshot];
-    pub(crate) const EXPECTED: &str = "marey reads its own folders, torch.profiler's JSON, Nsight Systems' SQLite exports, \
+    pub(crate) const ALL: &[Self] =
+        &[Self::Kineto, Self::Pipeline, Self::Nsys, Self::Rocprof, Self::FlightRecorder, Self::Snapshot];
+    pub(crate) const EXPECTED: &str = "marey reads its own folders, the JSON of torch.profiler, JAX and rocprofv3, \
+                            Nsight Systems' SQLite exports, \
                             Flight Recorder dumps and PyTorch's memory snapshots";
 
     pub(crate) fn name(self) -> &'static str {
@@ -39,6 +43,7 @@ impl Format {
             Self::Kineto => "kineto",
             Self::Pipeline => "pipeline",
             Self::Nsys => "nsys",
+            Self::Rocprof => "rocprof",
             Self::FlightRecorder => "flight_recorder",
             Self::Snapshot => marey_format::stored::MEMORY_SNAPSHOT,
         }
@@ -50,6 +55,7 @@ impl Format {
             Self::Kineto => kineto::recognises(head),
             Self::Pipeline => Some(pipeline::recognises(path, head)),
             Self::Nsys => nsys::recognises(path, head),
+            Self::Rocprof => Some(rocprof::recognises(head)),
             Self::FlightRecorder => flight_recorder::recognises(head),
             Self::Snapshot => Some(snapshot::recognises(head)),
         }
@@ -64,6 +70,10 @@ impl Format {
                 pipeline::read(path, stage, progress)
             }
             Self::Nsys => nsys::read(path, input::open(path, progress).map_err(Error::io(path))?, stage, progress),
+            Self::Rocprof => {
+                let mut bytes = input::HeldInMemory::new(input::open(path, progress).map_err(Error::io(path))?);
+                rocprof::read(path, &mut bytes, stage)
+            }
             Self::FlightRecorder => {
                 let mut bytes = input::HeldInMemory::new(input::open(path, progress).map_err(Error::io(path))?);
                 flight_recorder::read(path, &mut bytes, stage)

@@ -30,6 +30,7 @@ pub(super) struct Glance {
     pub pace: Option<Nanos>,
     pub changes: Vec<Onset>,
     /// `None` until there are enough steps.
+    pub judged_steps: Option<Range<i64>>,
     pub latest_verdict: Option<LatestVerdict>,
     /// A hang is looked for only if a rank stands still or has gone.
     pub hang: Option<Hang>,
@@ -43,6 +44,11 @@ pub(super) struct LatestVerdict {
 }
 
 impl Glance {
+    /// A job that is still running may yet get over a failure.
+    pub(super) fn has_run_out(&self) -> bool {
+        self.memory.out_of_memory.is_some() && (!self.is_recording || self.hang.is_some())
+    }
+
     pub(super) fn take(trace: &Trace, now: RankTime) -> Result<Self, Error> {
         let processes = trace.processes();
         let is_recording = processes.iter().any(Process::is_recording);
@@ -57,7 +63,8 @@ impl Glance {
 
         let mut warnings = trace.typed_warnings().clone();
         let mut latest_verdict = None;
-        if let Some(judged) = judged_steps(steps, pace, written) {
+        let judged_steps = judged_steps(steps, pace, written);
+        if let Some(judged) = judged_steps.clone() {
             let first_step = StepNumber(judged.start);
             // A hang and the job's progress are still worth telling if these steps cannot be read.
             match stragglers(trace, &Selection::default().with_steps(judged)) {
@@ -75,6 +82,7 @@ impl Glance {
             step: steps.last().map(|step| step.number),
             pace,
             changes: find_onsets(&history, None, is_recording.then_some(written), &mut warnings),
+            judged_steps,
             latest_verdict,
             hang: if may_hang { Some(hang(trace, now).map_err(marey_graph::Error::from)?) } else { None },
             memory: find_alarms(trace, &Selection::default())?,

@@ -124,10 +124,8 @@ impl ToldOfAttempt {
         Some(event(glance, "leak", leak.card().headline_with_place(), Some(details)))
     }
 
-    /// A job that is still running may yet get over a failure.
     fn out_of_memory_event(&mut self, glance: &Glance) -> Option<Event> {
-        let has_stopped = !glance.is_recording || glance.hang.is_some();
-        let ran_out = glance.memory.out_of_memory.as_ref().filter(|_| has_stopped && !self.has_run_out)?;
+        let ran_out = glance.memory.out_of_memory.as_ref().filter(|_| glance.has_run_out() && !self.has_run_out)?;
         self.has_run_out = true;
         let details = Details::OutOfMemory { ranks: vec![ran_out.rank] };
         Some(event(glance, "out_of_memory", ran_out.card().headline_with_place(), Some(details)))

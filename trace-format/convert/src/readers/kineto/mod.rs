@@ -1,9 +1,10 @@
-//! torch.profiler's Chrome JSON: the file's outline, and the way back onto it after damage.
+//! The Chrome JSON of torch.profiler and of JAX: the file's outline, and the way back onto it after damage.
 
 mod calls;
 mod event;
 mod exported;
 mod header;
+mod jax;
 mod landmarks;
 mod layouts;
 mod names;

@@ -8,6 +8,7 @@ use marey_format::stored;
 use super::calls;
 use super::event::Event;
 use super::exported::Exported;
+use super::jax::Jax;
 use super::names::{Category, Name};
 use crate::base::error::Error;
 use crate::json::decimal::{integer, nanos_of_micros};
@@ -40,6 +41,7 @@ pub(super) struct Rows<'a> {
     pub damage: Damage,
     pub exported: Exported,
     pub has_steps_of_several_processes: bool,
+    jax: Jax,
     stepping_process: Option<i64>,
     categories: Memo<Category>,
     names: Memo<Name>,
@@ -57,6 +59,7 @@ impl<'a> Rows<'a> {
             damage: Damage::default(),
             exported: Exported::default(),
             has_steps_of_several_processes: false,
+            jax: Jax::default(),
             stepping_process: None,
             categories: Memo::default(),
             names: Memo::default(),
@@ -71,6 +74,7 @@ impl<'a> Rows<'a> {
     }
 
     pub(super) fn finish(self) -> CaptureId {
+        self.jax.finish(self.stage, self.capture);
         let capture = self.stage.capture(self.capture);
         let damage = self.damage;
         capture.count(stored::MENDED_JSON, damage.mended);
@@ -86,11 +90,17 @@ impl<'a> Rows<'a> {
         self.is_mended = is_mended;
         match unquoted(event.phase) {
             _ if !event.origin.is_empty() => self.exported.add(event, self.stage, self.capture),
+            b"X" if self.jax.is_seen() => self.jax.add(event, self.stage, self.capture),
+            // JAX ends its list with an empty event.
+            b"" if self.jax.is_seen() && event.name.is_empty() => {}
             b"X" => self.add_complete(event),
             b"i" | b"I" if unquoted(event.name) == b"[memory]" => self.add_allocation(event),
             // Flows only repeat a correlation id or a sequence number.
             b"s" | b"f" | b"t" => {}
-            b"M" | b"i" | b"I" | b"C" => {
+            phase @ (b"M" | b"i" | b"I" | b"C") => {
+                if phase == b"M" {
+                    self.jax.note_metadata(event);
+                }
                 let mut texts = event.args.iter().map(|&(_, value)| value).chain([event.name]);
                 self.is_mended |= texts.any(|text| compact(text).is_mended);
             }
