@@ -10,7 +10,7 @@ from forked import column, rows
 
 import marey
 
-# JAX 0.10.2 wrote it on a CPU, for six steps of a jitted update. Each first calls `load` in train.py, which sleeps 10 ms.
+# JAX 0.10.2 wrote it on a CPU, for six jitted steps. Each first calls `load` in train.py, which sleeps 10 ms.
 JAX = Path(__file__).parent / "fixtures/jax-cpu.trace.json.gz"
 ROCPROF = Path(__file__).parent.parent.parent / "shared/data/rocprof/results.json.gz"
 

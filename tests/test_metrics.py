@@ -1,6 +1,5 @@
 """A running job's figures: in a real Prometheus, over OTLP, inside the job, and in the frameworks' trackers."""
 
-import contextlib
 import http.server
 import json
 import re
@@ -18,6 +17,7 @@ import forked
 import pytest
 from clusters import Cluster
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from servers import free_port, running
 
 import marey
 
@@ -29,21 +29,6 @@ PROMETHEUS, PROMTOOL = (
     for name in ("prometheus", "promtool")
 )
 needs_prometheus = pytest.mark.skipif(not (PROMETHEUS and PROMTOOL), reason="Prometheus is not installed")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-@contextlib.contextmanager
-def running(*command):
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    try:
-        yield
-    finally:
-        process.kill()
-        process.wait()
 
 
 def query(port, expression):

@@ -182,8 +182,8 @@ def test_standard_output_gets_only_the_file_and_is_appended_to():
     assert json.loads(exported)["traceEvents"]
 
 
-@pytest.mark.parametrize("url", ["s3://bucket/run", "gs:/bucket/run", "simplecache::https://127.0.0.1/run"])
-def test_a_url_is_refused_as_any_input_or_output(url):
+@pytest.mark.parametrize("url", ["hdfs://127.0.0.1/run", "file:/run", "simplecache::https://127.0.0.1/run"])
+def test_a_url_of_no_bucket_is_refused_as_any_input_or_output(url):
     commands = [
         ["import", "logs", "-o", url],
         ["import", url, "-o", "out"],

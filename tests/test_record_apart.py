@@ -208,8 +208,8 @@ def test_the_training_stack_is_that_of_the_thread_which_ends_steps(tmp_path):
     )
 
 
-@pytest.mark.parametrize("url", ["s3://bucket/run", "gs://bucket/run", "file:///run"])
-def test_a_url_is_refused_as_folder_and_as_spool(tmp_path, monkeypatch, url):
+@pytest.mark.parametrize("url", ["hdfs://127.0.0.1/run", "file:///run"])
+def test_a_url_of_no_bucket_is_refused_as_folder_and_as_spool(tmp_path, monkeypatch, url):
     monkeypatch.chdir(tmp_path)
     for folder, spool in (url, None), ("trace", url):
         with pytest.raises(marey.Error, match="is a URL"):
@@ -219,10 +219,10 @@ def test_a_url_is_refused_as_folder_and_as_spool(tmp_path, monkeypatch, url):
 
 def test_a_url_stops_the_command_before_its_job_and_makes_no_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for options in ["-o", "s3://bucket/run"], ["-o", "trace", "--spool", "s3://bucket/run"]:
+    for options in ["-o", "file:///run"], ["-o", "trace", "--spool", "file:///run"]:
         done = command("record", *options, "--", "touch", "ran")
-        assert (done.returncode, "'s3://bucket/run' is a URL" in done.stderr) == (2, True)
+        assert (done.returncode, "'file:///run' is a URL" in done.stderr) == (2, True)
     words = [sys.executable, "-c", "import marey; marey.step(); marey.step()"]
-    done = subprocess.run(words, env={**os.environ, "MAREY_RECORD": "s3://bucket/run"}, capture_output=True, text=True)
+    done = subprocess.run(words, env={**os.environ, "MAREY_RECORD": "file:///run"}, capture_output=True, text=True)
     assert (done.returncode, "runs unrecorded" in done.stderr, "is a URL" in done.stderr) == (0, True, True)
     assert list(tmp_path.iterdir()) == []

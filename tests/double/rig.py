@@ -178,7 +178,9 @@ class Machine:
     @contextlib.contextmanager
     def recording(self, folder, detail="full", hang_seconds=30, steps=(0, None), detaches=False):
         settings = {"folder": folder, "detail": detail, "steps": steps, "full_every": 0, "full_budget_bytes": 2**40}
-        self.recorder = _native.Recorder(types.SimpleNamespace(**settings, max_size_bytes=None, spool=None), 0, None)
+        self.recorder = _native.Recorder(
+            types.SimpleNamespace(**settings, max_size_bytes=None, spool=None, spool_seconds=600), 0, None
+        )
         self.steps_done = 0
         try:
             self.recorder.attach_gpu(self.callers, "free", hang_seconds, detaches)

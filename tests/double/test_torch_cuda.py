@@ -364,7 +364,7 @@ def report_of_the_allocator():
     return lambda *numbers: signature(ctypes.c_void_p.from_address(base + offset).value)(*numbers, cuda_0)
 
 
-def running_out(library, folder, free):
+def running_out(library, folder, allowed, free):
     import torch
 
     cuda, report, gb = Cuda(library), report_of_the_allocator(), 10**9
@@ -374,7 +374,7 @@ def running_out(library, folder, free):
     def forward():
         report(4096, 30 * gb, 40 * gb, 41 * gb)
         [observe] = cuda.oom_observers
-        observe(0, 5 * gb, 44 * gb, free * gb)
+        observe(0, 5 * gb, allowed * gb, free * gb)
 
     with marey.record(folder):
         cuda.start()
@@ -382,9 +382,9 @@ def running_out(library, folder, free):
     report(8192, gb, 41 * gb, 41 * gb)
 
 
-@pytest.mark.parametrize(("free", "cause"), [(30, "capped"), (1, "taken_by_others")])
-def test_a_gpus_blocks_and_its_failure_are_recorded_with_their_lines(library, tmp_path, free, cause):
-    forked.run(running_out, library, tmp_path, free)
+@pytest.mark.parametrize(("allowed", "free", "cause"), [(44, 30, "capped"), (80, 1, "taken_by_others")])
+def test_a_gpus_blocks_and_its_failure_are_recorded_with_their_lines(library, tmp_path, allowed, free, cause):
+    forked.run(running_out, library, tmp_path, allowed, free)
     [block] = forked.rows(tmp_path, "allocations", device=0)
     assert (block["address"], block["bytes"], block["reserved_bytes"]) == (4096, 30 * 10**9, 41 * 10**9)
     assert "forward (test_torch_cuda.py:" in block["stack"]

@@ -1,6 +1,7 @@
 //! How a recording is to be made.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::policy::Policy;
 
@@ -15,6 +16,8 @@ pub struct Options {
     pub max_bytes: Option<u64>,
     /// A local folder for the journals, if they are not to be written into the trace.
     pub spool: Option<PathBuf>,
+    /// How long rows stay in the spool before they are sealed into the trace.
+    pub spool_interval: Duration,
 }
 
 impl Default for Options {
@@ -26,6 +29,7 @@ impl Default for Options {
             part_bytes: 32 << 20,
             max_bytes: None,
             spool: None,
+            spool_interval: Duration::from_secs(600),
         }
     }
 }

@@ -16,6 +16,7 @@ pub(super) struct Disk {
     pub layout: Layout,
     /// The size at which the journals are sealed.
     pub journal_bytes: u64,
+    pub spool_interval: std::time::Duration,
     /// The size of the rows that wait for the journal thread.
     pub queued_bytes: AtomicUsize,
     /// The size of the parts, and of the journals that wait for the sealer.
@@ -44,6 +45,7 @@ impl Disk {
             session,
             layout,
             journal_bytes,
+            spool_interval: options.spool_interval,
             queued_bytes: AtomicUsize::new(0),
             closed_bytes: AtomicU64::new(0),
             is_discarded: AtomicBool::new(false),

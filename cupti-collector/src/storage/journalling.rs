@@ -19,8 +19,6 @@ use super::disk::{Disk, Thread};
 use super::order::{Closing, Order};
 use super::retention::SealedPart;
 
-/// How far a trace may lag behind its spool.
-const SPOOL_INTERVAL: Duration = Duration::from_secs(600);
 const REQUEST_INTERVAL: Duration = Duration::from_secs(2);
 /// The process's file is not rewritten more often than this, however often it changes.
 const SAVE_INTERVAL: Duration = Duration::from_millis(400);
@@ -88,6 +86,10 @@ impl<'a> Journalling<'a> {
                 Some(Order::Close(closing)) => return Some(closing),
                 Some(Order::Confirm(_)) | None => {}
             }
+            // The end of a long step is not waited for.
+            if self.has_spooled_for(disk.spool_interval * 3 / 2) {
+                self.rotate(to_sealer);
+            }
             disk.session.bytes_on_disk.store(disk.closed_bytes.load(Relaxed) + self.journals.bytes(), Relaxed);
             self.save_process_if_due();
             self.look_for_request_if_due();
@@ -104,11 +106,15 @@ impl<'a> Journalling<'a> {
         let bytes = self.journals.bytes();
         let is_full = bytes >= disk.journal_bytes;
         let is_nearly_full = bytes >= disk.journal_bytes / 4 * 3;
-        let lags_behind_spool = disk.layout.spool.is_some() && self.rotated_at.elapsed() >= SPOOL_INTERVAL;
+        let lags_behind_spool = self.has_spooled_for(disk.spool_interval);
         let is_after_steps = table.name == Steps::SPEC.name;
         if is_full || (is_after_steps && (is_nearly_full || lags_behind_spool)) {
             self.rotate(to_sealer);
         }
+    }
+
+    fn has_spooled_for(&self, time: Duration) -> bool {
+        self.disk.layout.spool.is_some() && self.rotated_at.elapsed() >= time
     }
 
     fn rotate(&mut self, to_sealer: &Sender<SealedPart>) {

@@ -43,8 +43,8 @@ if TYPE_CHECKING:
     from marey._plan.place import place
     from marey._plan.predict import predict
     from marey._plan.sampler import ElasticSampler
-    from marey._record.doctor import doctor
     from marey._record.callbacks import log_to
+    from marey._record.doctor import doctor
 else:
     _MODULE_BY_NAME = {
         "check": "marey._analysis.check",

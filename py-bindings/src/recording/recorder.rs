@@ -29,6 +29,7 @@ struct Settings {
     full_budget_bytes: u64,
     max_size_bytes: Option<u64>,
     spool: Option<PathBuf>,
+    spool_seconds: u32,
 }
 
 /// The lock is held only to copy the `Arc`, so a thread that flushes holds up no other.
@@ -49,13 +50,21 @@ impl Recorder {
 impl Recorder {
     #[new]
     fn new(py: Python, settings: Settings, first_step: i64, ring_records: Option<usize>) -> PyResult<Self> {
-        let Settings { folder, detail, steps: (first, end), full_every, full_budget_bytes, max_size_bytes, spool } =
+        let Settings { folder, detail, steps: (first, end), full_every, full_budget_bytes, max_size_bytes, .. } =
             settings;
         let defaults = Options::default();
         let ring_records = ring_records.map_or(defaults.ring_records, |records| records.clamp(1 << 8, 1 << 24));
         let policy =
             Policy { level: level(&detail)?, steps: first..end.unwrap_or(i64::MAX), full_every, full_budget_bytes };
-        let options = Options { first_step, policy, ring_records, max_bytes: max_size_bytes, spool, ..defaults };
+        let options = Options {
+            first_step,
+            policy,
+            ring_records,
+            max_bytes: max_size_bytes,
+            spool: settings.spool,
+            spool_interval: std::time::Duration::from_secs(settings.spool_seconds.into()),
+            ..defaults
+        };
         let recorder = py.detach(|| marey_collector::Recorder::start_with(&folder, &options)).map_err(to_python)?;
         Ok(Self(Mutex::new(Some(Arc::new(recorder)))))
     }

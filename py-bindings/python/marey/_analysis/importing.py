@@ -12,14 +12,15 @@ from collections.abc import Iterable
 from marey import _native
 from marey._analysis.engine import Engine
 from marey._common import outputs
-from marey._common.paths import local_path
+from marey._common.bucket_urls import bucket_address
+from marey._common.paths import local_path, scratch_folder, temporary_folder
 from marey._common.progress import ProgressBar
 
 Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 class TraceFolder:
-    """A folder in marey's format. If it is a temporary import, it lasts as long as this object."""
+    """A folder in marey's format. If it is a temporary import or a bucket's copy, it lasts as long as this object."""
 
     def __init__(self, path: str, sources: list[str]) -> None:
         self.path = path
@@ -29,17 +30,18 @@ class TraceFolder:
 
 def find_or_import(sources: Sources, engine: Engine | None) -> TraceFolder:
     """A folder of marey's as it is, and anything else after an import into a temporary folder."""
-    paths = source_paths(sources)
-    if _is_mareys(paths):
-        return TraceFolder(paths[0], paths)
-    try:
-        temporary = tempfile.mkdtemp(prefix="marey-")
-    except OSError as error:
-        raise _native.Error(f"an import needs a temporary folder; set TMPDIR to one ({error})") from None
-    folder = TraceFolder(os.path.join(temporary, "trace"), paths)
+    given = source_paths(sources)
+    if _is_mareys(given):
+        return TraceFolder(given[0], given)
+    temporary = temporary_folder()
+    folder = TraceFolder(os.path.join(temporary, "trace"), given)
     remove = weakref.finalize(folder, _remove, temporary, os.getpid())
     try:
-        import_into(paths, folder.path, engine)
+        paths = _on_disk(given, temporary)
+        if _is_mareys(paths):
+            folder.path = paths[0]
+        else:
+            import_into(paths, folder.path, engine)
     except BaseException:
         remove()
         raise
@@ -48,7 +50,9 @@ def find_or_import(sources: Sources, engine: Engine | None) -> TraceFolder:
 
 def import_into(sources: Sources, folder: str | os.PathLike[str], engine: Engine | None) -> None:
     paths = source_paths(sources)
-    with outputs.drafting_folder(folder) as draft:
+    with outputs.drafting_folder(folder) as draft, contextlib.ExitStack() as copies:
+        if any(map(bucket_address, paths)):
+            paths = _on_disk(paths, copies.enter_context(scratch_folder()))
         if _is_mareys(paths):
             _native.copy_trace(paths[0], draft)
         else:
@@ -57,14 +61,28 @@ def import_into(sources: Sources, folder: str | os.PathLike[str], engine: Engine
 
 
 def source_paths(sources: Sources) -> list[str]:
+    """Local paths, and buckets' URLs."""
     listed = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
     if not listed or not all(isinstance(path, str | bytes | os.PathLike) and os.fspath(path) for path in listed):
         raise _native.Error(f"{sources!r} is not a trace: give a file, a folder, a pattern or a list of those")
-    return [local_path(path) for path in listed]
+    return [str(bucket_address(path) or local_path(path)) for path in listed]
+
+
+def _on_disk(sources: list[str], temporary: str) -> list[str]:
+    """The sources, with copies in place of those that are in buckets."""
+    paths = list(sources)
+    for position, address in enumerate(map(bucket_address, sources)):
+        if address is not None:
+            from marey._buckets.mirror import Mirror
+
+            mirror = Mirror(address, tempfile.mkdtemp(dir=temporary))
+            mirror.fetch_source()
+            paths[position] = str(mirror.path)
+    return paths
 
 
 def _is_mareys(paths: list[str]) -> bool:
-    return len(paths) == 1 and os.path.isdir(os.path.join(paths[0], "processes"))
+    return len(paths) == 1 and bucket_address(paths[0]) is None and os.path.isdir(os.path.join(paths[0], "processes"))
 
 
 def _remove(folder: str, owner_pid: int) -> None:

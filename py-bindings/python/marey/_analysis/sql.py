@@ -72,7 +72,7 @@ def _findings(trace: _native.Trace) -> _Loaded:
     found = [{"topic": "straggler", "kind": it["cause"], **it} for it in analysis["findings"]]
     found += [{"topic": "bottleneck", **it} for it in analysis["bottlenecks"]]
     for finding in found:
-        place = next(iter(finding["where"]), {})
+        place: dict[str, object] = next(iter(finding["where"]), {})
         finding.update(place=place.get("name"), file=place.get("file"), line=place.get("line"))
     texts = dict.fromkeys(["text", "advice", "place", "file"], pyarrow.string())
     columns = {"topic": pyarrow.string(), "kind": pyarrow.string(), "ranks": pyarrow.list_(pyarrow.int32())}

@@ -17,6 +17,7 @@ from marey._analysis.trace import open as open_trace
 from marey._cli.options import Attempt, Json, Steps
 from marey._cli.printing import drawing, show
 from marey._common import outputs
+from marey._common.bucket_urls import bucket_address
 from marey._common.paths import local_path
 from marey._plan import inputs, schemas
 from marey._plan.colocate import colocate as plan_colocation
@@ -217,8 +218,8 @@ def _parse_shared_runs(texts: list[str]) -> dict[tuple[str, str], str]:
 
 def _checked_page(plot: str | None, *read: str | None) -> str | None:
     """The file for the plot, unless writing it would lose one of those that are read."""
-    # This also refuses a URL among the inputs, which may hold a `=` and so look like a job's name and its trace.
-    paths = [local_path(path) for path in read if path]
+    # This also refuses other URLs among the inputs, which may hold a `=` and so look like a job's name and its trace.
+    paths = [local_path(path) for path in read if path and bucket_address(path) is None]
     return None if plot is None else checked_page_file(plot, outputs.Inputs(paths))
 
 

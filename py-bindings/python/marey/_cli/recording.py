@@ -17,6 +17,7 @@ from marey._analysis.check import check as check_trace
 from marey._cli.empty_run import warn_if_nothing_is_recorded
 from marey._cli.options import Json, Sources
 from marey._cli.printing import indented, print_warnings
+from marey._common.bucket_urls import bucket_address
 from marey._native import Error
 from marey._record import autostart
 from marey._record.doctor import doctor as probe_sources
@@ -25,7 +26,9 @@ from marey._record.settings import DEFAULT_FULL_BUDGET, DEFAULT_FULL_EVERY, chec
 
 def record(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What starts the job.")],
-    output: Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="The folder for the trace.")],
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="DIR", help="The trace's folder, or a bucket's URL.")
+    ],
     detail: Annotated[
         str,
         typer.Option(
@@ -71,11 +74,13 @@ def record(
     )
     environment = dict(os.environ)
     if not is_disabled():
-        _require_writable(Path(settings.folder), "-o")
+        is_on_disk = bucket_address(settings.folder) is None
+        if is_on_disk:
+            _require_writable(Path(settings.folder), "-o")
         if settings.spool is not None:
             _require_writable(Path(settings.spool), "--spool")
         environment = autostart.environment_for(settings)
-        if shutil.which(command[0]):
+        if is_on_disk and shutil.which(command[0]):
             warn_if_nothing_is_recorded(Path(settings.folder), settings.step_on)
     # Python ignores these two, and the command would inherit that.
     for number in signal.SIGPIPE, signal.SIGXFSZ:

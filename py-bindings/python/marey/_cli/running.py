@@ -14,6 +14,7 @@ import typer
 
 from marey._cli.options import Attempt, Json
 from marey._cli.printing import indented, print_warnings
+from marey._common.bucket_urls import bucket_address
 from marey._live.capture import request_capture
 from marey._live.watch import watch as watch_folder
 
@@ -40,7 +41,7 @@ def watch(
     events = watch_folder(
         folder, attempt=attempt, wait=wait, metrics_port=metrics_port, metrics_file=metrics_file, otlp=otlp
     )
-    if not (folder / "processes").is_dir() and wait > 0:
+    if bucket_address(folder) is None and not (folder / "processes").is_dir() and wait > 0:
         print(f"Waiting up to {wait:g} s for a job to record there.", file=sys.stderr)
     with contextlib.suppress(KeyboardInterrupt):
         for event in events:

@@ -9,8 +9,12 @@ from marey._native import Error
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
-    """`purpose` is the subject of the message that says how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise Error(f"{purpose} needs {error.name or module}; install it with: pip install 'marey[{extra}]'") from None
+        raise missing_extra(error.name or module, extra, purpose) from None
+
+
+def missing_extra(module: str, extra: str, purpose: str) -> Error:
+    """`purpose` is the subject of the message."""
+    return Error(f"{purpose} needs {module}; install it with: pip install 'marey[{extra}]'")

@@ -1,9 +1,13 @@
-"""The paths that users give."""
+"""The paths that users give, and temporary folders."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import shutil
+import tempfile
+from collections.abc import Iterator
 
 from marey._native import Error
 
@@ -16,9 +20,25 @@ def local_path(path: str | bytes | os.PathLike[str]) -> str:
     name = os.fsdecode(path)
     if _URL.match(name):
         raise Error(
-            f"{name!r} is a URL, and marey reads and writes only files; "
-            "give a path on a local or mounted disk, and copy from or to there"
+            f"{name!r} is a URL; give a path on a local or mounted disk. "
+            "Only a trace that is recorded or read can be in a bucket (s3://, gs:// or az://)"
         )
     if "\0" in name:
         raise Error(f"{name!r} is no path, since it holds a zero byte")
     return os.path.expanduser(name)
+
+
+def temporary_folder() -> str:
+    try:
+        return tempfile.mkdtemp(prefix="marey-")
+    except OSError as error:
+        raise Error(f"that needs a temporary folder; set TMPDIR to one ({error})") from None
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[str]:
+    folder = temporary_folder()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

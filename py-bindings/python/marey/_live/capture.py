@@ -6,7 +6,8 @@ import os
 from typing import NamedTuple
 
 from marey import _native
-from marey._common.paths import local_path
+from marey._common.bucket_urls import Address, bucket_address
+from marey._common.paths import local_path, scratch_folder
 
 _MOST_STEPS = 100_000
 
@@ -29,5 +30,21 @@ class Request(NamedTuple):
 def request_capture(folder: str | os.PathLike[str], count: int) -> Request:
     if not isinstance(count, int) or not 0 < count <= _MOST_STEPS:
         raise _native.Error(f"count is {count!r}; it must be a whole number of steps, from 1 to {_MOST_STEPS:,}")
-    first, end, wait_ns, wait_in_words = _native.capture(local_path(folder), count)
+    address = bucket_address(folder)
+    return _request_in(local_path(folder), count) if address is None else _request_through(address, count)
+
+
+def _request_in(folder: str, count: int) -> Request:
+    first, end, wait_ns, wait_in_words = _native.capture(folder, count)
     return Request(range(first, end), wait_ns, wait_in_words)
+
+
+def _request_through(address: Address, count: int) -> Request:
+    from marey._buckets.mirror import Mirror
+
+    with scratch_folder() as scratch:
+        mirror = Mirror(address, scratch)
+        mirror.fetch_processes()
+        request = _request_in(str(mirror.path), count)
+        mirror.send_capture_request()
+    return request

@@ -75,7 +75,7 @@ def publishing(outlets: Outlets) -> Iterator[Publish]:
 
 
 class _Latest:
-    """A collector, as Prometheus's client calls it. Other threads read it, so its list is replaced and never changed."""
+    """A collector, as Prometheus's client calls it. Other threads read it, so its list is only ever replaced."""
 
     def __init__(self, run: str) -> None:
         self.run = run

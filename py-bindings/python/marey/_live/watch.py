@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from numbers import Real
 from typing import Any
 
 from marey import _native
-from marey._common.paths import local_path
+from marey._common.bucket_urls import bucket_address
+from marey._common.paths import local_path, scratch_folder
 from marey._common.selection import check_attempt
 from marey._live.metrics import Outlets, Publish, publishing
 
@@ -37,7 +39,7 @@ def watch(
     if not isinstance(wait, Real) or math.isnan(wait) or wait < 0:
         raise _native.Error(f"wait is {wait!r}; it must be a number of seconds, at least 0")
     check_attempt(attempt)
-    folder = local_path(folder)
+    folder = str(bucket_address(folder) or local_path(folder))
     if os.path.isfile(folder):
         raise _native.Error(f"{folder!r} is a file; give the folder of `marey record -o`")
     outlets = Outlets.checked(folder, metrics_port, metrics_file, otlp)
@@ -52,12 +54,33 @@ def _follow_and_publish(folder: str, attempt: int | None, wait: float, outlets: 
 
 
 def _follow(folder: str, attempt: int | None, wait: float, publish: Publish | None = None) -> Iterator[Event]:
-    watcher = _native.Watcher(folder, attempt)
+    with _on_disk(folder) as (path, refresh):
+        yield from _keep_looking(_native.Watcher(path, attempt), refresh, wait, publish)
+
+
+@contextlib.contextmanager
+def _on_disk(folder: str) -> Iterator[tuple[str, Callable[[], None]]]:
+    """The folder or a bucket's copy, and what brings that up to date."""
+    address = bucket_address(folder)
+    if address is None:
+        yield folder, lambda: None
+        return
+    from marey._buckets.mirror import Mirror
+
+    with scratch_folder() as scratch:
+        mirror = Mirror(address, scratch)
+        yield str(mirror.path), mirror.refresh
+
+
+def _keep_looking(
+    watcher: _native.Watcher, refresh: Callable[[], None], wait: float, publish: Publish | None
+) -> Iterator[Event]:
     alive_at = time.monotonic()
     while True:
         began = time.monotonic()
         has_waited = began - alive_at >= wait
         try:
+            refresh()
             look = json.loads(watcher.look(publish is not None))
         except _native.Error:
             # The job may not have written anything yet.

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import platform
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from marey import _native
+from marey._common.bucket_urls import bucket_address
 from marey._record import import_hooks, lineage, patching
 from marey._record.failures import attempt_each, reraise_if_the_jobs, tell
 from marey._record.numbering import END_OF_STEP, Mark, StepCounter
 from marey._record.settings import Settings, tuning_variable
+
+if TYPE_CHECKING:
+    from marey._buckets.spool import Spool
 
 # How much of one step is recorded. The native recorder chooses that.
 Detail = Literal["off", "light", "full"]
@@ -63,7 +68,8 @@ class Session:
         self._is_marking = False
         self._interrupting_marks: list[Mark] = []
 
-        self.native = _native.Recorder(settings, first_step, tuning_variable("MAREY_RING_RECORDS"))
+        self._spool, on_disk = _start_spool(settings)
+        self.native = _native.Recorder(on_disk, first_step, tuning_variable("MAREY_RING_RECORDS"))
         self.detail: Detail = self.native.detail()
         Session.current = self
         self._describe_process()
@@ -246,6 +252,14 @@ class Session:
                         self.series.next_step_by_folder[self.settings.folder] = self.steps.current
                         self.series.is_inherited &= not self.steps.has_finished_step
                         self.native.close(discard)
+                        self._finish_upload()
+
+    def _finish_upload(self) -> None:
+        if self._spool is not None and not self._spool.finish():
+            tell(
+                f"the last parts have not reached {self.settings.folder}, and wait in {self._spool.folder}; "
+                "send them from this machine with `marey check --repair` and that URL"
+            )
 
     def suspend_in_forked_child(self) -> None:
         """Removes the hooks, and leaves the files to the parent."""
@@ -272,3 +286,14 @@ class Session:
             self.warn(f"no step was recorded: the job ended in step {step}, before the steps that were asked for")
         elif self.is_automatic and not self.steps.has_finished_step and self.settings.step_on is None:
             self.warn("no optimizer ended a step, so the whole run counts as one; give --step-on, or call marey.step()")
+
+
+def _start_spool(settings: Settings) -> tuple[Spool | None, Settings]:
+    """For a recording to a bucket, its spool, and settings that lead the recorder there."""
+    address = bucket_address(settings.folder)
+    if address is None:
+        return None, settings
+    from marey._buckets.spool import Spool
+
+    spool = Spool.start(address, settings.spool, is_bounded=settings.max_size_bytes is not None)
+    return spool, dataclasses.replace(settings, folder=str(spool.trace), spool=str(spool.journals))

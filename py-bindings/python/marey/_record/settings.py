@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
+from marey._common.bucket_urls import bucket_address
 from marey._common.paths import local_path
 from marey._common.selection import StepRange, Steps, parse_steps
 from marey._common.units import parse_file_size
@@ -25,6 +26,9 @@ DEFAULT_FULL_EVERY = 101
 DEFAULT_FULL_BUDGET = "1GiB"
 # Single batches of rows would pass a smaller limit.
 _LEAST_MAX_SIZE_BYTES = 4_000_000
+_SPOOL_SECONDS = 600
+# A machine that vanishes takes its spool along. Parts are sealed after at most one and a half times this.
+_UPLOAD_SECONDS = 30
 
 
 class SpanTarget(NamedTuple):
@@ -35,6 +39,7 @@ class SpanTarget(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    # An absolute path, or a bucket's URL.
     folder: str
     detail: Level
     # The steps that are recorded.
@@ -45,6 +50,8 @@ class Settings:
     graph: bool
     max_size_bytes: int | None
     spool: str | None
+    # How long rows stay in the spool's journals.
+    spool_seconds: int
     step_on: str | None
     spans: Sequence[SpanTarget]
     # The number of the job's first step.
@@ -89,7 +96,10 @@ def checked_settings(
     _check_whole("the interval between full steps", full_every, least=0)
     _check_whole("the budget for full steps", budget_bytes, least=0)
     recorded_steps = StepRange(0, None) if steps is None else parse_steps(steps)
-    folder = os.path.abspath(local_path(folder))
+    address = bucket_address(folder)
+    if address is not None:
+        address.require_library()
+    folder = os.path.abspath(local_path(folder)) if address is None else str(address)
     return Settings(
         folder=folder,
         detail=detail,
@@ -100,6 +110,7 @@ def checked_settings(
         graph=bool(graph),
         max_size_bytes=None if max_size is None else _checked_max_size(max_size),
         spool=None if spool is None else _checked_spool(spool, folder),
+        spool_seconds=_SPOOL_SECONDS if address is None else tuning_variable("MAREY_UPLOAD_SECONDS") or _UPLOAD_SECONDS,
         counts_from=_checked_first_step(first_step, recorded_steps),
         spans=[] if spans is None else _checked_spans(spans),
         step_on=None if step_on is None else _checked_target(step_on),
@@ -188,7 +199,7 @@ def _checked_spool(spool: str | os.PathLike[str], folder: str) -> str:
         raise Error(f"the spool is {spool!r}; it must be a folder on this machine, such as '/scratch/marey'")
     given = local_path(spool)
     absolute = os.path.abspath(given)
-    if os.path.commonpath([absolute, folder]) == folder:
+    if os.path.isabs(folder) and os.path.commonpath([absolute, folder]) == folder:
         raise Error(f"the spool {given} lies in the trace's folder; choose one on a local disk")
     return absolute
 

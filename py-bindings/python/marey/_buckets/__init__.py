@@ -1,0 +1,1 @@
+"""Traces in object stores. Rust sees only local folders, which this keeps in step with a bucket."""
