@@ -97,6 +97,7 @@ def test_functions_and_modules_have_tables_and_stacks_a_flame_graph(slow, tmp_pa
     assert len(parts) == 3
     assert "summarise" in trace.summary_plot("functions").data[0].labels
     assert command("summary", slow, "--table", "functions", "--plot", tmp_path / "flames.html").returncode == 0
+    assert '"showSendToCloud": false' in (tmp_path / "flames.html").read_text()
     assert "summarise" in (tmp_path / "flames.html").read_text()
     with pytest.raises(marey.Error, match="on a GPU"):
         trace.summary_plot("flops")

@@ -41,7 +41,8 @@ def print_warnings(warnings: Iterable[str]) -> None:
 def drawing(page: str | None, draw: Callable[[], Figure]) -> Iterator[None]:
     """Writes the figure into `page`, if any. Where that is standard output, the block prints to standard error."""
     if page is not None:
-        content = draw().to_html(config={"displaylogo": False}).encode()
+        # Plotly's own default has a button that uploads the chart's data.
+        content = draw().to_html(config={"displaylogo": False, "showSendToCloud": False}).encode()
         with outputs.replacing(page) as out:
             out.write(content)
     is_output_taken = page is not None and outputs.is_standard_output(page)
