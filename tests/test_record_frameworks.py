@@ -173,3 +173,22 @@ def test_a_restart_under_torchrun_has_its_attempts_step_numbers_and_lost_time(tm
     assert restart["repeated_ns"] == pytest.approx(sum(column("duration_ns", died[10:])), rel=0.1)
     assert wall_time["checkpoint_ns"] > 0
     assert "1 restart, with 7 steps done again" in command("analyze", folder).stdout
+
+
+def stand_in_for_deepspeed(folder, trains):
+    """The real one compiles a library at its first use, which takes a minute."""
+    package = folder / "deepspeed"
+    (package / "runtime").mkdir(parents=True)
+    (package / "__init__.py").write_text("__version__ = '0.20'")
+    (package / "runtime/engine.py").write_text("class DeepSpeedEngine:\n    def step(self, step): return step")
+    sys.path.insert(0, str(folder))
+    with marey.record(folder / "trace"):
+        from deepspeed.runtime.engine import DeepSpeedEngine
+
+        assert not trains or DeepSpeedEngine().step(step=3) == 3
+
+
+@pytest.mark.parametrize(("trains", "version"), [(True, "0.20"), (False, None)])
+def test_deepspeed_is_noted_only_where_it_trains(tmp_path, trains, version):
+    run(stand_in_for_deepspeed, tmp_path, trains)
+    assert processes(tmp_path / "trace")[0]["versions"].get("deepspeed") == version

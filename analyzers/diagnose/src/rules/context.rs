@@ -76,6 +76,11 @@ impl<'a> Context<'a> {
         self.peers.has_kernels && !self.peers.lacks_hosts
     }
 
+    /// DeepSpeed makes the job's collectives itself, so advice on them must speak of its settings.
+    pub(crate) fn is_trained_by_deepspeed(&self) -> bool {
+        self.job.description(ProcessIndex::FIRST).versions.contains_key("deepspeed")
+    }
+
     /// Whether the times of transfers say nothing of the links, because the threads that make them lack a CPU.
     pub(crate) fn are_transfers_starved(&self) -> bool {
         self.starvation.as_ref().is_some_and(|starvation| starvation.slows_transfers)

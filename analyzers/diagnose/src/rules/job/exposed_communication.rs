@@ -15,6 +15,13 @@ const SHARDS: &str = "gathers and reduce-scatters";
 const IN_THE_MODEL: &str = "collectives inside the model";
 const OTHER: &str = "other collectives";
 
+const UNDER_DEEPSPEED: Advice = Advice {
+    text: "DeepSpeed makes these calls, so they change with its zero_optimization settings. They can overlap computation only \
+           with overlap_comm on and buckets smaller than the model. Stages 2 and 3 send more than stage 1, which takes more \
+           memory.",
+    example: "",
+};
+
 fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     let communicates = context.job.processes().iter().any(|process| !process.calls.is_empty());
     if !communicates || context.are_transfers_starved() {
@@ -25,7 +32,9 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     let evidence = format!("a rank makes {} a step, with most time in {longest}", survey.count_of("collective"));
     let claim = "communication is not hidden behind computation; with transfers that took no time";
     let edits = Edits { transfer_factor: Some(0.0), ..Edits::default() };
-    Ok(Some(Candidate::new(edits, claim, advice(longest)).at(survey.places).with_evidence([evidence])))
+    let is_of_zero = context.is_trained_by_deepspeed() && ![THROUGH_THE_HOST, IN_THE_MODEL].contains(&longest);
+    let advice = if is_of_zero { UNDER_DEEPSPEED } else { advice(longest) };
+    Ok(Some(Candidate::new(edits, claim, advice).at(survey.places).with_evidence([evidence])))
 }
 
 fn look(step: &Step, found: &mut Found) {
@@ -103,6 +112,13 @@ mod tests {
             try: Overlap them with async_op=True, or send less"#]];
         expected.assert_eq(&bottleneck(KIND, on_cpus(&["work 40, all_reduce 10"; 2])));
         assert_eq!(bottleneck(KIND, on_cpus(&["work 20, launch 10, work 20, wait"; 2])), "none");
+    }
+
+    #[test]
+    fn deepspeeds_user_is_sent_to_its_settings() {
+        let mut job = on_cpus(&["work 40, all_reduce 10"; 2]);
+        job[0].process.versions.insert("deepspeed".into(), "0.20".into());
+        assert!(bottleneck(KIND, job).contains("try: DeepSpeed makes these calls"));
     }
 
     #[test]

@@ -22,11 +22,19 @@ const ADVICE: Advice = Advice {
     example: "flat = torch.cat([tensor.flatten() for tensor in tensors])\ndist.all_reduce(flat)",
 };
 
+const FOR_ZERO_GATHERS: Advice = Advice {
+    text: "These are most likely DeepSpeed's gathers of small parameters, one for each. Stage 2 makes none, if the model fits \
+           with it. Otherwise join small parameters into larger ones.",
+    example: "",
+};
+const GATHERS: &str = "gathers";
+
 fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     let Some(survey) = context.survey(Steps::WithOperators, look)? else { return Ok(None) };
     let size = bytes((survey.amount / survey.count.max(1.0)) as i64);
     let claim = format!("the job makes {:.0} collectives of about {size} in a row; merged", survey.count);
-    Ok(Some(Candidate::from_survey(survey, claim, ADVICE)))
+    let is_of_zero = context.is_trained_by_deepspeed() && survey.main_label() == GATHERS;
+    Ok(Some(Candidate::from_survey(survey, claim, if is_of_zero { FOR_ZERO_GATHERS } else { ADVICE })))
 }
 
 type Call<'a> = (CallIndex, &'a CollectiveCall);
@@ -60,6 +68,7 @@ fn merge(step: &Step, run: &[Call], found: &mut Found) {
     }
     found.lengthen_call(*last_index, Nanos((dropped_bytes as f64 / rate) as i64));
     found.count += run.len();
+    found.tally(if &*last.op == "all_gather" { GATHERS } else { "other calls" }, last.launch - run[0].1.launch);
     found.amount += (dropped_bytes + last.bytes.unwrap_or(0)) as f64;
 
     // The calls' own cost goes too, and the loop around them. What a CPU computes between them stays.

@@ -8,7 +8,17 @@ from __future__ import annotations
 
 import torch
 
-from marey._record.pytorch import collectives, cuda, interruptions, job_id, memory, modules, operators, optimizers
+from marey._record.pytorch import (
+    collectives,
+    cuda,
+    deepspeed,
+    interruptions,
+    job_id,
+    memory,
+    modules,
+    operators,
+    optimizers,
+)
 from marey._record.session import Session
 
 
@@ -31,6 +41,8 @@ def attach(session: Session) -> None:
         optimizer_steps = optimizers.OptimizerSteps(session, gpu)
     with session.sparing_the_job("compilation, checkpoints and evaluation"):
         interruptions.attach(session)
+    with session.sparing_the_job("DeepSpeed"):
+        deepspeed.attach(session)
     with session.sparing_the_job("the memory of tensors"):
         memory.TensorLister(session, module_names, () if optimizer_steps is None else optimizer_steps.seen)
     if session.settings.graph and module_names is not None:
