@@ -82,23 +82,28 @@ struct Function<'a> {
 fn functions(detail: &ProcessDetail, charges: &[&Charge]) -> Vec<Place> {
     let total: Nanos = charges.iter().map(|charge| charge.cost).sum();
     let mut by_stack = BTreeMap::<StackIndex, f64>::new();
-    let mut sightings = 0;
+    let mut sightings = BTreeMap::<StackIndex, usize>::new();
     for charge in charges {
         let cost_per_time = ratio(charge.cost, length(&charge.time));
         for (stack, time) in detail.stacks_within(charge.time.clone()) {
             *by_stack.entry(stack).or_default() += time.0 as f64 * cost_per_time;
-            sightings += 1;
+            *sightings.entry(stack).or_default() += 1;
         }
     }
-    let mut to_time = 1.0;
-    if detail.has_sampled_stacks() {
-        if sightings < FEWEST_SAMPLES {
-            return Vec::new();
-        }
-        // Samples give the shares, and the spans give the whole.
-        to_time = total.0 as f64 / by_stack.values().sum::<f64>().max(1.0);
+    if !detail.has_sampled_stacks() {
+        return functions_of_stacks(detail, by_stack.into_iter());
     }
-    functions_of_stacks(detail, by_stack.into_iter().map(|(stack, cost)| (stack, cost * to_time)))
+    // Samples give the shares, and the spans give the whole.
+    let to_time = total.0 as f64 / by_stack.values().sum::<f64>().max(1.0);
+    let mut places = functions_of_stacks(detail, by_stack.into_iter().map(|(stack, cost)| (stack, cost * to_time)));
+    let mut samples = BTreeMap::<_, usize>::new();
+    for (stack, count) in sightings {
+        for frame in frames_to_name(&detail.frames(stack)) {
+            *samples.entry((frame.name, frame.file)).or_default() += count;
+        }
+    }
+    places.retain(|place| samples[&(place.name.as_str(), place.file.as_deref())] >= FEWEST_SAMPLES);
+    places
 }
 
 fn functions_of_stacks(detail: &ProcessDetail, costs_ns: impl Iterator<Item = (StackIndex, f64)>) -> Vec<Place> {
