@@ -11,7 +11,7 @@ unexport MAKEFLAGS MFLAGS
 # The tests import torch in a hundred processes, and only the first should have to compile it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build demo test test-rust test-install lint lint-rust bench wheel bindings
+.PHONY: build demo test test-rust test-install test-arm lint lint-rust bench wheel bindings
 
 build: .venv/.installed
 	VIRTUAL_ENV=$(CURDIR)/.venv PATH="$(BIN):$$PATH" maturin develop --profile $(PROFILE) $(SHARING) --uv --quiet
@@ -50,6 +50,9 @@ wheel: .venv/.installed
 
 test-install: wheel
 	PYTHON=$(PYTHON) tests/install.sh
+
+test-arm: .venv/.installed
+	tests/arm.sh $(addprefix tests/test_record_,steps.py collectives.py)
 
 bindings: .venv/.installed
 	cupti-collector/cupti-sys/generate.sh

@@ -21,7 +21,7 @@ import forked
 
 import marey
 
-SEED = int(os.environ.get("FAULTS_SEED", 20_261_231))
+SEED = int(os.environ.get("FAULTS_SEED", 20_270_101))
 SET_UPS = list(itertools.product(["ddp", "fsdp2", "tensor", "1f1b"], ["full", "light"]))
 CAUSES = ["data_loading", "gc", "host_stall", "more_work", "cpu_contention", "slow_link"]
 IS_ISOLATED = "MAREY_BENCH_HAS_OWN_NETWORK"
@@ -39,6 +39,12 @@ class Plan:
     @property
     def right_cause(self):
         return "stage_imbalance" if (self.cause, self.strategy) == ("more_work", "1f1b") else self.cause
+
+    def names_right_ranks(self, named):
+        """Ranks take the cores in turn, and a busy neighbour slows all the ranks of its core."""
+        cores = len(os.sched_getaffinity(0))
+        on_its_core = [rank for rank in range(self.ranks) if rank % cores == self.culprit % cores]
+        return named == [self.culprit] or (self.cause == "cpu_contention" and named == on_its_core)
 
 
 def plans():
@@ -75,7 +81,7 @@ def report(outcomes):
         for cause in *CAUSES, "all":
             chosen = [run for run in faulty if cause in (run["plan"].cause, "all")]
             with_culprit = [run for run in chosen if run["plan"].cause != "slow_link"]
-            rank = tally(with_culprit, lambda run: run["ranks"] == [run["plan"].culprit])
+            rank = tally(with_culprit, lambda run: run["plan"].names_right_ranks(run["ranks"]))
             print(f"{cause:16} {rank:18} {tally(chosen, lambda run: run['cause'] == run['plan'].right_cause)}")
         for verdict in "stragglers", "inconclusive":
             print(f"healthy runs called {verdict}: {tally(healthy, lambda run, v=verdict: run['verdict'] == v)}")

@@ -20,6 +20,7 @@ import marey
 
 STEPS, WIDTH, BATCH = 30, 384, 384
 LINK_SLOWS_AT_STEP = 10
+CALIBRATION_PAIRS = 5
 # Takes this share of its core, in slices far shorter than a step.
 NEIGHBOUR = """
 import sys, time
@@ -101,7 +102,7 @@ class Fault:
         was_set, self._amount = self._amount > 0, amount
         if self.cause == "data_loading":
             self._batches.pause_s = amount * self._step_s
-        elif self.cause == "gc":
+        elif self.cause == "gc" and amount and len(self._litter) != int(amount * self._step_s * 3e7):
             self._litter = [[] for _ in range(int(amount * self._step_s * 3e7))]
         elif self.cause == "more_work":
             self._extra.rows = int(amount * self._step_s * 1e5)
@@ -134,27 +135,36 @@ def run(plan, folder):
     batches, extra = Batches(), Extra()
     step, loader = training_step(plan.strategy, extra), iter(torch.utils.data.DataLoader(batches, batch_size=None))
 
-    def median_step_s(count, before_update=lambda: None):
-        lengths = []
-        for _ in range(count):
-            began = time.perf_counter()
-            step(next(loader), before_update)
-            lengths.append(time.perf_counter() - began)
-        agreed = torch.tensor(statistics.median(lengths))
+    def step_s(before_update=lambda: None):
+        """The ranks begin together, and the step lasts until the last has ended."""
+        dist.barrier()
+        began = time.perf_counter()
+        step(next(loader), before_update)
+        agreed = torch.tensor(time.perf_counter() - began)
         dist.all_reduce(agreed, dist.ReduceOp.MAX)
         return agreed.item()
 
-    median_step_s(3)
+    def added_by(amount):
+        """Steps with and without the fault take turns, since the machine's speed drifts by more than a small fault."""
+        ratios = []
+        for _ in range(CALIBRATION_PAIRS):
+            fault.set(0)
+            without = step_s()
+            fault.set(amount)
+            ratios.append(step_s(fault.strike) / without)
+        return statistics.median(ratios) - 1
+
+    for _ in range(3):
+        step_s()
     gc.collect()
     gc.freeze()
-    bytes_before, sound_s = loopback_bytes(), median_step_s(7)
+    bytes_before, sound_s = loopback_bytes(), statistics.median(step_s() for _ in range(3))
     cause = plan.cause if dist.get_rank() == plan.culprit else None
-    fault, amount, added = Fault(cause, sound_s, (loopback_bytes() - bytes_before) / 7, batches, extra), plan.size, 0.0
+    fault, amount, added = Fault(cause, sound_s, (loopback_bytes() - bytes_before) / 3, batches, extra), plan.size, 0.0
     try:
         for attempt in range(5 * bool(plan.cause)):
-            fault.set(amount)
-            added = median_step_s(7, fault.strike) / sound_s - 1
-            if attempt == 4 or (0.2 <= added <= 1 and abs(added - plan.size) <= 0.15):
+            added = added_by(amount)
+            if attempt == 4 or (0.2 <= added <= 1 and abs(added - plan.size) <= 0.2):
                 break
             amount *= min(2, max(0.5, plan.size / max(added, 0.01)))
         fault.set(0 if plan.cause == "slow_link" else amount)

@@ -21,9 +21,13 @@ for source in "$checkout"/dist/marey-*-abi3-*.whl "$checkout"/dist/marey-*.tar.g
     environment/bin/marey report trace -o report.html >/dev/null
     MAREY_RECORD=recorded environment/bin/python -c "import marey; marey.step(); marey.step()"
     environment/bin/marey check recorded >/dev/null
+    cc -I"$(environment/bin/python -c "import marey; print(marey.get_include())")" -o program -xc - -ldl \
+        <<<$'#include <marey.h>\nint main(void) { marey_step(); marey_step(); }'
+    environment/bin/marey record -o injected -- ./program
+    environment/bin/marey check injected >/dev/null
     "$checkout/.venv/bin/uv" pip install --quiet --python environment/bin/python torch numpy
     environment/bin/marey demo -o demo >analysis
     grep -q "^Straggler: rank 1" analysis
-    rm -r demo recorded report.html
+    rm -r demo recorded injected report.html
     echo "works: $source"
 done

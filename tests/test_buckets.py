@@ -1,5 +1,6 @@
 """Recording to a real S3 server on loopback, and reading from it."""
 
+import collections
 import json
 import os
 import shutil
@@ -10,7 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import forked
+import pyarrow.parquet
 import pytest
+from clusters import Cluster
 from commands import command
 from forked import Job, Training, wait_until
 from servers import MINIO, S3Server
@@ -93,6 +96,54 @@ def test_a_command_is_recorded_whole_and_every_reader_takes_the_url(url, tmp_pat
     stored = b"".join(file.read_bytes() for file in Path("copy").rglob("*.*"))
     assert S3Server.SECRET.encode() not in stored
     assert str(tmp_path).encode() not in stored
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """The bytes that have been fetched of each part."""
+    sizes, read = collections.Counter(), Store.read
+
+    def counted(self, name, start, end):
+        sizes[name] += end - start
+        return read(self, name, start, end)
+
+    monkeypatch.setattr(Store, "read", counted)
+    return sizes
+
+
+@pytest.fixture
+def uploaded(url, tmp_path):
+    """A trace that is both in a folder and at the URL. Most of its bytes are arguments."""
+    folder, bucket = tmp_path / "trace", store(url)
+    Cluster(4, 12).write(folder)
+    for file in folder.glob("spans/*.parquet"):
+        spans = pyarrow.parquet.read_table(file)
+        noise = [json.dumps({"noise": os.urandom(400_000 // len(spans)).hex()}) for _ in range(len(spans))]
+        spans = spans.drop_columns([name for name in spans.column_names if name == "args"])
+        pyarrow.parquet.write_table(spans.append_column("args", pyarrow.array(noise)), file)
+    for file in folder.glob("*/*"):
+        bucket.upload(str(file.relative_to(folder)), file.read_bytes())
+    return folder
+
+
+def test_only_the_parts_and_columns_that_are_read_are_fetched(url, uploaded, fetched):
+    trace, local = marey.open(url), marey.open(uploaded)
+    assert trace.steps == local.steps
+    assert {name.partition("/")[0] for name in fetched} == {"steps"}
+    assert trace.stragglers().to_dict() == local.stragglers().to_dict()
+    stored_bytes = sum(file.stat().st_size for file in uploaded.glob("*/*.parquet"))
+    assert fetched.total() < stored_bytes / 3
+    assert trace.spans == local.spans
+    trace.save(uploaded.with_name("copy"))
+    assert fetched.total() == stored_bytes
+    assert marey.open(uploaded.with_name("copy")).kernels == local.kernels
+
+
+def test_a_part_that_cannot_be_fetched_fails_the_command_and_is_not_passed_over(url, uploaded):
+    trace = marey.open(url)
+    store(url).delete(str(next(uploaded.glob("kernels/*")).relative_to(uploaded)))
+    with pytest.raises(marey.Error, match="changed or gone"):
+        trace.analyze()
 
 
 def test_a_listing_of_several_pages_is_read_whole(url, tmp_path):

@@ -21,7 +21,8 @@ use crate::writer::WriterHandle;
 const LONGEST_LINGER: Duration = Duration::from_secs(30);
 
 pub struct GpuOptions {
-    /// The files of PyTorch's libraries that call CUDA. The first also calls NCCL.
+    /// The files of PyTorch's libraries that call CUDA. The first also calls NCCL. A program without PyTorch has none,
+    /// and its light steps have no times from the device.
     pub callers: Vec<String>,
     /// After this long without progress, CUPTI is made to hand over what it has of unfinished work.
     pub hang_timeout: Duration,
@@ -75,9 +76,19 @@ pub fn probe_events() -> Result<(), String> {
     cupti_sys::Events::load(driver()?).map(drop)
 }
 
+static DRIVER: OnceLock<Result<Driver, String>> = OnceLock::new();
+
+/// To be called from inside `cuInit`. It keeps the recorder from calling the driver until [`wait_for_driver`] returns.
+pub fn note_driver_starting() -> Result<(), String> {
+    DRIVER.get_or_init(Driver::starting).as_ref().map(drop).map_err(Clone::clone)
+}
+
+pub fn wait_for_driver() -> Result<(), String> {
+    driver()?.wait_for_start()
+}
+
 /// The first call initialises CUDA.
 fn driver() -> Result<&'static Driver, String> {
-    static DRIVER: OnceLock<Result<Driver, String>> = OnceLock::new();
     DRIVER.get_or_init(Driver::start).as_ref().map_err(Clone::clone)
 }
 
@@ -90,14 +101,9 @@ impl Gpu {
         traces_captures: bool,
     ) -> Result<Self, String> {
         let driver = driver()?;
-        let devices = describe_devices(driver);
-        session.describe(|process| {
-            process.devices = devices;
-            process.versions.extend(driver.version().map(|version| ("cuda_driver".to_owned(), version)));
-        });
-        writer.add_source(Sensors::default());
-        Ok(Self {
-            timer: Timer::new(&session, &writer, driver, options.callers),
+        let has_callers = !options.callers.is_empty();
+        let gpu = Self {
+            timer: has_callers.then(|| Timer::new(&session, &writer, driver, options.callers)).flatten(),
             session,
             writer,
             driver,
@@ -110,7 +116,21 @@ impl Gpu {
             is_capturing: false,
             choice: Choice::OFF,
             detail: DeviceDetail::NoDevice,
-        })
+        };
+        if driver.has_started() {
+            gpu.meet_driver();
+        }
+        Ok(gpu)
+    }
+
+    /// Does the part of attaching that calls the driver.
+    pub(crate) fn meet_driver(&self) {
+        let devices = describe_devices(self.driver);
+        self.session.describe(|process| {
+            process.devices = devices;
+            process.versions.extend(self.driver.version().map(|version| ("cuda_driver".to_owned(), version)));
+        });
+        self.writer.add_source(Sensors::default());
     }
 
     /// To be called just before a mark.

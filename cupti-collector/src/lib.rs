@@ -38,9 +38,11 @@ pub use sources::annotations::{Span, span};
 /// What marey's Python bindings use. It changes without notice.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::base::descriptors::write_to_stderr;
     pub use crate::base::paths::shorten_paths_in;
+    pub use crate::base::threads::{contain_panic, lock, spawn};
     pub use crate::events::host::{Carrier, Detail, GraphPhase, Scope};
-    pub use crate::gpu::{CuptiAccess, GpuOptions, probe_cupti, probe_events};
+    pub use crate::gpu::{CuptiAccess, GpuOptions, note_driver_starting, probe_cupti, probe_events, wait_for_driver};
     pub use crate::recorder::DeviceMemory;
     pub use crate::replay::replay_tape;
     pub use crate::session::{Level, Options, Policy};

@@ -227,6 +227,21 @@ impl Recorder {
         Ok(gpu.library_for_nvtx())
     }
 
+    /// For a GPU that was attached while its driver was starting, once that is over.
+    pub fn meet_driver(&self) {
+        self.with_gpu(|gpu| gpu.meet_driver());
+    }
+
+    /// Takes in the GPU's last work, ahead of the end of the recording. Returns whether a GPU has run any.
+    pub fn finish_gpu(&self) -> bool {
+        lock(&self.stepping).gpu.take().into_iter().for_each(Gpu::finish);
+        self.session.used_devices.load(Relaxed) != 0
+    }
+
+    pub fn bytes_on_disk(&self) -> u64 {
+        self.session.bytes_on_disk.load(Relaxed)
+    }
+
     /// Only then can a mark block, as any CUDA call can.
     pub fn has_gpu(&self) -> bool {
         self.has_gpu.load(Relaxed)

@@ -8,6 +8,7 @@ use crate::calling::{Batches, as_json, engine_from, interruptibly, to_python};
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Trace>()?;
+    module.add_class::<RemoteFolder>()?;
     module.add("STORED_TABLES", marey_format::internal::TABLES.iter().map(|table| table.name).collect::<Vec<_>>())?;
     module.add_function(wrap_pyfunction!(check, module)?)
 }
@@ -48,6 +49,25 @@ impl Trace {
     fn table(trace: Py<Self>, py: Python, name: String) -> PyResult<(Batches, Vec<String>)> {
         let (batches, damage) = interruptibly(py, move || trace.get().0.batches(&name).map_err(to_python))?;
         Ok((Batches(batches), damage.texts()))
+    }
+}
+
+/// While this lives, `fetch` is given the path, start and end of each piece of a part in `folder` before it is read.
+#[pyclass(frozen, module = "marey._native")]
+struct RemoteFolder {
+    _registration: marey_format::internal::RemoteFolder,
+}
+
+#[pymethods]
+impl RemoteFolder {
+    #[new]
+    fn new(folder: PathBuf, fetch: Py<PyAny>) -> Self {
+        let call = move |pieces: Vec<(PathBuf, std::ops::Range<u64>)>| {
+            let pieces: Vec<_> = pieces.into_iter().map(|(part, bytes)| (part, bytes.start, bytes.end)).collect();
+            let call = |py: Python| fetch.call1(py, (pieces,)).map(drop).map_err(|error| error.value(py).to_string());
+            Python::try_attach(call).unwrap_or_else(|| Err("Python is exiting".to_owned()))
+        };
+        Self { _registration: marey_format::internal::RemoteFolder::new(folder, call) }
     }
 }
 

@@ -25,11 +25,11 @@ WHEELS = {
     "13.0": ["nvidia-cuda-cupti==13.0.85", "nvidia-cuda-runtime==13.5.76"],
     "newest": ["nvidia-cuda-cupti==13.5.76", "nvidia-cuda-runtime==13.5.76", "nvidia-cuda-crt==13.5.79"],
 }
-NCCL_WHEEL = "nvidia-nccl-cu13==2.32.3"
+OTHER_WHEELS = {"nccl": ["nvidia-nccl-cu13==2.32.3"], "nvtx": ["nvidia-nvtx==13.2.86"]}
 
 
 def unpacked(version):
-    wheels = [NCCL_WHEEL] if version == "nccl" else WHEELS[version]
+    wheels = (WHEELS | OTHER_WHEELS)[version]
     folder = CACHE / version
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "lock").open("w") as lock:
@@ -71,6 +71,16 @@ def build_torch(double, library, binding):
         flags = ["-shared", "-fPIC", f"-Wl,-z,relro,-z,{binding}"]
         subprocess.run(["cc", "-O2", "-Wall", "-Werror", *flags, HERE / "torch.c", double, "-o", library], check=True)
     return library
+
+
+def build_program(double):
+    """Beside it, the double has the driver's name."""
+    program = double.with_name("program") / "program"
+    program.parent.mkdir()
+    program.with_name("libcuda.so.1").symlink_to(double)
+    includes = [f"-I{path}" for path in (marey.get_include(), *unpacked("nvtx").glob("nvidia/*/include"))]
+    subprocess.run([*compiler("newest"), *includes, HERE / "program.c", double, "-o", program], check=True)
+    return program
 
 
 def build_clock(folder):

@@ -15,7 +15,7 @@ import rig
 import torch
 
 import marey
-from marey._record.pytorch import nccl_plugin
+from marey._record import nccl_plugin
 from marey._record.pytorch.cuda import CALLERS
 
 pytestmark = pytest.mark.skipif(torch.version.cuda is None, reason="this torch was built without CUDA")

@@ -1,7 +1,10 @@
 /* The job and its driver. Records are filled by field name, over poison that valgrind is told is undefined. */
 #include "double.h"
 
+#include <dlfcn.h>
+#include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -150,8 +153,25 @@ uint64_t double_cycles(void) {
 #endif
 }
 
-CUresult cuInit(unsigned flags) { return CUDA_SUCCESS; }
-CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
+static __thread int is_injecting;
+
+static void inject(void) {
+    const char *path = getenv("CUDA_INJECTION64_PATH");
+    void *library = path ? dlopen(path, RTLD_NOW) : NULL;
+    if (!library) return;
+    is_injecting = 1;
+    require(((int (*)(void))dlsym(library, "InitializeInjection"))() == 1, "an injected library answers 1");
+    is_injecting = 0;
+}
+
+static CUresult started(void) { return require(!is_injecting, "the driver is not called from inside cuInit"), CUDA_SUCCESS; }
+
+CUresult cuInit(unsigned flags) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    return started(), pthread_once(&once, inject), CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = ordinal, started(); }
 CUresult cuDeviceGetName(char *name, int length, CUdevice device) { return snprintf(name, length, "Double"), CUDA_SUCCESS; }
 
 CUresult cuDeviceGetCount(int *count) {
@@ -160,5 +180,5 @@ CUresult cuDeviceGetCount(int *count) {
     uint64_t time = now.tv_sec * 1000000000ull + now.tv_nsec;
     double_call(1, CUPTI_DRIVER_TRACE_CBID_cuDeviceGetCount, time, time);
     leave_driver_call(CUPTI_DRIVER_TRACE_CBID_cuDeviceGetCount);
-    return *count = 1, CUDA_SUCCESS;
+    return *count = 1, started();
 }

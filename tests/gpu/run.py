@@ -30,6 +30,7 @@ ALONE = {
 }
 TOGETHER = {
     "one_process": ["streams", "takeover", "graph_after_lending", "other_client", "restart", "fork_and_exit"],
+    "injected": ["program_without_torch"],
     "memory": ["peak_and_savings", "leak", "full_device", "fragmented_device"],
     "two_ranks": ["nccl", "nccl_without_plugin", "nccl_ddp_light", "nccl_graph"],
 }

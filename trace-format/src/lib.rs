@@ -52,6 +52,7 @@ pub mod internal {
     };
     pub use crate::excerpt::{decode_excerpt, encode_excerpt};
     pub use crate::files::layout::Layout;
+    pub use crate::files::remote::RemoteFolder;
     pub use crate::read::engine::{Engine, TaskKind, Ticket};
     pub use crate::read::reader::{Recording, read_last_steps};
     pub use crate::repair::repair;

@@ -15,6 +15,7 @@ use crate::description::process::Process;
 use crate::files::json::{parse_json, read_small};
 use crate::files::layout::PartFiles;
 use crate::files::part::rows_of_part;
+use crate::files::remote::Remote;
 use crate::folder::{Folder, choice};
 use crate::read::engine::{Engine, Ticket};
 use crate::read::reader::{Recording, keep_steps};
@@ -236,6 +237,12 @@ impl Trace {
         let mut rows = 0_u64;
         for (&name, parts) in &folder.files[&self.processes()[process].name] {
             if table.is_none_or(|table| table == name) {
+                if let Some(remote) = Remote::of(&folder.layout.root)
+                    && remote.fetch_tails(parts.values().filter_map(|part| part.sealed.as_deref())).is_err()
+                {
+                    // Reading the rows reports the failure.
+                    return 0;
+                }
                 rows = parts.values().map(estimate_rows).fold(rows, u64::saturating_add);
             }
         }

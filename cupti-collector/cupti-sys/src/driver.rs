@@ -1,6 +1,8 @@
 //! The CUDA driver. Holding a [`Driver`] proves that a real one answers.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
@@ -14,7 +16,9 @@ type ReadText = unsafe extern "C" fn(*mut c_char, c_int, c_int) -> c_int;
 
 pub struct Driver {
     pub(crate) library: &'static Library,
+    initialise: unsafe extern "C" fn(u32) -> c_int,
     device_count: unsafe extern "C" fn(*mut c_int) -> c_int,
+    has_started: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -30,18 +34,41 @@ pub struct DeviceProperties {
 impl Driver {
     /// Initialises CUDA, after which a forked child cannot use it.
     pub fn start() -> Result<Self, String> {
+        let driver = Self::starting()?;
+        driver.wait_for_start()?;
+        Ok(driver)
+    }
+
+    /// For a library that the driver is injecting from inside `cuInit`, which proves as much. Nothing else may be
+    /// asked of it before [`Self::wait_for_start`] has returned on another thread.
+    pub fn starting() -> Result<Self, String> {
         // SAFETY: these are the driver's documented signatures. The library is leaked, so they stay mapped.
         unsafe {
             let library =
                 Library::open(Some("libcuda.so.1"), RTLD_LAZY).map_err(|_| "no NVIDIA driver is installed")?;
             let library: &'static Library = Box::leak(Box::new(library));
             let broken = |error| format!("the NVIDIA driver is incomplete: {}", reason(&error));
-            match library.get::<unsafe extern "C" fn(u32) -> c_int>("cuInit").map_err(broken)?(0) {
-                0 => Ok(Self { library, device_count: *library.get("cuDeviceGetCount").map_err(broken)? }),
-                100 => Err("the NVIDIA driver sees no GPU".to_owned()),
-                code => Err(format!("the NVIDIA driver did not start (cuInit gave error {code})")),
-            }
+            Ok(Self {
+                library,
+                initialise: *library.get("cuInit").map_err(broken)?,
+                device_count: *library.get("cuDeviceGetCount").map_err(broken)?,
+                has_started: AtomicBool::new(false),
+            })
         }
+    }
+
+    pub fn wait_for_start(&self) -> Result<(), String> {
+        // SAFETY: its flags must be 0, and any thread may call it any number of times.
+        match unsafe { (self.initialise)(0) } {
+            0 => self.has_started.store(true, Relaxed),
+            100 => return Err("the NVIDIA driver sees no GPU".to_owned()),
+            code => return Err(format!("the NVIDIA driver did not start (cuInit gave error {code})")),
+        }
+        Ok(())
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.has_started.load(Relaxed)
     }
 
     pub fn device_count(&self) -> i32 {

@@ -17,6 +17,8 @@ use crate::loader::{loaded_libraries, reason};
 
 /// `cuptiGetVersion` of CUPTI 12.1.
 const OLDEST_VERSION: u32 = 18;
+/// CUDA's toolkit keeps CUPTI in a folder that the dynamic loader does not search.
+const SYSTEM_COPIES: [&str; 3] = ["libcupti.so.13", "libcupti.so.12", "/usr/local/cuda/extras/CUPTI/lib64/libcupti.so"];
 
 pub(crate) type RequestBuffer = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
 pub(crate) type CompleteBuffer = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
@@ -64,7 +66,7 @@ impl Cupti {
     pub fn load(_proof: &Driver, chosen: Option<&Path>) -> Result<Self, String> {
         let candidates = match chosen {
             Some(path) => vec![path.to_owned()],
-            None => mapped_copy().into_iter().chain(["libcupti.so.13", "libcupti.so.12"].map(PathBuf::from)).collect(),
+            None => mapped_copy().into_iter().chain(SYSTEM_COPIES.map(PathBuf::from)).collect(),
         };
         // SAFETY: loading CUPTI beside a driver runs only its own initialisers.
         let open = |path: &PathBuf| Some((unsafe { Library::open(Some(path), RTLD_LAZY) }.ok()?, path.clone()));

@@ -68,7 +68,7 @@ fn copy_table_and_empty_it() -> bool {
 }
 
 /// Writes to standard error, unless the job has closed it and a file of the job's has taken its number.
-pub(crate) fn write_to_stderr(text: &str) {
+pub fn write_to_stderr(text: &str) {
     // Python opens files so that children do not inherit them, and a standard error is always inherited.
     // SAFETY: it only reads the descriptor's flags, and fails if there is no such descriptor.
     if unsafe { libc::fcntl(libc::STDERR_FILENO, libc::F_GETFD) } == 0 {

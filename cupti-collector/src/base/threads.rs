@@ -7,10 +7,7 @@ use std::thread::JoinHandle;
 use super::error::Error;
 
 /// Starts a thread with all signals blocked, so that it never takes one that the job waits for.
-pub(crate) fn spawn<T: Send + 'static>(
-    name: &str,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<JoinHandle<T>, Error> {
+pub fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>, Error> {
     // A thread starts with its parent's mask, so the parent's is changed for the moment.
     // SAFETY: a signal set is plain data, and each call is given valid pointers to one.
     unsafe {
@@ -25,12 +22,12 @@ pub(crate) fn spawn<T: Send + 'static>(
 }
 
 /// Ignores poisoning, because a panic on one of our threads must not spread to the job's.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// For functions that C calls, into which no panic may unwind.
 #[inline]
-pub(crate) fn contain_panic(work: impl FnOnce()) {
+pub fn contain_panic(work: impl FnOnce()) {
     drop(catch_unwind(AssertUnwindSafe(work)));
 }

@@ -203,6 +203,21 @@ pub enum Scope {
     Evaluation,
 }
 
+impl Scope {
+    /// By the word that users give as a span's kind.
+    pub fn of_kind(kind: &str) -> Option<Self> {
+        Some(match kind {
+            "annotation" => Self::Annotation,
+            "data_loading" => Self::DataLoading,
+            "compilation" => Self::Compilation,
+            "recompilation" => Self::Recompilation,
+            "checkpoint" => Self::Checkpoint,
+            "evaluation" => Self::Evaluation,
+            _ => return None,
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Detail {
     /// Outside the steps that were asked for.

@@ -20,7 +20,8 @@ const TRACKING_PERIOD: u64 = 256;
 const STEPS_OF_SET_UP: u64 = 2;
 
 /// What the user asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Level {
     /// Nothing, until steps are requested.
     Off,

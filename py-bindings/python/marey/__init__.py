@@ -20,6 +20,7 @@ __all__ = [
     "diff",
     "doctor",
     "elastic",
+    "get_include",
     "log_to",
     "open",
     "place",
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from marey._plan.sampler import ElasticSampler
     from marey._record.callbacks import log_to
     from marey._record.doctor import doctor
+    from marey._record.injection import get_include
 else:
     _MODULE_BY_NAME = {
         "check": "marey._analysis.check",
@@ -59,6 +61,7 @@ else:
         "predict": "marey._plan.predict",
         "ElasticSampler": "marey._plan.sampler",
         "doctor": "marey._record.doctor",
+        "get_include": "marey._record.injection",
         "log_to": "marey._record.callbacks",
     }
 

@@ -14,6 +14,7 @@ __all__ = [
     "Error",
     "Placer",
     "Recorder",
+    "RemoteFolder",
     "SummaryTable",
     "Trace",
     "Watcher",
@@ -86,6 +87,10 @@ _Engine = Callable[[bool, list[bytes]], list[bytes]] | None
 _Ranks = Sequence[int] | None
 _Steps = tuple[int, int] | None
 _JsonAndText = tuple[str, str]
+
+@final
+class RemoteFolder:
+    def __new__(cls, folder: Path, fetch: Callable[[list[tuple[Path, int, int]]], None]) -> RemoteFolder: ...
 
 @final
 class Trace:

@@ -15,17 +15,7 @@ pub(super) fn detail(word: &str) -> PyResult<Detail> {
 }
 
 pub(super) fn scope(kind: &str) -> PyResult<Scope> {
-    use Scope::*;
-    let kinds = [
-        ("module", Module),
-        ("annotation", Annotation),
-        ("data_loading", DataLoading),
-        ("compilation", Compilation),
-        ("recompilation", Recompilation),
-        ("checkpoint", Checkpoint),
-        ("evaluation", Evaluation),
-    ];
-    choose(kind, &kinds)
+    Scope::of_kind(kind).map_or_else(|| choose(kind, &[("module", Scope::Module)]), Ok)
 }
 
 pub(super) fn level(word: &str) -> PyResult<Level> {

@@ -30,6 +30,9 @@ pub enum Error {
     CannotCapture { path: PathBuf, reason: &'static str },
     #[error("a worker cannot see {}; all nodes need the trace, and TMPDIR for an import, at one path", path.display())]
     NotShared { path: PathBuf },
+    /// The trace is in a bucket, which has stopped answering.
+    #[error("{reason}")]
+    Unreachable { reason: String },
 }
 
 impl Error {

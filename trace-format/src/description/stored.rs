@@ -54,3 +54,6 @@ pub(crate) fn kind_of_warning(text: &str) -> WarningKind {
         _ => WarningKind::Other,
     }
 }
+
+/// The component in `versions` that marks a program which was recorded without Python.
+pub const INJECTED_LIBRARY: &str = "marey_inject";

@@ -6,4 +6,5 @@ pub(crate) mod journal;
 pub(crate) mod json;
 pub(crate) mod layout;
 pub(crate) mod part;
+pub(crate) mod remote;
 pub(crate) mod replace;

@@ -11,11 +11,12 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowPredicateFn, ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowFilter};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
-use parquet::file::reader::ChunkReader;
+use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::statistics::Statistics;
 
-use super::checksums::part::verify_footer;
+use super::checksums::part::{start_of_stamp, verify_footer};
 use super::decoding::{Sink, contain_panic, refuse_newer};
+use super::remote::Remote;
 use crate::base::error::Error;
 use crate::base::interrupt::stop_if_interrupted;
 
@@ -35,7 +36,17 @@ pub(crate) struct Wanted {
 
 /// Returns the part's last step, where its statistics give that.
 pub(crate) fn read_part(path: &Path, wanted: &Wanted, sink: &mut Sink) -> Result<Option<i64>, Error> {
-    read_parquet(File::open(path).map_err(Error::io(path))?, path, wanted, sink)
+    read_parquet(open_with_footer(path)?, path, wanted, sink)
+}
+
+fn open_with_footer(path: &Path) -> Result<File, Error> {
+    let open = || File::open(path).map_err(Error::io(path));
+    if let Some(remote) = Remote::of(path) {
+        remote.fetch_tails([path])?;
+        let file = open()?;
+        remote.fetch(path, Some(start_of_stamp(&file).ok().flatten().unwrap_or(0)..file.len()))?;
+    }
+    open()
 }
 
 pub(crate) fn read_parquet(
@@ -63,12 +74,27 @@ pub(crate) fn read_parquet(
         let needed = needed_groups(&groups, wanted.steps.as_ref());
         // The pages of a part that is passed over are not read at all.
         let is_passed_over = needed.is_empty() && wanted.steps.is_some();
-        if !is_passed_over && let Some(checksum) = checksum {
+        let columns = needed_columns(&footer, &wanted.skipped_columns);
+        let is_at_hand = match Remote::of(path) {
+            None => true,
+            Some(remote) if needed.len() == groups.len() && wanted.skipped_columns.is_empty() => {
+                remote.fetch(path, Some(0..source.len()))?;
+                true
+            }
+            // The checksum of all pages cannot be had then, but each page has its own.
+            Some(remote) => {
+                remote.fetch(path, chunks_of(footer.metadata(), &needed, &columns))?;
+                false
+            }
+        };
+        if is_at_hand
+            && !is_passed_over
+            && let Some(checksum) = checksum
+        {
             checksum.verify(&source).map_err(damaged)?;
         }
 
         let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source, footer);
-        let columns = needed_columns(&builder, &wanted.skipped_columns);
         if let Some(steps) = &wanted.steps {
             let is_inside = |&group: &usize| groups[group].as_ref().is_some_and(|held| held.lie_within(steps));
             if !needed.iter().all(is_inside) {
@@ -92,7 +118,7 @@ pub(crate) fn read_parquet(
 
 /// The count in the part's footer, or 0 if that cannot be read. Reading the rows then reports the damage.
 pub(crate) fn rows_of_part(path: &Path) -> u64 {
-    let Ok(file) = File::open(path) else { return 0 };
+    let Ok(file) = open_with_footer(path) else { return 0 };
     match contain_panic(path, || Ok(ParquetMetaDataReader::new().parse_and_finish(&file))) {
         Ok(Ok(footer)) => footer.file_metadata().num_rows().max(0) as u64,
         _ => 0,
@@ -142,18 +168,25 @@ fn last_step(groups: &[Option<GroupSteps>]) -> Option<i64> {
     last
 }
 
-fn needed_columns<T: ChunkReader>(builder: &ParquetRecordBatchReaderBuilder<T>, skipped: &[&str]) -> ProjectionMask {
+fn needed_columns(footer: &ArrowReaderMetadata, skipped: &[&str]) -> ProjectionMask {
     let mut needed = Vec::new();
-    for (index, field) in builder.schema().fields().iter().enumerate() {
+    for (index, field) in footer.schema().fields().iter().enumerate() {
         let name = field.name().as_str();
         if name == "process" || skipped.contains(&name) {
             continue;
         }
-        if skipped.is_empty() || !is_all_null(builder.metadata(), name) {
+        if skipped.is_empty() || !is_all_null(footer.metadata(), name) {
             needed.push(index);
         }
     }
-    ProjectionMask::roots(builder.parquet_schema(), needed)
+    ProjectionMask::roots(footer.parquet_schema(), needed)
+}
+
+/// The bytes that hold these columns, and the steps, in these row groups.
+fn chunks_of(file: &ParquetMetaData, groups: &[usize], columns: &ProjectionMask) -> Vec<Range<u64>> {
+    let chunks = groups.iter().flat_map(|&group| file.row_group(group).columns().iter().enumerate());
+    let needed = chunks.filter(|(leaf, chunk)| columns.leaf_included(*leaf) || chunk.column_path().parts() == ["step"]);
+    needed.map(|(_, chunk)| chunk.byte_range()).map(|(start, size)| start..start.saturating_add(size)).collect()
 }
 
 fn filter_by_step<T: ChunkReader>(

@@ -12,9 +12,13 @@ use crate::description::process::Process;
 use crate::files::journal::{Tail, read_journal};
 use crate::files::layout::{Layout, PartFiles, ProcessFiles, STARTS};
 use crate::files::part::{Wanted, read_part};
+use crate::files::remote::Remote;
 use crate::tables::declare::{Table, TableVisitor};
 use crate::tables::names::Names;
 use crate::tables::schema::{Collectives, SOURCE_IDS, Steps, Tables};
+
+/// The footers of so many of a remote table's parts are fetched at once.
+const PARTS_AHEAD: usize = 32;
 
 /// All that one process recorded. Rows are in no particular order.
 #[derive(Clone, Debug, Default)]
@@ -35,7 +39,7 @@ pub(crate) struct Reader<'a> {
     wanted: Wanted,
     damage: Vec<Warning>,
     torn_batches: u64,
-    /// A file of a newer format, which fails the whole read.
+    /// A file of a newer format or a bucket out of reach, which fails the whole read.
     refusal: Option<Error>,
 }
 
@@ -81,6 +85,8 @@ impl<'a> Reader<'a> {
     /// Reads every table, or `steps` and some others.
     pub(crate) fn read(mut self, only: Option<&'a [&'a str]>) -> Result<Recording, Error> {
         self.only = only;
+        let wanted_tables: Vec<_> = self.files.iter().filter(|(name, _)| self.wants(name)).collect();
+        self.fetch_ahead(wanted_tables.into_iter().filter_map(|(_, parts)| parts.values().next_back()));
         let mut tables = Tables::default();
         tables.visit(&mut self);
         if only.is_none_or(|tables| tables.contains(&Collectives::SPEC.name)) {
@@ -132,6 +138,18 @@ impl<'a> Reader<'a> {
         self.damage.push(Warning::new(kind, format!("rank {}: {text}", self.process.rank)));
     }
 
+    fn wants(&self, table: &str) -> bool {
+        self.only.is_none_or(|only| only.contains(&table) || table == Steps::SPEC.name)
+            && !self.wanted.skipped_columns.contains(&table)
+    }
+
+    /// Has the footers of parts that are about to be read fetched together, if the trace is remote.
+    fn fetch_ahead(&mut self, parts: impl Iterator<Item = &'a PartFiles>) {
+        if let Some(remote) = Remote::of(&self.layout.root).filter(|_| self.refusal.is_none()) {
+            self.refusal = remote.fetch_tails(parts.filter_map(|part| part.sealed.as_deref())).err();
+        }
+    }
+
     fn fill<T: Table>(&mut self, name: &str, table: &mut T, names: &mut Names) {
         let Some(parts) = self.files.get(name) else { return };
         let parts = parts.range(self.process.deleted_parts(name)..);
@@ -140,6 +158,7 @@ impl<'a> Reader<'a> {
         let first = match &self.wanted.steps {
             Some(steps) if is_in_order => steps.start,
             _ => {
+                self.fetch_ahead(parts.clone().map(|(_, files)| files));
                 for (&part, files) in parts {
                     self.append(name, part, files, table, names);
                 }
@@ -148,7 +167,11 @@ impl<'a> Reader<'a> {
         };
         // The latest parts are read first, until one ends before the wanted steps. The rows are then put back in order.
         let mut pieces = Vec::new();
-        for (&part, files) in parts.rev() {
+        let latest_first: Vec<_> = parts.rev().collect();
+        for (position, &(&part, files)) in latest_first.iter().enumerate() {
+            if position % PARTS_AHEAD == 0 {
+                self.fetch_ahead(latest_first[position..].iter().take(PARTS_AHEAD).map(|&(_, files)| files));
+            }
             let before = table.len();
             let last_step = self.append(name, part, files, table, names);
             pieces.push(before..table.len());
@@ -170,6 +193,9 @@ impl<'a> Reader<'a> {
         table: &mut T,
         names: &mut Names,
     ) -> Option<i64> {
+        if self.refusal.is_some() {
+            return None;
+        }
         let mut incomplete_rows = 0;
         let mut last_step = None;
         let mut read = |path: &Path, sealed: bool| {
@@ -195,7 +221,7 @@ impl<'a> Reader<'a> {
         };
         match outcome {
             Ok(tail) => self.torn_batches += u64::from(tail == Tail::Torn),
-            Err(error @ Error::NewerFormat { .. }) => self.refusal = Some(error),
+            Err(error @ (Error::NewerFormat { .. } | Error::Unreachable { .. })) => self.refusal = Some(error),
             Err(error) => {
                 // Warnings go into reports and exports, which get shared.
                 let error = error.relative_to(&self.layout.root);
@@ -226,9 +252,7 @@ impl<'a> Reader<'a> {
 impl TableVisitor for Reader<'_> {
     fn visit<T: Table>(&mut self, table: &mut T, names: &mut Names) {
         let name = T::SPEC.name;
-        if self.only.is_none_or(|only| only.contains(&name) || name == Steps::SPEC.name)
-            && !self.wanted.skipped_columns.contains(&name)
-        {
+        if self.wants(name) {
             self.report_missing_parts(name);
             self.fill(name, table, names);
         }

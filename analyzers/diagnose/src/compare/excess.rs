@@ -46,6 +46,11 @@ impl Excess {
         Nanos(self.total.0 / self.behind.len().max(1) as i64)
     }
 
+    /// In nine of ten steps, of at least ten.
+    pub(super) fn is_in_nearly_every_step(&self) -> bool {
+        self.step_count >= 10 && self.behind.len() * 10 >= self.step_count * 9
+    }
+
     /// Whether the rank is seldom ahead. Noise goes both ways.
     pub(super) fn is_one_sided(&self) -> bool {
         ratio(self.lead, self.total) <= 0.25

@@ -7,10 +7,11 @@ use marey_graph::{Cost, PeerIndex, Peers, PerStep, SteadyIndex, StepProfile, mea
 use marey_text::{numbered, time};
 
 use super::excess::Excess;
+use super::starvation::is_starved;
 use super::thresholds;
 use super::work::{Explanation, WorkComparison};
 
-/// A hypervisor or the GIL can stall any rank, but not for this share of the median step.
+/// A hypervisor or the GIL can stall any rank, but not for this share of the median step, nor in nearly every step.
 const LONG_STALL: f64 = 0.25;
 /// However short the steps, a rank is not behind by less than this.
 const LEAST_EXCESS: Nanos = Nanos(500_000);
@@ -102,11 +103,18 @@ fn lags_of_lone_stages(peers: &Peers, cost: Cost) -> Vec<Lag> {
     lags.retain(|lag| {
         let is_comparable = match &lag.work {
             Some(work) => work.has_sizes() && lag.explanation == Explanation::SlowerAtSameWork,
-            None => true,
+            None => cost != Cost::RunQueue || !may_be_the_stages_own_queueing(peers, lag),
         };
         is_comparable && peers.class_of(lag.rank).len() == 1
     });
     lags
+}
+
+/// Stages that share cores queue for each other, and how long depends on how their turns in the schedule overlap.
+fn may_be_the_stages_own_queueing(peers: &Peers, lag: &Lag) -> bool {
+    let queues = |&rank: &PeerIndex| peers.steps().filter(|&step| is_starved(peers[rank].profile(step))).count();
+    lag.references.iter().all(|rank| queues(rank) * 2 > peers.step_count())
+        && lag.excess() < share(peers.mean_step, 2.0 * thresholds::NOISY * peers.step_count() as f64)
 }
 
 /// A rank that is short of CPU also sleeps, for locks whose holders are queueing too.
@@ -211,7 +219,9 @@ impl Baseline {
     fn least_gain(&self, peers: &Peers, excess: &Excess, explanation: Explanation) -> f64 {
         let is_exact = match self.cost {
             Cost::DataLoading | Cost::Gc | Cost::Device => true,
-            Cost::Stall => excess.usual_size() >= share(peers.median_step, LONG_STALL),
+            Cost::Stall => {
+                excess.is_in_nearly_every_step() || excess.usual_size() >= share(peers.median_step, LONG_STALL)
+            }
             Cost::Cpu | Cost::RunQueue => explanation == Explanation::LargerInputs,
         };
         if is_exact && self.has_peers && !self.references.is_empty() {

@@ -6,8 +6,8 @@ use std::ops::Range;
 use marey_format::internal::{Nanos, RankTime};
 use marey_gpus::KernelName;
 use marey_graph::{
-    CallIndex, CollectiveCall, HostPiece, HostScope, HostState, Intervals, JobProcess, KernelIndex, ProcessDetail,
-    StepIndex, StepProfile, Synchronisation, TimeKind, length,
+    CallIndex, CollectiveCall, HostPiece, HostScope, HostState, Intervals, Job, KernelIndex, ProcessDetail,
+    ProcessIndex, StepIndex, StepProfile, Synchronisation, TimeKind, length,
 };
 use rustc_hash::FxHashMap;
 
@@ -18,6 +18,7 @@ const ARITHMETIC_OPERATORS: [&str; 6] = ["mm", "matmul", "linear", "conv", "atte
 const JUST_IN_TIME: Nanos = Nanos(50_000);
 
 pub(crate) struct Step<'a> {
+    pub process: ProcessIndex,
     pub index: StepIndex,
     /// From the previous mark to its own.
     pub time: Range<RankTime>,
@@ -63,8 +64,14 @@ impl Work<'_> {
 
 impl<'a> Step<'a> {
     /// The steps must be in order.
-    pub(super) fn read_all(process: &'a JobProcess, detail: &'a ProcessDetail, indices: &[StepIndex]) -> Vec<Self> {
-        let mut steps: Vec<_> = indices.iter().map(|&index| Self::new(process, detail, index)).collect();
+    pub(super) fn read_all(
+        job: &'a Job,
+        of: ProcessIndex,
+        detail: &'a ProcessDetail,
+        indices: &[StepIndex],
+    ) -> Vec<Self> {
+        let process = job.process(of);
+        let mut steps: Vec<_> = indices.iter().map(|&index| Self::new(job, of, detail, index)).collect();
         let position = |step: Option<StepIndex>| indices.binary_search(&step?).ok();
         let mut names = FxHashMap::default();
 
@@ -99,13 +106,15 @@ impl<'a> Step<'a> {
         steps
     }
 
-    fn new(process: &'a JobProcess, detail: &'a ProcessDetail, index: StepIndex) -> Self {
+    fn new(job: &'a Job, of: ProcessIndex, detail: &'a ProcessDetail, index: StepIndex) -> Self {
+        let process = job.process(of);
         let time = process.step_time(index);
         let scopes: Vec<_> = detail.host_scopes(time.clone()).collect();
         let times_of = |is_wanted: fn(Option<&str>) -> bool| {
             scopes.iter().filter(|scope| is_wanted(scope.annotation)).map(|scope| scope.time.clone()).collect()
         };
         Self {
+            process: of,
             index,
             profile: &process.profile[index],
             detail,

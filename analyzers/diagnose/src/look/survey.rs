@@ -103,7 +103,7 @@ impl<'a> Surveyor<'a> {
                 full.max_by_key(step_length),
                 typical_step(&peers[class[0]]).and_then(|step| process.step_numbered(step.profile.number)),
             ];
-            tried.extend(Step::read_all(process, process.load_detail()?, &sorted(chosen.into_iter().flatten())));
+            tried.extend(Step::read_all(job, index, process.load_detail()?, &sorted(chosen.into_iter().flatten())));
         }
         Ok(Self { job, settled, sampled, tried, tried_processes })
     }
@@ -191,7 +191,7 @@ impl<'a> Surveyor<'a> {
         let mut found = Found::default();
         if !indices.is_empty() {
             let detail = process.load_detail_briefly()?;
-            for step in Step::read_all(process, &detail, indices) {
+            for step in Step::read_all(self.job, index, &detail, indices) {
                 let time_before = found.time;
                 look(&step, &mut found);
                 found.steps_with_it += usize::from(found.time > time_before);

@@ -1,6 +1,7 @@
 //! The job's collectives as they happened, each divided into waiting and transfer.
 
 use marey_format::internal::Nanos;
+use rustc_hash::FxHashMap;
 
 use crate::base::{CallIndex, CollectiveIndex, JobTime, ProcessIndex, RankNumber, StepNumber, median};
 use crate::job::Job;
@@ -68,17 +69,33 @@ pub fn collectives<'a>(job: &'a Job) -> impl ExactSizeIterator<Item = TimedColle
     ranks.collectives.keys().map(move |index| time_collective(ranks, index))
 }
 
+/// How long each of a process's calls took once the members that it needed had arrived.
+pub fn transfers_of(job: &Job, process: ProcessIndex) -> FxHashMap<CallIndex, Nanos> {
+    let ranks = job.joined();
+    let mut transfers = FxHashMap::default();
+    for collective in &ranks.collectives {
+        let Some(own) = collective.members.iter().position(|member| member.process == process) else { continue };
+        let arrivals = arrivals(ranks, &collective.members);
+        let call = time_call(ranks, &arrivals[own], &arrivals);
+        transfers.insert(call.index, call.end - call.transfer_start);
+    }
+    transfers
+}
+
 struct Arrival {
     member: Member,
     time: JobTime,
 }
 
+fn arrivals(ranks: &JoinedRanks, members: &[Member]) -> Vec<Arrival> {
+    let arrival =
+        |&member: &Member| Arrival { member, time: ranks.align(member.process, ranks.call(member).run.start) };
+    members.iter().map(arrival).collect()
+}
+
 fn time_collective<'a>(ranks: &'a JoinedRanks, index: CollectiveIndex) -> TimedCollective<'a> {
     let collective = &ranks.collectives[index];
-    let mut arrivals = Vec::with_capacity(collective.members.len());
-    for &member in &collective.members {
-        arrivals.push(Arrival { member, time: ranks.align(member.process, ranks.call(member).run.start) });
-    }
+    let arrivals = arrivals(ranks, &collective.members);
     let members: Vec<_> = arrivals.iter().map(|arrival| time_call(ranks, arrival, &arrivals)).collect();
     let receiving = members.iter().filter(|member| member.call.pattern != Pattern::Send || members.len() == 1);
     TimedCollective {

@@ -12,7 +12,7 @@ mod slack;
 pub(crate) mod waiting;
 
 pub use bars::{load_timeline, marked_time};
-pub use collectives::collectives;
+pub use collectives::{collectives, transfers_of};
 pub use critical_path::critical_path;
 pub use parallelism::splits;
 pub use slack::slack;

@@ -118,7 +118,7 @@ impl Control {
 
     /// The fence is a cheap call that is always recorded.
     pub(super) fn fence(&self) {
-        if self.is_recording() {
+        if self.is_recording() && self.libraries.driver.has_started() {
             self.libraries.driver.device_count();
             self.fences.fetch_add(1, Relaxed);
         }

@@ -1,4 +1,4 @@
-//! The part of libtorch's C++ interface that is used, as seen from C on x86-64.
+//! The part of libtorch's C++ interface that is used, as seen from C on x86-64 and on 64-bit Arm.
 
 use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
@@ -48,8 +48,7 @@ pub(super) struct ArgumentLayout {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub(super) struct Callback {
-    /// Returns a `unique_ptr`, which C++ passes as a hidden first argument.
-    start: unsafe extern "C" fn(*mut usize, Function) -> *mut usize,
+    start: Start,
     end: Option<unsafe extern "C" fn(Function, usize)>,
     probability: f64,
     scopes: [bool; 10],
@@ -61,14 +60,51 @@ pub(super) struct Callback {
 const _: () = assert!(size_of::<Callback>() == 40);
 
 impl Callback {
-    pub(super) fn new(
-        scope: usize,
-        start: unsafe extern "C" fn(*mut usize, Function) -> *mut usize,
-        end: Option<unsafe extern "C" fn(Function, usize)>,
-    ) -> Self {
+    pub(super) fn new<O: Observer>(scope: usize, end: Option<unsafe extern "C" fn(Function, usize)>) -> Self {
         let scopes = std::array::from_fn(|index| index == scope);
-        Self { start, end, probability: 1.0, scopes, needs_inputs: false, needs_outputs: false, needs_ids: false }
+        Self {
+            start: start::<O>,
+            end,
+            probability: 1.0,
+            scopes,
+            needs_inputs: false,
+            needs_outputs: false,
+            needs_ids: false,
+        }
     }
+}
+
+/// What is told of each RecordFunction that starts.
+pub(super) trait Observer {
+    /// # Safety
+    /// Only torch may call it, as a start callback.
+    unsafe fn started(function: Function);
+}
+
+/// A start callback returns a `unique_ptr`, here a null one, through a place that its caller gives. On x86-64 that is a
+/// hidden first argument, which is also returned.
+type Start = unsafe extern "C" fn(*mut usize, Function) -> *mut usize;
+
+#[cfg(not(target_arch = "aarch64"))]
+unsafe extern "C" fn start<O: Observer>(result: *mut usize, function: Function) -> *mut usize {
+    // SAFETY: torch calls this, with a valid place for the result.
+    unsafe {
+        result.write(0);
+        O::started(function);
+    }
+    result
+}
+
+/// On Arm the place is in register x8, which no Rust signature can name, and the first argument is the function.
+#[cfg(target_arch = "aarch64")]
+#[unsafe(naked)]
+unsafe extern "C" fn start<O: Observer>(_: *mut usize, _: Function) -> *mut usize {
+    unsafe extern "C" fn started<O: Observer>(function: Function) {
+        // SAFETY: this is the rest of the start callback.
+        unsafe { O::started(function) }
+    }
+    // `hint #34` is the landing pad that branch protection asks for, and does nothing without it.
+    std::arch::naked_asm!("hint #34", "str xzr, [x8]", "b {}", sym started::<O>)
 }
 
 /// `c10::IValue`.
@@ -115,8 +151,8 @@ impl Library {
     /// torch must have been imported.
     pub(super) fn get() -> Result<&'static Self, String> {
         static LIBRARY: OnceLock<Result<Library, String>> = OnceLock::new();
-        if !cfg!(target_arch = "x86_64") {
-            return Err("operators are recorded only on x86-64".to_owned());
+        if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
+            return Err("operators are recorded only on x86-64 and 64-bit Arm".to_owned());
         }
         let load = || Self::load().map_err(|error| format!("this torch has no usable RecordFunction: {error}"));
         LIBRARY.get_or_init(load).as_ref().map_err(Clone::clone)

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::{Duration, Instant};
 
-use super::abi::{self, BACKWARD_FUNCTION, Callback, FUNCTION, Function, Layout, TORCH, USER_SCOPE, Value};
+use super::abi::{self, BACKWARD_FUNCTION, Callback, FUNCTION, Function, Layout, Observer, TORCH, USER_SCOPE, Value};
 use super::arguments;
 use crate::base::threads::contain_panic;
 use crate::events::host::{Detail, Event, Scope};
@@ -42,59 +42,61 @@ pub(crate) fn let_gloo_spans_end() {
 
 /// One callback each for user scopes, operators and the backward pass, which spares reading the scope from the object.
 fn callbacks(layout: &Layout) -> [Callback; 3] {
-    let mut user = Callback::new(USER_SCOPE, start::<USER_SCOPE>, Some(end_user_scope));
+    let mut user = Callback::new::<Recording<USER_SCOPE>>(USER_SCOPE, Some(end_user_scope));
     user.needs_ids = true;
-    let mut operator = Callback::new(FUNCTION, start::<FUNCTION>, Some(end_operator));
+    let mut operator = Callback::new::<Recording<FUNCTION>>(FUNCTION, Some(end_operator));
     operator.needs_inputs = layout.tensor_rank.is_some();
-    [user, operator, Callback::new(BACKWARD_FUNCTION, start::<BACKWARD_FUNCTION>, Some(end_operator))]
+    [user, operator, Callback::new::<Recording<BACKWARD_FUNCTION>>(BACKWARD_FUNCTION, Some(end_operator))]
 }
 
-unsafe extern "C" fn start<const SCOPE: usize>(context: *mut usize, function: Function) -> *mut usize {
-    // SAFETY: `context` is the place for the returned `unique_ptr`, which is null.
-    unsafe { context.write(0) };
-    let Some((library, layout)) = TORCH.get() else { return context };
-    contain_panic(|| {
-        // SAFETY: the name is used within this callback.
-        let name = unsafe { library.name(function) };
-        if SCOPE == USER_SCOPE && name.starts_with(b"gloo:") {
-            OPEN_GLOO_SPANS.fetch_add(1, Relaxed);
-        }
-        with_ring(|ring| {
-            let scope = match SCOPE {
-                FUNCTION => Scope::Operator,
-                BACKWARD_FUNCTION => Scope::Backward,
-                _ => Scope::User,
-            };
-            let mut dims = [0; MAX_DIMS + MAX_ARGUMENT_DIMS];
-            let mut opening = Opening::new(function.address(), name, scope);
-            // SAFETY: the self-test confirmed each offset, and the inputs are valid during a start callback.
-            unsafe {
-                let number = if SCOPE == USER_SCOPE { layout.handle } else { layout.sequence };
-                opening.number = number.map_or(-1, |offset| function.field(offset));
-                if let (Some(sequence), Some(_)) = (layout.sequence, layout.handle) {
-                    let forward_thread = sequence + abi::SEQUENCE_TO_FORWARD_THREAD;
-                    let offset = if SCOPE == BACKWARD_FUNCTION { forward_thread } else { abi::THREAD_ID };
-                    opening.torch_thread = function.field::<u64>(offset) as u8;
-                }
-                if let (FUNCTION, Some(sequence), Some(rank)) = (SCOPE, layout.sequence, layout.tensor_rank) {
-                    let inputs = inputs_of(function, sequence + abi::SEQUENCE_TO_INPUTS);
-                    let mut count = read_shapes(inputs, rank, &mut dims[..MAX_DIMS]);
-                    if let (Some(count), Some(arguments)) = (&mut count, &layout.arguments)
-                        && arguments::are_wanted(name)
-                    {
-                        *count += arguments::read_arguments(inputs, arguments, &mut dims[*count..]);
+struct Recording<const SCOPE: usize>;
+
+impl<const SCOPE: usize> Observer for Recording<SCOPE> {
+    #[inline]
+    unsafe fn started(function: Function) {
+        let Some((library, layout)) = TORCH.get() else { return };
+        contain_panic(|| {
+            // SAFETY: the name is used within this callback.
+            let name = unsafe { library.name(function) };
+            if SCOPE == USER_SCOPE && name.starts_with(b"gloo:") {
+                OPEN_GLOO_SPANS.fetch_add(1, Relaxed);
+            }
+            with_ring(|ring| {
+                let scope = match SCOPE {
+                    FUNCTION => Scope::Operator,
+                    BACKWARD_FUNCTION => Scope::Backward,
+                    _ => Scope::User,
+                };
+                let mut dims = [0; MAX_DIMS + MAX_ARGUMENT_DIMS];
+                let mut opening = Opening::new(function.address(), name, scope);
+                // SAFETY: the self-test confirmed each offset, and the inputs are valid during a start callback.
+                unsafe {
+                    let number = if SCOPE == USER_SCOPE { layout.handle } else { layout.sequence };
+                    opening.number = number.map_or(-1, |offset| function.field(offset));
+                    if let (Some(sequence), Some(_)) = (layout.sequence, layout.handle) {
+                        let forward_thread = sequence + abi::SEQUENCE_TO_FORWARD_THREAD;
+                        let offset = if SCOPE == BACKWARD_FUNCTION { forward_thread } else { abi::THREAD_ID };
+                        opening.torch_thread = function.field::<u64>(offset) as u8;
                     }
-                    opening.dims = count.map(|count| &dims[..count]);
+                    if let (FUNCTION, Some(sequence), Some(rank)) = (SCOPE, layout.sequence, layout.tensor_rank) {
+                        let inputs = inputs_of(function, sequence + abi::SEQUENCE_TO_INPUTS);
+                        let mut count = read_shapes(inputs, rank, &mut dims[..MAX_DIMS]);
+                        if let (Some(count), Some(arguments)) = (&mut count, &layout.arguments)
+                            && arguments::are_wanted(name)
+                        {
+                            *count += arguments::read_arguments(inputs, arguments, &mut dims[*count..]);
+                        }
+                        opening.dims = count.map(|count| &dims[..count]);
+                    }
                 }
-            }
-            if SCOPE == USER_SCOPE {
-                ring.begin(&opening, wants_counters(opening.name))
-            } else {
-                ring.begin_operator(&opening)
-            }
+                if SCOPE == USER_SCOPE {
+                    ring.begin(&opening, wants_counters(opening.name))
+                } else {
+                    ring.begin_operator(&opening)
+                }
+            });
         });
-    });
-    context
+    }
 }
 
 unsafe extern "C" fn end_operator(function: Function, _: usize) {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::abi::{self, ArgumentLayout, Callback, FUNCTION, Function, Layout, Library, TORCH, USER_SCOPE};
+use super::abi::{self, ArgumentLayout, Callback, FUNCTION, Function, Layout, Library, Observer, TORCH, USER_SCOPE};
 use crate::base::own_memory::OwnMemory;
 use crate::base::threads::contain_panic;
 
@@ -39,9 +39,9 @@ impl SelfTest {
         let library = Library::get()?;
         PROBE.set(Some(probe));
         FOUND.set(None);
-        let mut operator = Callback::new(FUNCTION, observe, None);
+        let mut operator = Callback::new::<Self>(FUNCTION, None);
         operator.needs_inputs = true;
-        let mut user = Callback::new(USER_SCOPE, observe, None);
+        let mut user = Callback::new::<Self>(USER_SCOPE, None);
         user.needs_ids = true;
         Ok(Self { library, registrations: [operator, user].map(|callback| library.add(callback)) })
     }
@@ -78,23 +78,22 @@ impl Drop for SelfTest {
     }
 }
 
-unsafe extern "C" fn observe(context: *mut usize, function: Function) -> *mut usize {
-    // SAFETY: `context` is the place for the returned `unique_ptr`, which is null.
-    unsafe { context.write(0) };
-    contain_panic(|| {
-        let (Some(probe), Ok(library)) = (PROBE.get(), Library::get()) else { return };
-        // SAFETY: the name is used within this callback.
-        match (unsafe { library.name(function) }, FOUND.get()) {
-            (b"aten::mul", None) => FOUND.set(Some(search(function.address() as usize, probe).unwrap_or_default())),
-            (b"aten::sum", Some(layout)) => {
-                PROBE.set(None);
-                let arguments = search_arguments(function.address() as usize, probe, layout);
-                FOUND.set(Some(Layout { arguments, ..layout }));
+impl Observer for SelfTest {
+    unsafe fn started(function: Function) {
+        contain_panic(|| {
+            let (Some(probe), Ok(library)) = (PROBE.get(), Library::get()) else { return };
+            // SAFETY: the name is used within this callback.
+            match (unsafe { library.name(function) }, FOUND.get()) {
+                (b"aten::mul", None) => FOUND.set(Some(search(function.address() as usize, probe).unwrap_or_default())),
+                (b"aten::sum", Some(layout)) => {
+                    PROBE.set(None);
+                    let arguments = search_arguments(function.address() as usize, probe, layout);
+                    FOUND.set(Some(Layout { arguments, ..layout }));
+                }
+                _ => {}
             }
-            _ => {}
-        }
-    });
-    context
+        });
+    }
 }
 
 /// `function` is the sum's.

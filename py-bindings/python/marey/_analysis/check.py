@@ -33,6 +33,7 @@ def _repair_bucket(address: Address) -> dict[str, Any]:
     with scratch_folder() as scratch:
         mirror = Mirror(address, scratch)
         mirror.refresh()
+        mirror.complete()
         with mirror.sending_changes():
             report: dict[str, Any] = json.loads(_native.check(str(mirror.path), True))
     return report

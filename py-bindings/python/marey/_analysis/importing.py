@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from marey import _native
 from marey._analysis.engine import Engine
@@ -15,6 +16,9 @@ from marey._common import outputs
 from marey._common.bucket_urls import bucket_address
 from marey._common.paths import local_path, scratch_folder, temporary_folder
 from marey._common.progress import ProgressBar
+
+if TYPE_CHECKING:
+    from marey._buckets.mirror import Mirror
 
 Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -26,6 +30,12 @@ class TraceFolder:
         self.path = path
         # The working directory may change before an output is checked against the sources.
         self.sources = [os.path.abspath(source) for source in sources]
+        self.mirrors: list[Mirror] = []
+
+    def complete(self) -> None:
+        """Fetches what is still only in a bucket."""
+        for mirror in self.mirrors:
+            mirror.complete()
 
 
 def find_or_import(sources: Sources, engine: Engine | None) -> TraceFolder:
@@ -37,9 +47,12 @@ def find_or_import(sources: Sources, engine: Engine | None) -> TraceFolder:
     folder = TraceFolder(os.path.join(temporary, "trace"), given)
     remove = weakref.finalize(folder, _remove, temporary, os.getpid())
     try:
-        paths = _on_disk(given, temporary)
+        paths, folder.mirrors = _on_disk(given, temporary)
         if _is_mareys(paths):
             folder.path = paths[0]
+            # Another process cannot fetch what it lacks.
+            if engine is not None:
+                folder.complete()
         else:
             import_into(paths, folder.path, engine)
     except BaseException:
@@ -52,7 +65,9 @@ def import_into(sources: Sources, folder: str | os.PathLike[str], engine: Engine
     paths = source_paths(sources)
     with outputs.drafting_folder(folder) as draft, contextlib.ExitStack() as copies:
         if any(map(bucket_address, paths)):
-            paths = _on_disk(paths, copies.enter_context(scratch_folder()))
+            paths, mirrors = _on_disk(paths, copies.enter_context(scratch_folder()))
+            for mirror in mirrors:
+                mirror.complete()
         if _is_mareys(paths):
             _native.copy_trace(paths[0], draft)
         else:
@@ -68,9 +83,9 @@ def source_paths(sources: Sources) -> list[str]:
     return [str(bucket_address(path) or local_path(path)) for path in listed]
 
 
-def _on_disk(sources: list[str], temporary: str) -> list[str]:
-    """The sources, with copies in place of those that are in buckets."""
-    paths = list(sources)
+def _on_disk(sources: list[str], temporary: str) -> tuple[list[str], list[Mirror]]:
+    """The sources, with copies in place of those that are in buckets, and what makes those copies."""
+    paths, mirrors = list(sources), []
     for position, address in enumerate(map(bucket_address, sources)):
         if address is not None:
             from marey._buckets.mirror import Mirror
@@ -78,7 +93,8 @@ def _on_disk(sources: list[str], temporary: str) -> list[str]:
             mirror = Mirror(address, tempfile.mkdtemp(dir=temporary))
             mirror.fetch_source()
             paths[position] = str(mirror.path)
-    return paths
+            mirrors.append(mirror)
+    return paths, mirrors
 
 
 def _is_mareys(paths: list[str]) -> bool:

@@ -52,6 +52,7 @@ class Trace:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the trace, with all its attempts, to a folder that is new or empty."""
+        self._folder.complete()
         importing.import_into(self._folder.path, folder, engine=None)
 
     def export(

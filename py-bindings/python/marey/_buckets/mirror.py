@@ -1,4 +1,4 @@
-"""A local copy of what a bucket holds, for the commands that read it."""
+"""A local copy of what a bucket holds, for the commands that read it. Parts come only as far as they are read."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from marey._buckets.parts import LazyParts
 from marey._buckets.sending import CAPTURE_REQUEST, Sender, files_of, sending_order
 from marey._buckets.spool import spools_left
-from marey._buckets.store import Stamp, Store
+from marey._buckets.store import PARALLEL_REQUESTS, Stamp, Store
 from marey._common.bucket_urls import Address
 from marey._common.progress import ProgressBar
-from marey._native import TRACE_FOLDERS, Error
+from marey._native import TRACE_FOLDERS, Error, RemoteFolder
 
-_PARALLEL_REQUESTS = 16
 _LEAST_BYTES_FOR_A_BAR = 50_000_000
 
 
@@ -26,6 +26,8 @@ class Mirror:
         # It has the source's own name, which messages and imports show.
         self.path = Path(parent, address.path.rpartition("/")[2])
         self._fetched: dict[str, Stamp] = {}
+        self._parts = LazyParts(self._store, self.path)
+        self._registration = RemoteFolder(self.path, self._parts.fetch)
 
     def fetch_source(self) -> None:
         """A trace of marey's, or else another profiler's file, or the JSON files of a folder."""
@@ -46,6 +48,10 @@ class Mirror:
         """Fetches what is new. Descriptions go first: a process that is closed by then has all its parts in place."""
         self.fetch_processes()
         self._fetch_rows()
+
+    def complete(self) -> None:
+        """Fetches all of every part, for whoever takes the files without marey's reader in this process."""
+        self._parts.fetch_all()
 
     def send_capture_request(self) -> None:
         self._store.upload(CAPTURE_REQUEST, (self.path / CAPTURE_REQUEST).read_bytes())
@@ -69,9 +75,15 @@ class Mirror:
     def _fetch_rows(self) -> None:
         listed = self._store.list()
         folders = set(TRACE_FOLDERS) - {"processes"}
-        self._fetch({name: stamp for name, stamp in listed.items() if os.path.dirname(name) in folders})
+        rows = {name: stamp for name, stamp in listed.items() if os.path.dirname(name) in folders}
+        for name, stamp in rows.items():
+            if name.endswith(".parquet") and self._fetched.get(name) != stamp:
+                self._parts.add(name, stamp.size_bytes)
+                self._fetched[name] = stamp
+        self._fetch(rows)
         for name in self._fetched.keys() - listed.keys():
             (self.path / name).unlink(missing_ok=True)
+            self._parts.remove(name)
             del self._fetched[name]
 
     def _fetch(self, files: dict[str, Stamp]) -> None:
@@ -84,7 +96,7 @@ class Mirror:
             )
         for folder in {os.path.dirname(name) for name in new}:
             (self.path / folder).mkdir(parents=True, exist_ok=True)
-        pool = ThreadPoolExecutor(_PARALLEL_REQUESTS)
+        pool = ThreadPoolExecutor(PARALLEL_REQUESTS)
         try:
             with contextlib.closing(ProgressBar("Fetching")) as bar:
                 done_bytes = 0

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from marey._common.bucket_urls import Address, is_plain_path
 from marey._native import Error
 
+PARALLEL_REQUESTS = 16
+
 # By default a server that is gone would be waited for for minutes. Whoever calls tries again anyway.
 _OPTIONS: dict[str, dict[str, Any]] = {
     "s3": {"config_kwargs": {"retries": {"total_max_attempts": 1}}},
@@ -60,6 +62,12 @@ class Store:
             draft.replace(file)
             return True
         return False
+
+    def read(self, name: str, start: int, end: int) -> bytes | None:
+        """None if there is no such object."""
+        with self._explaining("read"), contextlib.suppress(FileNotFoundError):
+            return bytes(self._files.cat_file(self._key(name), start=start, end=end))
+        return None
 
     def upload(self, name: str, content: bytes) -> None:
         with self._explaining("written"):

@@ -53,7 +53,8 @@ def _explanation(folder: Path, step_on: str | None) -> str:
     return (
         f"nothing was recorded into {folder}. Recording starts when a Python process (not under -I, -E or -S, "
         "and with PYTHONPATH kept) joins a process group, builds an optimizer, iterates a DataLoader or calls "
-        "marey.step(); otherwise give --step-on MODULE:FUNCTION, or use `with marey.record(...)`"
+        "marey.step(), and when a program without PyTorch runs work on a GPU; otherwise give --step-on "
+        "MODULE:FUNCTION, or use `with marey.record(...)`"
     )
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from marey._native import Error
-from marey._record import patching
+from marey._record import injection, patching
 from marey._record.failures import tell
 from marey._record.forks import go_on_in_daemon
 from marey._record.import_hooks import when_imported
@@ -33,11 +33,12 @@ _started_in_pid: int | None = None
 
 
 def environment_for(settings: Settings) -> dict[str, str]:
-    """The environment in which every Python process calls `arm` as it starts."""
+    """The environment in which every Python process calls `arm` as it starts, and CUDA loads marey into any other."""
     python_path = os.path.join(os.path.dirname(__file__), "bootstrap")
     if os.environ.get("PYTHONPATH"):
         python_path += os.pathsep + os.environ["PYTHONPATH"]
-    environment = {**os.environ, "PYTHONPATH": python_path, SETTINGS_VARIABLE: settings.to_json()}
+    environment = {**os.environ, **injection.variables()}
+    environment |= {"PYTHONPATH": python_path, SETTINGS_VARIABLE: settings.to_json()}
     environment.pop(_RANK_VARIABLE, None)
     return environment
 
@@ -120,6 +121,7 @@ def _is_helper() -> bool:
 
 def _watch_torch() -> None:
     torch = sys.modules["torch"]
+    injection.withdraw()
     try:
         patching.wrap(torch.optim.Optimizer, "__init__", _calling_first(start))
         patching.wrap(torch.utils.data.DataLoader, "__iter__", _calling_first(start))

@@ -15,6 +15,7 @@ _NOT_RUN_ON_A_GPU = (
     "the native hook on NCCL's collectives",
     "turning CUPTI off and on between steps, and detaching it",
     "tracking a GPU's allocations, and those that fail",
+    "recording a CUDA program without PyTorch",
 )
 
 
@@ -79,7 +80,7 @@ def _cupti() -> str:
 def _nccl() -> str:
     import torch
 
-    from marey._record.pytorch.nccl_plugin import find_other_plugin
+    from marey._record.nccl_plugin import find_other_plugin
 
     _cupti()
     version = torch.cuda.nccl.version()

@@ -26,6 +26,7 @@ DEFAULT_FULL_EVERY = 101
 DEFAULT_FULL_BUDGET = "1GiB"
 # Single batches of rows would pass a smaller limit.
 _LEAST_MAX_SIZE_BYTES = 4_000_000
+_HANG_SECONDS = 30
 _SPOOL_SECONDS = 600
 # A machine that vanishes takes its spool along. Parts are sealed after at most one and a half times this.
 _UPLOAD_SECONDS = 30
@@ -160,6 +161,11 @@ def tuning_variable(name: str) -> int | None:
         return int(text)
     tell(f"{name} is ignored: {text!r} is not a whole number below a billion")
     return None
+
+
+def hang_seconds() -> int:
+    """After this long without progress, CUPTI is made to hand over what it has of unfinished work."""
+    return tuning_variable("MAREY_HANG_SECONDS") or _HANG_SECONDS
 
 
 def _text_variable(name: str) -> str | None:

@@ -6,10 +6,10 @@ import gc
 from collections.abc import Callable
 
 from marey import _native
-from marey._record import endings
+from marey._record import endings, injection
 from marey._record.failures import reraise_if_the_jobs, tell
 from marey._record.session import Session
-from marey._record.settings import Settings
+from marey._record.settings import Settings, hang_seconds
 from marey._record.source_folders import source_folders
 
 
@@ -20,9 +20,13 @@ def start_session(
 
     def attach(session: Session) -> None:
         _attach_sources(session)
+        if has_other_framework:
+            with session.sparing_the_job("GPU work"):
+                session.native.attach_gpu([], "free", hang_seconds(), False)
         attach_targets(session)
 
     try:
+        has_other_framework = injection.take_over()
         return Session(settings, attach, is_automatic=is_automatic)
     except Exception as error:
         reraise_if_the_jobs(error)

@@ -45,14 +45,18 @@ pub(crate) struct PagesChecksum {
 /// Fails if the footer has changed. `None` if the part has no stamp, as those of other tools and of marey 0.1.0.
 pub(crate) fn verify_footer(source: &impl ChunkReader) -> Result<Option<PagesChecksum>> {
     // Whatever is no Parquet at all is left to the decoder, which has better words for it.
-    let Some(trailer_start) = source.len().checked_sub(TRAILER_BYTES) else { return Ok(None) };
-    let mut footer_length = [0; 4];
-    source.get_read(trailer_start)?.read_exact(&mut footer_length)?;
-    let stamped_length = u64::from(u32::from_le_bytes(footer_length)) + STAMP_BYTES as u64;
-    let Some(stamp_start) = trailer_start.checked_sub(stamped_length) else { return Ok(None) };
+    let Some(stamp_start) = start_of_stamp(source)? else { return Ok(None) };
     let Some(stamp) = Stamp::at_end_of(&source.get_bytes(stamp_start, STAMP_BYTES)?) else { return Ok(None) };
     verify(source.get_read(stamp_start + STAMP_BYTES as u64)?, stamp.metadata)?;
     Ok(Some(PagesChecksum { length: stamp_start, crc: stamp.data }))
+}
+
+/// Where the stamp would begin, just before the footer. `None` if the file is too short to have one.
+pub(crate) fn start_of_stamp(source: &impl ChunkReader) -> Result<Option<u64>> {
+    let Some(trailer_start) = source.len().checked_sub(TRAILER_BYTES) else { return Ok(None) };
+    let mut footer_length = [0; 4];
+    source.get_read(trailer_start)?.read_exact(&mut footer_length)?;
+    Ok(trailer_start.checked_sub(u64::from(u32::from_le_bytes(footer_length)) + STAMP_BYTES as u64))
 }
 
 impl PagesChecksum {

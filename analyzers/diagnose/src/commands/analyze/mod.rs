@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 use marey_format::Trace;
 use marey_format::internal::{Nanos, WarningKind};
-use marey_format::stored::MEMORY_SNAPSHOT;
+use marey_format::stored::{INJECTED_LIBRARY, MEMORY_SNAPSHOT};
 use marey_graph::{Job, Peers, Selection, TimeKind, median, share};
 
 use super::critical_path::KindShare;
@@ -101,7 +101,8 @@ fn analyze_blocks<'a>(
     let path = mean_path(&replayed, steady.len(), |block| &block.path);
     let path_with_operators = mean_path(&replayed, steady.len(), |block| &block.path_with_operators);
     let steps_on_path = replayed.iter().map(|block| block.steps_on_path).sum();
-    let has_light_steps = replayed.iter().any(|block| block.light_steps > 0);
+    // A trace with no marks is one step, which may lack operators without being light.
+    let has_light_steps = steps.len() > 1 && replayed.iter().any(|block| block.light_steps > 0);
     let stages = replayed.last().map(|last| last.stages.clone()).unwrap_or_default();
 
     let weighed = |time: fn(&ReplayedBlock) -> Nanos| -> Nanos {
@@ -135,12 +136,17 @@ fn analyze_blocks<'a>(
     if let Some(text) = unseen_by_recorder(attempt) {
         stragglers.warnings.add(WarningKind::MissingDetail, text);
     }
+    let mut bottlenecks = worthwhile_bottlenecks(&candidates, mean_step);
+    // The examples are PyTorch's code.
+    if trace.processes().iter().any(|process| process.versions.contains_key(INJECTED_LIBRARY)) {
+        bottlenecks.iter_mut().for_each(|bottleneck| bottleneck.example = "");
+    }
     let analysis = Analysis {
         changes: find_onsets(&history, Some(&held.job), None, &mut stragglers.warnings),
         memory: find_alarms(trace, selection)?,
         stragglers,
         wall_time: WallTime::measure(&history, &steps),
-        bottlenecks: worthwhile_bottlenecks(&candidates, mean_step),
+        bottlenecks,
         together,
         efficiency: arithmetic.efficiency(measured_step_ns, batch_size, options.tokens),
         measured_step_ns,

@@ -1,6 +1,10 @@
 //! Transfers take time in which nothing is computed.
 
-use marey_graph::{Edits, Error, length};
+use std::sync::OnceLock;
+
+use marey_format::internal::Nanos;
+use marey_graph::{CallIndex, Edits, Error, ProcessIndex, TiVec, length, query, ti_vec};
+use rustc_hash::FxHashMap;
 
 use crate::look::{Found, Step};
 use crate::rules::candidate::{Advice, Candidate, JobRule};
@@ -27,6 +31,10 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     if !communicates || context.are_transfers_starved() {
         return Ok(None);
     }
+    let transfers: TiVec<ProcessIndex, _> = ti_vec![OnceLock::new(); context.job.processes().len()];
+    let look = |step: &Step, found: &mut Found| {
+        look(step, transfers[step.process].get_or_init(|| query::transfers_of(context.job, step.process)), found);
+    };
     let Some(survey) = context.surveyor()?.glance(look)? else { return Ok(None) };
     let longest = survey.main_label();
     let evidence = format!("a rank makes {} a step, with most time in {longest}", survey.count_of("collective"));
@@ -37,14 +45,15 @@ fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     Ok(Some(Candidate::new(edits, claim, advice).at(survey.places).with_evidence([evidence])))
 }
 
-fn look(step: &Step, found: &mut Found) {
+/// Only transfers count. The time in which a call waits for a late rank is that rank's.
+fn look(step: &Step, transfers: &FxHashMap<CallIndex, Nanos>, found: &mut Found) {
     let is_ddp = step.annotations("DistributedDataParallel").next().is_some();
     let reduces_forwards = step.calls.iter().any(|(_, call)| {
         &*call.op == "all_reduce"
             && !step.is_in_backward(call.launch)
             && step.detail.host_piece_at(call.launch).module.is_some()
     });
-    for (_, call) in &step.calls {
+    for (index, call) in &step.calls {
         let is_backward = step.is_in_backward(call.launch);
         let label = match &*call.op {
             _ if step.is_on_gpu && call.is_on_host() => THROUGH_THE_HOST,
@@ -56,11 +65,11 @@ fn look(step: &Step, found: &mut Found) {
             _ => OTHER,
         };
         found.count += 1;
-        found.tally(label, length(&call.run));
-        // A device's call returns at once, and the host's place then says nothing of it.
-        let calling =
-            call.launch..if call.is_on_host() { call.run.end } else { call.launch + marey_format::internal::Nanos(1) };
-        found.charge(calling, length(&call.run));
+        let transfer = transfers.get(index).copied().unwrap_or_else(|| length(&call.run));
+        found.tally(label, transfer);
+        // A call that the host does not wait for returns at once, and the host's later places say nothing of it.
+        let waiting = call.wait.clone().filter(|wait| !wait.is_empty());
+        found.charge(waiting.unwrap_or(call.launch..call.launch + Nanos(1)), transfer);
     }
 }
 
@@ -112,6 +121,15 @@ mod tests {
             try: Overlap them with async_op=True, or send less"#]];
         expected.assert_eq(&bottleneck(KIND, on_cpus(&["work 40, all_reduce 10"; 2])));
         assert_eq!(bottleneck(KIND, on_cpus(&["work 20, launch 10, work 20, wait"; 2])), "none");
+    }
+
+    #[test]
+    fn waiting_for_a_late_rank_is_not_held_against_a_call() {
+        let said = bottleneck(
+            KIND,
+            on_cpus(&["work 40, all_reduce 1, all_gather 10", "load 30, work 40, all_reduce 1, all_gather 10"]),
+        );
+        assert!(said.contains("with most time in gathers"), "{said}");
     }
 
     #[test]

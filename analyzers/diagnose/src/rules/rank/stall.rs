@@ -85,6 +85,20 @@ mod tests {
     }
 
     #[test]
+    fn a_short_stall_counts_once_it_comes_in_nearly_every_step() {
+        // The other rank's longer work hides half of it, so it gains under a tenth of the step.
+        let in_steps = |is_stalled: fn(i64) -> bool| {
+            marey_sketch::record(2, 21, true, |rank, step| match rank {
+                1 if is_stalled(step) => "sleep 14, work 80, all_reduce 3".to_owned(),
+                1 => "work 80, all_reduce 3".to_owned(),
+                _ => "work 86, all_reduce 3".to_owned(),
+            })
+        };
+        assert!(findings(in_steps(|_| true)).starts_with("host_stall: rank 1"));
+        assert_eq!(findings(in_steps(|step| step % 3 != 0)), "none");
+    }
+
+    #[test]
     fn sleep_cannot_be_told_from_queueing_without_run_queue_times() {
         let mut job = on_cpus(&PROGRAMS);
         for recording in &mut job {

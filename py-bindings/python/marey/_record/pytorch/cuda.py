@@ -11,10 +11,11 @@ from typing import Any, ClassVar, Literal
 import torch
 
 from marey import _native
-from marey._record.pytorch import memory, nccl_plugin
+from marey._record import nccl_plugin
+from marey._record.pytorch import memory
 from marey._record.pytorch.cuda_graphs import CudaGraphs
 from marey._record.session import Session
-from marey._record.settings import tuning_variable
+from marey._record.settings import hang_seconds, tuning_variable
 from marey._record.tracers import is_compiling
 
 # The libraries whose calls into CUDA light steps are timed at. The first also calls NCCL.
@@ -22,7 +23,6 @@ CALLERS = ["libtorch_cuda.so", "libc10_cuda.so", "libtorch_python.so"]
 DETACH_VARIABLE = "MAREY_DETACH_CUPTI"
 
 _NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
-_DEFAULT_HANG_SECONDS = 30
 # The allocator's statistics come as a large dictionary, so light steps read them at most this often.
 _MEMORY_INTERVAL_SECONDS = 0.1
 
@@ -89,9 +89,8 @@ class GpuSource:
                 GpuSource._has_kineto_run = True
             if self._has_kineto_run and _does_kineto_tear_down():
                 GpuSource._why_cupti_is_gone = _LOST_TO_TEARDOWN
-            hang_seconds = tuning_variable("MAREY_HANG_SECONDS") or _DEFAULT_HANG_SECONDS
             always_detaches = bool(tuning_variable(DETACH_VARIABLE))
-            library = session.native.attach_gpu(CALLERS, self._cupti_access(), hang_seconds, always_detaches)
+            library = session.native.attach_gpu(CALLERS, self._cupti_access(), hang_seconds(), always_detaches)
             session.native.add_version("cuda", str(torch.version.cuda))
             if library is not None:
                 self._set_variable(_NVTX_VARIABLE, str(library))
