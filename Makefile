@@ -41,7 +41,7 @@ lint: build lint-rust node_modules/.installed
 # A missed target fails it, but only after all have run.
 bench: build
 	@status=0; for bench in cupti_throughput.py recording.py faults.py mistakes.py "mistakes.py --held-out" "diff_gate.py --ranks 2" report.py memory.py buckets.py \
-		predicting.py across_gpus.py scaling_out.py placing.py sharing.py staying_on.py scale.py \
+		predicting.py layouts_on_gloo.py "layouts_on_gpus.py $(SWEEP)" across_gpus.py scaling_out.py placing.py sharing.py staying_on.py scale.py \
 		"against_hta.py $(TRACE)"; do $(BIN)/python benches/$$bench || status=1; done; exit $$status
 
 wheel: .venv/.installed

@@ -5,7 +5,10 @@
 The graphs and their best contiguous splits are from msr-fiddle/dnn-partitioning (MIT).
 """
 
+import itertools
 import json
+import math
+import multiprocessing
 import os
 import random
 import statistics
@@ -22,59 +25,76 @@ import marey
 from marey import _native
 
 DATA = Path(sys.argv[1] if len(sys.argv) > 1 else Path(__file__).parents[2] / "shared/data")
-# The time that each slower method gets: about what the search takes on the largest graph, and the default.
-BUDGETS, ROUNDS = (1, 10), 10
+BUDGET_SECONDS, SEEDS, ROUNDS = 10, 5, 10
 
 
-def random_splits(placer, seconds):
-    """The best of as many random cuts of a topological order as there is time for."""
-    graph, draw, best = json.loads(placer.features()), random.Random(0), []
-    count, devices, deadline = len(graph["groups"]), graph["devices"], time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        samples = []
-        for _ in range(64):
-            edges = [0, *sorted(draw.choices(range(count), k=devices - 1)), count]
-            samples.append([device for device in range(devices) for _ in range(edges[device], edges[device + 1])])
-        best = [
-            min(
-                [*best, *((not fits, cost, it) for (cost, fits), it in zip(placer.rate(samples), samples, strict=True))]
-            )
-        ]
-    return best[0][2]
+def learning_curve(path, seed, start, is_pretrained):
+    """The times at which the learned placer found a better placement that fits, each with its step in milliseconds."""
+    import pretrain_placer
+    import torch
+
+    from marey._plan import learned
+
+    torch.set_num_threads(1)
+    placer, curve = _native.Placer.from_file(str(path), "{}"), []
+    with learned.seeded(seed):
+        policy = learned.pretrained_policy() if is_pretrained else learned.new_policy()
+        # The first optimizer of a process takes a second to import its parts.
+        torch.optim.Adam(policy.parameters())
+        began = time.monotonic()
+        first = placer.search(seed) if start == "search" else pretrain_placer.even_split(placer)
+        for best in learned.improve(placer, first, policy):
+            if (seconds := time.monotonic() - began) > BUDGET_SECONDS:
+                return curve
+            if not best.overflows_memory and (not curve or math.exp(best.cost) / 1e6 < curve[-1][1]):
+                curve.append((seconds, math.exp(best.cost) / 1e6))
 
 
 def public_graphs():
-    from marey._plan.learned import learn
-
-    methods = {
-        "random": random_splits,
-        "learned": lambda placer, seconds: learn(placer, 0, seconds),
-        "untrained": lambda placer, seconds: learn(placer, 0, seconds, pretrains=False),
-    }
-    titles = ["search", "even", *(f"{name} {seconds}s" for seconds in BUDGETS for name in methods)]
-    print(f"{'step over the best contiguous':30} nodes seconds", *titles, sep="  ")
-    rows, slowest = [], 0
-    for name, best in json.loads((DATA / "answers.json").read_text())["placement"].items():
-        path, began = DATA / f"placement/{name}.json.gz", time.perf_counter()
+    answers = json.loads((DATA / "answers.json").read_text())["placement"]
+    paths = {name: DATA / f"placement/{name}.json.gz" for name in answers}
+    searched, slowest = [], 0
+    for name, path in paths.items():
+        began = time.perf_counter()
         found = marey.place(path).to_dict()
-        seconds, placer = time.perf_counter() - began, _native.Placer.from_file(str(path), "{}")
-        steps = [found["predicted_step_ns"], found["even_step_ns"]]
-        for budget in BUDGETS:
-            steps += [
-                json.loads(placer.finish(it(placer, budget), "learned")[0])["predicted_step_ns"]
-                for it in methods.values()
+        slowest = max(slowest, time.perf_counter() - began)
+        searched.append([found[key] / 1e6 / answers[name] for key in ("predicted_step_ns", "even_step_ns")])
+    print("The step over that of the best contiguous split: geometric mean, and worst")
+    for title, ratios in zip(("the search", "even"), zip(*searched, strict=True), strict=True):
+        print(f"{title:36} {statistics.geometric_mean(ratios):.3f} {max(ratios):.3f}")
+    print(f"the search took at most {slowest:.2f} s")
+
+    curves = {}
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        for start, is_pretrained in ("even", True), ("even", False), ("search", True):
+            # The search's own result hardly depends on its seed.
+            runs = list(itertools.product(answers, range(SEEDS if start == "even" else 1)))
+            found = pool.starmap(learning_curve, [(paths[name], seed, start, is_pretrained) for name, seed in runs])
+            curves[start, is_pretrained] = [
+                [(seconds, step / answers[name]) for seconds, step in curve]
+                for (name, _), curve in zip(runs, found, strict=True)
             ]
-        rows.append([step / 1e6 / best for step in steps])
-        slowest = max(slowest, seconds)
-        cells = (f"{ratio:{len(title)}.3f}" for ratio, title in zip(rows[-1], titles, strict=True))
-        print(f"{name:30} {len(found['placement']):5} {seconds:7.2f}", *cells, sep="  ", flush=True)
-    means = [statistics.geometric_mean(column) for column in zip(*rows, strict=True)]
-    print(
-        f"{'geometric mean':44}",
-        *(f"{mean:{len(title)}.3f}" for mean, title in zip(means, titles, strict=True)),
-        sep="  ",
-    )
-    return slowest < 1 and max(row[0] for row in rows) <= 1.005
+            title = f"learned from {start}" + ("" if is_pretrained else ", not pre-trained")
+            for seconds in 1, BUDGET_SECONDS:
+                ratios = reached(curves[start, is_pretrained], seconds)
+                print(
+                    f"{title:36} {statistics.geometric_mean(ratios):.3f} {max(ratios):.3f} after {seconds} s",
+                    flush=True,
+                )
+
+    def quality(key, seconds):
+        return statistics.geometric_mean(reached(curves[key], seconds))
+
+    untrained = quality(("even", False), BUDGET_SECONDS)
+    times = (tenths / 10 for tenths in range(1, 10 * BUDGET_SECONDS + 1))
+    needed = next((seconds for seconds in times if quality(("even", True), seconds) <= untrained), math.inf)
+    print(f"with pre-training, {needed} s give what {BUDGET_SECONDS} s give without it")
+    is_search_good = slowest < 1 and max(row[0] for row in searched) <= 1.005
+    return is_search_good and quality(("search", True), BUDGET_SECONDS) <= 1 and needed <= 0.8 * BUDGET_SECONDS
+
+
+def reached(curves, seconds):
+    return [min((ratio for at, ratio in curve if at <= seconds), default=math.inf) for curve in curves]
 
 
 def generated_graph(shape, count):

@@ -75,27 +75,32 @@ class Rank:
         os.environ["GLOO_SOCKET_IFNAME"] = f"v{rank}"
         dist.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=2)
 
-    def add(self, step, mbit=RECORDED_MBIT, recorded_batch=None):
-        """The trace's folder, or with no `recorded_batch` the list that its steps' times will go to."""
-        self.jobs.append(
-            (step, mbit, recorded_batch, self.folder / f"trace{next(self.numbers)}" if recorded_batch else [])
-        )
-        return self.jobs[-1][3]
+    def add(self, step, mbit=RECORDED_MBIT, recorded_batch=None, alone=False):
+        """The trace's folder, or with no `recorded_batch` the list that its steps' times will go to.
+
+        A job that each rank runs `alone` is recorded only on rank 0, and with its graph.
+        """
+        result = self.folder / f"trace{next(self.numbers)}" if recorded_batch else []
+        options = {"batch_size": recorded_batch, "graph": alone} if recorded_batch else None
+        if alone and self.rank > 0:
+            result, options = [], None
+        self.jobs.append((step, mbit, options, result))
+        return result
 
     def run(self):
         """The jobs take turns, so that a machine whose speed drifts is the same for all."""
         import torch.distributed as dist
 
-        for step, mbit, batch, result in self.jobs * TURNS:
+        for step, mbit, options, result in self.jobs * TURNS:
             inside(self.namespace, f"tc qdisc replace dev v{self.rank} root tbf rate {mbit}mbit burst 64kb latency 1s")
             step()
             marks = []
-            with marey.record(result, batch_size=batch) if batch else contextlib.nullcontext():
+            with marey.record(result, **options) if options else contextlib.nullcontext():
                 for _ in range(STEPS + 1):
                     step()
                     marks.append(time.perf_counter_ns())
             dist.barrier()
-            if not batch:
+            if not options:
                 result += [after - before for before, after in itertools.pairwise(marks)]
         self.jobs.clear()
 
@@ -158,16 +163,23 @@ def run_round(rank, namespaces, folder):
     return [(*case[:-1], statistics.median(case[-1])) for case in cases]
 
 
+@contextlib.contextmanager
+def on_two_ranks(function):
+    """Gives what the function returned on rank 0, while its traces are still there."""
+    with tempfile.TemporaryDirectory() as folder, linked_namespaces() as namespaces:
+        with contextlib.ExitStack() as stack:
+            jobs = [stack.enter_context(forked.Job(function, rank, namespaces, Path(folder))) for rank in (0, 1)]
+            outcome, _ = (job.outcomes(seconds=900)[0] for job in jobs)
+        if outcome.value is None:
+            sys.exit(outcome.stderr)
+        yield outcome.value
+
+
 def main():
     misses, held = defaultdict(list), defaultdict(list)
     for _ in range(int(sys.argv[1]) if len(sys.argv) > 1 else 3):
-        with tempfile.TemporaryDirectory() as folder, linked_namespaces() as namespaces:
-            with contextlib.ExitStack() as stack:
-                jobs = [stack.enter_context(forked.Job(run_round, rank, namespaces, Path(folder))) for rank in (0, 1)]
-                outcome, _ = (job.outcomes(seconds=900)[0] for job in jobs)
-            if outcome.value is None:
-                sys.exit(outcome.stderr)
-            for kind, name, traces, asked, measured in outcome.value:
+        with on_two_ranks(run_round) as cases:
+            for kind, name, traces, asked, measured in cases:
                 found = (marey.elastic if kind == "elastic split" else marey.predict)(traces, **asked).to_dict()
                 misses[kind].append(abs(found["predicted_step_ns"] / measured - 1))
                 if "low_step_ns" in found:

@@ -16,6 +16,7 @@ import typer
 from clusters import Cluster
 from commands import command, own_network
 from forked import Job, Training, processes, run, wait_until
+from llama import Llama
 from test_import_nsys import small as small_nsys_export
 
 import marey
@@ -109,6 +110,7 @@ def examples(tmp_path_factory):
             file.write_text(json.dumps(process))
     shutil.copytree(folder / "runs/a", folder / "run")
     run(record_model, folder / "runs/model")
+    Llama(8192, 64, 28672, 4096, key_heads=8).write(folder / "runs/llama")
     (folder / "logs").mkdir()
     marey.open(folder / "runs/a").export(folder / "logs/job.pt.trace.json.gz")
     shutil.copytree(folder / "logs", folder / "dumps")

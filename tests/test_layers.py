@@ -66,7 +66,7 @@ def test_no_package_has_a_circle(package):
         ("analyzers/plan/src", "", "base measure model"),
         ("cupti-collector/src", "sources", ""),
         ("trace-format/convert/src", "readers", "communication plain_data torch_labels"),
-        (PYTHON, "_plan", "inputs learned quantities sampler schemas"),
+        (PYTHON, "_plan", "inputs learned moves quantities sampler schemas"),
     ],
 )
 def test_rules_tables_planners_sources_and_readers_do_not_know_each_other(package, folder, shared):

@@ -193,6 +193,7 @@ def test_a_url_of_no_bucket_is_refused_as_any_input_or_output(url):
         ["demo", "-o", url],
         ["diff", "logs", url],
         ["predict", f"{url}.csv"],
+        ["layouts", url, "--world-size", "8"],
         ["elastic", url, "--global-batch", "8"],
         ["colocate", f"job={url}"],
         ["colocate", f"{url}/day=1"],

@@ -1,5 +1,7 @@
 import gzip
+import itertools
 import json
+import random
 import sys
 from pathlib import Path
 
@@ -81,6 +83,7 @@ def test_the_graph_has_edges_memory_and_tied_weights(recorded):
     assert tied == {
         "names": ["words.weight", "head.weight"],
         "bytes": 25_600,
+        "elements": 6400,
         "is_trained": True,
         "optimizer_bytes": 51_204,
     }
@@ -211,6 +214,31 @@ def test_both_methods_balance_a_small_graph(tmp_path, options):
     found = forked.run(place_file, path, options).value
     assert found["placement"] == {"0": "gpu0", "1": "gpu0", "2": "gpu0", "3": "gpu1"}
     assert (found["predicted_step_ns"], found["even_step_ns"]) == (4_500_000, 6_500_000)
+
+
+def steps_after_some_rounds(folder):
+    """From an even split of graphs that are new to the weights: at the start, with the weights, and without."""
+    sys.path.insert(0, str(EXAMPLES.parent / "benches"))
+    import pretrain_placer
+
+    from marey import _native
+    from marey._plan import learned
+
+    draw, costs = random.Random(1), []
+    for _ in range(4):
+        (folder / "graph.json").write_text(json.dumps(pretrain_placer.generated_graph(draw)))
+        placer = _native.Placer.from_file(str(folder / "graph.json"), "{}")
+        with learned.seeded(0):
+            start = pretrain_placer.even_split(placer)
+            policies = learned.pretrained_policy(), learned.new_policy()
+            trained, new = (list(itertools.islice(learned.improve(placer, start, it), 20)) for it in policies)
+        costs.append((trained[0].cost, trained[-1].cost, new[-1].cost))
+    return [sum(column) for column in zip(*costs, strict=True)]
+
+
+def test_the_shipped_weights_improve_a_placement_sooner_than_new_ones(tmp_path):
+    at_the_start, with_the_weights, without = forked.run(steps_after_some_rounds, tmp_path).value
+    assert with_the_weights < without < at_the_start
 
 
 def learn_twice(folder):

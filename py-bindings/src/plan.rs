@@ -16,6 +16,7 @@ pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(unit_factor, module)?)?;
     module.add_function(wrap_pyfunction!(predict, module)?)?;
     module.add_function(wrap_pyfunction!(predict_from_table, module)?)?;
+    module.add_function(wrap_pyfunction!(layouts, module)?)?;
     module.add_function(wrap_pyfunction!(elastic, module)?)?;
     module.add_class::<Placer>()?;
     module.add_function(wrap_pyfunction!(colocate, module)?)?;
@@ -55,6 +56,12 @@ fn predict(py: Python, traces: Vec<Py<Trace>>, steps: Steps, request: &str) -> P
 fn predict_from_table(py: Python, request: &str) -> PyResult<JsonAndText> {
     let (rows, configs, warnings): (Vec<Measurement>, Vec<Config>, _) = parse(request)?;
     present(py, move || marey_plan::predict_from_table(&rows, &configs, warnings))
+}
+
+#[pyfunction]
+fn layouts(py: Python, trace: Py<Trace>, steps: Steps, request: &str) -> PyResult<JsonAndText> {
+    let request = parse(request)?;
+    present(py, move || marey_plan::layouts(&trace.get().0, &selection(None, steps), &request))
 }
 
 #[pyfunction]
@@ -103,7 +110,7 @@ impl Placer {
         as_json(&self.0.features())
     }
 
-    fn rate(placer: Py<Self>, py: Python, assignments: Vec<Vec<usize>>) -> PyResult<Vec<(f64, bool)>> {
+    fn rate(placer: Py<Self>, py: Python, assignments: Vec<Vec<usize>>) -> PyResult<Vec<(f64, bool, Vec<i64>)>> {
         interruptibly(py, move || placer.get().0.rate(&assignments).map_err(to_python))
     }
 

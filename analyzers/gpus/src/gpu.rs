@@ -12,6 +12,9 @@ pub struct Gpu {
     pub tf32_tflops: Option<f64>,
     pub fp16_tflops: Option<f64>,
     pub fp8_tflops: Option<f64>,
+    /// To the other GPUs of a node, each way. Only the built-in rows have it.
+    #[serde(skip)]
+    pub link_gb_per_second: Option<f64>,
     /// The file and line of a user's own row.
     #[serde(default, skip_serializing)]
     pub origin: Option<String>,

@@ -1,7 +1,7 @@
 //! Properties of the graph and its replay, on generated jobs.
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, Recording, Table};
+use marey_format::internal::{Nanos, Recording, Span, Table, words};
 use marey_graph::{Cost, Edits, Job, ProcessIndex, RankNumber, Selection, Skeleton, StepNumber, query};
 use marey_sketch::{self as sketch, Random, move_to_a_drifting_host, move_to_another_host};
 
@@ -197,4 +197,28 @@ fn an_edit_can_aim_at_one_synchronising_call() {
         (total_time(&job, &Edits::default()) - total_time(&job, &edits)).0 / 1_000_000
     };
     assert_eq!([0, 1].map(milliseconds_gained), [4, 3]);
+}
+
+#[test]
+fn an_operator_is_not_charged_for_a_collective_that_it_waits_for() {
+    let mut recordings = sketch::record(2, 4, true, |rank, _| format!("work {}, all_reduce 1", 10 + 30 * rank));
+    let tables = &mut recordings[0].tables;
+    for call in tables.collectives.rows().collect::<Vec<_>>() {
+        for (name, margin) in [("aten::linear", Nanos(0)), ("_c10d_functional::wait_tensor", Nanos(1000))] {
+            tables.spans.push(Span {
+                step: call.step,
+                start_ns: call.start_ns.unwrap() + margin,
+                duration_ns: call.duration_ns.map(|duration| duration - margin),
+                thread: call.thread,
+                kind: words::OPERATOR,
+                name: tables.names.intern(name),
+                ..Span::default()
+            });
+        }
+    }
+    let trace = Trace::from_recordings(recordings);
+    let job = job(&trace);
+    let step = job.processes().first().unwrap().profile.last().unwrap();
+    let (_, linear) = step.operators.iter().find(|(name, _)| &**name == "aten::linear").unwrap();
+    assert_eq!(linear.time, Nanos(1000));
 }

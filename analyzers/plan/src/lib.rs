@@ -4,10 +4,10 @@
 //! Each line imports only from those above it:
 //!
 //! ```text
-//! base/                                   units, limits, notes, annealing
-//! measure/                                what a trace shows
-//! model/                                  how a cost changes when the job does
-//! predict/  elastic/  place/  colocate/   the planners, which never import each other
+//! base/                                             units, limits, notes, annealing
+//! measure/                                          what a trace shows
+//! model/                                            how a cost changes when the job does
+//! predict/  layouts/  elastic/  place/  colocate/   the planners, which never import each other
 //! ```
 //!
 //! This crate serves marey's command line and Python API, and changes without notice.
@@ -16,6 +16,7 @@
 mod base;
 mod colocate;
 mod elastic;
+mod layouts;
 mod measure;
 mod model;
 mod place;
@@ -24,6 +25,7 @@ mod predict;
 pub use base::{Config, Error};
 pub use colocate::{ColocateRequest, Colocation, colocate};
 pub use elastic::{Elastic, ElasticRequest, elastic};
+pub use layouts::{Layouts, LayoutsRequest, layouts};
 pub use marey_gpus::built_in_gpus;
 pub use place::{Features, PlaceRequest, Placement, Placer};
 pub use predict::{Measurement, PredictRequest, Predictions, predict, predict_from_table};

@@ -21,6 +21,7 @@ __all__ = [
     "doctor",
     "elastic",
     "get_include",
+    "layouts",
     "log_to",
     "open",
     "place",
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from marey._live.watch import watch
     from marey._plan.colocate import colocate
     from marey._plan.elastic import elastic
+    from marey._plan.layouts import layouts
     from marey._plan.place import place
     from marey._plan.predict import predict
     from marey._plan.sampler import ElasticSampler
@@ -57,6 +59,7 @@ else:
         "watch": "marey._live.watch",
         "colocate": "marey._plan.colocate",
         "elastic": "marey._plan.elastic",
+        "layouts": "marey._plan.layouts",
         "place": "marey._plan.place",
         "predict": "marey._plan.predict",
         "ElasticSampler": "marey._plan.sampler",

@@ -32,6 +32,8 @@ pub struct GraphOperator {
     pub parameters: Vec<usize>,
     /// How many tensors it reads that came from outside the model.
     pub other_inputs: usize,
+    /// Of the tensors among its arguments, as far as this rank holds them.
+    pub shapes: Vec<Vec<u64>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -50,7 +52,9 @@ pub struct GraphTensor {
 pub struct GraphParameter {
     /// Several, if it is tied.
     pub names: Vec<String>,
+    /// As the operators read it: gathered if FSDP shards it, and this rank's part under tensor parallelism.
     pub bytes: u64,
+    pub elements: u64,
     pub is_trained: bool,
     pub optimizer_bytes: u64,
 }

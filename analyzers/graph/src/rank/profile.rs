@@ -12,7 +12,7 @@ use typed_index_collections::{TiVec, ti_vec};
 use super::device::{DeviceActivity, KernelKind};
 use super::host::Operator;
 use super::marks::Marks;
-use crate::base::{StepIndex, StepNumber};
+use crate::base::{Intervals, StepIndex, StepNumber};
 use crate::edit::Costs;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -131,12 +131,19 @@ pub(super) fn add_devices(profile: &mut Profile, device: &DeviceActivity, names:
 
 type TotalsByName = FxHashMap<NameId, OperatorTotal>;
 
-pub(super) fn add_operators(profile: &mut Profile, operators: &[Operator], marks: &Marks, names: &Names) {
+/// `waits` are those for collectives on the host. An operator that needs a pending result waits inside its span.
+pub(super) fn add_operators(
+    profile: &mut Profile,
+    operators: &[Operator],
+    waits: &Intervals,
+    marks: &Marks,
+    names: &Names,
+) {
     let mut totals: TiVec<StepIndex, _> = ti_vec![TotalsByName::default(); profile.len()];
     for &Operator { ref time, name, input_elements } in operators {
         if let Some(step) = marks.step_at(time.start) {
             *totals[step].entry(name).or_default() +=
-                OperatorTotal { time: time.end - time.start, calls: 1, input_elements };
+                OperatorTotal { time: time.end - time.start - waits.length_in(time), calls: 1, input_elements };
         }
     }
     for (step, totals) in profile.iter_mut().zip(totals) {

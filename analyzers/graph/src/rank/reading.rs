@@ -74,7 +74,8 @@ pub(super) fn interpret(tables: Tables) -> Interpreted {
     profile::add_devices(&mut profile, &device, &tables.names);
     tie_kernels_to_operators(&mut device, &operators);
     profile::add_kernels(&mut profile, &device, &tables.names);
-    profile::add_operators(&mut profile, &operators, &marks, &tables.names);
+    let waits = calls.iter().filter(|call| call.is_on_host()).filter_map(|call| call.wait.clone()).collect();
+    profile::add_operators(&mut profile, &operators, &waits, &marks, &tables.names);
     let stacks = Stacks::read(&tables, marks.main_thread);
     let reading =
         Reading { names: tables.names, marks, device, timeline, scopes, scheduling, stacks, lacks_host, phase_edges };

@@ -155,6 +155,11 @@ impl Layout {
         self.model_ranks * shards as i64
     }
 
+    /// How many groups of replicas share the link of each node of such a cluster.
+    pub(crate) fn groups_on_a_link(&self, cluster: Cluster) -> i64 {
+        self.ranks_in_a_copy().min(cluster.ranks_in_a_node())
+    }
+
     /// Fills in whichever count is not given, so that nodes are as full as they were.
     pub(crate) fn resized(&self, ranks: Option<i64>, nodes: Option<i64>) -> Cluster {
         let recorded_width = self.cluster.ranks_in_a_node();

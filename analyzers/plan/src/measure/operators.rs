@@ -6,6 +6,8 @@ use marey_format::internal::{RankTime, Table, Tables, words};
 use marey_graph::{Intervals, Marks, SpanNode, SpanTree, TiVec, counted_operators, span_tree};
 use rustc_hash::FxHashMap;
 
+use super::work::WorkKind;
+
 /// How the names of spans that work on parameters and gradients begin.
 const FIXED_WORK: [&str; 11] = [
     "Optimizer.",
@@ -27,7 +29,7 @@ pub(crate) struct Operators {
     pub fixed: Intervals,
     /// The optimizer's share of that.
     pub updates: Intervals,
-    /// Disjoint, and in order. Empty unless the recording has kernels.
+    /// Disjoint, and in order.
     pub products: Vec<Product>,
     /// In the order in which they became ready.
     pub gradients: Vec<Gradient>,
@@ -39,7 +41,8 @@ pub(crate) struct Operators {
 
 /// A matrix product, a convolution or attention, with what its inputs say of it.
 pub(crate) struct Product {
-    time: Range<RankTime>,
+    pub time: Range<RankTime>,
+    pub kind: WorkKind,
     pub flops: Option<f64>,
     pub elements_moved: Option<f64>,
     pub dtype: Option<String>,
@@ -80,10 +83,7 @@ impl Operators {
     pub(super) fn measure(tables: &Tables) -> Self {
         // No question here is about the kernels' origins.
         let tree = span_tree(tables, Marks::read(tables).main_thread, &TiVec::new());
-        let mut found = Self { model_calls: model_calls(tables), ..Self::default() };
-        if !tables.kernels.is_empty() {
-            found.products = products(tables, &tree);
-        }
+        let mut found = Self { model_calls: model_calls(tables), products: products(tables, &tree), ..Self::default() };
         for (span, purpose) in spans_with_a_purpose(tables, &tree) {
             if purpose == Purpose::Microbatch {
                 found.microbatch_starts.push(span.time.start);
@@ -134,7 +134,10 @@ fn products(tables: &Tables, tree: &SpanTree) -> Vec<Product> {
     for counted in counted_operators(tables, tree) {
         // Autocast calls the operator again with the types that run, and its casts are part of the product.
         let same_calls = tree.outwards(counted.span).filter(|&outer| name_of(outer) == name_of(counted.span));
+        let is_batched = tables.names[name_of(counted.span)].contains("bmm");
+        let has_weights = counted.kind() != "attention" && !is_batched;
         products.push(Product {
+            kind: if has_weights { WorkKind::WeightProducts } else { WorkKind::OtherProducts },
             time: tree[same_calls.last().unwrap_or(counted.span)].time.clone(),
             flops: counted.flops,
             elements_moved: counted.elements_moved(),

@@ -10,6 +10,10 @@ pub(crate) enum Schedule {
     /// All forward passes, and then all backward passes.
     GPipe,
     OneForwardOneBackward,
+    /// 1F1B in which each rank holds several stages, a whole round of ranks apart.
+    Interleaved {
+        chunks: usize,
+    },
 }
 
 impl Schedule {
@@ -17,14 +21,21 @@ impl Schedule {
         match self {
             Self::GPipe => "GPipe",
             Self::OneForwardOneBackward => "1F1B",
+            Self::Interleaved { .. } => "interleaved",
         }
     }
 
-    /// The microbatches whose activations a stage holds at once.
-    pub(crate) fn in_flight(self, stage: usize, stages: usize, microbatches: usize) -> usize {
+    /// How many stages each rank holds.
+    pub(crate) fn chunks(self) -> usize {
+        if let Self::Interleaved { chunks } = self { chunks } else { 1 }
+    }
+
+    /// The forward passes, each through one stage, whose activations a rank holds at once.
+    pub(crate) fn in_flight(self, rank: usize, ranks: usize, microbatches: usize) -> usize {
         match self {
             Self::GPipe => microbatches,
-            Self::OneForwardOneBackward => microbatches.min(stages - stage),
+            Self::OneForwardOneBackward => microbatches.min(ranks - rank),
+            Self::Interleaved { chunks } => (microbatches * chunks).min(2 * (ranks - rank) + (chunks - 1) * ranks - 1),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! One trace, with all that the planners ask of it.
 
 use marey_format::Trace;
-use marey_format::internal::{Nanos, Recording};
+use marey_format::internal::{ModelGraph, Nanos, Recording};
 use marey_graph::{Edits, Job, ProcessIndex, Selection, median};
 use rayon::prelude::*;
 use typed_index_collections::TiVec;
@@ -118,6 +118,35 @@ impl<'a> Run<'a> {
         let usual = Time::at_least_one(self.measured_step());
         let steps = self.job.steady_durations(self.job.baseline());
         robust_deviation(steps.into_iter().map(|step| Time::from(step) / usual - 1.0))
+    }
+
+    /// For a planner that takes only the ranks' own times, to which doubts about waiting between ranks are nothing.
+    pub(crate) fn note_warnings_about_own_times(&self, notes: &mut Notes) {
+        let doubts = self.job.doubts().texts();
+        for warning in self.job.warnings().texts().into_iter().filter(|warning| !doubts.contains(warning)) {
+            notes.warn(warning);
+        }
+    }
+
+    pub(crate) fn first_captured_graph(
+        &self,
+        is_wanted: impl Fn(&Worker) -> bool,
+    ) -> Result<(&Worker, ModelGraph), Error> {
+        for worker in self.workers.iter().filter(|worker| is_wanted(worker)) {
+            if let Some(graph) = self.job.trace().model_graph(self.job.process(worker.process).index_in_trace)? {
+                return Ok((worker, graph));
+            }
+        }
+        refuse!("the trace has no graph of its model; record it with --graph, and uncompiled")
+    }
+
+    /// Whether some of a pipeline's messages pass over a rank, as those of an interleaved one do.
+    pub(crate) fn skips_stages(&self) -> bool {
+        let mut messages = self.collectives.iter().filter(|collective| collective.is_steady && collective.is_message);
+        messages.any(|message| {
+            let stages = message.processes.iter().map(|&process| self.layout.stage_of(self.workers[process].rank));
+            stages.clone().max().unwrap_or(0) - stages.min().unwrap_or(0) > 1
+        })
     }
 
     /// The elements of the gradients in one pass of the lowest rank, if that has the whole model.

@@ -12,26 +12,30 @@ use crate::base::{Bytes, Error, Notes, refuse};
 use crate::measure::{Collective, Gradient, Role, Run};
 
 /// DDP's defaults.
-const FIRST_BUCKET: Bytes = Bytes((1 << 20) as f64);
-const LATER_BUCKETS: Bytes = Bytes((25 << 20) as f64);
+pub(crate) const FIRST_BUCKET: Bytes = Bytes((1 << 20) as f64);
+pub(crate) const LATER_BUCKETS: Bytes = Bytes((25 << 20) as f64);
 const FLOAT: Bytes = Bytes(4.0);
 /// Smaller all-reduces carry losses and norms.
 const SMALLEST_BUCKET: Bytes = Bytes(1024.0);
 
 /// Drops the recorded all-reduces of gradients, and adds those that the asked job would make.
-pub(crate) fn rebucket(run: &Run, network: &Network, edits: &mut Edits, notes: &mut Notes) -> Result<(), Error> {
+///
+/// Returns the factor on the bytes that are sent while the backward pass still runs. On a CPU, Gloo's threads take time
+/// from that pass in proportion.
+pub(crate) fn rebucket(run: &Run, network: &Network, edits: &mut Edits, notes: &mut Notes) -> Result<f64, Error> {
     if run.layout.has(Parallelism::ShardedData) {
         refuse!("the job shards its parameters, and only DDP has a bucket size");
     }
     let copies = network.cluster.ranks / run.layout.model_ranks;
     if copies < 2 {
-        return Ok(());
+        return Ok(1.0);
     }
     let mut by_leader = BTreeMap::<StepMember, Vec<CollectiveIndex>>::new();
     for (index, collective) in run.collectives.iter_enumerated().filter(|(_, collective)| is_bucket(collective)) {
         by_leader.entry(collective.leader).or_default().push(index);
     }
-    let reducer = Reducer { run, network, copies, link: network.link(network.cluster.reach(), notes)? };
+    let link = network.link(network.cluster.reach(), notes)?;
+    let mut reducer = Reducer { run, network, copies, link, recorded_early: Bytes::ZERO, new_early: Bytes::ZERO };
     for step in run.job.steps() {
         for &leader in &step.members {
             match by_leader.get(&leader) {
@@ -44,7 +48,7 @@ pub(crate) fn rebucket(run: &Run, network: &Network, edits: &mut Edits, notes: &
     if edits.added.is_empty() {
         refuse!("the trace shows no all-reduces of gradients to put into other buckets");
     }
-    Ok(())
+    Ok(if reducer.recorded_early > Bytes::ZERO { reducer.new_early / reducer.recorded_early } else { 1.0 })
 }
 
 fn is_bucket(collective: &Collective) -> bool {
@@ -57,6 +61,9 @@ struct Reducer<'a> {
     network: &'a Network<'a>,
     copies: i64,
     link: Link,
+    /// The bytes of all buckets but each step's last.
+    recorded_early: Bytes,
+    new_early: Bytes,
 }
 
 struct Bucket {
@@ -68,7 +75,7 @@ struct Bucket {
 impl Reducer<'_> {
     /// Replaces the buckets of one group of ranks in one step. With none recorded, the leader is a group of its own.
     fn replace(
-        &self,
+        &mut self,
         step: &JobStep,
         leader: StepMember,
         recorded: &[CollectiveIndex],
@@ -101,7 +108,10 @@ impl Reducer<'_> {
             }
         };
         edits.dropped.extend(recorded);
-        for bucket in fill(gradients, element_size, self.network.asked.bucket_bytes.map(Bytes::from)) {
+        let buckets = fill(gradients, element_size, self.network.asked.bucket_bytes.map(Bytes::from));
+        self.new_early += buckets.iter().rev().skip(1).map(|bucket| bucket.size).sum();
+        self.recorded_early += recorded.iter().rev().skip(1).filter_map(|&index| collectives[index].size).sum();
+        for bucket in buckets {
             let members = members().map(|member| self.hook(member, &bucket, edits)).collect();
             let price = self.network.price(self.link, "all_reduce", self.copies, bucket.size, Role::Replicas);
             edits.added.push(AddedTransfer { members, price });

@@ -5,7 +5,7 @@ use marey_gpus::{Gpu, Precision};
 use crate::base::{Bytes, Time};
 
 /// The share of its rated bandwidth that a GPU reaches.
-const REACHED_BANDWIDTH: f64 = 0.81;
+pub(crate) const REACHED_BANDWIDTH: f64 = 0.81;
 /// Arithmetic that is slower than this share of the peak is waiting for something that a faster GPU does not shorten.
 const LEAST_EFFICIENCY: f64 = 0.1;
 /// No kernel is shorter, on any GPU.

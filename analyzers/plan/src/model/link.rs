@@ -75,6 +75,16 @@ impl Link {
         Price { latency: latency.rounded(), wire: (traffic.bytes * self.per_byte).rounded() }
     }
 
+    /// NCCL chooses a ring or a tree for each call, and Gloo takes a ring.
+    pub(crate) fn usual_price(self, op: &str, ranks: i64, size: Bytes, is_on_gpus: bool) -> Price {
+        let by = |strategy| self.price(Traffic::new(op, ranks, size, strategy));
+        if is_on_gpus {
+            std::cmp::min_by_key(by(Strategy::Ring), by(Strategy::Tree), |it| it.total())
+        } else {
+            by(Strategy::Ring)
+        }
+    }
+
     /// The link that keeps the total time of the usual transfers. `usual` gives what they cannot show. `None` if they
     /// moved no bytes.
     pub(super) fn fit(samples: &[Sample], usual: Self) -> Option<Self> {

@@ -4,18 +4,12 @@ use std::collections::BTreeMap;
 
 use marey_format::internal::Nanos;
 use marey_graph::{Edits, Price};
-use marey_text::time;
 
 use super::link::{Link, Traffic};
+use super::link_choice::{StatedLink, choose_link};
 use super::link_fit::MeasuredLink;
-use crate::base::{Bytes, Config, Error, Notes, Rate, Strategy, Time, refuse};
+use crate::base::{Bytes, Config, Error, Notes, Strategy, Time, refuse};
 use crate::measure::{Cluster, Collective, Layout, Reach, Role, Run};
-
-/// The share of a link's rate that carries payload: over a network, and between the GPUs of a node.
-const EFFICIENCY: f64 = 0.94;
-const EFFICIENCY_BETWEEN_GPUS: f64 = 0.78;
-/// A link that is said to be this many times as fast as the trace shows was perhaps not the limit.
-const SUSPECT_SPEED_UP: f64 = 4.0;
 
 /// The communication of the job that is asked about.
 pub(crate) struct Network<'a> {
@@ -118,14 +112,9 @@ impl Network<'_> {
     }
 
     pub(super) fn price(&self, link: Link, op: &str, ranks: i64, size: Bytes, role: Role) -> Price {
-        let by = |strategy| link.price(Traffic::new(op, ranks, size, strategy));
         match self.asked.strategy {
-            Some(strategy) if role == Role::Replicas => by(strategy),
-            // NCCL chooses for each call.
-            _ if self.layout.is_on_gpus => {
-                std::cmp::min_by_key(by(Strategy::Ring), by(Strategy::Tree), |it| it.total())
-            }
-            _ => by(Strategy::Ring),
+            Some(strategy) if role == Role::Replicas => link.price(Traffic::new(op, ranks, size, strategy)),
+            _ => link.usual_price(op, ranks, size, self.layout.is_on_gpus),
         }
     }
 
@@ -133,67 +122,25 @@ impl Network<'_> {
         self.measured.iter().find(|link| link.reach == reach)
     }
 
-    /// What the user says of a link goes before what was measured, and that before what is usual.
+    /// What one group gets of a link.
     pub(super) fn link(&self, reach: Reach, notes: &mut Notes) -> Result<Link, Error> {
-        let usual = Link::usual(self.layout.is_on_gpus, reach);
-        let place = reach.in_words();
-        let measured = self.measured_at(reach);
-        let measured_rate = measured.and_then(|measured| measured.bytes_per_second);
         let is_rated = reach == self.rated;
-
-        let hop = if is_rated && let Some(latency) = self.asked.latency_ns {
-            latency.into()
-        } else if let Some(measured) = measured {
-            measured.link.hop
-        } else {
-            notes.assume(format!("a hop {place} takes {}, which --latency changes", time(usual.hop.rounded())));
-            usual.hop
+        let mut stated = StatedLink::default();
+        if is_rated {
+            stated = StatedLink { rate: self.asked.bandwidth_bytes_per_second, latency: self.asked.latency_ns };
+        }
+        let remedy = match reach {
+            Reach::BetweenNodes => "give its rate, as in --bandwidth 100Gbit, or add a trace from two nodes",
+            Reach::WithinNode if is_rated => "give its rate, as in --bandwidth 300GB/s, or add a trace that uses one",
+            Reach::WithinNode => "add a trace that uses one",
         };
+        let mut link = choose_link(self.layout.is_on_gpus, reach, self.measured, stated, remedy, notes)?;
 
-        let rate = if is_rated && let Some(nominal) = self.asked.bandwidth_bytes_per_second {
-            self.payload_rate(nominal, reach, measured_rate, notes)
-        } else if let Some(rate) = measured_rate {
-            notes.assume(format!(
-                "links {place} move {} with {} a hop, as measured",
-                rate.in_words(),
-                time(hop.rounded())
-            ));
-            rate
-        } else {
-            let remedy = match reach {
-                Reach::BetweenNodes => "give its rate, as in --bandwidth 100Gbit, or add a trace from two nodes",
-                Reach::WithinNode if is_rated => {
-                    "give its rate, as in --bandwidth 300GB/s, or add a trace that uses one"
-                }
-                Reach::WithinNode => "add a trace that uses one",
-            };
-            refuse!("no trace shows how fast a link {place} is; {remedy}")
-        };
-        Ok(Link { hop, per_byte: rate.time_per_byte(), ..usual })
-    }
-
-    /// What one group gets of a link with this nominal rate.
-    fn payload_rate(&self, nominal: Rate, reach: Reach, measured: Option<Rate>, notes: &mut Notes) -> Rate {
-        let place = reach.in_words();
-        let is_between_gpus = self.layout.is_on_gpus && reach == Reach::WithinNode;
-        let efficiency = if is_between_gpus { EFFICIENCY_BETWEEN_GPUS } else { EFFICIENCY };
-        notes.assume(format!("payload gets {:.0}% of the link {place}", efficiency * 100.0));
-
-        let groups = match reach {
-            Reach::BetweenNodes => self.layout.ranks_in_a_copy().min(self.cluster.ranks_in_a_node()),
-            Reach::WithinNode => 1,
-        };
-        if groups > 1 {
+        let groups = self.layout.groups_on_a_link(self.cluster);
+        if reach == Reach::BetweenNodes && stated.rate.is_some() && groups > 1 {
             notes.assume(format!("{groups} groups share each node's link"));
+            link.per_byte *= groups as f64;
         }
-        if let Some(measured) = measured
-            && nominal > measured * SUSPECT_SPEED_UP
-        {
-            notes.warn(format!(
-                "the trace moved {} {place}; if something other than the link limited that, a faster one gains less",
-                measured.in_words()
-            ));
-        }
-        nominal * efficiency / groups as f64
+        Ok(link)
     }
 }

@@ -40,18 +40,12 @@ pub(crate) fn laid_out_step(
 
 /// Refuses a pipeline whose schedule is neither of the known ones.
 pub(crate) fn check_schedule(run: &Run, pipeline: Pipeline) -> Result<(), Error> {
-    let skips_a_stage = |message: &Collective| {
-        let stages = message.processes.iter().map(|&process| run.layout.stage_of(run.workers[process].rank));
-        stages.clone().max().unwrap_or(0) - stages.min().unwrap_or(0) > 1
-    };
-    let is_interleaved = run.collectives.iter().filter(|collective| is_steady_message(collective)).any(skips_a_stage);
-
     let recorded_work = |worker: &Worker| worker.load.variable.max(worker.load.feeding);
     let recorded_message = |index: CollectiveIndex| run.collectives[index].length();
     let laid_out = laid_out_step(run, pipeline, pipeline.microbatches, &recorded_work, &recorded_message);
     let misfit = (ratio(laid_out, run.replay_step(&only_the_schedule(run))?) - 1.0).abs();
 
-    if is_interleaved || misfit > WORST_FIT {
+    if run.skips_stages() || misfit > WORST_FIT {
         refuse!(
             "the recorded pipeline does not behave like 1F1B or GPipe with {} microbatches, and no other schedule is \
              modelled; record it with the count that you want",

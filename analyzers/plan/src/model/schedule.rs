@@ -15,20 +15,25 @@ pub(crate) struct Stage {
     pub update: Nanos,
 }
 
-/// The length of a step.
+/// The length of a step. An interleaved schedule needs a multiple of its ranks as the number of microbatches.
 pub(crate) fn replay_schedule(schedule: Schedule, stages: &[Stage], microbatches: usize) -> Nanos {
     let mut timetable = Timetable::default();
     let forward: Vec<_> = stages.iter().map(|stage| add_passes(&mut timetable, stage.forward, microbatches)).collect();
     let backward: Vec<_> =
         stages.iter().map(|stage| add_passes(&mut timetable, stage.backward, microbatches)).collect();
-    let step_end = timetable.moment();
-    for (index, stage) in stages.iter().enumerate() {
-        let ahead = schedule.in_flight(index, stages.len(), microbatches);
-        for pair in running_order(&forward[index], &backward[index], ahead).windows(2) {
+    let ranks = stages.len() / schedule.chunks();
+    for rank in 0..ranks {
+        let own_forward = in_rounds(forward.iter().skip(rank).step_by(ranks), ranks);
+        let own_backward = in_rounds(backward.iter().skip(rank).step_by(ranks).rev(), ranks);
+        let ahead = schedule.in_flight(rank, ranks, microbatches);
+        for pair in running_order(&own_forward, &own_backward, ahead).windows(2) {
             timetable.delay(pair[0].end, pair[1].start, Nanos(0));
         }
-        timetable.delay(backward[index][microbatches - 1].end, step_end, stage.update);
+    }
 
+    let step_end = timetable.moment();
+    for (index, stage) in stages.iter().enumerate() {
+        timetable.delay(backward[index][microbatches - 1].end, step_end, stage.update);
         let next = index + 1;
         if next < stages.len() {
             for microbatch in 0..microbatches {
@@ -38,6 +43,16 @@ pub(crate) fn replay_schedule(schedule: Schedule, stages: &[Stage], microbatches
         }
     }
     timetable.replay().map_or(Nanos(0), |time_of| time_of(step_end))
+}
+
+/// A rank takes as many microbatches as there are ranks through each of its stages in turn, and then the next ones.
+fn in_rounds<'a>(stages: impl Iterator<Item = &'a Vec<Pass>>, ranks: usize) -> Vec<Pass> {
+    let mut rounds: Vec<_> = stages.map(|passes| passes.chunks(ranks)).collect();
+    let mut order = Vec::new();
+    for _ in 0..rounds[0].len() {
+        order.extend(rounds.iter_mut().filter_map(Iterator::next).flatten());
+    }
+    order
 }
 
 /// One microbatch's forward or backward pass through one stage.
@@ -66,4 +81,19 @@ fn running_order(forward: &[Pass], backward: &[Pass], ahead: usize) -> Vec<Pass>
         order.extend(forward.get(microbatch + ahead));
     }
     order
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Narayanan et al. (2021) give the bubble as `(ranks - 1) / chunks` passes.
+    #[test]
+    fn interleaving_divides_the_bubble_by_the_chunks() {
+        for (ranks, chunks, microbatches) in [(2, 2, 2), (4, 2, 8), (4, 3, 4), (8, 5, 32)] {
+            let stage = Stage { forward: Nanos(10), backward: Nanos(20), ..Stage::default() };
+            let step = replay_schedule(Schedule::Interleaved { chunks }, &vec![stage; ranks * chunks], microbatches);
+            assert_eq!(step, Nanos(30 * (microbatches * chunks + ranks - 1) as i64), "{ranks} {chunks} {microbatches}");
+        }
+    }
 }

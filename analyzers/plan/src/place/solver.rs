@@ -1,7 +1,5 @@
 //! The entry point: a problem that the search, or any other method, can solve.
 
-use std::collections::BTreeSet;
-
 use marey_format::Trace;
 use marey_format::internal::CostGraph;
 use marey_graph::Selection;
@@ -10,21 +8,23 @@ use serde::Serialize;
 
 use super::input::{LabelledProblem, problem_from_costs, problem_from_trace};
 use super::placement::{Placement, describe};
-use super::problem::{Assignment, DeviceId, Problem, score};
+use super::problem::{Assignment, BARRED, Device, DeviceId, Problem, loads, score};
 use super::request::PlaceRequest;
 use super::search::{in_order_of_use, search};
-use crate::base::{Bytes, Error, refuse};
+use crate::base::{Error, refuse};
 
 /// To its callers, an assignment is a device's number for each group of nodes.
 pub struct Placer(LabelledProblem);
 
-/// What a learned placer sees. Groups are in a topological order.
+/// What a learned placer sees. Groups are in a topological order, and times are nanoseconds.
 #[derive(Debug, Serialize)]
 pub struct Features {
-    pub devices: usize,
-    /// For each group: its time on a GPU and on a CPU, its memory, and the bytes that it exchanges.
+    /// For each device: 1 for a CPU, its speed, and its memory.
+    pub devices: Vec<[f64; 3]>,
+    /// For each group: its time on a GPU and on a CPU, and its memory on each.
     pub groups: Vec<[f64; 4]>,
-    pub edges: BTreeSet<[usize; 2]>,
+    /// Two groups, and the time of their transfers on the first device's link.
+    pub edges: Vec<(usize, usize, f64)>,
     /// Set if each device must take one run of groups: where a run may begin.
     pub can_begin: Option<Vec<bool>>,
 }
@@ -52,33 +52,32 @@ impl Placer {
         let mut groups = Vec::new();
         for group in &problem.groups {
             let memory = group.resting + group.activations;
-            let exchanged: Bytes = group.nets.iter().map(|&net| problem.nets[net].sent).sum();
-            groups.push([group.times.on_gpu.0, group.times.on_cpu.0, memory.0, exchanged.0]);
+            let on_gpu = memory + BARRED * group.cpu_only_nodes;
+            groups.push([group.times.on_gpu.0, group.times.on_cpu.0, on_gpu.0, memory.0]);
         }
-        let mut edges = BTreeSet::new();
-        for tensor in &problem.tensors {
-            let from = problem.nodes[tensor.source].group;
-            for &consumer in &tensor.consumers {
-                let to = problem.nodes[consumer].group;
-                if from != to {
-                    edges.insert([from.get(), to.get()]);
-                }
-            }
+        let link = &problem.devices[DeviceId::FIRST];
+        let mut edges = Vec::new();
+        for net in &problem.nets {
+            let transfers = net.sent * link.per_byte + link.hop * net.messages;
+            edges.extend(net.groups.windows(2).map(|pair| (pair[0].get(), pair[1].get(), transfers.0)));
         }
+        let device = |device: &Device| [f64::from(device.is_cpu), device.speed, device.room().0];
         let can_begin = || problem.groups.keys().map(|group| problem.can_begin(group)).collect();
         Features {
-            devices: problem.devices.len(),
+            devices: problem.devices.iter().map(device).collect(),
             groups,
             edges,
             can_begin: problem.goal.is_pipeline().then(can_begin),
         }
     }
 
-    /// For each assignment, the logarithm of its step time with a penalty for memory, and whether it fits.
-    pub fn rate(&self, assignments: &[Vec<usize>]) -> Result<Vec<(f64, bool)>, Error> {
+    /// For each assignment, the logarithm of its step time with a penalty for memory, whether it fits, and each device's load.
+    pub fn rate(&self, assignments: &[Vec<usize>]) -> Result<Vec<(f64, bool, Vec<i64>)>, Error> {
         let rate = |devices: &Vec<usize>| {
-            let score = score(self.problem(), &self.checked(devices)?);
-            Ok((score.energy, score.is_within_limits()))
+            let assignment = self.checked(devices)?;
+            let score = score(self.problem(), &assignment);
+            let loads = loads(self.problem(), &assignment).into_iter().map(|load| load.0).collect();
+            Ok((score.energy, score.is_within_limits(), loads))
         };
         assignments.par_iter().map(rate).collect()
     }

@@ -7,16 +7,10 @@ use super::scenario::Scenario;
 use super::trial::{Lean, Trial, run_trial};
 use crate::base::{Bounds, Bytes, Config, Error, NINE_IN_TEN, Notes, Side, Time, check_length, mean};
 use crate::measure::Worker;
-use crate::model::USABLE_SHARE;
+use crate::model::{ANOTHER_GPU, ANOTHER_RUN, USABLE_SHARE, transfer_doubt};
 
-/// How far each of these may be off, nine times in ten: the same job run again, the time on another GPU, the same
-/// where no kernel has a name, and a transfer's time on a link as it is measured or rated.
-const ANOTHER_RUN: f64 = 0.05;
-const ANOTHER_GPU: f64 = 0.4;
+/// How much further the time on another GPU may be off where no kernel has a name.
 const UNNAMED_KERNELS: f64 = 0.3;
-const A_LINK: f64 = 0.08;
-/// On top of that, for each doubling of the ranks on the link.
-const MORE_RANKS: f64 = 0.3;
 /// The share of the step that the host must fill to be said to bound it.
 const HOST_BOUND_SHARE: f64 = 0.75;
 
@@ -85,8 +79,8 @@ fn leans(scenario: &Scenario, side: Side) -> Vec<Lean> {
         leans.push(Lean { gpu: factor(ANOTHER_GPU + UNNAMED_KERNELS * unnamed_share), ..Lean::NONE });
     }
     if scenario.changes_transfers() {
-        let doublings = (scenario.cluster.ranks as f64 / scenario.run.layout.cluster.ranks as f64).log2().abs();
-        leans.push(Lean { links: factor(A_LINK + MORE_RANKS * doublings), ..Lean::NONE });
+        let doubt = transfer_doubt(scenario.run.layout.cluster.ranks, scenario.cluster.ranks);
+        leans.push(Lean { links: factor(doubt), ..Lean::NONE });
     }
     if matches!(side, Side::Low) && !scenario.transfers.added.is_empty() {
         leans.push(Lean { without_run_queue: true, ..Lean::NONE });

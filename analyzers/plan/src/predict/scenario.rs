@@ -20,6 +20,8 @@ pub(super) struct Scenario<'a> {
     pub changes: TiVec<ProcessIndex, WorkerChange>,
     /// The changes to the communication, and no others.
     pub transfers: Edits,
+    /// On the time that Gloo's threads take from the backward pass.
+    pub overlap_factor: f64,
 }
 
 impl<'a> Scenario<'a> {
@@ -53,7 +55,8 @@ impl<'a> Scenario<'a> {
             batch_ratio: asked.batch_size.zip(run.batch_size()).map_or(1.0, |(new, old)| new as f64 / old as f64),
             rated: rated_link(run, request),
         };
-        let scenario = Self { run, asked, cluster, gpu, changes, transfers: change_transfers(run, &network, notes)? };
+        let (transfers, overlap_factor) = change_transfers(run, &network, notes)?;
+        let scenario = Self { run, asked, cluster, gpu, changes, transfers, overlap_factor };
         let is_about_links = asked.rates_a_link() || asked.strategy.is_some();
         if is_about_links && request.configs.len() == 1 && !scenario.changes_transfers() {
             notes.warn("no communication is affected by the link or the strategy that was given");
@@ -151,12 +154,13 @@ fn rated_link(run: &Run, request: &PredictRequest) -> Reach {
     clusters.map(Cluster::reach).max().unwrap_or(Reach::WithinNode)
 }
 
-fn change_transfers(run: &Run, network: &Network, notes: &mut Notes) -> Result<Edits, Error> {
+fn change_transfers(run: &Run, network: &Network, notes: &mut Notes) -> Result<(Edits, f64), Error> {
+    let mut overlap_factor = 1.0;
     let mut edits = Edits::default();
     let begins_to_sum_gradients = run.layout.has_one_copy() && network.cluster.ranks > run.layout.model_ranks;
     if network.asked.bucket_bytes.is_some() || begins_to_sum_gradients {
-        rebucket(run, network, &mut edits, notes)?;
+        overlap_factor = rebucket(run, network, &mut edits, notes)?;
     }
     network.reprice(run, &mut edits, notes)?;
-    Ok(edits)
+    Ok((edits, overlap_factor))
 }

@@ -1,13 +1,16 @@
 //! One replay of a scenario, in which an uncertain cost may be pushed to one of its bounds.
 
 use marey_format::internal::Nanos;
-use marey_graph::{Cost, Edits, ProcessIndex};
+use marey_graph::{Cost, Edits, ProcessIndex, ratio};
 use typed_index_collections::TiVec;
 
 use super::scenario::Scenario;
 use crate::base::{Error, Side, Time, mean};
 use crate::measure::{Pipeline, Worker};
 use crate::model::{Factors, busy_time, laid_out_step, work_edit};
+
+/// A recording in which little overlapped says too little to be multiplied further.
+const MOST_OVERLAP_FACTOR: f64 = 3.0;
 
 /// How a trial departs from the likeliest costs.
 #[derive(Clone, Copy)]
@@ -62,6 +65,16 @@ fn edit_worker(scenario: &Scenario, worker: &Worker, lean: Lean, edits: &mut Edi
     if let Some(moved) = &change.moved {
         for (kernel, factor) in moved.factors.iter_enumerated() {
             edit.scale_kernel(kernel, factor * lean.gpu);
+        }
+    }
+    if scenario.overlap_factor != 1.0 && !process.has_kernels() {
+        for step in &process.profile {
+            let share_of_gloo = 1.0 - ratio(step.foreign_queue, step.costs[Cost::RunQueue]).min(1.0);
+            edit.scale(
+                step.number,
+                Cost::RunQueue,
+                1.0 + share_of_gloo * (scenario.overlap_factor.min(MOST_OVERLAP_FACTOR) - 1.0),
+            );
         }
     }
     let busy = busy_time(worker, process, factors, &edit);

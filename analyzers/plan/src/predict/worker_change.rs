@@ -1,15 +1,11 @@
 //! What a configuration changes for one recorded worker: its load, its kernels and its memory.
 
-use marey_gpus::{Gpu, find_gpu};
-use marey_graph::Cost;
+use marey_gpus::Gpu;
 
 use super::request::PredictRequest;
-use crate::base::{Bounds, Bytes, Config, Error, Notes, Time, median, refuse, robust_deviation};
+use crate::base::{Bounds, Bytes, Config, Error, Notes};
 use crate::measure::{Cluster, Run, Worker};
-use crate::model::{Factors, History, MovedKernels, activations, move_kernels};
-
-/// A rank's steps are taken to vary by no more than this share.
-const MOST_DEVIATION: f64 = 0.25;
+use crate::model::{Factors, History, MovedKernels, activations, move_kernels, pace_of_the_slowest, recorded_gpu};
 
 pub(super) struct WorkerChange {
     pub factors: Factors,
@@ -97,7 +93,7 @@ impl WorkerChange {
         request: &PredictRequest,
         notes: &mut Notes,
     ) -> Result<(), Error> {
-        let from = recorded_gpu(worker, request)?;
+        let from = recorded_gpu(worker, request.recorded_gpu.as_deref(), &request.gpus)?;
         let rated_memory = Bytes(to.memory_bytes());
         if from == *to {
             self.device_memory.get_or_insert(rated_memory);
@@ -117,34 +113,4 @@ impl WorkerChange {
         self.device_memory = Some(rated_memory);
         Ok(())
     }
-}
-
-fn recorded_gpu(worker: &Worker, request: &PredictRequest) -> Result<Gpu, Error> {
-    let rank = worker.rank;
-    let Some(name) = request.recorded_gpu.as_deref().or(worker.gpu_name()).filter(|name| !name.is_empty()) else {
-        refuse!("the trace does not name the GPU of rank {rank}; give --recorded-gpu")
-    };
-    find_gpu(name, worker.device_memory().map(Bytes::whole), &request.gpus).map_err(|error| {
-        Error::from(error).with_context(&format!("rank {rank} ran on an unknown GPU, which --recorded-gpu can name"))
-    })
-}
-
-/// A step waits for its slowest rank, and the slowest of more ranks is slower. This is the factor on all work.
-fn pace_of_the_slowest(run: &Run, ranks: i64) -> f64 {
-    let work = if run.layout.is_on_gpus { Cost::Device } else { Cost::Cpu };
-    let mut deviations = Vec::new();
-    for worker in &run.workers {
-        let profile = &run.job.process(worker.process).profile;
-        let times = worker.steady_steps.iter().map(|&step| Time::from(profile[step].costs[work]));
-        let usual = median(times.clone()).max(Time::NANOSECOND);
-        deviations.extend(times.map(|time| time / usual - 1.0));
-    }
-    let further_out = expected_largest(ranks) - expected_largest(run.layout.cluster.ranks);
-    (robust_deviation(deviations).min(MOST_DEVIATION) * further_out).exp()
-}
-
-/// Of so many draws from a standard normal, by Blom's formula and Tukey's approximation of the quantile.
-fn expected_largest(draws: i64) -> f64 {
-    let share = (draws as f64 - 0.375) / (draws as f64 + 0.25);
-    4.91 * (share.powf(0.14) - (1.0 - share).powf(0.14))
 }

@@ -1,4 +1,4 @@
-"""`predict`, `elastic`, `place` and `colocate`."""
+"""`predict`, `layouts`, `elastic`, `place` and `colocate`."""
 
 from __future__ import annotations
 
@@ -22,12 +22,17 @@ from marey._common.paths import local_path
 from marey._plan import inputs, schemas
 from marey._plan.colocate import colocate as plan_colocation
 from marey._plan.elastic import elastic as plan_batches
+from marey._plan.layouts import layouts as plan_layouts
 from marey._plan.place import place as plan_placement
 from marey._plan.predict import predict as predict_steps
 
 
 def _option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+def _switch(text: str) -> Any:
+    return typer.Option(help=text, show_default=False)
 
 
 Plot = Annotated[str | None, _option("FILE.html", "Also draw the result into this page.")]
@@ -82,6 +87,62 @@ def predict(
         bucket_size=bucket_size,
         strategy=strategy,
         configs=configs,
+        gpu_table=gpu_table,
+        recorded_batch_size=recorded_batch_size,
+        recorded_gpu=recorded_gpu,
+        steps=steps,
+    )
+    _present(result, page, as_json)
+
+
+def layouts(
+    trace: Annotated[str, typer.Argument(metavar="TRACE", help="A trace that was recorded with --graph.")],
+    world_size: Annotated[int, _option("N", "The ranks to lay the job out on.")],
+    nodes: Annotated[int | None, _option("N", "Machines that they are on. Default: 8 GPUs in each.")] = None,
+    global_batch: Annotated[int | None, _option("N", "Samples in a step. Default: as recorded.")] = None,
+    blocks: Annotated[int | None, _option("N", "The whole model's blocks, if fewer were recorded.")] = None,
+    gpu: Annotated[str | None, _option("NAME", "Another GPU, such as H100.")] = None,
+    memory: Annotated[str | None, _option("SIZE", "What tensors may fill of one device.")] = None,
+    bandwidth: Annotated[str | None, _option("RATE", "A node's whole link, each way, such as 3200Gbit.")] = None,
+    gpu_bandwidth: Annotated[str | None, _option("RATE", "Between the GPUs of a node, each way.")] = None,
+    latency: Annotated[str | None, _option("TIME", "One hop on a node's link, such as 5us.")] = None,
+    tensor: Annotated[int | None, _option("N", "Only this tensor degree.")] = None,
+    pipeline: Annotated[int | None, _option("N", "Only this pipeline degree.")] = None,
+    sharding: Annotated[str | None, _option("NAME", "Only none, optimizer or parameters.")] = None,
+    microbatch_size: Annotated[int | None, _option("N", "Only this many samples in a pass.")] = None,
+    chunks: Annotated[int | None, _option("N", "Only this many stages on a rank. 1 is plain 1F1B.")] = None,
+    checkpointing: Annotated[bool | None, _switch("Only with, or without, activation checkpointing.")] = None,
+    sequence_parallel: Annotated[bool | None, _switch("Default: on, for a model with attention.")] = None,
+    loss_parallel: Annotated[bool | None, _switch("Default: on. Without it, split logits are gathered.")] = None,
+    gpu_table: GpuTable = None,
+    recorded_batch_size: Annotated[int | None, _option("N", "The trace's batch size, if it does not say.")] = None,
+    recorded_gpu: Annotated[str | None, _option("NAME", "The trace's GPU, if it does not say.")] = None,
+    attempt: Attempt = None,
+    steps: Steps = None,
+    plot: Plot = None,
+    as_json: Json = False,
+) -> None:
+    """Choose data, tensor and pipeline degrees for a model and its batch."""
+    page = _checked_page(plot, trace, gpu_table)
+    result = plan_layouts(
+        open_trace(trace, attempt=attempt),
+        world_size=world_size,
+        nodes=nodes,
+        global_batch=global_batch,
+        blocks=blocks,
+        gpu=gpu,
+        memory=memory,
+        bandwidth=bandwidth,
+        gpu_bandwidth=gpu_bandwidth,
+        latency=latency,
+        tensor=tensor,
+        pipeline=pipeline,
+        sharding=cast(Any, sharding),
+        microbatch_size=microbatch_size,
+        chunks=chunks,
+        checkpointing=checkpointing,
+        sequence_parallel=sequence_parallel,
+        loss_parallel=loss_parallel,
         gpu_table=gpu_table,
         recorded_batch_size=recorded_batch_size,
         recorded_gpu=recorded_gpu,

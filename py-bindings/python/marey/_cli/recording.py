@@ -43,7 +43,7 @@ def record(
     full_budget: Annotated[
         str, typer.Option(metavar="SIZE", help="Size per rank at which full drops to light.")
     ] = DEFAULT_FULL_BUDGET,
-    graph: Annotated[bool, typer.Option("--graph", help="Also capture the model's graph, for `place`.")] = False,
+    graph: Annotated[bool, typer.Option("--graph", help="Also capture the model's graph, for planning.")] = False,
     max_size: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Size per rank past which its oldest detail is deleted.")
     ] = None,

@@ -46,4 +46,11 @@ mod tests {
             - behind in steps 1-10, of 10 steady steps"#]];
         expected.assert_eq(&findings(on_cpus(&["work 40, all_reduce 3", "contended 40, all_reduce 3"])));
     }
+
+    #[test]
+    fn stages_that_all_queue_must_differ_by_much() {
+        let said = |last: &str| findings(on_cpus(&["contended 20, work 20, send 1, recv 1", last]));
+        assert!(!said("recv 0, contended 38, work 2, send 0").contains("cpu_contention"));
+        assert!(said("recv 0, contended 80, send 0").contains("cpu_contention: rank 1"));
+    }
 }

@@ -227,6 +227,7 @@ fn read_devices() -> Vec<Device> {
             tf32_tflops: None,
             fp16_tflops: None,
             fp8_tflops: None,
+            link_gb_per_second: None,
             origin: None,
         };
         devices.insert(name, Device { gpu, products: BTreeMap::new(), workloads: BTreeMap::new() });

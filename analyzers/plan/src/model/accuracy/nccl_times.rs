@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::data::{data_path, read_rows};
 use crate::base::{Bytes, Strategy, Time, mean};
 use crate::measure::Reach;
+use crate::model::doubts::transfer_doubt;
 use crate::model::link::{Link, Sample, Traffic};
 
 /// What a job's own trace might hold: a loss, and buckets of two sizes.
@@ -31,13 +32,18 @@ fn other_sizes_and_more_ranks() {
                 let Some(reach) = common_link(fitted, asked) else { continue };
                 let call = if op == "send_recv" { "send" } else { op };
                 let link = fit(call, fitted.ranks, fitted_times, reach);
-                let miss = mean_miss(link, call, asked.ranks, real_times);
+                let ratios = ratios(link, call, asked.ranks, real_times);
+                let miss = mean(ratios.iter().map(|ratio| (ratio - 1.0).abs()));
+                let width = 1.0 + transfer_doubt(fitted.ranks, asked.ranks);
+                let held = mean(ratios.iter().map(|ratio| f64::from(ratio.ln().abs() <= width.ln())));
                 println!(
-                    "{machine}, {op}, {}: {} -> {}, {:.0}%",
+                    "{machine}, {op}, {}: {} -> {}, {:.0}%, mean ratio {:.2}, interval held {:.0}%",
                     fitted.width,
                     fitted.ranks,
                     asked.ranks,
-                    100.0 * miss
+                    100.0 * miss,
+                    mean(ratios),
+                    100.0 * held
                 );
                 let misses = if asked.ranks == fitted.ranks { &mut other_sizes } else { &mut more_ranks };
                 misses.push(miss);
@@ -98,9 +104,8 @@ fn fit(op: &str, ranks: i64, times: &Times, reach: Reach) -> Link {
     Link::fit(&samples, Link::usual(true, reach)).unwrap()
 }
 
-fn mean_miss(link: Link, op: &str, ranks: i64, real_times: &Times) -> f64 {
-    mean(real_times.range(LARGE_BYTES..).map(|(&size, &real)| {
-        let predicted = link.price(Traffic::new(op, ranks, Bytes::from(size), Strategy::Ring)).total();
-        (Time::from(predicted) / real - 1.0).abs()
-    }))
+/// The predicted time over the real one, for each large size.
+fn ratios(link: Link, op: &str, ranks: i64, real_times: &Times) -> Vec<f64> {
+    let predicted = |size: i64| link.price(Traffic::new(op, ranks, Bytes::from(size), Strategy::Ring)).total();
+    real_times.range(LARGE_BYTES..).map(|(&size, &real)| Time::from(predicted(size)) / real).collect()
 }

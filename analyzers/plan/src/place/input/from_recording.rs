@@ -1,18 +1,16 @@
 //! A problem from a recording: the captured graph, with the times of the other steps.
 
 use marey_format::Trace;
-use marey_format::internal::ModelGraph;
 use marey_gpus::{Gpu, find_gpu};
-use marey_graph::Selection;
+use marey_graph::{Parallelism, Selection};
 use marey_text::percent;
 
 use super::device_defaults::{DeviceDefaults, TimedOn, note_unlimited};
 use super::labelled::{LabelledProblem, MOST_NODES};
 use super::layer_graph::LayerGraph;
 use super::layers::Model;
-use super::module_times::{ModuleTimes, PassTimes};
 use crate::base::{Bytes, Error, Notes, Rate, Time, check_count, refuse};
-use crate::measure::{Reach, Run, Worker, is_own_work};
+use crate::measure::{ModuleTime, ModuleTimes, Reach, Run, Worker, is_own_work};
 use crate::model::{Link, USABLE_SHARE, move_kernels};
 use crate::place::problem::{Device, Devices, Goal};
 use crate::place::request::{Objective, PlaceRequest};
@@ -35,14 +33,10 @@ pub(crate) fn problem_from_trace(
 ) -> Result<LabelledProblem, Error> {
     let run = Run::read(trace, selection, None)?;
     let mut notes = Notes::with_warnings(&request.warnings);
-    // The doubts are about waiting between ranks, and a placement takes only one rank's own times.
-    let doubts = run.job.doubts().texts();
-    for warning in run.job.warnings().texts().into_iter().filter(|warning| !doubts.contains(warning)) {
-        notes.warn(warning);
-    }
+    run.note_warnings_about_own_times(&mut notes);
 
-    let (worker, graph) = first_captured_graph(&run)?;
-    if run.layout.model_ranks > 1 {
+    let (worker, graph) = run.first_captured_graph(|_| true)?;
+    if run.layout.model_ranks > 1 || run.layout.has(Parallelism::ShardedData) {
         refuse!(
             "the job splits its model already, so no rank has all of it; record it on one device, with a small batch"
         );
@@ -59,8 +53,9 @@ pub(crate) fn problem_from_trace(
     let devices = choose_devices(worker, run.layout.is_on_gpus, request, &mut notes)?;
     let goal = choose_goal(request, devices.len(), &mut notes)?;
 
-    let outside = times.outside.both();
-    let outside_share = outside / (outside + PassTimes::total(times.modules.values().copied()).both());
+    let both_passes = |module: &ModuleTime| module.forward.total() + module.backward.total();
+    let outside = both_passes(&times.outside);
+    let outside_share = outside / (outside + times.modules.values().map(both_passes).sum());
     if outside_share > NOTABLE_OUTSIDE_SHARE {
         notes.warn(format!(
             "{} of the work is outside {root}, and is charged to its last layer",
@@ -72,15 +67,6 @@ pub(crate) fn problem_from_trace(
     let problem = layer_graph.problem(devices);
     let labels = layer_graph.labels();
     Ok(LabelledProblem { problem, labels, model: Some(model), notes })
-}
-
-fn first_captured_graph<'a>(run: &'a Run) -> Result<(&'a Worker, ModelGraph), Error> {
-    for worker in &run.workers {
-        if let Some(graph) = run.job.trace().model_graph(run.job.process(worker.process).index_in_trace)? {
-            return Ok((worker, graph));
-        }
-    }
-    refuse!("the trace has no graph of its model; record it with --graph, uncompiled and unsharded")
 }
 
 fn choose_goal(request: &PlaceRequest, devices: usize, notes: &mut Notes) -> Result<Goal, Error> {

@@ -9,8 +9,8 @@ use typed_index_collections::{TiVec, ti_vec};
 
 use super::labelled::Label;
 use super::layers::{LayerId, Model};
-use super::module_times::{ModuleTimes, PassTimes};
 use crate::base::{Bytes, Time};
+use crate::measure::ModuleTimes;
 use crate::place::problem::{
     Devices, Goal, GroupId, Node, NodeId, Phase, Problem, RunTimes, Tensor, TensorId, TiedWeights,
 };
@@ -27,7 +27,8 @@ pub(super) struct LayerGraph<'a> {
 
 #[derive(Clone, Copy, Default)]
 struct LayerCosts {
-    pass: PassTimes,
+    forward: Time,
+    backward: Time,
     update: Time,
     resting: Bytes,
     activations: Bytes,
@@ -40,7 +41,7 @@ impl<'a> LayerGraph<'a> {
             Goal::Latency => bonded_groups(model),
             Goal::Load | Goal::Pipeline { .. } => (0..model.layers.len()).map(GroupId::from).collect(),
         };
-        let is_training = times.modules.values().any(|module| module.backward > Time::ZERO);
+        let is_training = times.modules.values().any(|module| module.backward.total() > Time::ZERO);
         Self { model, times, goal, groups, is_training }
     }
 
@@ -100,21 +101,23 @@ impl<'a> LayerGraph<'a> {
         for (operator, &weight) in weights.iter().enumerate() {
             let path = path_of(operator);
             let module = self.times.modules.get(path).copied().unwrap_or_default();
-            let layer = &mut costs[layer_of[operator]].pass;
-            layer.forward += module.forward * weight / module_weights[path];
-            layer.backward += module.backward * weight / module_weights[path];
+            let layer = &mut costs[layer_of[operator]];
+            layer.forward += module.forward.total() * weight / module_weights[path];
+            layer.backward += module.backward.total() * weight / module_weights[path];
         }
 
         // Containers have time of their own and no operators, so the layers are scaled up to all modules' time.
-        let measured = PassTimes::total(self.times.modules.values().copied());
-        let shared_out = PassTimes::total(costs.iter().map(|layer| layer.pass));
+        let modules = || self.times.modules.values();
+        let factor = |measured: Time, shared_out: Time| measured / shared_out.max(Time::NANOSECOND);
+        let forward = factor(modules().map(|it| it.forward.total()).sum(), costs.iter().map(|it| it.forward).sum());
+        let backward = factor(modules().map(|it| it.backward.total()).sum(), costs.iter().map(|it| it.backward).sum());
         for layer in costs.iter_mut() {
-            layer.pass.forward *= measured.forward / shared_out.forward.max(Time::NANOSECOND);
-            layer.pass.backward *= measured.backward / shared_out.backward.max(Time::NANOSECOND);
+            layer.forward *= forward;
+            layer.backward *= backward;
         }
         if let Some(last) = costs.last_mut() {
-            last.pass.forward += self.times.outside.forward;
-            last.pass.backward += self.times.outside.backward;
+            last.forward += self.times.outside.forward.total();
+            last.backward += self.times.outside.backward.total();
         }
     }
 
@@ -130,7 +133,7 @@ impl<'a> LayerGraph<'a> {
         for (parameter, readers) in parameters.iter().zip(&self.model.readers) {
             let Some(&first) = readers.first() else { continue };
             let gradient_size = gradient_size(parameter);
-            costs[first].pass.backward += self.times.gradients * gradient_size.0 / all_gradients.0;
+            costs[first].backward += self.times.gradients * gradient_size.0 / all_gradients.0;
             costs[first].update += self.times.update * gradient_size.0 / all_gradients.0;
 
             let size = Bytes::from(parameter.bytes) + Bytes::from(parameter.optimizer_bytes) + gradient_size;
@@ -178,11 +181,11 @@ impl<'a> LayerGraph<'a> {
             working: costs[layer].working,
         };
         let mut nodes = TiVec::new();
-        for (layer, &LayerCosts { pass, resting, activations, .. }) in costs.iter_enumerated() {
-            nodes.push(Node { resting, activations, ..node(layer, Phase::Forward, pass.forward) });
+        for (layer, &LayerCosts { forward, resting, activations, .. }) in costs.iter_enumerated() {
+            nodes.push(Node { resting, activations, ..node(layer, Phase::Forward, forward) });
         }
         for layer in costs.keys().rev() {
-            nodes.push(node(layer, Phase::Backward, costs[layer].pass.backward));
+            nodes.push(node(layer, Phase::Backward, costs[layer].backward));
         }
         for layer in costs.keys() {
             nodes.push(node(layer, Phase::Update, costs[layer].update));

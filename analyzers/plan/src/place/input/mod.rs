@@ -8,7 +8,6 @@ mod from_recording;
 mod labelled;
 mod layer_graph;
 mod layers;
-mod module_times;
 mod node_order;
 mod torch_settings;
 

@@ -10,7 +10,7 @@ mod score;
 mod step_time;
 mod tally;
 
-pub(super) use device::{Device, DeviceId, Devices, MOST_BYTES, RunTimes, device_names};
+pub(super) use device::{BARRED, Device, DeviceId, Devices, MOST_BYTES, RunTimes, device_names};
 pub(super) use goal::Goal;
 pub(super) use graph::{
     Assignment, Group, GroupId, NetId, Node, NodeId, Phase, Problem, Tensor, TensorId, TiedWeights, is_contiguous,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::measurement::{Measurement, Shape};
 use crate::base::{Config, Error, MOST_RANKS, Notes, check_count, refuse};
 
-/// A relative standard deviation, for each doubling of the ranks or the batch beyond the table.
+/// A relative standard deviation, for each doubling of the ranks, the nodes or the batch beyond the table.
 const EACH_DOUBLING: f64 = 0.1;
 
 pub(super) struct Coverage {
@@ -68,7 +68,8 @@ impl Coverage {
     pub(super) fn doubt(&self, shape: Shape, notes: &mut Notes) -> f64 {
         let rank_doublings = doublings_beyond(&self.ranks, shape.ranks);
         let batch_doublings = doublings_beyond(&self.batch_sizes, shape.batch_size);
-        let mut doubt = EACH_DOUBLING * rank_doublings.hypot(batch_doublings);
+        let node_doublings = (shape.nodes as f64 / self.largest.nodes as f64).log2();
+        let mut doubt = EACH_DOUBLING * rank_doublings.max(node_doublings).hypot(batch_doublings);
         if batch_doublings > 0.0 && self.batch_sizes.len() == 1 {
             notes.warn("the table has one batch size, so compute is taken to grow almost with it; measure another");
             doubt = doubt.hypot(0.15 * batch_doublings);
