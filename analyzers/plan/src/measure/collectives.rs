@@ -10,7 +10,7 @@ use marey_graph::{
 };
 use typed_index_collections::TiVec;
 
-use super::layout::{Layout, Reach, Role};
+use super::rank_layout::{Layout, Reach, Role};
 use crate::base::Bytes;
 
 pub(crate) type Collectives = TiVec<CollectiveIndex, Collective>;

@@ -7,8 +7,8 @@ use marey_graph::{
 };
 use typed_index_collections::{TiVec, ti_vec};
 
-use super::layout::Layout;
 use super::operators::Operators;
+use super::rank_layout::Layout;
 use crate::base::{Error, Time, median};
 
 /// Work is on the device if there is one.

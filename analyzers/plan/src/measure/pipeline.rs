@@ -2,7 +2,7 @@
 
 use marey_graph::{Job, Pattern};
 
-use super::layout::Layout;
+use super::rank_layout::Layout;
 use super::worker::Worker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

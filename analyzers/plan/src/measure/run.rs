@@ -7,10 +7,10 @@ use rayon::prelude::*;
 use typed_index_collections::TiVec;
 
 use super::collectives::{Collectives, measure_collectives};
-use super::layout::Layout;
 use super::memory::Memory;
 use super::operators::Operators;
 use super::pipeline::Pipeline;
+use super::rank_layout::Layout;
 use super::worker::{Extract, Worker};
 use crate::base::{Config, Error, LONGEST, Notes, Time, refuse, robust_deviation};
 

@@ -6,10 +6,10 @@ use marey_format::internal::Device;
 use marey_graph::{Job, KernelInfo, ProcessDetail, ProcessIndex, RankNumber, StepIndex, StepMember};
 use typed_index_collections::{TiVec, ti_vec};
 
-use super::layout::Layout;
 use super::load::Load;
 use super::memory::Memory;
 use super::operators::Operators;
+use super::rank_layout::Layout;
 use crate::base::{Bytes, Error, Time};
 
 pub(crate) struct Worker {

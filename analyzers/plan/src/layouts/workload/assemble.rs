@@ -6,8 +6,8 @@ use marey_graph::Parallelism;
 use marey_text::{count, percent};
 
 use super::dataflow::Facts;
+use super::model_unit::{Divided, Loss, Unit, Weights};
 use super::recorded_stage::RecordedStage;
-use super::unit::{Divided, Loss, Unit, Weights};
 use crate::base::{Bytes, Error, Notes, Time, refuse};
 use crate::layouts::request::{LayoutsRequest, MOST_BLOCKS};
 use crate::measure::{ModuleTimes, Run, Worker};

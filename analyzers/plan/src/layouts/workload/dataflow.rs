@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use marey_format::internal::{GraphOperator, GraphParameter, ModelGraph};
 
-use super::unit::{Cut, Matrix, Unit, Weights};
+use super::model_unit::{Cut, Matrix, Unit, Weights};
 use crate::base::Bytes;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -5,8 +5,8 @@
 mod assemble;
 mod blocks;
 mod dataflow;
+mod model_unit;
 mod recorded_stage;
-mod unit;
 
 pub(super) use assemble::{Workload, read_workload};
-pub(super) use unit::{Cut, Divided, Loss, Matrix, Unit, Weights};
+pub(super) use model_unit::{Cut, Divided, Loss, Matrix, Unit, Weights};

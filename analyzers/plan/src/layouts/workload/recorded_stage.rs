@@ -6,7 +6,7 @@ use marey_format::internal::{ModelGraph, ModuleCall};
 
 use super::blocks::find_blocks;
 use super::dataflow::{Dataflow, Facts, Role, weights_of};
-use super::unit::{Loss, Unit, Weights};
+use super::model_unit::{Loss, Unit, Weights};
 use crate::base::{Bytes, Error, refuse};
 use crate::measure::ModuleTimes;
 
