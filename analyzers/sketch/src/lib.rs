@@ -177,13 +177,14 @@ impl Runner {
             "sleep" => self.pass([none, none, length]),
             "launch" | "launch_and_wait" => self.launch(words::ALL_REDUCE, None, length, arrivals),
             "broadcast" => self.launch(words::BROADCAST, None, length, arrivals),
+            "all_gather" => self.launch(words::ALL_GATHER, None, length, arrivals),
             "send" => self.launch(words::SEND, Some((self.rank, peer)), message, arrivals),
             "recv" => self.launch(words::RECV, Some((peer, self.rank)), message, arrivals),
             "wait" => {}
             "mark" => self.mark(),
             _ => panic!("no such action: {action}"),
         }
-        self.waiting = matches!(verb, "launch_and_wait" | "broadcast" | "send" | "recv" | "wait");
+        self.waiting = matches!(verb, "launch_and_wait" | "broadcast" | "all_gather" | "send" | "recv" | "wait");
     }
 
     fn pass(&mut self, [running, queued, asleep]: [Nanos; 3]) {

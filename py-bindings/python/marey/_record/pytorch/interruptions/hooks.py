@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -28,7 +29,7 @@ class Hook(NamedTuple):
 
 def span_hook(module: str, path: str, kind: SpanKind) -> Hook:
     """Records each call as a span, under the function's name without its leading underscores."""
-    name = path.replace("._", ".").lstrip("_")
+    name = re.sub(r"\b_(?!_)", "", path)
 
     def around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         with Span(name, kind):
