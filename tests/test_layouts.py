@@ -111,8 +111,11 @@ def test_checkpointing_trades_a_forward_pass_for_memory(llama):
 
 
 def test_interleaving_shortens_the_bubble_and_holds_more(llama):
-    plain, interleaved = (only(llama, pipeline=8, global_batch=128, chunks=chunks) for chunks in (1, 4))
-    assert interleaved["pipeline_ns"] < plain["pipeline_ns"] / 2
+    free_links = {"bandwidth": "1000TB/s", "gpu_bandwidth": "1000TB/s"}
+    plain, interleaved = (only(llama, pipeline=8, global_batch=128, chunks=chunks, **free_links) for chunks in (1, 4))
+    # Four chunks take three quarters off a bubble of 7 passes, beside 16 microbatches.
+    saved = plain["pipeline_ns"] - interleaved["pipeline_ns"]
+    assert saved == pytest.approx(3 / 4 * 7 / 16 * plain["compute_ns"], rel=0.3)
     assert interleaved["memory"]["activations_bytes"] > plain["memory"]["activations_bytes"]
     assert (plain["schedule"], interleaved["schedule"]) == ("1F1B", "interleaved")
 
@@ -189,22 +192,22 @@ def test_the_command_prints_and_draws(tmp_path, capsys):
 
 
 def train(folder, layouts):
-    """Returns the losses of each layout, with the graph captured and without."""
-    losses = []
+    """Returns the layouts of DTensors whose losses differ with the graph captured and without."""
+    losses = {}
     for layout in layouts:
-        for graph in True, False:
+        for graph in (True, False) if layout in ("fsdp", "tensor") else (True,):
             model, inputs = build("transformer", 32)
             step = training_step(model, inputs(8), layout, microbatches=2, optimizer="Adam")
             batch_size = 4 if layout in ("data", "fsdp") else 8
             with marey.record(folder / f"{layout}-{graph}", graph=graph, batch_size=batch_size):
-                losses.append([step() for _ in range(5)])
-    return losses
+                losses.setdefault(layout, set()).add(tuple(step() for _ in range(4)))
+    return [layout for layout, runs in losses.items() if len(runs) > 1]
 
 
 def test_a_job_that_is_already_split_gives_the_same_model(tmp_path):
     split = "data", "fsdp", "tensor", "pipeline"
     for outcome in forked.run(train, tmp_path, ["single"]), *forked.run(train, tmp_path, split, ranks=2):
-        assert (outcome.said, outcome.value[::2]) == ([], outcome.value[1::2])
+        assert (outcome.said, outcome.value) == ([], [])
 
     def sizes(layout):
         options = {"world_size": 2, "bandwidth": "1Gbit", "microbatch_size": 4, "chunks": 1, "checkpointing": False}

@@ -4,7 +4,7 @@
 //!
 //! - `work MS`, `heavy MS` (the same operator on three times the input), `python MS` (no operator), `load MS`,
 //!   `gc MS`, `sleep MS`, and `contended MS` (work that spends as long again in the run queue);
-//! - `all_reduce MS` and `broadcast MS` over all ranks, `launch MS` for an all-reduce that a later `wait` awaits;
+//! - `all_reduce MS`, `all_gather MS` and `broadcast MS`, and `launch MS` for an all-reduce that a later `wait` awaits;
 //! - `send RANK` and `recv RANK`, which take a millisecond once both sides are there.
 
 pub mod damage;

@@ -45,8 +45,10 @@ impl Machines {
         inner.rate = request.gpu_bandwidth_bytes_per_second.or(inner.rate);
         let is_measured =
             measured.iter().any(|link| link.reach == Reach::WithinNode && link.bytes_per_second.is_some());
+        // Two GPUs may share a link that more do not.
+        let is_from_a_pair = run.layout.cluster.ranks_in_a_node() == 2 && cluster.ranks_in_a_node() > 2;
         if inner.rate.is_none()
-            && (!is_measured || workload.is_on_another_gpu)
+            && (!is_measured || is_from_a_pair || workload.is_on_another_gpu)
             && cluster.ranks_in_a_node() > 1
             && let Some(gpu) = &workload.gpu
             && let Some(gb_per_second) = gpu.link_gb_per_second

@@ -23,7 +23,7 @@ mod work_edit;
 
 pub(crate) use batch::{Curves, History};
 pub(crate) use buckets::{FIRST_BUCKET, LATER_BUCKETS, rebucket};
-pub(crate) use doubts::{ANOTHER_GPU, ANOTHER_RUN, transfer_doubt};
+pub(crate) use doubts::{ANOTHER_GPU, ANOTHER_RUN, transfer_bounds};
 pub(crate) use gpu_scaling::REACHED_BANDWIDTH;
 pub(crate) use kernel_factors::{
     MovedKernels, crosses_the_bus, main_precision, move_kernels, recorded_gpu, work_factors,

@@ -7,7 +7,7 @@ use super::scenario::Scenario;
 use super::trial::{Lean, Trial, run_trial};
 use crate::base::{Bounds, Bytes, Config, Error, NINE_IN_TEN, Notes, Side, Time, check_length, mean};
 use crate::measure::Worker;
-use crate::model::{ANOTHER_GPU, ANOTHER_RUN, USABLE_SHARE, transfer_doubt};
+use crate::model::{ANOTHER_GPU, ANOTHER_RUN, USABLE_SHARE, transfer_bounds};
 
 /// How much further the time on another GPU may be off where no kernel has a name.
 const UNNAMED_KERNELS: f64 = 0.3;
@@ -29,6 +29,12 @@ pub(super) fn estimate(scenario: &Scenario, notes: &mut Notes) -> Result<Predict
         notes.warn(
             "the host bounds the step: it takes longer to load and launch the work than the GPU takes to do it. Its time is \
              as recorded, the profiler's own cost included",
+        );
+    }
+
+    if scenario.is_from_a_pair_of_gpus() {
+        notes.warn(
+            "two GPUs of a node may share a link that more do not, so the interval is wide; record on four or more",
         );
     }
 
@@ -79,8 +85,12 @@ fn leans(scenario: &Scenario, side: Side) -> Vec<Lean> {
         leans.push(Lean { gpu: factor(ANOTHER_GPU + UNNAMED_KERNELS * unnamed_share), ..Lean::NONE });
     }
     if scenario.changes_transfers() {
-        let doubt = transfer_doubt(scenario.run.layout.cluster.ranks, scenario.cluster.ranks);
-        leans.push(Lean { links: factor(doubt), ..Lean::NONE });
+        let bounds = transfer_bounds(
+            scenario.run.layout.cluster.ranks,
+            scenario.cluster.ranks,
+            scenario.is_from_a_pair_of_gpus(),
+        );
+        leans.push(Lean { links: bounds.on(side), ..Lean::NONE });
     }
     if matches!(side, Side::Low) && !scenario.transfers.added.is_empty() {
         leans.push(Lean { without_run_queue: true, ..Lean::NONE });

@@ -68,6 +68,14 @@ impl<'a> Scenario<'a> {
         !self.transfers.prices.is_empty() || !self.transfers.added.is_empty()
     }
 
+    /// Whether the link among more GPUs of a node is taken from that between two.
+    pub(super) fn is_from_a_pair_of_gpus(&self) -> bool {
+        let layout = &self.run.layout;
+        let is_rated = self.asked.bandwidth_bytes_per_second.is_some();
+        let widens = layout.cluster.ranks_in_a_node() == 2 && self.cluster.ranks_in_a_node() > 2;
+        layout.is_on_gpus && widens && self.cluster.nodes == 1 && !is_rated
+    }
+
     /// The configuration that was asked for, with the rest as recorded.
     pub(super) fn config(&self) -> Config {
         let recorded = self.run.config();

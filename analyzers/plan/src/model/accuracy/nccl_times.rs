@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::data::{data_path, read_rows};
 use crate::base::{Bytes, Strategy, Time, mean};
 use crate::measure::Reach;
-use crate::model::doubts::transfer_doubt;
+use crate::model::doubts::transfer_bounds;
 use crate::model::link::{Link, Sample, Traffic};
 
 /// What a job's own trace might hold: a loss, and buckets of two sizes.
@@ -23,6 +23,7 @@ fn other_sizes_and_more_ranks() {
     paths.sort();
     let mut other_sizes = Vec::new();
     let mut more_ranks = Vec::new();
+    let mut all_held = Vec::new();
     for path in paths {
         let name = path.file_name().unwrap().to_str().unwrap().trim_end_matches(".csv.gz");
         let (machine, op) = name.split_once('-').unwrap();
@@ -34,8 +35,11 @@ fn other_sizes_and_more_ranks() {
                 let link = fit(call, fitted.ranks, fitted_times, reach);
                 let ratios = ratios(link, call, asked.ranks, real_times);
                 let miss = mean(ratios.iter().map(|ratio| (ratio - 1.0).abs()));
-                let width = 1.0 + transfer_doubt(fitted.ranks, asked.ranks);
-                let held = mean(ratios.iter().map(|ratio| f64::from(ratio.ln().abs() <= width.ln())));
+                let is_from_a_pair = reach == Reach::WithinNode && fitted.ranks == 2 && asked.ranks > 2;
+                let bounds = transfer_bounds(fitted.ranks, asked.ranks, is_from_a_pair);
+                let held =
+                    mean(ratios.iter().map(|ratio| f64::from((bounds.low..=bounds.high).contains(&ratio.recip()))));
+                all_held.push(held);
                 println!(
                     "{machine}, {op}, {}: {} -> {}, {:.0}%, mean ratio {:.2}, interval held {:.0}%",
                     fitted.width,
@@ -50,6 +54,7 @@ fn other_sizes_and_more_ranks() {
             }
         }
     }
+    println!("the interval held for {:.0}% of the sizes", 100.0 * mean(all_held));
     for (kind, misses) in [("other sizes", other_sizes), ("more ranks", more_ranks)] {
         let worst = misses.iter().copied().fold(0.0, f64::max);
         println!("{kind}: {} cases, mean {:.1}%, worst {:.0}%", misses.len(), 100.0 * mean(misses), 100.0 * worst);
