@@ -20,6 +20,19 @@ def two_nodes(tmp_path_factory):
     return folder
 
 
+def test_two_gpus_speak_for_eight_only_with_a_wide_interval(tmp_path):
+    results = {}
+    for ranks in 2, 4:
+        generated.write_job(tmp_path / str(ranks), ranks, 6)
+        results[ranks] = marey.predict(tmp_path / str(ranks), world_size=8).to_dict()
+    widths = {ranks: result["high_step_ns"] / result["predicted_step_ns"] for ranks, result in results.items()}
+    assert widths[2] > 1.5 > widths[4]
+    assert [any("two GPUs" in warning for warning in result["warnings"]) for result in results.values()] == [
+        True,
+        False,
+    ]
+
+
 def step_of(nodes, ranks, batch_size):
     network = (0.02 if nodes == 1 else 0.2 * ranks**0.15) * (ranks - 1) / ranks
     return ((0.01 + 0.004 * batch_size) ** 2 + network**2) ** 0.5
