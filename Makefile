@@ -51,8 +51,9 @@ wheel: .venv/.installed
 test-install: wheel
 	PYTHON=$(PYTHON) tests/install.sh
 
+# qemu 7.2 aborts when a process with threads forks, as the test of loading does.
 test-arm: .venv/.installed
-	tests/arm.sh $(addprefix tests/test_record_,steps.py collectives.py)
+	tests/arm.sh -n2 $(addprefix tests/test_record_,steps.py collectives.py) -k "not loading_collection"
 
 bindings: .venv/.installed
 	cupti-collector/cupti-sys/generate.sh

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Cross-builds the wheel for 64-bit Arm, and runs the recording tests on it with PyTorch's Arm build under qemu-user.
-# It needs micromamba, and Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross, qemu-user and mmdebstrap. Arguments go
+# It needs rustup, and Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross, qemu-user and mmdebstrap. Arguments go
 # to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -17,7 +17,7 @@ install() {
 
 if [ ! -e "$arm/is-set-up" ]; then
     rm -rf "$arm/root"
-    micromamba create --quiet --yes --prefix "$arm/rust" --channel conda-forge rust "rust-std-$target"
+    rustup target add $target
     mmdebstrap --quiet --variant=extract --arch=arm64 --include=python3,libstdc++6 bookworm "$arm/root"
     install "$torch" numpy duckdb pytest pytest-timeout pytest-xdist
     # Under emulation this would take minutes.
@@ -27,7 +27,6 @@ fi
 
 rm -rf "$arm/wheels"
 CARGO_TARGET_DIR=$arm/build CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
-    CARGO=$arm/rust/bin/cargo RUSTC=$arm/rust/bin/rustc \
     .venv/bin/maturin build --quiet --profile "${PROFILE:-release}" --target $target --out "$arm/wheels"
 install --reinstall-package marey "$arm"/wheels/*.whl
 
