@@ -26,6 +26,7 @@ ALONE = {
         "fused_optimizer",
         "cuda_graphs",
     ],
+    "planning": ["larger_model"],
     "overhead": ["overhead_when_bound_by_the_gpu", "overhead_when_bound_by_launches"],
 }
 TOGETHER = {
@@ -40,7 +41,7 @@ LIMIT_S, OVERHEAD_LIMIT_S = 100, 3000
 def run_scenario(module, name, out):
     folder = out / name
     folder.mkdir(parents=True)
-    tape = {} if module in ("advice", "memory", "overhead") else {"MAREY_TAPE": str(folder)}
+    tape = {} if module in ("advice", "memory", "overhead", "planning") else {"MAREY_TAPE": str(folder)}
     command = [sys.executable, "-X", "faulthandler", __file__, "--inside", module, name, folder]
     began = time.monotonic()
     with (folder / "log.txt").open("w") as log:

@@ -7,7 +7,9 @@ use super::machines::Machines;
 use super::request::Restrictions;
 use super::workload::Workload;
 
-pub(super) const MOST_MICROBATCHES: i64 = 4096;
+const MOST_MICROBATCHES: i64 = 4096;
+/// Microbatches times stages. A replay lays each of them out.
+const MOST_PASSES: i64 = 1 << 18;
 const MOST_CHUNKS: i64 = 8;
 
 pub(super) struct Options<'a> {
@@ -102,7 +104,10 @@ impl Options<'_> {
             for &microbatch_size in &sizes {
                 let microbatches = self.workload.global_batch / degrees.data / microbatch_size;
                 // Interleaving takes the microbatches in rounds of one for each rank.
-                for &chunks in chunks.iter().filter(|&&chunks| chunks == 1 || microbatches % degrees.pipeline == 0) {
+                let can_interleave = |chunks: i64| {
+                    microbatches % degrees.pipeline == 0 && microbatches * degrees.pipeline * chunks <= MOST_PASSES
+                };
+                for &chunks in chunks.iter().filter(|&&chunks| chunks == 1 || can_interleave(chunks)) {
                     list.extend(checkpointing.iter().map(|&checkpointing| Candidate {
                         degrees,
                         microbatches,
@@ -115,9 +120,9 @@ impl Options<'_> {
                 }
             }
             if list.is_empty() {
-                return Err(
-                    "interleaving needs a multiple of the pipeline degree as the number of microbatches".to_owned()
-                );
+                return Err(format!(
+                    "interleaving needs a multiple of the pipeline degree as the number of microbatches, and at most {MOST_PASSES} passes through a stage"
+                ));
             }
             lists.push(list);
         }
@@ -134,13 +139,14 @@ impl Options<'_> {
         }
         let of_a_copy = batch / degrees.data;
         // PyTorch's 1F1B refuses fewer microbatches than stages.
-        let counts = (degrees.pipeline..=MOST_MICROBATCHES).filter(|count| of_a_copy % count == 0);
+        let most = MOST_MICROBATCHES.min(MOST_PASSES / degrees.pipeline);
+        let counts = (degrees.pipeline..=most).filter(|count| of_a_copy % count == 0);
         let mut sizes: Vec<_> = counts.map(|count| of_a_copy / count).collect();
         sizes.retain(|&size| self.only.microbatch_size.is_none_or(|only| only == size));
         if sizes.is_empty() {
             let of_size = self.only.microbatch_size.map(|size| format!(" of {size}")).unwrap_or_default();
             return Err(format!(
-                "a copy's {} cannot be cut into {} to {MOST_MICROBATCHES} microbatches{of_size}",
+                "a copy's {} cannot be cut into {} to {most} microbatches{of_size}",
                 count(of_a_copy as usize, "sample"),
                 degrees.pipeline
             ));
