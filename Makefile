@@ -15,6 +15,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 build: .venv/.installed
 	VIRTUAL_ENV=$(CURDIR)/.venv PATH="$(BIN):$$PATH" maturin develop --profile $(PROFILE) $(SHARING) --uv --quiet
+	@# uv leaves no bytecode, and compiling it takes a command longer than its work does.
+	$(BIN)/python -m compileall -q py-bindings/python
+	$(BIN)/marey analyze --help >/dev/null
 
 demo: build
 	$(BIN)/marey demo

@@ -2,6 +2,9 @@
 
 Both tools get the same plain JSON: a torch.profiler file as it is, and repeated tenfold. Each measurement has a new
 process. Times leave out Python's imports; memory is the whole process's peak. HTA runs once, since it takes minutes.
+
+marey alone then reads the same events gzipped, as eight ranks, and repeated to 5 GB. Beside each stands the floor: the
+time that all cores take to read the bytes, decompress them and find their quotes with vector instructions.
 """
 
 from __future__ import annotations
@@ -9,32 +12,39 @@ from __future__ import annotations
 import argparse
 import gzip
 import json
+import math
 import os
 import platform
 import re
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 DEFAULT_TRACE = CHECKOUT.parent / "shared/data/kineto/single/v100-ddp-large.json.gz"
 ENVIRONMENT = CHECKOUT / "target/hta"
-# This release's critical path fails on pandas 3.
-PACKAGES = ["HolisticTraceAnalysis==0.5.0", "pandas==2.3.3"]
+# This release's critical path fails on pandas 3. The floor needs the quickest inflate.
+PACKAGES = ["HolisticTraceAnalysis==0.5.0", "pandas==2.3.3", "zlib-ng"]
 COPIES = 10
-TURNS = 3
+RANKS = 8
+TURNS = 5
+LARGE_BYTES = 5e9
+BLOCK_BYTES = 1 << 19
 
-LOAD, PATHS = "load", "load and every step's critical path"
-TIMES_AS_FAST = {LOAD: 30, PATHS: 100}
+LOAD, PATHS, FLOOR = "load", "load and every step's critical path", "read and scan"
+TIMES_AS_FAST = {LOAD: 60, PATHS: 200}
 TIMES_AS_SMALL = 8
-# The most by which the cost of an event may grow with the trace.
-LINEAR = 1.25
+# The limits for loading the 5 GB file.
+LARGE_TIMES_AS_LONG = 11
+LARGE_MIB = 2048
 
 SHIFTED = re.compile(
     rb'("(?:ts|external ts|id|[Ee]xternal id|correlation|wait_on_cuda_event_record_corr_id|Ev Idx|Sequence number)": *'
@@ -52,7 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", nargs="?", type=Path, help="one rank's torch.profiler file, with ProfilerStep marks")
     parser.add_argument("--tenth", action="store_true", help="do not repeat it; targets are then not judged")
-    parser.add_argument("--marey-only", action="store_true", help="leave HTA out")
+    parser.add_argument("--marey-only", action="store_true", help="leave HTA and the floor out")
     parser.add_argument("--measure", choices=MEASUREMENTS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
@@ -64,23 +74,42 @@ def main() -> None:
     source = Source(options.trace or DEFAULT_TRACE)
     hta = None if options.marey_only else hta_python()
     print(f"{', '.join(PACKAGES)}, Python {platform.python_version()}, {os.cpu_count()} cores")
-    if options.tenth:
-        compare(source, 1, hta)
-        return
-    (small, _), (ours, theirs) = compare(source, 1, hta), compare(source, COPIES, hta)
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(0 if compare_all(source, 1 if options.tenth else COPIES, hta, Path(scratch)) else 1)
+
+
+def compare_all(source: Source, copies: int, hta: Path | None, scratch: Path) -> bool:
+    """Whether the targets were met."""
+    plain, packed, ranks, large = (scratch / name / "trace.json" for name in ["plain", "packed", "ranks", "large"])
+    source.write(plain, copies)
+    ours = measure_marey(f"{source.events * copies:,} events", plain.parent, hta)
+    theirs = isolated(hta, "hta", plain.parent) if hta else {}
+    show("HTA", theirs)
+    if copies < COPIES:
+        return True
+
+    packed.parent.mkdir()
+    with plain.open("rb") as text, gzip.open(packed.with_suffix(".json.gz"), "wb", compresslevel=6) as file:
+        shutil.copyfileobj(text, file)
+    measure_marey("The same, gzipped", packed.parent, hta)
+    for rank in range(RANKS):
+        source.write(ranks.with_stem(f"rank{rank}"), 1, rank)
+    measure_marey(f"{source.events * RANKS:,} events in {RANKS} ranks", ranks.parent, hta)
+    large_copies = math.ceil(LARGE_BYTES / plain.stat().st_size * copies)
+    source.write(large, large_copies)
+    of_large = measure_marey(f"{source.events * large_copies:,} events", large.parent, hta, tasks=[LOAD])[LOAD]
+
     print("\nTargets")
     met = []
-    for task, cost in ours.items():
-        growth = cost.cpu_s / small[task].cpu_s / COPIES
-        met.append(judge(growth <= LINEAR, f"{task}: CPU time per event grows {growth:.2f}-fold, at most {LINEAR}"))
-        if task in theirs:
-            wall, cpu, memory = (other / own for other, own in zip(theirs[task], cost, strict=True))
-            speed = f"{wall:.0f} times as fast ({cpu:.0f} by CPU time), at least {TIMES_AS_FAST[task]}"
-            met.append(judge(min(wall, cpu) >= TIMES_AS_FAST[task], f"{task}: {speed}"))
-            met.append(
-                judge(memory >= TIMES_AS_SMALL, f"{task}: 1/{memory:.1f} of the memory, at most 1/{TIMES_AS_SMALL}")
-            )
-    sys.exit(0 if all(met) else 1)
+    for task, cost in theirs.items():
+        wall, cpu, memory = (other / own for other, own in zip(cost, ours[task], strict=True))
+        speed = f"{wall:.0f} times as fast ({cpu:.0f} by CPU time), at least {TIMES_AS_FAST[task]}"
+        met.append(judge(wall >= TIMES_AS_FAST[task], f"{task}: {speed}"))
+        met.append(judge(memory >= TIMES_AS_SMALL, f"{task}: 1/{memory:.1f} of the memory, at most 1/{TIMES_AS_SMALL}"))
+    growth = of_large.wall_s / ours[LOAD].wall_s
+    met.append(judge(growth <= LARGE_TIMES_AS_LONG, f"5 GB: {growth:.1f} times as long, at most {LARGE_TIMES_AS_LONG}"))
+    met.append(judge(of_large.peak_mib <= LARGE_MIB, f"5 GB: {of_large.peak_mib:.0f} MiB, at most {LARGE_MIB}"))
+    return all(met)
 
 
 def judge(is_met: bool, claim: str) -> bool:
@@ -113,7 +142,12 @@ class Source:
         self.strides = {key: period if is_time[key] else ids for key in is_time}
         self.strides[b"ProfilerStep#"] = max(steps) - min(steps) + 1
 
-    def write(self, path: Path, copies: int) -> None:
+    def write(self, path: Path, copies: int, rank: int | None = None) -> None:
+        head = self.head
+        if rank is not None:
+            head = re.sub(rb'"rank": *[0-9]+', b'"rank": %d' % rank, head)
+            head = re.sub(rb'"world_size": *[0-9]+', b'"world_size": %d' % RANKS, head)
+        path.parent.mkdir(exist_ok=True)
         with path.open("wb") as file:
             for copy in range(copies):
                 # An id of zero means none.
@@ -121,7 +155,7 @@ class Source:
                     b"%d" % (number + copy * self.strides[key] * (number > 0 or key == b"ProfilerStep#"))
                     for key, number in self.numbers
                 ]
-                file.write(b"," if copy else self.head)
+                file.write(b"," if copy else head)
                 file.write(b"".join(self.parts))
             file.write(self.tail)
 
@@ -138,20 +172,24 @@ def hta_python() -> Path:
     return python
 
 
-def compare(source: Source, copies: int, hta: Path | None) -> tuple[dict[str, Cost], dict[str, Cost]]:
-    """marey's costs and HTA's, by task."""
-    with tempfile.TemporaryDirectory() as scratch:
-        trace = Path(scratch, "trace.json")
-        source.write(trace, copies)
-        print(f"\n{source.events * copies:,} events, {trace.stat().st_size / 1e6:.0f} MB", flush=True)
-        ours = {}
-        for task, measurement in (LOAD, "marey-load"), (PATHS, "marey-paths"):
-            turns = [isolated(Path(sys.executable), measurement, trace)[task] for _ in range(TURNS)]
-            ours[task] = Cost(*map(statistics.median, zip(*turns, strict=True)))
-        show("marey", ours)
-        theirs = isolated(hta, "hta", trace) if hta else {}
-        show("HTA", theirs)
-    return ours, theirs
+def measure_marey(title: str, folder: Path, hta: Path | None, tasks: Sequence[str] = (LOAD, PATHS)) -> dict[str, Cost]:
+    """Shows marey's costs, by task, beside the floor."""
+    # Writing back the files would take its share of the cores.
+    os.sync()
+    print(f"\n{title}, {sum(file.stat().st_size for file in folder.iterdir()) / 1e6:.0f} MB", flush=True)
+    names = {LOAD: "marey-load", PATHS: "marey-paths"}
+    ours = {task: median_cost(Path(sys.executable), names[task], folder, task) for task in tasks}
+    show("marey", ours)
+    if hta:
+        floor = median_cost(hta, "floor", folder, FLOOR)
+        show("floor", {FLOOR: floor})
+        print(f"  Loading reaches {floor.wall_s / ours[LOAD].wall_s:.0%} of the floor's speed.")
+    return ours
+
+
+def median_cost(python: Path, measurement: str, folder: Path, task: str) -> Cost:
+    turns = [isolated(python, measurement, folder)[task] for _ in range(TURNS)]
+    return Cost(*map(statistics.median, zip(*turns, strict=True)))
 
 
 def show(tool: str, costs: dict[str, Cost]) -> None:
@@ -184,19 +222,19 @@ def meter() -> Callable[[], Cost]:
 
 
 def marey_load(trace: Path) -> dict[str, Cost]:
-    import marey
+    from marey import open as open_trace
 
     cost = meter()
-    # Opening only converts the file. The summary reads every row into memory, as HTA's load does.
-    marey.open(trace).summary()
+    # Opening a large file only converts it. The summary reads its rows into memory, as HTA's load does.
+    open_trace(trace).summary()
     return {LOAD: cost()}
 
 
 def marey_paths(trace: Path) -> dict[str, Cost]:
-    import marey
+    from marey import open as open_trace
 
     cost = meter()
-    marey.open(trace).critical_path()
+    open_trace(trace).critical_path()
     return {PATHS: cost()}
 
 
@@ -204,7 +242,7 @@ def hta_load_and_paths(trace: Path) -> dict[str, Cost]:
     from hta.trace_analysis import TraceAnalysis
 
     cost = meter()
-    analysis = TraceAnalysis(trace_dir=str(trace.parent), include_last_profiler_step=True)
+    analysis = TraceAnalysis(trace_dir=str(trace), include_last_profiler_step=True)
     loaded = cost()
     [rank] = analysis.t.traces
     for step in range(len(analysis.get_profiler_steps())):
@@ -215,7 +253,31 @@ def hta_load_and_paths(trace: Path) -> dict[str, Cost]:
     return {LOAD: loaded, PATHS: cost()}
 
 
-MEASUREMENTS = {"marey-load": marey_load, "marey-paths": marey_paths, "hta": hta_load_and_paths}
+def read_and_scan(folder: Path) -> dict[str, Cost]:
+    import numpy
+    from zlib_ng import gzip_ng
+
+    def scan(path: Path, first_block: int, stride: int) -> None:
+        block = numpy.empty(BLOCK_BYTES, numpy.uint8)
+        with gzip_ng.open(path) if path.suffix == ".gz" else path.open("rb", buffering=0) as file:
+            file.seek(first_block * BLOCK_BYTES)
+            while count := file.readinto(block):
+                numpy.count_nonzero(block[:count] == ord('"'))
+                if stride > 1:
+                    file.seek((stride - 1) * BLOCK_BYTES, os.SEEK_CUR)
+
+    cores = os.cpu_count() or 1
+    cost = meter()
+    with ThreadPoolExecutor(cores) as pool:
+        # A gzipped file can only be read from its start.
+        strides = {path: 1 if path.suffix == ".gz" else cores for path in folder.iterdir()}
+        scans = [pool.submit(scan, path, first, stride) for path, stride in strides.items() for first in range(stride)]
+        for done in scans:
+            done.result()
+    return {FLOOR: cost()}
+
+
+MEASUREMENTS = {"floor": read_and_scan, "marey-load": marey_load, "marey-paths": marey_paths, "hta": hta_load_and_paths}
 
 if __name__ == "__main__":
     main()

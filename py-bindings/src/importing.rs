@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
-use marey_convert::Progress;
+use marey_convert::{ImportOptions, Progress};
 use marey_format::internal::Layout;
 use pyo3::prelude::*;
 
 use crate::calling::{engine_from, interruptibly, to_python, with_progress};
+use crate::trace::HeldRows;
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("TRACE_FOLDERS", Layout::folder_names())?;
+    module.add_class::<HeldRows>()?;
     module.add_function(wrap_pyfunction!(copy_trace, module)?)?;
     module.add_function(wrap_pyfunction!(import_trace, module)?)?;
     module.add_function(wrap_pyfunction!(is_another_tools_trace, module)?)
@@ -27,10 +29,12 @@ fn import_trace(
     folder: PathBuf,
     report: Py<PyAny>,
     engine: Option<Py<PyAny>>,
-) -> PyResult<()> {
+    memory_bytes: u64,
+) -> PyResult<HeldRows> {
     let engine = engine_from(engine);
     with_progress(py, report, move |progress| {
-        marey_convert::import_on(engine.as_deref(), &sources, &folder, progress).map_err(to_python)
+        let options = ImportOptions { engine: engine.as_deref(), memory_bytes };
+        marey_convert::import_with(options, &sources, &folder, progress).map(HeldRows).map_err(to_python)
     })
 }
 

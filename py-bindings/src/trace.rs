@@ -23,11 +23,17 @@ pub(crate) fn opened(traces: &[Py<Trace>]) -> Vec<&marey_format::Trace> {
 #[pymethods]
 impl Trace {
     #[new]
-    fn new(py: Python, folder: PathBuf, attempt: Option<usize>, engine: Option<Py<PyAny>>) -> PyResult<Self> {
-        let opened = interruptibly(py, move || match attempt {
-            Some(attempt) => marey_format::Trace::open_attempt(folder, attempt).map_err(to_python),
-            None => marey_format::Trace::open(folder).map_err(to_python),
-        })?;
+    #[pyo3(signature = (folder, attempt, engine, held = None))]
+    fn new(
+        py: Python,
+        folder: PathBuf,
+        attempt: Option<usize>,
+        engine: Option<Py<PyAny>>,
+        held: Option<&HeldRows>,
+    ) -> PyResult<Self> {
+        let held = held.map(|held| held.0.clone()).unwrap_or_default();
+        let open = move || marey_format::Trace::open_holding(&folder, attempt, held).map_err(to_python);
+        let opened = interruptibly(py, open)?;
         Ok(Self(opened.on(engine_from(engine))))
     }
 
@@ -49,6 +55,18 @@ impl Trace {
     fn table(trace: Py<Self>, py: Python, name: String) -> PyResult<(Batches, Vec<String>)> {
         let (batches, damage) = interruptibly(py, move || trace.get().0.batches(&name).map_err(to_python))?;
         Ok((Batches(batches), damage.texts()))
+    }
+}
+
+/// The rows that an import kept in memory, and did not write to its folder.
+#[pyclass(frozen, module = "marey._native")]
+pub(crate) struct HeldRows(pub marey_format::internal::HeldRows);
+
+#[pymethods]
+impl HeldRows {
+    fn write(&self, py: Python, folder: PathBuf) -> PyResult<()> {
+        let rows = self.0.clone();
+        interruptibly(py, move || rows.write(&folder).map_err(to_python))
     }
 }
 

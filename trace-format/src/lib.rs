@@ -54,6 +54,7 @@ pub mod internal {
     pub use crate::files::layout::Layout;
     pub use crate::files::remote::RemoteFolder;
     pub use crate::read::engine::{Engine, TaskKind, Ticket};
+    pub use crate::read::held::HeldRows;
     pub use crate::read::reader::{Recording, read_last_steps};
     pub use crate::repair::repair;
     pub use crate::tables::column::Column;

@@ -18,7 +18,8 @@ use crate::files::part::rows_of_part;
 use crate::files::remote::Remote;
 use crate::folder::{Folder, choice};
 use crate::read::engine::{Engine, Ticket};
-use crate::read::reader::{Recording, keep_steps};
+use crate::read::held::HeldRows;
+use crate::read::reader::Recording;
 use crate::tables::schema::TABLES;
 
 /// One attempt of a recorded job. Opening it reads the list of processes; rows are read when asked for.
@@ -38,18 +39,18 @@ pub struct Trace {
 enum Source {
     Folder(Folder),
     /// The recordings, and their processes in the same order.
-    Memory(Vec<Process>, Vec<Recording>),
+    Memory(Vec<Process>, Vec<Arc<Recording>>),
 }
 
 impl Trace {
     /// Opens the latest attempt that finished a step, and is not a shorter job beside another.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::open_folder(folder.as_ref(), None)
+        Self::open_holding(folder.as_ref(), None, HeldRows::default())
     }
 
     /// Opens one attempt. They count from 0, oldest first.
     pub fn open_attempt(folder: impl AsRef<Path>, attempt: usize) -> Result<Self, Error> {
-        Self::open_folder(folder.as_ref(), Some(attempt))
+        Self::open_holding(folder.as_ref(), Some(attempt), HeldRows::default())
     }
 
     /// The ranks that were recorded, in order.
@@ -62,8 +63,10 @@ impl Trace {
         &self.warning_texts
     }
 
-    fn open_folder(path: &Path, asked: Option<usize>) -> Result<Self, Error> {
-        let folder = Folder::open(path)?;
+    /// For a folder whose rows may be in memory, and not in its parts.
+    #[doc(hidden)]
+    pub fn open_holding(path: &Path, asked: Option<usize>, held: HeldRows) -> Result<Self, Error> {
+        let folder = Folder { held, ..Folder::open(path)? };
         let count = folder.attempts.len();
         let mut warnings: Warnings =
             folder.damage.iter().map(|text| Warning::new(WarningKind::DamagedFile, text)).collect();
@@ -84,6 +87,13 @@ impl Trace {
         match &*self.source {
             Source::Folder(folder) => Some(folder),
             Source::Memory(..) => None,
+        }
+    }
+
+    fn in_memory(&self, process: usize) -> Option<&Arc<Recording>> {
+        match &*self.source {
+            Source::Folder(folder) => folder.held.of(&self.processes()[process]),
+            Source::Memory(_, recordings) => recordings.get(process),
         }
     }
 
@@ -125,6 +135,7 @@ impl Trace {
     pub fn from_recordings(mut recordings: Vec<Recording>) -> Self {
         recordings.sort_by_key(|recording| (recording.process.rank, recording.process.started_ns));
         let processes = recordings.iter().map(|recording| recording.process.clone()).collect();
+        let recordings = recordings.into_iter().map(Arc::new).collect();
         Self::new(Arc::new(Source::Memory(processes, recordings)), 0, Warnings::default())
     }
 
@@ -208,7 +219,7 @@ impl Trace {
 
     /// `None` unless the process at this index has files that no longer change.
     pub fn ticket(&self, process: usize) -> Option<Ticket> {
-        let folder = self.folder()?;
+        let folder = self.folder().filter(|_| self.in_memory(process).is_none())?;
         let process = &self.processes()[process];
         if process.is_recording() {
             return None;
@@ -230,9 +241,11 @@ impl Trace {
         self.processes().iter().filter(|process| folder.is_out_of_reach(process)).map(|process| process.rank).collect()
     }
 
-    /// Roughly how many rows the process at this index has, in one table or in all, without reading them. In memory it
-    /// is 0.
+    /// Roughly how many rows the process at this index has, in one table or in all, without reading them.
     pub fn row_count(&self, process: usize, table: Option<&str>) -> u64 {
+        if let Some(Recording { tables, .. }) = self.in_memory(process).map(Arc::as_ref) {
+            return table.map_or_else(|| tables.row_count(), |table| tables.rows_in(table)) as u64;
+        }
         let Some(folder) = self.folder() else { return 0 };
         let mut rows = 0_u64;
         for (&name, parts) in &folder.files[&self.processes()[process].name] {
@@ -269,11 +282,17 @@ impl Trace {
         self.read_only(process, None, self.steps.clone())
     }
 
-    /// As [`Self::read`], without what says nothing of when work ran or what it was: arguments, shapes, ids and
-    /// allocations.
-    pub fn read_times(&self, process: usize) -> Result<Recording, Error> {
-        let Source::Folder(folder) = &*self.source else { return self.read(process) };
-        folder.reader(&self.processes()[process]).within(self.steps.clone()).without_details().read(None)
+    /// As [`Self::read`], but it may lack what says nothing of when work ran or what it was: arguments, shapes, ids and
+    /// allocations. Rows that are in memory are not copied.
+    pub fn read_times(&self, process: usize) -> Result<Arc<Recording>, Error> {
+        let recording = match (self.in_memory(process), self.folder()) {
+            (Some(whole), _) if self.steps() == (i64::MIN..i64::MAX) => return Ok(whole.clone()),
+            (None, Some(folder)) => {
+                folder.reader(&self.processes()[process]).within(self.steps.clone()).without_details().read(None)
+            }
+            _ => self.read(process),
+        };
+        recording.map(Arc::new)
     }
 
     /// The process's `steps` and at least this table, also where the rest has been deleted.
@@ -306,16 +325,15 @@ impl Trace {
         tables: Option<&[&str]>,
         steps: Option<Range<i64>>,
     ) -> Result<Recording, Error> {
-        match &*self.source {
-            Source::Folder(folder) => folder.reader(&self.processes()[process]).within(steps).read(tables),
-            Source::Memory(_, recordings) => {
-                let mut recording = recordings[process].clone();
-                if let Some(steps) = &steps {
-                    keep_steps(&mut recording.tables, steps);
-                }
-                Ok(recording)
-            }
-        }
+        let whole = match &*self.source {
+            Source::Folder(folder) => match folder.held.of(&self.processes()[process]) {
+                Some(held) => held,
+                None => return folder.reader(&self.processes()[process]).within(steps).read(tables),
+            },
+            Source::Memory(_, recordings) => &recordings[process],
+        };
+        let tables = whole.tables.select(tables, steps.as_ref());
+        Ok(Recording { process: whole.process.clone(), tables, damage: whole.damage.clone() })
     }
 }
 

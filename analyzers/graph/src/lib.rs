@@ -32,7 +32,7 @@ mod replay;
 pub use typed_index_collections::{TiSlice, TiVec, ti_vec};
 
 pub use base::{
-    CallIndex, CollectiveIndex, Error, HookIndex, HostWaitIndex, Intervals, JobStepIndex, JobTime, KernelIndex,
+    CallIndex, CollectiveIndex, Cores, Error, HookIndex, HostWaitIndex, Intervals, JobStepIndex, JobTime, KernelIndex,
     ProcessIndex, RankNumber, StepIndex, StepNumber, TimeKind, intersection, length, mean, mean_f64, median,
     median_f64, quantile, ratio, share,
 };

@@ -82,7 +82,10 @@ fn has_finished_step(folder: &Folder, attempt: usize) -> bool {
 
 /// Damage is passed over here. It is met again, and reported, when the chosen attempt is read.
 fn read_steps(folder: &Folder, process: &Process) -> Steps {
-    folder.reader(process).table(&mut Names::default())
+    match folder.held.of(process) {
+        Some(recording) => recording.tables.steps.clone(),
+        None => folder.reader(process).table(&mut Names::default()),
+    }
 }
 
 fn is_side_job(folder: &Folder, attempt: usize) -> bool {

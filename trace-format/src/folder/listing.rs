@@ -10,6 +10,7 @@ use super::grouping;
 use crate::base::error::Error;
 use crate::description::process::{Group, Process};
 use crate::files::layout::{Layout, ProcessFiles, files_ending, paths_in};
+use crate::read::held::HeldRows;
 use crate::read::reader::Reader;
 
 /// What a trace's folder holds, of all attempts.
@@ -20,6 +21,7 @@ pub(crate) struct Folder {
     pub attempts: Vec<Vec<Process>>,
     /// By the name of the process.
     pub files: HashMap<String, ProcessFiles>,
+    pub held: HeldRows,
     /// Sentences on the processes that were left out.
     pub damage: Vec<String>,
 }
@@ -61,7 +63,7 @@ impl Folder {
         for process in &processes {
             files.entry(process.name.clone()).or_default();
         }
-        Ok(Self { layout, attempts: grouping::group(processes), files, damage })
+        Ok(Self { layout, attempts: grouping::group(processes), files, held: HeldRows::default(), damage })
     }
 
     /// The processes of all attempts.

@@ -98,8 +98,7 @@ impl<'a> Reader<'a> {
         if let Some(steps) = &self.wanted.steps {
             keep_steps(&mut tables, steps);
         }
-        let finished = tables.steps.step.iter().flatten().collect();
-        tables.visit(&mut ForgetUnfinishedSteps { finished });
+        forget_unfinished_steps(&mut tables);
         // A live writer is always caught in mid-batch now and then.
         if self.torn_batches > 0 && !self.process.is_recording() {
             let torn = self.torn_batches;
@@ -260,6 +259,11 @@ impl TableVisitor for Reader<'_> {
 }
 
 /// A row is written before its step ends, so it may name a step that never did.
+pub(crate) fn forget_unfinished_steps(tables: &mut Tables) {
+    let finished = tables.steps.step.iter().flatten().collect();
+    tables.visit(&mut ForgetUnfinishedSteps { finished });
+}
+
 struct ForgetUnfinishedSteps {
     finished: FxHashSet<i64>,
 }
@@ -282,7 +286,7 @@ impl TableVisitor for ForgetUnfinishedSteps {
 }
 
 /// Rows outside any step stay too.
-pub(crate) fn keep_steps(tables: &mut Tables, steps: &Range<i64>) {
+fn keep_steps(tables: &mut Tables, steps: &Range<i64>) {
     tables.visit(&mut Retain(|step: Option<i64>| step.is_none_or(|step| steps.contains(&step))));
 }
 

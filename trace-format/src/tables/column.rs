@@ -68,6 +68,18 @@ impl<C: Cell> Column<C> {
         self.rows = order.len();
     }
 
+    pub(crate) fn append_rows(&mut self, other: &Self, rows: &[usize], rename: &mut impl FnMut(NameId) -> NameId) {
+        if !other.values.is_empty() {
+            self.spell_out_nulls();
+            self.values.extend(rows.iter().map(|&row| {
+                let mut value = other.stored(row);
+                value.rename(rename);
+                value
+            }));
+        }
+        self.rows += rows.len();
+    }
+
     pub(crate) fn rename(&mut self, rename: &mut impl FnMut(NameId) -> NameId) {
         for value in &mut self.values {
             value.rename(rename);

@@ -10,6 +10,7 @@ use crate::base::version::{FORMAT_VERSION, VERSION_KEY};
 use crate::tables::cell::{Cell, Stored};
 use crate::tables::column::Column;
 use crate::tables::names::{NameId, Names};
+use crate::tables::schema::Tables;
 
 #[derive(Debug)]
 pub struct ColumnSpec {
@@ -59,6 +60,10 @@ pub trait Table: Default {
     fn truncate(&mut self, rows: usize);
     /// Keeps these rows, in this order.
     fn reorder(&mut self, order: &[usize]);
+    /// Appends these rows of another table, in this order, and moves them to this table's pool of names.
+    fn append_rows(&mut self, other: &Self, rows: &[usize], rename: &mut impl FnMut(NameId) -> NameId);
+    /// This table among a process's, with the names that they share.
+    fn among(tables: &mut Tables) -> (&mut Self, &mut Names);
     /// Moves the table to another pool of names.
     fn rename(&mut self, rename: &mut impl FnMut(NameId) -> NameId);
     fn step_column(&mut self) -> &mut Column<Option<i64>>;
@@ -163,6 +168,12 @@ macro_rules! tables {
                 fn reorder(&mut self, order: &[usize]) {
                     $(self.$column.reorder(order);)*
                 }
+                fn append_rows(&mut self, other: &Self, rows: &[usize], rename: &mut impl FnMut(NameId) -> NameId) {
+                    $(self.$column.append_rows(&other.$column, rows, rename);)*
+                }
+                fn among(tables: &mut Tables) -> (&mut Self, &mut Names) {
+                    (&mut tables.$name, &mut tables.names)
+                }
                 fn rename(&mut self, rename: &mut impl FnMut(NameId) -> NameId) {
                     $(self.$column.rename(rename);)*
                 }
@@ -196,13 +207,34 @@ macro_rules! tables {
                 0 $(+ self.$name.len())*
             }
 
+            pub(crate) fn rows_in(&self, table: &str) -> usize {
+                match table {
+                    $(stringify!($name) => self.$name.len(),)*
+                    _ => 0,
+                }
+            }
+
+            /// A copy of `steps` and these tables, with the rows of these steps and those outside any. `None` is all.
+            pub(crate) fn select(&self, tables: Option<&[&str]>, steps: Option<&std::ops::Range<i64>>) -> Self {
+                let is_kept = |step: Option<i64>| step.zip(steps).is_none_or(|(step, steps)| steps.contains(&step));
+                let mut copy = Self { names: self.names.clone(), ..Self::default() };
+                $(
+                    let name = stringify!($name);
+                    if name == "steps" || tables.is_none_or(|tables| tables.contains(&name)) {
+                        let rows = (0..self.$name.len()).filter(|&row| is_kept(self.$name.step.get(row)));
+                        copy.$name.append_rows(&self.$name, &rows.collect::<Vec<_>>(), &mut |name| name);
+                    }
+                )*
+                copy
+            }
+
             /// Empties the tables and keeps the names.
             pub fn clear(&mut self) {
                 $(self.$name.truncate(0);)*
             }
 
             pub fn has_rows(&self, table: &str) -> bool {
-                $((table == stringify!($name) && !self.$name.is_empty()))||*
+                self.rows_in(table) > 0
             }
 
             /// The rows of the table of this name, as they are stored.

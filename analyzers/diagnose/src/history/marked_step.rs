@@ -118,7 +118,8 @@ pub(super) fn read_summarised_rows(trace: &Trace, process: usize) -> Result<Vec<
     if rows.iter().all(|row| row.gc_ns.is_some()) || trace.row_count(process, None) > MOST_SUMMARISED_ROWS {
         return Ok(rows);
     }
-    let spans = trace.read_times(process)?.tables.spans;
+    let recording = trace.read_times(process)?;
+    let spans = &recording.tables.spans;
     let mut by_step = FxHashMap::<_, Vec<_>>::default();
     for row in (0..spans.len()).filter(|&row| StepSummary::counts(spans.kind.get(row))) {
         let span = spans.row(row);

@@ -127,7 +127,8 @@ impl Measurer<'_> {
     }
 
     fn spans_of(&self, timeline: &Timeline) -> Result<Spans, Error> {
-        Ok(Spans::new(self.trace.within(timeline.steps()).read_times(self.index)?.tables))
+        let recording = self.trace.within(timeline.steps()).read_times(self.index)?;
+        Ok(Spans::new(std::sync::Arc::unwrap_or_clone(recording).tables))
     }
 
     fn judge<'a>(&'a self, timeline: &'a Timeline, spans: &'a Spans) -> Judged<'a> {

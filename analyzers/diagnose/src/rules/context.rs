@@ -34,6 +34,14 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// Makes all the comparisons now, so that rules which run side by side neither repeat them nor wait for them.
+    pub(crate) fn prepare(&self) -> Result<(), Error> {
+        self.lags();
+        self.device_lags();
+        let (surveyor, sample) = rayon::join(|| self.surveyor().map(drop), || self.sample().map(drop));
+        surveyor.and(sample)
+    }
+
     /// Shows `look` the steps of every process, unless a few of them show that it finds next to nothing.
     pub(crate) fn survey(
         &self,

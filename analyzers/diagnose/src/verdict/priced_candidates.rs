@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 
 use marey_format::internal::Nanos;
-use marey_graph::{Error, Job, mean, ratio, share};
+use marey_graph::{Cores, Error, Job, mean, ratio, share};
 use marey_text::{from_to, time};
+use rayon::prelude::*;
 
 use super::fix_replays::{Fix, FixReplays, Fixes};
 use crate::look::Steps;
@@ -62,8 +63,8 @@ pub(crate) fn price_candidates(
         pricer.replays.add(Fix::Finding(position), finding.fix.clone());
     }
     if !job.has_lost_work() {
-        for rule in JOB_RULES {
-            if let Some(candidate) = (rule.detect)(context)? {
+        for (rule, candidate) in JOB_RULES.iter().zip(detect_all(context)?) {
+            if let Some(candidate) = candidate {
                 pricer.add(rule, candidate);
             }
         }
@@ -71,6 +72,16 @@ pub(crate) fn price_candidates(
     pricer.price_all()?;
     let together = pricer.price_together(findings)?;
     Ok((pricer.priced, together))
+}
+
+/// What each of the job rules proposes. With many ranks each rule keeps the cores busy by itself.
+fn detect_all(context: &Context) -> Result<Vec<Option<Candidate>>, Error> {
+    let detect = |rule: &JobRule| (rule.detect)(context);
+    if Cores::for_processes(context.job.processes().len()) == Cores::OneEach {
+        return JOB_RULES.iter().map(detect).collect();
+    }
+    context.prepare()?;
+    JOB_RULES.par_iter().map(detect).collect()
 }
 
 struct Pricer<'a> {

@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows what a graph or a job is.
 
+mod cores;
 mod error;
 mod indices;
 mod intervals;
@@ -11,6 +12,7 @@ mod statistics;
 mod time;
 mod time_kind;
 
+pub use cores::Cores;
 pub use error::Error;
 pub(crate) use indices::index_types;
 pub use indices::{

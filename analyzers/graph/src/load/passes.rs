@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 
 use super::process::{JobProcess, Loaded, Processes};
 use super::remote::{Order, Request, run_orders};
-use crate::base::{Error, ProcessIndex};
+use crate::base::{Cores, Error, ProcessIndex};
 use crate::edit::Edits;
 use crate::rank::graph::{Keep, Skeleton};
 
@@ -37,7 +37,7 @@ pub(crate) fn load_processes(trace: Trace, chosen: &[usize], kept_rows: usize) -
         let can_be_read_again = !trace.processes()[index_in_trace].is_recording();
         let recording = trace.read_times(index_in_trace)?;
         let rows = recording.tables.row_count();
-        let mut loaded = Loaded::new(index_in_trace, recording);
+        let mut loaded = Loaded::new(index_in_trace, &recording, Cores::for_processes(chosen.len()));
         let is_far_over_budget = rows.saturating_mul(chosen.len()) / MOST_BUDGETS > kept_rows;
         if can_be_read_again
             && (is_far_over_budget || rows_so_far.fetch_add(rows, Relaxed) >= kept_rows)
@@ -94,7 +94,7 @@ pub(crate) fn load_with_extracts<T: Send>(
     let load = |&index_in_trace: &usize| {
         let recording = trace.read(index_in_trace)?;
         let extracted = extract(&recording);
-        Ok((Loaded::new(index_in_trace, recording), extracted))
+        Ok((Loaded::new(index_in_trace, &recording, Cores::for_processes(chosen.len())), extracted))
     };
     chosen.par_iter().map(load).collect()
 }
@@ -122,9 +122,14 @@ pub(crate) fn reduce_edited(
             sent.push((set, index));
         }
     }
+    let cores = Cores::for_processes(local.len());
     let reduce = |index: ProcessIndex| {
         let detail = processes[index].load_detail_briefly()?;
-        Ok(sets_changing(index).map(|set| ((set, index), detail.reduce(sets[set], index, Keep::NeededNodes))).collect())
+        let under = |set: usize| ((set, index), detail.reduce(sets[set], index, Keep::NeededNodes));
+        Ok(match cores {
+            Cores::OneEach => sets_changing(index).map(under).collect(),
+            Cores::Spare => sets_changing(index).collect::<Vec<_>>().into_par_iter().map(under).collect(),
+        })
     };
     let reduced_here = local.into_par_iter().map(reduce).collect::<Result<Vec<Vec<_>>, Error>>()?;
     let mut received = Vec::new();

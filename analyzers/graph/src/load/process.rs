@@ -9,7 +9,7 @@ use marey_format::internal::{RankTime, Recording, Ticket, Warning, WarningKind, 
 use serde::{Deserialize, Serialize};
 use typed_index_collections::TiVec;
 
-use crate::base::{CallIndex, Error, ProcessIndex, RankNumber, StepIndex, StepNumber};
+use crate::base::{CallIndex, Cores, Error, ProcessIndex, RankNumber, StepIndex, StepNumber};
 use crate::edit::Edits;
 use crate::rank::calls::CollectiveCall;
 use crate::rank::detail::{Built, ProcessDetail};
@@ -66,34 +66,36 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
-    pub(super) fn new(index_in_trace: usize, recording: Recording) -> Self {
+    pub(super) fn new(index_in_trace: usize, recording: &Recording, cores: Cores) -> Self {
         let rank = RankNumber(recording.process.rank);
-        let mut damage = recording.damage;
-        damage.extend(unseen_kernels(&recording.tables).map(|unseen| unseen.warning));
+        let mut damage = recording.damage.clone();
         let throttling = Throttling::read(&recording.tables);
-        let Built { detail, calls, profile } = ProcessDetail::build(recording.tables);
+        let Built { detail, calls, profile } = ProcessDetail::build(&recording.tables, cores);
         let reading = &detail.reading;
+        let (skeleton, (unseen, may_lack_stream_waits)) = cores.join(
+            // With no edit, it does not matter what the job will call this process.
+            || (!profile.is_empty()).then(|| detail.reduce(&Edits::default(), ProcessIndex::FIRST, Keep::NeededNodes)),
+            || (unseen_kernels(&recording.tables), reading.device.may_lack_stream_waits()),
+        );
+        damage.extend(unseen.map(|unseen| unseen.warning));
         if let count @ 1.. = reading.marks.left_out {
             let text =
                 format!("rank {rank}: {count} step(s) are left out, because their times or numbers are out of order");
             damage.push(Warning::new(WarningKind::DamagedFile, text));
         }
-        if profile.is_empty() {
-            return Self { process: None, damage };
-        }
+        let Some(skeleton) = skeleton else { return Self { process: None, damage } };
         let process = JobProcess {
             index_in_trace,
             rank,
             profile,
             calls,
-            // With no edit, it does not matter what the job will call this process.
-            skeleton: detail.reduce(&Edits::default(), ProcessIndex::FIRST, Keep::NeededNodes),
+            skeleton,
             throttling,
             devices: reading.device.streams.iter().map(|stream| stream.device).collect(),
             lacks_host: reading.lacks_host,
             has_cpu_times: !reading.scheduling.periods.is_empty(),
             has_run_queue: reading.scheduling.has_run_queue,
-            may_lack_stream_waits: reading.device.may_lack_stream_waits(),
+            may_lack_stream_waits,
             marks: reading.marks.clone(),
             node_count: detail.graph.times.len(),
             detail: Arc::new(detail).into(),
@@ -150,7 +152,7 @@ impl JobProcess {
             return Ok(detail.clone());
         }
         let source = self.source.as_ref().ok_or(Error::Changed(self.rank.0))?;
-        Ok(Arc::new(rebuild_detail(source.read_times(self.index_in_trace)?, self.node_count)?))
+        Ok(Arc::new(rebuild_detail(&*source.read_times(self.index_in_trace)?, self.node_count)?))
     }
 
     /// Whether a factor for this pattern would change anything. This may read the process's files again.
@@ -174,8 +176,8 @@ impl JobProcess {
 }
 
 /// Builds a detail again, from rows that once gave a graph of `node_count` nodes.
-pub(super) fn rebuild_detail(recording: Recording, node_count: usize) -> Result<ProcessDetail, Error> {
-    let detail = ProcessDetail::build(recording.tables).detail;
+pub(super) fn rebuild_detail(recording: &Recording, node_count: usize) -> Result<ProcessDetail, Error> {
+    let detail = ProcessDetail::build(&recording.tables, Cores::OneEach).detail;
     if detail.graph.times.len() != node_count {
         return Err(Error::Changed(recording.process.rank));
     }

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::process::{Loaded, rebuild_detail};
-use crate::base::{Error, ProcessIndex};
+use crate::base::{Cores, Error, ProcessIndex};
 use crate::edit::Edits;
 use crate::rank::graph::Keep;
 
@@ -51,9 +51,9 @@ pub fn run_task(task: &[u8]) -> Result<Vec<u8>, Error> {
     for Order { ticket, request } in decode::<Vec<Order>>(task)? {
         let recording = ticket.read_times()?;
         answers.push(match request {
-            Request::Load { index_in_trace } => encode(&Loaded::new(index_in_trace, recording))?,
+            Request::Load { index_in_trace } => encode(&Loaded::new(index_in_trace, &recording, Cores::OneEach))?,
             Request::Reduce { process, node_count, edits } => {
-                encode(&rebuild_detail(recording, node_count)?.reduce(&edits, process, Keep::NeededNodes))?
+                encode(&rebuild_detail(&recording, node_count)?.reduce(&edits, process, Keep::NeededNodes))?
             }
         });
     }

@@ -10,7 +10,7 @@ use super::device::KernelKind;
 use super::graph::{Keep, RankGraph, Skeleton, build_graph, reduce};
 use super::profile::Profile;
 use super::reading::{Calls, Interpreted, Reading, interpret};
-use crate::base::{HostWaitIndex, KernelIndex, ProcessIndex, StepIndex, TimeKind};
+use crate::base::{Cores, HostWaitIndex, KernelIndex, ProcessIndex, StepIndex, TimeKind};
 use crate::edit::{Cost, Edits};
 
 /// A process's kernels, host and graph. A large job keeps this for only some of its processes.
@@ -61,8 +61,8 @@ pub struct Synchronisation<'a> {
 }
 
 impl ProcessDetail {
-    pub(crate) fn build(tables: Tables) -> Built {
-        let Interpreted { reading, calls, mut profile } = interpret(tables);
+    pub(crate) fn build(tables: &Tables, cores: Cores) -> Built {
+        let Interpreted { reading, calls, mut profile } = interpret(tables, cores);
         // A process with no step has no graph, and is left out of the job.
         let graph = if profile.is_empty() { RankGraph::default() } else { build_graph(&reading, &calls, &mut profile) };
         Built { detail: Self { reading, graph }, calls, profile }

@@ -6,11 +6,13 @@ use marey_format::internal::{NameId, Names, Nanos, RankTime, Table, Tables, word
 use typed_index_collections::{TiVec, ti_vec};
 
 use super::calls::{CollectiveCall, calls_on_device, calls_on_host};
-use super::device::{DeviceActivity, KernelKind};
-use super::host::{Activity, HostSpans, Operator, Piece, Scheduling, ScopeSpan, Stacks, Timeline, explain_sleep};
+use super::device::{DeviceActivity, KernelKind, LaunchedKernels};
+use super::host::{
+    Activity, HostSpans, Operator, Piece, Scheduling, ScopeSpan, Stacks, Timeline, explain_sleep, outer_spans_first,
+};
 use super::marks::Marks;
 use super::profile::{self, Profile, Stall};
-use crate::base::{CallIndex, StepIndex, length, scaled, share};
+use crate::base::{CallIndex, Cores, StepIndex, length, partition_near, scaled, share};
 use crate::edit::{Cost, Costs};
 
 pub(crate) type Calls = TiVec<CallIndex, CollectiveCall>;
@@ -40,12 +42,26 @@ pub(super) struct Interpreted {
     pub profile: Profile,
 }
 
-pub(super) fn interpret(tables: Tables) -> Interpreted {
-    let marks = Marks::read(&tables);
-    let mut device = DeviceActivity::read(&tables, &marks);
-    let lacks_host = lacks_host(&tables, &device);
-    let HostSpans { mut timeline, operators, scopes, handed_over } =
-        HostSpans::read(&tables, marks.main_thread, &device.training_threads);
+pub(super) fn interpret(tables: &Tables, cores: Cores) -> Interpreted {
+    let marks = Marks::read(tables);
+    let (launched, (ordered_spans, mut profile)) = cores.join(
+        || LaunchedKernels::read(tables, &marks),
+        || (outer_spans_first(&tables.spans), profile::empty_profile(tables, &marks)),
+    );
+    let training_threads = launched.as_ref().map(LaunchedKernels::training_threads).unwrap_or_default();
+    let ((mut device, device_calls), (host, stacks)) = cores.join(
+        || {
+            let device = launched.map(|launched| DeviceActivity::new(launched, tables, &marks)).unwrap_or_default();
+            let calls = calls_on_device(tables, &device);
+            (device, calls)
+        },
+        || {
+            let host = HostSpans::read(tables, ordered_spans, marks.main_thread, &training_threads);
+            (host, Stacks::read(tables, marks.main_thread))
+        },
+    );
+    let HostSpans { mut timeline, operators, scopes, handed_over } = host;
+    let lacks_host = lacks_host(tables, &device);
     let device_waits: Vec<_> = if lacks_host {
         marks.steps.iter().map(|step| step.time.clone()).collect()
     } else {
@@ -53,15 +69,15 @@ pub(super) fn interpret(tables: Tables) -> Interpreted {
     };
     timeline.set_activity(&device_waits, Activity::Wait);
 
-    let mut calls = calls_on_host(&tables, &marks, &device.training_threads);
-    let mut scheduling = Scheduling::read(&tables, marks.main_thread);
+    let mut calls = calls_on_host(tables, &marks, &device.training_threads);
+    let mut scheduling = Scheduling::read(tables, marks.main_thread);
     explain_sleep(&mut scheduling, &mut timeline, &mut calls, &marks, &handed_over);
     scheduling.share_out_run_queue(&timeline, &calls);
     if device.has_kernels() && scheduling.periods.is_empty() {
         timeline.find_pauses(&marks);
     }
 
-    calls.extend(calls_on_device(&tables, &device));
+    calls.extend(device_calls);
     calls.sort_by_key(|call| (call.launch, call.sequence));
     calls.shrink_to_fit();
     let mut phase_edges: TiVec<StepIndex, _> = ti_vec![Vec::new(); marks.steps.len()];
@@ -70,15 +86,13 @@ pub(super) fn interpret(tables: Tables) -> Interpreted {
         phase_edges[call.step].push(call.launch);
     }
 
-    let mut profile = profile::empty_profile(&tables, &marks);
     profile::add_devices(&mut profile, &device, &tables.names);
     tie_kernels_to_operators(&mut device, &operators);
     profile::add_kernels(&mut profile, &device, &tables.names);
     let waits = calls.iter().filter(|call| call.is_on_host()).filter_map(|call| call.wait.clone()).collect();
     profile::add_operators(&mut profile, &operators, &waits, &marks, &tables.names);
-    let stacks = Stacks::read(&tables, marks.main_thread);
-    let reading =
-        Reading { names: tables.names, marks, device, timeline, scopes, scheduling, stacks, lacks_host, phase_edges };
+    let names = tables.names.clone();
+    let reading = Reading { names, marks, device, timeline, scopes, scheduling, stacks, lacks_host, phase_edges };
     reading.add_device_costs(&mut profile);
     reading.add_stalls_and_queueing(&mut profile);
     Interpreted { reading, calls: calls.into(), profile }
@@ -93,12 +107,13 @@ fn lacks_host(tables: &Tables, device: &DeviceActivity) -> bool {
 
 /// Other sizes choose other kernels, so kernels are compared by the operator that they serve, and by its inputs.
 fn tie_kernels_to_operators(device: &mut DeviceActivity, operators: &[Operator]) {
+    let mut begun = 0;
     for kernel in &mut device.kernels {
         if kernel.kind == KernelKind::Merged || kernel.is_background {
             continue;
         }
         let Some(launch) = kernel.launch else { continue };
-        let begun = operators.partition_point(|operator| operator.time.start <= launch);
+        begun = partition_near(operators, begun, |operator| operator.time.start <= launch);
         if let Some(operator) = operators[..begun].last()
             && launch <= operator.time.end
         {

@@ -22,6 +22,7 @@ def check(path: Sources, *, repair: bool = False) -> dict[str, Any]:
     if repair and address is not None and not others:
         return _repair_bucket(address)
     folder = find_or_import([first, *others], engine=None)
+    folder.write_held_rows()
     report: dict[str, Any] = json.loads(_native.check(folder.path, repair))
     return report
 

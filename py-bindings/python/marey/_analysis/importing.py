@@ -6,6 +6,7 @@ import contextlib
 import os
 import shutil
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 
 Sources = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
+# An import that nobody asked to save stays in memory if its rows take less than this, as those of 1 GB of JSON do.
+MEMORY_BUDGET_BYTES = 320 << 20
+
 
 class TraceFolder:
     """A folder in marey's format. If it is a temporary import or a bucket's copy, it lasts as long as this object."""
@@ -31,9 +35,19 @@ class TraceFolder:
         # The working directory may change before an output is checked against the sources.
         self.sources = [os.path.abspath(source) for source in sources]
         self.mirrors: list[Mirror] = []
+        self.held: _native.HeldRows | None = None
+        self._writing = threading.Lock()
+
+    def write_held_rows(self) -> None:
+        """For what reads the folder itself, and not the trace that was opened with it."""
+        with self._writing:
+            if self.held is not None:
+                self.held.write(self.path)
+                self.held = None
 
     def complete(self) -> None:
-        """Fetches what is still only in a bucket."""
+        """Writes what is still only in memory, and fetches what is still only in a bucket."""
+        self.write_held_rows()
         for mirror in self.mirrors:
             mirror.complete()
 
@@ -54,7 +68,8 @@ def find_or_import(sources: Sources, engine: Engine | None) -> TraceFolder:
             if engine is not None:
                 folder.complete()
         else:
-            import_into(paths, folder.path, engine)
+            os.mkdir(folder.path)
+            folder.held = _convert(paths, folder.path, engine, MEMORY_BUDGET_BYTES)
     except BaseException:
         remove()
         raise
@@ -71,8 +86,12 @@ def import_into(sources: Sources, folder: str | os.PathLike[str], engine: Engine
         if _is_mareys(paths):
             _native.copy_trace(paths[0], draft)
         else:
-            with contextlib.closing(ProgressBar("Importing")) as bar:
-                _native.import_trace(paths, draft, bar.show, engine)
+            _convert(paths, draft, engine, memory_bytes=0)
+
+
+def _convert(paths: list[str], folder: str, engine: Engine | None, memory_bytes: int) -> _native.HeldRows:
+    with contextlib.closing(ProgressBar("Importing")) as bar:
+        return _native.import_trace(paths, folder, bar.show, engine, memory_bytes)
 
 
 def source_paths(sources: Sources) -> list[str]:

@@ -29,14 +29,14 @@ def open(folder: Sources, *, attempt: int | None = None, engine: str | None = No
     """Open the folder that `marey.record` wrote, or another profiler's file, folder, pattern or list of those.
 
     Of several attempts it takes the latest with a finished step, or the one asked for. Other profilers' files are
-    imported into a temporary folder; `Trace.save` keeps the result.
+    imported into memory, or into a temporary folder if they are large; `Trace.save` keeps the result.
 
     With an `engine` of `"ray"` or `"ray:HOST:PORT"`, files are imported and ranks reduced as tasks on a Ray cluster.
     """
     check_attempt(attempt)
     runner = engine_named(engine)
     found = importing.find_or_import(folder, runner)
-    return Trace(_native.Trace(found.path, attempt, runner), found, attempt)
+    return Trace(_native.Trace(found.path, attempt, runner, found.held), found, attempt)
 
 
 class Trace:
@@ -204,6 +204,7 @@ class Trace:
 
         It reads the folder as it is now, and takes the latest attempt that went badly unless `open` was given one.
         """
+        self._folder.write_held_rows()
         return Hang(*_native.hang(self._folder.path, self._attempt))
 
     def report(self, path: str | os.PathLike[str] | None = None, *, ranks: Ranks = None, steps: Steps = None) -> Report:

@@ -9,7 +9,9 @@ mod host;
 mod output;
 mod parts;
 
-use marey_format::internal::Layout;
+use std::sync::PoisonError;
+
+use marey_format::internal::{HeldRows, Layout};
 
 use crate::base::error::Error;
 use crate::base::progress::Meter;
@@ -17,13 +19,27 @@ use crate::stage::Stage;
 use device::DeviceSweep;
 use host::HostSweep;
 use output::Output;
-use parts::with_encoder;
+use parts::{Held, with_encoder};
 
-pub(crate) fn assemble(stage: Stage, layout: &Layout, meter: &mut Meter) -> Result<(), Error> {
+/// Where finished rows go. Descriptions go to the folder in any case.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Destination {
+    Parts,
+    Memory,
+}
+
+pub(crate) fn assemble(
+    stage: Stage,
+    layout: &Layout,
+    destination: Destination,
+    meter: &mut Meter,
+) -> Result<HeldRows, Error> {
     let Stage { captures, texts, by_time, mut by_launch, .. } = stage;
     let texts = texts.into_reader()?;
+    let held: Vec<_> = captures.iter().map(|_| (destination == Destination::Memory).then(Held::default)).collect();
     let processes = with_encoder(layout, &texts, |encoder| {
-        let mut outputs: Vec<_> = captures.into_iter().map(|capture| Output::new(capture, encoder)).collect();
+        let captures = captures.into_iter().zip(&held);
+        let mut outputs: Vec<_> = captures.map(|(capture, held)| Output::new(capture, held.clone(), encoder)).collect();
 
         let mut current = 0;
         let mut sweep = HostSweep::new(&texts);
@@ -51,8 +67,14 @@ pub(crate) fn assemble(stage: Stage, layout: &Layout, meter: &mut Meter) -> Resu
         })?;
         outputs.into_iter().map(Output::finish).collect::<Result<Vec<_>, _>>()
     })?;
-    for process in processes.iter().flatten() {
+    let mut rows = HeldRows::default();
+    for (process, held) in processes.into_iter().zip(held) {
+        let Some(process) = process else { continue };
         process.save(layout)?;
+        if let Some(held) = held {
+            let tables = std::mem::take(&mut *held.lock().unwrap_or_else(PoisonError::into_inner));
+            rows.add(layout, &process.name, tables)?;
+        }
     }
-    Ok(())
+    Ok(rows)
 }

@@ -6,7 +6,7 @@ use marey_format::internal::{
     ThreadTime, ThreadTimes, words,
 };
 
-use super::parts::{Encoder, Owner, Parts};
+use super::parts::{Encoder, Held, Owner, Parts};
 use crate::base::error::Error;
 use crate::stage::{Call, Capture, Plausible, UNTIMED};
 
@@ -39,9 +39,9 @@ pub(super) struct FirstLaunch {
 }
 
 impl<'a, 'b> Output<'a, 'b> {
-    pub(super) fn new(capture: Capture, encoder: &'b Encoder<'a>) -> Self {
+    pub(super) fn new(capture: Capture, held: Option<Held>, encoder: &'b Encoder<'a>) -> Self {
         Self {
-            owner: Owner { rank: capture.process.rank, process: capture.process.name.clone(), encoder },
+            owner: Owner { rank: capture.process.rank, process: capture.process.name.clone(), held, encoder },
             plausible: capture.plausible(),
             base: capture.base.unwrap_or_default(),
             capture,

@@ -1,9 +1,10 @@
-//! Rows into Parquet parts, beside the sweep that makes them.
+//! Rows into Parquet parts or into a recording in memory, beside the sweep that makes them.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
+use std::sync::mpsc::{SendError, SyncSender, TrySendError, sync_channel};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use marey_format::internal::{Layout, NameId, Names, Table, write_whole_part};
+use marey_format::internal::{Layout, NameId, Names, Table, Tables, write_whole_part};
 use rustc_hash::FxHashMap;
 
 use crate::base::error::Error;
@@ -69,18 +70,28 @@ impl<T: Table + Send + 'static> Parts<T> {
         if !self.rows.is_empty() || (is_end && self.written == 0) { self.write(owner) } else { Ok(()) }
     }
 
-    fn write(&mut self, Owner { rank, process, encoder }: &Owner) -> Result<(), Error> {
-        let mut rows = std::mem::take(&mut self.rows);
+    fn write(&mut self, Owner { rank, process, held, encoder }: &Owner) -> Result<(), Error> {
+        let rows = std::mem::take(&mut self.rows);
         let Self { track, written: part, .. } = *self;
         let Encoder { layout, texts, .. } = **encoder;
+        self.written += 1;
+        if let Some(held) = held.clone() {
+            let task = Box::new(move || {
+                let mut tables = held.lock().unwrap_or_else(PoisonError::into_inner);
+                let (table, names) = T::among(&mut tables);
+                append_by_track(table, names, &rows, track, texts)
+            });
+            // These must be done in order, so this thread takes none of them unless the other has failed.
+            return encoder.tasks.send(task).or_else(|SendError(task)| task());
+        }
         let rank = *rank;
         let process = process.clone();
-        self.written += 1;
         let task = Box::new(move || {
-            group_by_track(&mut rows, track);
-            let names = gather_names(&mut rows, texts)?;
-            let batch = rows.to_batch(rank, &process, &names);
+            let (mut table, mut names) = (T::default(), Names::default());
+            append_by_track(&mut table, &mut names, &rows, track, texts)?;
             drop(rows);
+            let batch = table.to_batch(rank, &process, &names);
+            drop(table);
             Ok(write_whole_part(layout, T::SPEC, (&process, part), batch)?)
         });
         // Rather than wait for the other thread, take a share of its work.
@@ -91,31 +102,36 @@ impl<T: Table + Send + 'static> Parts<T> {
     }
 }
 
+/// A process's tables, which the encoder's thread fills.
+pub(super) type Held = Arc<Mutex<Tables>>;
+
 pub(super) struct Owner<'a, 'b> {
     pub rank: i32,
     pub process: String,
+    /// `None` if its rows are written.
+    pub held: Option<Held>,
     pub encoder: &'b Encoder<'a>,
 }
 
-fn group_by_track<T: Table>(rows: &mut T, track: TrackOf<T>) {
+/// Also moves the rows from the stage's texts to the table's pool.
+fn append_by_track<T: Table>(
+    table: &mut T,
+    names: &mut Names,
+    rows: &T,
+    track: TrackOf<T>,
+    texts: &TextReader,
+) -> Result<(), Error> {
     let mut tracks = FxHashMap::<_, Vec<usize>>::default();
     for row in 0..rows.len() {
         tracks.entry(track(rows, row)).or_default().push(row);
     }
-    if tracks.len() > 1 {
-        rows.reorder(&BTreeMap::from_iter(tracks).into_values().collect::<Vec<_>>().concat());
-    }
-}
-
-/// Moves the rows from the stage's texts to a pool of their own.
-fn gather_names(rows: &mut impl Table, texts: &TextReader) -> Result<Names, Error> {
-    let mut names = Names::default();
+    let order = BTreeMap::from_iter(tracks).into_values().collect::<Vec<_>>().concat();
     let mut renamed = FxHashMap::default();
     let mut failure = None;
-    rows.rename(&mut |staged| {
+    table.append_rows(rows, &order, &mut |staged| {
         *renamed.entry(staged).or_insert_with(|| {
             names.intern(&texts.get(staged).map_err(|error| failure = Some(error)).unwrap_or_default())
         })
     });
-    failure.map_or(Ok(names), Err)
+    failure.map_or(Ok(()), Err)
 }

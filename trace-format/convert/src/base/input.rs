@@ -3,21 +3,15 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
-use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::base::error::Error;
 use crate::base::progress::Progress;
 
-const BLOCK_BYTES: usize = 256 << 10;
 /// Files up to this size are held in memory side by side.
 const SMALL_BYTES: usize = 4 << 20;
 
 type Bytes<'a> = Box<dyn Read + Send + 'a>;
-
-pub(crate) fn open<'a>(path: &Path, progress: &'a Progress) -> io::Result<Bytes<'a>> {
-    decode(path, progress).map(|(bytes, _)| bytes)
-}
 
 /// For the small files that planners take.
 pub(crate) fn read_whole(path: &Path, max_mib: u64) -> Result<Vec<u8>, Error> {
@@ -32,15 +26,14 @@ pub(crate) fn read_whole(path: &Path, max_mib: u64) -> Result<Vec<u8>, Error> {
     Ok(bytes)
 }
 
-/// Also says whether the file is compressed.
-fn decode<'a>(path: &Path, progress: &'a Progress) -> io::Result<(Bytes<'a>, bool)> {
+pub(crate) fn open<'a>(path: &Path, progress: &'a Progress) -> io::Result<Bytes<'a>> {
     let mut file = BufReader::with_capacity(1 << 16, Counted { file: File::open(path)?, progress });
-    let (mut bytes, is_compressed): (Bytes, _) = match file.fill_buf()? {
-        [0x1F, 0x8B, ..] => (Box::new(flate2::bufread::MultiGzDecoder::new(file)), true),
+    let mut bytes: Bytes = match file.fill_buf()? {
+        [0x1F, 0x8B, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
         [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => {
-            (Box::new(zstd::Decoder::with_buffer(file)?), true)
+            Box::new(zstd::Decoder::with_buffer(file)?)
         }
-        _ => (Box::new(file), false),
+        _ => Box::new(file),
     };
     let mut first = Vec::new();
     (&mut bytes).take(3).read_to_end(&mut first)?;
@@ -51,35 +44,7 @@ fn decode<'a>(path: &Path, progress: &'a Progress) -> io::Result<(Bytes<'a>, boo
         }
         _ => Box::new(Cursor::new(first).chain(bytes)),
     };
-    Ok((text, is_compressed))
-}
-
-/// Decompresses on another thread, while `consume` works.
-pub(crate) fn read_ahead(
-    path: &Path,
-    progress: &Progress,
-    consume: impl FnOnce(&mut dyn Read) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let (mut bytes, is_compressed) = decode(path, progress).map_err(Error::io(path))?;
-    if !is_compressed {
-        return consume(&mut bytes);
-    }
-    let (sender, blocks) = sync_channel(8);
-    std::thread::scope(|scope| {
-        scope.spawn(move || {
-            loop {
-                let mut block = Vec::with_capacity(BLOCK_BYTES);
-                let outcome = (&mut bytes).take(BLOCK_BYTES as u64).read_to_end(&mut block);
-                let is_wanted = sender.send(Ok(block)).is_ok() && progress.check().is_ok();
-                match outcome {
-                    Ok(BLOCK_BYTES) if is_wanted => {}
-                    Ok(_) => break,
-                    Err(error) => break drop(sender.send(Err(error))),
-                }
-            }
-        });
-        consume(&mut Blocks { blocks, current: Cursor::default() })
-    })
+    Ok(text)
 }
 
 /// Large files that are read into memory take turns, so that a folder of them needs no more than the largest does.
@@ -109,21 +74,6 @@ impl Read for HeldInMemory<'_> {
         let count = self.bytes.read(buffer)?;
         self.count += count;
         Ok(count)
-    }
-}
-
-struct Blocks {
-    blocks: Receiver<io::Result<Vec<u8>>>,
-    current: Cursor<Vec<u8>>,
-}
-
-impl Read for Blocks {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.current.fill_buf()?.is_empty() {
-            let Ok(block) = self.blocks.recv() else { return Ok(0) };
-            self.current = Cursor::new(block?);
-        }
-        self.current.read(buffer)
     }
 }
 

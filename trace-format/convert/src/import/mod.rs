@@ -13,30 +13,39 @@ mod tasks;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use marey_format::internal::{Engine, Layout};
+use marey_format::internal::{Engine, HeldRows, Layout};
 
 use crate::base::error::Error;
 use crate::base::progress::Progress;
 use crate::readers::{Format, nsys};
+use crate::stage::Budget;
 pub use copy::copy;
 pub use discover::is_another_tools_trace;
 use discover::{Found, discover};
 pub use tasks::run_task;
 use tasks::{Reading, Runner, Staged};
 
-/// Writes the trace in `sources` into `folder`. After a failure that holds part of a trace, so give it a draft.
-pub fn import(sources: &[PathBuf], folder: &Path, progress: &Progress) -> Result<(), Error> {
-    import_on(None, sources, folder, progress)
+#[derive(Clone, Copy, Default)]
+pub struct ImportOptions<'a> {
+    /// Each file is then read and written by one of its tasks.
+    pub engine: Option<&'a dyn Engine>,
+    /// If there is no engine and the rows and texts take less than this, they are returned and no part is written.
+    pub memory_bytes: u64,
 }
 
-/// As [`import`], with each file read and written by an engine's task if there is an engine.
-pub fn import_on(
-    engine: Option<&dyn Engine>,
+/// Writes the trace in `sources` into `folder`. After a failure that holds part of a trace, so give it a draft.
+pub fn import(sources: &[PathBuf], folder: &Path, progress: &Progress) -> Result<(), Error> {
+    import_with(ImportOptions::default(), sources, folder, progress).map(drop)
+}
+
+/// As [`import`]. Returns the rows that the folder lacks.
+pub fn import_with(
+    ImportOptions { engine, memory_bytes }: ImportOptions,
     sources: &[PathBuf],
     folder: &Path,
     progress: &Progress,
-) -> Result<(), Error> {
-    let runner = Runner { engine, progress };
+) -> Result<HeldRows, Error> {
+    let runner = Runner { engine, budget: Budget::of(memory_bytes), progress };
     let (mut found, mut warnings) = discover(sources, progress)?;
     let scratch = folder.join(".scratch");
     fs::create_dir_all(&scratch).map_err(Error::io(folder))?;
@@ -73,8 +82,9 @@ pub fn import_on(
     progress.check()?;
     let layout = Layout::new(folder);
     layout.create_folders()?;
-    runner.write(staged, &layout)?;
-    fs::remove_dir_all(&scratch).map_err(Error::io(folder))
+    let held = runner.write(staged, &layout)?;
+    fs::remove_dir_all(&scratch).map_err(Error::io(folder))?;
+    Ok(held)
 }
 
 /// Reads files of one format. Each that is left out gets a warning.

@@ -9,7 +9,7 @@ use marey_format::internal::{Nanos, Process, RankTime};
 use super::discover::Found;
 use super::tasks::Staged;
 use crate::base::error::Error;
-use crate::stage::{Capture, MAX_MEMBERS, UNTIMED};
+use crate::stage::{Capture, MAX_MEMBERS, UNTIMED, has_too_many_members};
 
 /// Completes each capture's process. `warnings` are about the import as a whole.
 pub(super) fn assign(staged: &mut [Staged], mut warnings: Vec<String>) -> Result<(), Error> {
@@ -166,7 +166,7 @@ fn check_limits(capture: &Capture) -> Result<(), String> {
     if let Some(size) = capture.process.world_size.filter(|&size| size > limit) {
         return Err(format!("its world size {size} is past the limit of {limit} ranks"));
     }
-    if capture.process.groups.values().map(|group| group.ranks.len()).sum::<usize>() > MAX_MEMBERS {
+    if has_too_many_members(&capture.process) {
         return Err(format!("its groups have over {MAX_MEMBERS} members in all, which is the limit"));
     }
     Ok(())

@@ -3,16 +3,16 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use marey_format::internal::{Engine, Layout, Source, TaskKind};
+use marey_format::internal::{Engine, HeldRows, Layout, Source, TaskKind};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::discover::Found;
-use crate::assemble::assemble;
+use crate::assemble::{Destination, assemble};
 use crate::base::error::Error;
 use crate::base::progress::Progress;
 use crate::readers::Format;
-use crate::stage::Stage;
+use crate::stage::{Budget, Stage};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Reading {
@@ -47,15 +47,21 @@ enum Task {
 
 pub(super) struct Runner<'a> {
     pub engine: Option<&'a dyn Engine>,
+    /// An engine's tasks have none.
+    pub budget: Budget,
     pub progress: &'a Progress,
 }
 
 impl Runner<'_> {
     pub(super) fn read(&self, files: Vec<Reading>) -> Result<Vec<ReadOutcome>, Error> {
-        let bytes = files.iter().map(|file| file.bytes).sum();
+        let bytes: u64 = files.iter().map(|file| file.bytes).sum();
         self.progress.expect(bytes);
         let Some(engine) = self.engine else {
-            return files.into_par_iter().map(|file| file.run(self.progress)).collect();
+            let read = |file: Reading| {
+                let threads = (file.bytes * rayon::current_num_threads() as u64).div_ceil(bytes.max(1));
+                file.run(threads as usize, &self.budget, self.progress)
+            };
+            return files.into_par_iter().map(read).collect();
         };
         let tasks = files.into_iter().map(|file| {
             let path = std::path::absolute(&file.path).unwrap_or(file.path);
@@ -66,32 +72,46 @@ impl Runner<'_> {
         outcomes.iter().map(|outcome| postcard::from_bytes(outcome).map_err(garbled)).collect()
     }
 
-    pub(super) fn write(&self, staged: Vec<Staged>, layout: &Layout) -> Result<(), Error> {
+    pub(super) fn write(&self, staged: Vec<Staged>, layout: &Layout) -> Result<HeldRows, Error> {
         let Some(engine) = self.engine else {
-            return staged.into_par_iter().try_for_each(|staged| self.write_here(staged, layout));
+            // The rows have drawn on the budget already.
+            let fits = self.budget.take(staged.iter().map(|staged| staged.stage.text_bytes()).sum());
+            let destination = if fits { Destination::Memory } else { Destination::Parts };
+            let write = |staged| self.write_here(staged, layout, destination);
+            let mut held = HeldRows::default();
+            for of_file in staged.into_par_iter().map(write).collect::<Result<Vec<_>, _>>()? {
+                held.extend(of_file);
+            }
+            return Ok(held);
         };
         let tasks = staged.into_iter().map(|Staged { stage, .. }| {
             let names = stage.captures.iter().map(|capture| capture.process.name.clone()).collect();
             Task::Write { stage: Box::new(stage), names, root: layout.root.clone() }
         });
         send(engine, tasks)?;
-        Ok(())
+        Ok(HeldRows::default())
     }
 
-    fn write_here(&self, Staged { file, stage }: Staged, layout: &Layout) -> Result<(), Error> {
+    fn write_here(
+        &self,
+        Staged { file, stage }: Staged,
+        layout: &Layout,
+        destination: Destination,
+    ) -> Result<HeldRows, Error> {
         let rows = stage.captures.iter().map(|capture| capture.rows).sum();
         let scratch = stage.scratch.clone();
-        assemble(stage, layout, &mut self.progress.meter(file.bytes, rows))?;
-        fs::remove_dir_all(&scratch).map_err(Error::io(&scratch))
+        let held = assemble(stage, layout, destination, &mut self.progress.meter(file.bytes, rows))?;
+        fs::remove_dir_all(&scratch).map_err(Error::io(&scratch))?;
+        Ok(held)
     }
 }
 
 impl Reading {
-    fn run(self, progress: &Progress) -> Result<ReadOutcome, Error> {
+    fn run(self, threads: usize, budget: &Budget, progress: &Progress) -> Result<ReadOutcome, Error> {
         let Self { path, format, scratch, .. } = self;
         fs::create_dir(&scratch).map_err(Error::io(&scratch))?;
-        let mut stage = Stage::new(scratch);
-        let why_skipped = match format.read(&path, &mut stage, progress) {
+        let mut stage = Stage::new(scratch, budget);
+        let why_skipped = match format.read(&path, &mut stage, threads, progress) {
             Err(Error::NotATrace { reason, .. }) => Some(reason),
             Err(error) => return Err(error),
             Ok(()) => None,
@@ -126,7 +146,7 @@ pub fn run_task(task: &[u8]) -> Result<Vec<u8>, Error> {
             }
             // As a rule there is nothing to remove. If something stays, making the folder anew fails.
             drop(fs::remove_dir_all(&file.scratch));
-            postcard::to_stdvec(&file.run(&progress)?).map_err(garbled)
+            postcard::to_stdvec(&file.run(1, &Budget::default(), &progress)?).map_err(garbled)
         }
         Task::Write { mut stage, names, root } => {
             require_shared(&root)?;
@@ -134,7 +154,7 @@ pub fn run_task(task: &[u8]) -> Result<Vec<u8>, Error> {
             for (capture, name) in stage.captures.iter_mut().zip(names) {
                 capture.process.name = name;
             }
-            assemble(*stage, &Layout::new(root), &mut progress.meter(0, 0))?;
+            assemble(*stage, &Layout::new(root), Destination::Parts, &mut progress.meter(0, 0))?;
             Ok(Vec::new())
         }
     }

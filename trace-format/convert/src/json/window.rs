@@ -4,10 +4,11 @@ use std::io::{self, Read};
 
 /// One event, or one value of the header, with the white space before it.
 pub(crate) const MAX_ITEM_BYTES: usize = 64 << 20;
-const BLOCK_BYTES: usize = 256 << 10;
+/// Small, since most bytes are parsed ahead and passed over.
+const BLOCK_BYTES: usize = 8 << 10;
 
 pub(crate) struct Window<R> {
-    source: R,
+    pub source: R,
     /// It never shrinks, so that it need not be cleared before each read.
     buffer: Vec<u8>,
     start: usize,
@@ -34,6 +35,15 @@ impl<R: Read> Window<R> {
     pub(crate) fn consume(&mut self, count: usize) {
         self.start += count;
         self.offset += count as u64;
+    }
+
+    /// Consumes up to `offset`. Returns how many bytes beyond those in memory the source must now pass over.
+    pub(crate) fn jump_to(&mut self, offset: u64) -> usize {
+        let distance = (offset - self.offset) as usize;
+        let in_memory = distance.min(self.end - self.start);
+        self.start += in_memory;
+        self.offset = offset;
+        distance - in_memory
     }
 
     /// Doubles the unread bytes, up to the limit, so that starting an item over costs no more than reading it.

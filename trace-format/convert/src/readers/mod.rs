@@ -62,9 +62,10 @@ impl Format {
     }
 
     /// Adds no capture if the file turns out to be something else. With [`Error::NotATrace`] it is skipped.
-    pub(crate) fn read(self, path: &Path, stage: &mut Stage, progress: &Progress) -> Result<(), Error> {
+    /// `threads` is this file's share of them.
+    pub(crate) fn read(self, path: &Path, stage: &mut Stage, threads: usize, progress: &Progress) -> Result<(), Error> {
         match self {
-            Self::Kineto => input::read_ahead(path, progress, |bytes| kineto::read(path, bytes, stage)),
+            Self::Kineto => kineto::read(path, input::open(path, progress).map_err(Error::io(path))?, stage, threads),
             Self::Pipeline => {
                 let _turn = input::turn_at_memory();
                 pipeline::read(path, stage, progress)

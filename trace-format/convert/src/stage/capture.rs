@@ -50,6 +50,8 @@ pub(crate) struct Capture {
     /// The start of one row in each `1 << thinning`.
     sample: Vec<RankTime>,
     thinning: u32,
+    /// It is a piece of a capture, whose sample is thinned only when it joins the whole.
+    is_piece: bool,
 }
 
 /// A span that a training loop makes in each iteration.
@@ -68,6 +70,11 @@ pub(crate) enum Repeat {
     Iteration,
 }
 
+/// The import refuses such a file once it has been read.
+pub(crate) fn has_too_many_members(process: &Process) -> bool {
+    process.groups.values().map(|group| group.ranks.len()).sum::<usize>() > MAX_MEMBERS
+}
+
 /// The times that a capture's events can have, before its base is added.
 #[derive(Clone)]
 pub(crate) struct Plausible(RangeInclusive<RankTime>);
@@ -80,6 +87,23 @@ impl Plausible {
 }
 
 impl Capture {
+    pub(super) fn piece() -> Self {
+        Self { is_piece: true, ..Self::default() }
+    }
+
+    /// Takes over what rows say of their process, as if those of the piece had been added here.
+    pub(super) fn absorb(&mut self, piece: Self) {
+        self.pid = self.pid.or(piece.pid);
+        self.steps.extend(piece.steps);
+        self.repeats.extend(piece.repeats);
+        for (name, group) in piece.process.groups {
+            if !self.process.groups.contains_key(&name) && !has_too_many_members(&self.process) {
+                self.process.groups.insert(name, group);
+            }
+        }
+        piece.sample.into_iter().for_each(|start| self.note(start));
+    }
+
     /// `what` is a phrase in snake case that follows the count.
     pub(crate) fn count(&mut self, what: &str, count: u64) {
         if count > 0 {
@@ -106,7 +130,7 @@ impl Capture {
     pub(super) fn note(&mut self, start: RankTime) {
         if self.rows.trailing_zeros() >= self.thinning {
             self.sample.push(start);
-            if self.sample.len() == 2 * SAMPLED {
+            if self.sample.len() == 2 * SAMPLED && !self.is_piece {
                 self.sample = self.sample.iter().copied().step_by(2).collect();
                 self.thinning += 1;
             }

@@ -1,5 +1,6 @@
 //! Where a reader puts a file's rows, in any order, until all files have been read. A stage knows no tool's format.
 
+mod budget;
 mod capture;
 mod items;
 mod packed;
@@ -15,9 +16,12 @@ use marey_format::internal::{
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::Error;
-pub(crate) use capture::{Capture, CaptureId, MAX_MEMBERS, Plausible, Repeat, Repeated, UNREADABLE, UNTIMED};
+pub(crate) use budget::Budget;
+pub(crate) use capture::{
+    Capture, CaptureId, MAX_MEMBERS, Plausible, Repeat, Repeated, UNREADABLE, UNTIMED, has_too_many_members,
+};
 pub(crate) use items::{Call, Launch, Launched, Role, Timed};
-use sorter::Sorter;
+use sorter::{Run, Sorter};
 pub(crate) use text_pool::{Memo, TextReader, Texts};
 
 /// All that was read from one file. Its rows' names are in `texts`. It can be serialised once it is parked.
@@ -30,16 +34,48 @@ pub(crate) struct Stage {
     pub scratch: PathBuf,
 }
 
+/// Rows of a file's first capture that were read on another thread, and are not yet known to be wanted.
+pub(crate) struct Piece {
+    capture: Capture,
+    by_time: Vec<Run>,
+    by_launch: Vec<Run>,
+}
+
 impl Stage {
     /// Its files go in `scratch`, an empty folder.
-    pub(crate) fn new(scratch: PathBuf) -> Self {
+    pub(crate) fn new(scratch: PathBuf, budget: &Budget) -> Self {
         Self {
             captures: Vec::new(),
             texts: Texts::new(scratch.join("texts")),
-            by_time: Sorter::new(scratch.join("by-time")),
-            by_launch: Sorter::new(scratch.join("by-launch")),
+            by_time: Sorter::new(scratch.join("by-time"), budget.clone()),
+            by_launch: Sorter::new(scratch.join("by-launch"), budget.clone()),
             scratch,
         }
+    }
+
+    /// A stage on which another thread makes [`Piece`]s for this one. It has one capture, and writes no file.
+    pub(crate) fn branch(&self) -> Self {
+        let unlimited = Budget::of(u64::MAX);
+        Self { captures: vec![Capture::piece()], texts: self.texts.clone(), ..Self::new(PathBuf::new(), &unlimited) }
+    }
+
+    /// Empties a branch.
+    pub(crate) fn take_piece(&mut self) -> Piece {
+        Piece {
+            capture: std::mem::replace(&mut self.captures[0], Capture::piece()),
+            by_time: self.by_time.take_runs(),
+            by_launch: self.by_launch.take_runs(),
+        }
+    }
+
+    pub(crate) fn absorb(&mut self, piece: Piece) {
+        self.captures[0].absorb(piece.capture);
+        self.by_time.add_runs(piece.by_time);
+        self.by_launch.add_runs(piece.by_launch);
+    }
+
+    pub(crate) fn text_bytes(&self) -> u64 {
+        self.texts.bytes()
     }
 
     pub(crate) fn add_capture(&mut self) -> CaptureId {
@@ -106,7 +142,7 @@ impl Stage {
 
     /// Adding a row never fails, so a reader asks this now and then.
     pub(crate) fn check(&mut self) -> Result<(), Error> {
-        self.texts.spill.check()?;
+        self.texts.check()?;
         self.by_time.spill.check()?;
         self.by_launch.spill.check()
     }
@@ -116,7 +152,7 @@ impl Stage {
         self.by_launch.spill.rewind()
     }
 
-    /// Leaves nothing in memory but the captures.
+    /// Leaves nothing in memory but the captures, and the rows that fit the budget.
     pub(crate) fn park(&mut self) -> Result<(), Error> {
         self.texts.park();
         self.by_time.park();

@@ -1,8 +1,7 @@
-//! Sorts more rows than memory should hold: sorted runs go to disk, and are merged on the way back.
+//! Sorts more rows than memory should hold: sorted runs past a budget go to disk, and are merged on the way back.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::fs::File;
 use std::io;
 use std::marker::PhantomData;
@@ -10,9 +9,10 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
+use super::budget::Budget;
 use super::capture::CaptureId;
 use super::spill::Spill;
 use crate::base::error::Error;
@@ -26,19 +26,33 @@ const MERGE_BYTES: usize = 8 << 20;
 /// The key and the item's length.
 const HEAD_BYTES: usize = 24;
 
-#[derive(Serialize, serde::Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Sorter<T> {
     pub(super) spill: Spill,
-    runs: Vec<Range<u64>>,
+    #[serde(skip)]
+    budget: Budget,
+    runs: Vec<Run>,
     encoded: Vec<u8>,
     /// With where each is in `encoded`.
     keys: Vec<(Key, u32, u32)>,
     items: PhantomData<T>,
 }
 
+/// Items in order, each after its key and length. There is at least one.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Run {
+    first: Key,
+    /// Those that are in memory, which are unread from `at` on.
+    bytes: Vec<u8>,
+    at: usize,
+    /// Where the others are in the spill.
+    on_disk: Range<u64>,
+}
+
 impl<T: Serialize + DeserializeOwned> Sorter<T> {
-    pub(super) fn new(path: PathBuf) -> Self {
-        Self { spill: Spill::new(path), runs: Vec::new(), encoded: Vec::new(), keys: Vec::new(), items: PhantomData }
+    pub(super) fn new(path: PathBuf, budget: Budget) -> Self {
+        let spill = Spill::new(path);
+        Self { spill, budget, runs: Vec::new(), encoded: Vec::new(), keys: Vec::new(), items: PhantomData }
     }
 
     #[inline]
@@ -54,17 +68,40 @@ impl<T: Serialize + DeserializeOwned> Sorter<T> {
     fn end_run(&mut self) {
         // Stable, because that sort makes use of the long stretches that are in order already.
         self.keys.sort_by_key(|&(key, ..)| key);
-        let mut run = Vec::with_capacity(self.encoded.len() + self.keys.len() * HEAD_BYTES);
+        let Some(&(first, ..)) = self.keys.first() else { return };
+        let mut bytes = Vec::with_capacity(self.encoded.len() + self.keys.len() * HEAD_BYTES);
         for ((capture, first, second), start, end) in self.keys.drain(..) {
-            run.extend_from_slice(&capture.to_ne_bytes());
-            run.extend_from_slice(&(end - start).to_ne_bytes());
-            run.extend_from_slice(&first.to_ne_bytes());
-            run.extend_from_slice(&second.to_ne_bytes());
-            run.extend_from_slice(&self.encoded[start as usize..end as usize]);
+            bytes.extend_from_slice(&capture.to_ne_bytes());
+            bytes.extend_from_slice(&(end - start).to_ne_bytes());
+            bytes.extend_from_slice(&first.to_ne_bytes());
+            bytes.extend_from_slice(&second.to_ne_bytes());
+            bytes.extend_from_slice(&self.encoded[start as usize..end as usize]);
         }
-        self.runs.push(self.spill.length..self.spill.length + run.len() as u64);
-        self.spill.append(&run);
         self.encoded.clear();
+        self.keep(Run { first, bytes, at: 0, on_disk: 0..0 });
+    }
+
+    fn keep(&mut self, mut run: Run) {
+        if !self.budget.take(run.bytes.len() as u64) {
+            let start = self.spill.length;
+            self.spill.append(&std::mem::take(&mut run.bytes));
+            run.on_disk = start..self.spill.length;
+        }
+        self.runs.push(run);
+    }
+
+    /// Empties a sorter whose budget has no limit.
+    pub(super) fn take_runs(&mut self) -> Vec<Run> {
+        self.end_run();
+        std::mem::take(&mut self.runs)
+    }
+
+    /// Adds what was taken from another sorter, as if it had been pushed now.
+    pub(super) fn add_runs(&mut self, runs: Vec<Run>) {
+        if !runs.is_empty() {
+            self.end_run();
+            runs.into_iter().for_each(|run| self.keep(run));
+        }
     }
 
     pub(super) fn park(&mut self) {
@@ -72,71 +109,69 @@ impl<T: Serialize + DeserializeOwned> Sorter<T> {
         (self.encoded, self.keys) = Default::default();
     }
 
-    /// Hands over every item, in order.
+    /// Hands over every item, in order. A run takes memory for a buffer only between its first key and its last.
     pub(crate) fn drain(mut self, mut take: impl FnMut(Key, T) -> Result<(), Error>) -> Result<(), Error> {
         self.park();
         self.spill.check()?;
         let path = &self.spill.path;
-        let file = File::open(path).map_err(Error::io(path))?;
-        let buffer_bytes = (MERGE_BYTES / self.runs.len()).clamp(1 << 12, 1 << 16);
-        let run = |unread| Run { file: &file, unread, buffer: Vec::new(), at: 0, buffer_bytes, item_bytes: 0 };
-        let mut runs: Vec<_> = self.runs.into_iter().map(run).collect();
-        let mut heads = BinaryHeap::new();
-        for (index, run) in runs.iter_mut().enumerate() {
-            heads.extend(run.next_key().map_err(Error::io(path))?.map(|key| Reverse((key, index))));
-        }
-        while let Some(mut head) = heads.peek_mut() {
-            let Reverse((key, index)) = *head;
-            let run = &mut runs[index];
-            take(key, run.item().map_err(Error::io(path))?)?;
-            match run.next_key().map_err(Error::io(path))? {
-                Some(key) => *head = Reverse((key, index)),
-                None => _ = PeekMut::pop(head),
+        let file = (self.spill.length > 0).then(|| File::open(path)).transpose().map_err(Error::io(path))?;
+        let buffer_bytes = (MERGE_BYTES / self.runs.len().max(1)).clamp(1 << 14, 1 << 16);
+        let mut heads: BinaryHeap<_> = self.runs.iter().zip(0..).map(|(run, at)| Reverse((run.first, at))).collect();
+        while let Some(Reverse((_, index))) = heads.pop() {
+            // Runs overlap little, so each goes on for as long as it is ahead of the next.
+            let next = heads.peek().map(|&Reverse(next)| next);
+            let run: &mut Run = &mut self.runs[index];
+            while run.at < run.bytes.len() || !run.on_disk.is_empty() {
+                let head = run.peek(HEAD_BYTES, file.as_ref(), buffer_bytes).map_err(Error::io(path))?;
+                let (key, length) = read_head(head);
+                if next.is_some_and(|next| next < (key, index)) {
+                    heads.push(Reverse((key, index)));
+                    break;
+                }
+                let bytes = run.peek(HEAD_BYTES + length, file.as_ref(), buffer_bytes).map_err(Error::io(path))?;
+                match postcard::from_bytes(&bytes[HEAD_BYTES..]) {
+                    Ok(item) => take(key, item)?,
+                    Err(error) => return Err(Error::io(path)(io::Error::other(error))),
+                }
+                run.at += HEAD_BYTES + length;
+            }
+            if run.at == run.bytes.len() {
+                (run.bytes, run.at) = (Vec::new(), 0);
             }
         }
         Ok(())
     }
 }
 
-struct Run<'a> {
-    file: &'a File,
-    unread: Range<u64>,
-    buffer: Vec<u8>,
-    at: usize,
-    buffer_bytes: usize,
-    item_bytes: usize,
+/// An item's key and length.
+#[inline]
+fn read_head(head: &[u8]) -> (Key, usize) {
+    let (narrow, wide) = (head.as_chunks::<4>().0, head.as_chunks::<8>().0);
+    let key = (u32::from_ne_bytes(narrow[0]), i64::from_ne_bytes(wide[1]), i64::from_ne_bytes(wide[2]));
+    (key, u32::from_ne_bytes(narrow[1]) as usize)
 }
 
-impl Run<'_> {
-    #[inline]
-    fn next_key(&mut self) -> io::Result<Option<Key>> {
-        if self.at == self.buffer.len() && self.unread.is_empty() {
-            return Ok(None);
+impl Run {
+    /// The next `count` bytes.
+    #[inline(always)]
+    fn peek(&mut self, count: usize, file: Option<&File>, buffer_bytes: usize) -> io::Result<&[u8]> {
+        if self.at + count > self.bytes.len()
+            && let Some(file) = file
+        {
+            self.refill(file, buffer_bytes.max(count))?;
         }
-        let head = self.take(HEAD_BYTES)?;
-        let (narrow, wide) = (head.as_chunks::<4>().0, head.as_chunks::<8>().0);
-        let key = (u32::from_ne_bytes(narrow[0]), i64::from_ne_bytes(wide[1]), i64::from_ne_bytes(wide[2]));
-        self.item_bytes = u32::from_ne_bytes(narrow[1]) as usize;
-        Ok(Some(key))
+        self.bytes.get(self.at..self.at + count).ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
     }
 
-    #[inline]
-    fn item<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        postcard::from_bytes(self.take(self.item_bytes)?).map_err(io::Error::other)
-    }
-
-    #[inline]
-    fn take(&mut self, count: usize) -> io::Result<&[u8]> {
-        if self.at + count > self.buffer.len() {
-            self.buffer.drain(..std::mem::take(&mut self.at));
-            let kept = self.buffer.len();
-            let wanted = (self.unread.end - self.unread.start).min(self.buffer_bytes.max(count) as u64);
-            self.buffer.resize(kept + wanted as usize, 0);
-            self.file.read_exact_at(&mut self.buffer[kept..], self.unread.start)?;
-            self.unread.start += wanted;
-        }
-        self.at += count;
-        self.buffer.get(self.at - count..self.at).ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+    #[cold]
+    fn refill(&mut self, file: &File, count: usize) -> io::Result<()> {
+        self.bytes.drain(..std::mem::take(&mut self.at));
+        let kept = self.bytes.len();
+        let wanted = (self.on_disk.end - self.on_disk.start).min(count as u64);
+        self.bytes.resize(kept + wanted as usize, 0);
+        file.read_exact_at(&mut self.bytes[kept..], self.on_disk.start)?;
+        self.on_disk.start += wanted;
+        Ok(())
     }
 }
 
@@ -145,14 +180,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn many_runs_merge_into_one_stable_order() {
+    fn runs_in_memory_and_on_disk_merge_into_one_stable_order() {
         let scratch = tempfile::tempdir().unwrap();
-        let mut sorter = Sorter::new(scratch.path().join("runs"));
+        let mut sorter = Sorter::new(scratch.path().join("runs"), Budget::of(50_000));
         let item =
             |index: i64| (((index % 3) as u32, index * 7919 % 101 - 50, 0), "x".repeat(index as usize % 9), index);
         let mut items: Vec<_> = (0..5000).map(item).collect();
         items.iter().for_each(|(key, text, index)| sorter.push(*key, &(text.clone(), *index)));
-        assert!(sorter.runs.len() > 20);
+        let on_disk = sorter.runs.iter().filter(|run| run.bytes.is_empty()).count();
+        assert!(on_disk > 10 && sorter.runs.len() - on_disk > 10);
         let mut merged = Vec::new();
         let take = |key, (text, index)| {
             merged.push((key, text, index));

@@ -37,7 +37,8 @@ impl Spill {
 
     /// Cuts off whatever another process has added to the file.
     pub(super) fn rewind(&self) -> Result<(), Error> {
-        let file = OpenOptions::new().write(true).open(&self.path).map_err(Error::io(&self.path))?;
+        let opened = OpenOptions::new().write(true).create(true).truncate(false).open(&self.path);
+        let file = opened.map_err(Error::io(&self.path))?;
         file.set_len(self.length).map_err(Error::io(&self.path))
     }
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use marey_format::internal::{NameId, words};
 use rustc_hash::FxHashMap;
@@ -45,10 +45,13 @@ impl<V: Copy> Memo<V> {
     }
 }
 
-/// The format's [`words`] keep their ids. Any other text may have several.
+/// The format's [`words`] keep their ids. Any other text may have several. Clones are one pool.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Texts(Arc<Mutex<Pool>>);
+
 #[derive(serde::Serialize, serde::Deserialize)]
-pub(crate) struct Texts {
-    pub(super) spill: Spill,
+struct Pool {
+    spill: Spill,
     buffer: Vec<u8>,
     #[serde(skip)]
     recent: Memo<NameId>,
@@ -56,11 +59,23 @@ pub(crate) struct Texts {
 
 impl Texts {
     pub(super) fn new(path: PathBuf) -> Self {
-        Self { spill: Spill::new(path), buffer: Vec::new(), recent: Memo::default() }
+        Self(Arc::new(Mutex::new(Pool { spill: Spill::new(path), buffer: Vec::new(), recent: Memo::default() })))
+    }
+
+    fn pool(&self) -> MutexGuard<'_, Pool> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.pool().spill.length
+    }
+
+    pub(super) fn check(&self) -> Result<(), Error> {
+        self.pool().spill.check()
     }
 
     pub(crate) fn intern(&mut self, text: &str) -> NameId {
-        let Self { spill, buffer, recent } = self;
+        let Pool { spill, buffer, recent } = &mut *self.pool();
         recent.get(text.as_bytes(), || {
             if let Some(word) = words::ALL.iter().position(|&word| word == text) {
                 return NameId(word as u32);
@@ -80,13 +95,14 @@ impl Texts {
     }
 
     pub(super) fn park(&mut self) {
-        self.spill.append(&std::mem::take(&mut self.buffer));
-        self.recent = Memo::default();
+        let Pool { spill, buffer, recent } = &mut *self.pool();
+        spill.append(&std::mem::take(buffer));
+        *recent = Memo::default();
     }
 
     /// It must have been parked.
     pub(crate) fn into_reader(self) -> Result<TextReader, Error> {
-        let path = self.spill.path;
+        let path = self.pool().spill.path.clone();
         Ok(TextReader { file: File::open(&path).map_err(Error::io(&path))?, path, added: Mutex::default() })
     }
 }
@@ -120,7 +136,7 @@ impl TextReader {
         NameId(FIRST_ADDED + added.len() as u32 - 1)
     }
 
-    fn added(&self) -> std::sync::MutexGuard<'_, Vec<String>> {
+    fn added(&self) -> MutexGuard<'_, Vec<String>> {
         self.added.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -2,7 +2,7 @@
 
 use marey_format::Trace;
 use marey_format::internal::Nanos;
-use marey_graph::{Error, Job, Peers, RankNumber, Selection, mean};
+use marey_graph::{Cores, Error, Job, JobStepIndex, Peers, RankNumber, Selection, mean};
 
 use super::sampling::{marked_steps, paths_per_block, steps_for_paths, stretches};
 use crate::commands::critical_path::{KindShare, PathTotals, step_paths};
@@ -42,14 +42,18 @@ impl ReplayedBlock {
     fn new(job: &Job, position: usize, most_paths: usize, counts_arithmetic: bool) -> Result<Self, Error> {
         let peers = Peers::new(job);
         let context = Context::new(&peers);
-        let verdict = Block::judge(&context, position)?;
         let steady = job.steps().keys().filter(|&step| job.step(step).steady).collect();
         let sampled = steps_for_paths(steady, most_paths);
-        let mut paths = step_paths(job, &sampled)?;
-        let path = PathTotals::new(&paths).kinds();
-        let mut has_operators = sampled.iter().map(|&step| job.step(step).has_operators);
-        paths.retain(|_| has_operators.next() == Some(true));
-        let (candidates, together) = price_candidates(&context, &verdict.result.findings)?;
+        let (judged, paths) = Cores::for_processes(job.processes().len()).join(
+            || -> Result<_, Error> {
+                let verdict = Block::judge(&context, position)?;
+                let priced = price_candidates(&context, &verdict.result.findings)?;
+                Ok((verdict, priced))
+            },
+            || mean_paths(job, &sampled),
+        );
+        let (verdict, (candidates, together)) = judged?;
+        let (path, path_with_operators) = paths?;
         Ok(Self {
             candidates,
             together,
@@ -58,7 +62,7 @@ impl ReplayedBlock {
             has_lost_work: job.has_lost_work(),
             steps: StepTime::replayed(job).collect(),
             path,
-            path_with_operators: PathTotals::new(&paths).kinds(),
+            path_with_operators,
             steps_on_path: sampled.len(),
             light_steps: job.steady_steps().filter(|step| !step.has_operators).count(),
             stages: peers.stage_numbers(),
@@ -74,6 +78,16 @@ impl ReplayedBlock {
     pub(super) fn weight(&self, steady_steps: usize) -> f64 {
         self.verdict.stands_for() as f64 / steady_steps as f64
     }
+}
+
+/// The mean path of these steps, and that of those among them that have operators.
+fn mean_paths(job: &Job, steps: &[JobStepIndex]) -> Result<(Vec<KindShare>, Vec<KindShare>), Error> {
+    let mut paths = step_paths(job, steps)?;
+    let of_all = PathTotals::new(&paths).kinds();
+    let mut has_operators = steps.iter().map(|&step| job.step(step).has_operators);
+    paths.retain(|_| has_operators.next() == Some(true));
+    let with_operators = if paths.len() == steps.len() { of_all.clone() } else { PathTotals::new(&paths).kinds() };
+    Ok((of_all, with_operators))
 }
 
 /// The blocks that were replayed, in order.

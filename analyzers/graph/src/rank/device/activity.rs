@@ -35,13 +35,30 @@ pub(crate) struct UsualDelays {
     pub after_kernel: Nanos,
 }
 
-impl DeviceActivity {
-    pub(crate) fn read(tables: &Tables, marks: &Marks) -> Self {
+/// The kernels with their launches, which is all that it takes to tell the threads that train.
+pub(crate) struct LaunchedKernels {
+    calls: ApiCalls,
+    rows: KernelRows,
+}
+
+impl LaunchedKernels {
+    /// `None` if the process used no device.
+    pub(crate) fn read(tables: &Tables, marks: &Marks) -> Option<Self> {
         if tables.kernels.is_empty() && tables.collectives.device.iter().all(|device| device.is_none()) {
-            return Self::default();
+            return None;
         }
         let calls = ApiCalls::read(tables);
-        let KernelRows { mut kernels, streams, training_threads } = read_kernels(tables, marks, &calls);
+        Some(Self { rows: read_kernels(tables, marks, &calls), calls })
+    }
+
+    pub(crate) fn training_threads(&self) -> FxHashSet<i64> {
+        self.rows.training_threads.clone()
+    }
+}
+
+impl DeviceActivity {
+    pub(crate) fn new(LaunchedKernels { calls, rows }: LaunchedKernels, tables: &Tables, marks: &Marks) -> Self {
+        let KernelRows { mut kernels, streams, training_threads } = rows;
         mend_overlaps(&mut kernels, marks);
         let landmarks = HostLandmarks::find(&kernels, tables, marks);
         let mut sorted = SortedKernels::new(unfold_merged(kernels, &calls, landmarks.as_ref(), marks), streams, marks);

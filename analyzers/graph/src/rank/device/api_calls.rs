@@ -1,5 +1,6 @@
 //! The host's calls into CUDA or HIP.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use marey_format::internal::{RankTime, Table, Tables, words};
@@ -14,6 +15,8 @@ pub(super) struct ApiCalls {
     pub unnumbered: Vec<ApiCall>,
     /// The times in which PyTorch was starting a collective, in order.
     starting_collectives: Vec<Range<RankTime>>,
+    /// The position that was last looked up, since kernels come in about the order of their launches.
+    hint: Cell<usize>,
 }
 
 pub(super) struct ApiCall {
@@ -43,7 +46,8 @@ impl ApiCalls {
         let time_of = |row: usize| extent(spans.start_ns.get(row), spans.duration_ns.get(row));
         let mut purposes = PerName::new(&tables.names);
         let mut starters = PerName::new(&tables.names);
-        let mut calls = Self { numbered: Vec::new(), unnumbered: Vec::new(), starting_collectives: Vec::new() };
+        let mut calls =
+            Self { numbered: Vec::new(), unnumbered: Vec::new(), starting_collectives: Vec::new(), hint: Cell::new(0) };
         for row in 0..spans.len() {
             let name = spans.name.get(row);
             if spans.kind.get(row) != words::API {
@@ -79,11 +83,8 @@ impl ApiCalls {
     }
 
     pub(super) fn by_correlation(&self, id: i64) -> Option<&ApiCall> {
-        // Ids rise about evenly, so the search starts where this one should be.
-        let first = self.numbered.first()?.correlation as f64;
-        let last = self.numbered.last()?.correlation as f64;
-        let guess = ((id as f64 - first) / (last - first + 1.0) * self.numbered.len() as f64) as usize;
-        let position = partition_near(&self.numbered, guess, |call| call.correlation < id);
+        let position = partition_near(&self.numbered, self.hint.get(), |call| call.correlation < id);
+        self.hint.set(position);
         self.numbered.get(position).filter(|call| call.correlation == id)
     }
 

@@ -12,7 +12,7 @@ mod merged;
 mod rows;
 mod stream_waits;
 
-pub(crate) use activity::DeviceActivity;
+pub(crate) use activity::{DeviceActivity, LaunchedKernels};
 pub use finished::{FinishedIndex, FinishedKernel, finished_kernels};
 pub use kernels::KernelKind;
 pub(crate) use kernels::{Kernel, StreamIndex};

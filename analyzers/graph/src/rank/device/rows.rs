@@ -24,8 +24,8 @@ pub(super) fn read_kernels(tables: &Tables, marks: &Marks, calls: &ApiCalls) -> 
     let on_device = tables.collectives.rows().filter(|row| row.device.is_some());
     let mut collectives: FxHashMap<_, _> = on_device.map(|row| ((row.stream, row.start_ns), row)).collect();
     let mut reader = RowReader::new(tables, marks);
-    let mut kernels = Vec::new();
-    let mut launching_threads = Vec::new();
+    let mut kernels = Vec::with_capacity(tables.kernels.len());
+    let mut launching_threads = Vec::with_capacity(tables.kernels.len());
     let mut training_threads = FxHashSet::from_iter(marks.main_thread);
     for row in tables.kernels.rows() {
         let Some(mut kernel) = reader.read(&row) else { continue };

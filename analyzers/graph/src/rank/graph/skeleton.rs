@@ -140,11 +140,23 @@ impl Reduced {
         let mut origins = TiVec::new();
         let mut delays = Vec::new();
         let mut anchors = TiVec::<NodeIndex, Anchors>::with_capacity(graph.times.len());
-        let mut edges = graph.edges.iter().peekable();
+        let mut edges = &graph.edges[..];
         let mut reached = Vec::new();
         for (node, &must_keep) in must_keep.iter_enumerated() {
+            let count = edges.iter().take_while(|edge| edge.to == node).count();
+            let inward;
+            (inward, edges) = edges.split_at(count);
+            // Most nodes only follow another one.
+            if let [edge] = inward
+                && !must_keep
+                && !matches!(edge.lane, Lane::Synchronisation(_))
+                && let Some(length) = editor.length(edge)
+            {
+                anchors.push(anchors[edge.from].later_by(length));
+                continue;
+            }
             let mut most_anchors = MOST_ANCHORS;
-            while let Some(edge) = edges.next_if(|edge| edge.to == node) {
+            for edge in inward {
                 // A host that has waited for the device is kept. Else it would pass several anchors on to each kernel
                 // that it launches, and all of those would be kept.
                 if matches!(edge.lane, Lane::Synchronisation(_)) {
@@ -180,6 +192,11 @@ impl Anchors {
             anchors.delays[position] = anchor.delay;
         }
         anchors
+    }
+
+    #[inline]
+    fn later_by(self, length: Nanos) -> Self {
+        Self { delays: self.delays.map(|delay| delay + length), ..self }
     }
 
     /// Adds these anchors to those of a node that is `length` later.

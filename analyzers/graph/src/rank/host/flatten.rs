@@ -36,7 +36,12 @@ pub(crate) struct Operator {
 }
 
 impl HostSpans {
-    pub(crate) fn read(tables: &Tables, main_thread: Option<i64>, training_threads: &FxHashSet<i64>) -> Self {
+    pub(crate) fn read(
+        tables: &Tables,
+        ordered: Vec<OrderedSpan>,
+        main_thread: Option<i64>,
+        training_threads: &FxHashSet<i64>,
+    ) -> Self {
         let mut flattener = Flattener {
             spans: &tables.spans,
             main_thread,
@@ -49,9 +54,12 @@ impl HostSpans {
             scopes: ScopeFinder::new(&tables.names),
             handed_over: Intervals::default(),
         };
-        for span in outer_spans_first(&tables.spans, main_thread, training_threads) {
-            flattener.close_spans_until(span.start);
-            flattener.open_span(span.row.0, span.start..span.end.0);
+        for span in ordered {
+            let thread = tables.spans.thread.get(span.row.0);
+            if thread == main_thread || thread.is_some_and(|thread| training_threads.contains(&thread)) {
+                flattener.close_spans_until(span.start);
+                flattener.open_span(span.row.0, span.start..span.end.0);
+            }
         }
         flattener.close_spans_until(RankTime(i64::MAX));
         Self {
@@ -65,19 +73,16 @@ impl HostSpans {
 
 /// Sorts before the spans inside it. Of two spans with the same times, the later row is the outer one.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct OrderedSpan {
+pub(crate) struct OrderedSpan {
     start: RankTime,
     end: Reverse<RankTime>,
     row: Reverse<usize>,
 }
 
-fn outer_spans_first(spans: &Spans, main_thread: Option<i64>, training_threads: &FxHashSet<i64>) -> Vec<OrderedSpan> {
-    let mut ordered = Vec::new();
+pub(crate) fn outer_spans_first(spans: &Spans) -> Vec<OrderedSpan> {
+    let mut ordered = Vec::with_capacity(spans.len());
     for row in 0..spans.len() {
-        let thread = spans.thread.get(row);
-        let trains = thread == main_thread || thread.is_some_and(|thread| training_threads.contains(&thread));
-        if trains
-            && spans.kind.get(row) != words::OTHER
+        if spans.kind.get(row) != words::OTHER
             && let Some(time) = extent(spans.start_ns.get(row), spans.duration_ns.get(row))
         {
             ordered.push(OrderedSpan { start: time.start, end: Reverse(time.end), row: Reverse(row) });

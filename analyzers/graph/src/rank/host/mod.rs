@@ -11,7 +11,7 @@ mod stacks;
 mod timeline;
 
 pub(crate) use contexts::ContextIndex;
-pub(crate) use flatten::{HostSpans, Operator};
+pub(crate) use flatten::{HostSpans, Operator, outer_spans_first};
 pub(crate) use scheduler::Scheduling;
 pub(crate) use scopes::ScopeSpan;
 pub use scopes::is_autograd_node;

@@ -1,8 +1,7 @@
 //! What the host was doing at each moment, as pieces of time with no gaps or overlaps.
 
+use std::cell::Cell;
 use std::ops::Range;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use marey_format::internal::{NameId, Nanos, RankTime, words};
 
@@ -10,12 +9,15 @@ use super::contexts::{ContextIndex, Contexts};
 use crate::base::{partition_near, partition_near_end};
 use crate::rank::marks::Marks;
 
+thread_local! {
+    /// The position of the piece that this thread last looked up, since most walks go forward in small steps.
+    static HINT: Cell<usize> = const { Cell::new(0) };
+}
+
 #[derive(Debug)]
 pub(crate) struct Timeline {
     /// In order. They cover all of time.
     pieces: Vec<Piece>,
-    /// The position of the piece that was last looked up, since most walks go forward in small steps.
-    hint: AtomicUsize,
     pub contexts: Contexts,
 }
 
@@ -77,7 +79,7 @@ impl Timeline {
     /// The pieces must be in order, and the first must start at the beginning of time.
     pub(super) fn new(mut pieces: Vec<Piece>, contexts: Contexts) -> Self {
         pieces.shrink_to_fit();
-        Self { pieces, hint: AtomicUsize::new(0), contexts }
+        Self { pieces, contexts }
     }
 
     pub(crate) fn piece_at(&self, time: RankTime) -> Piece {
@@ -155,13 +157,14 @@ impl Timeline {
     }
 
     fn position_at(&self, time: RankTime) -> usize {
-        let position = partition_near(&self.pieces, self.hint.load(Relaxed), |piece| piece.start <= time) - 1;
-        self.hint.store(position, Relaxed);
-        position
+        HINT.with(|hint| {
+            hint.set(partition_near(&self.pieces, hint.get(), |piece| piece.start <= time) - 1);
+            hint.get()
+        })
     }
 }
 
-/// A walk back in time. Unlike the timeline's own searches, several can run at once without sharing a hint.
+/// A walk back in time.
 pub(crate) struct BackwardWalk<'a> {
     /// The pieces that the walk has not yet passed.
     earlier: &'a [Piece],

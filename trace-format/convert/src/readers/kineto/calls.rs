@@ -7,8 +7,7 @@ use crate::json::decimal::integer;
 use crate::json::scan::unquoted;
 use crate::json::text::{compact, decode};
 use crate::readers::communication::{element_type, operation};
-use crate::stage::MAX_MEMBERS;
-use crate::stage::{Call, Texts};
+use crate::stage::{Call, Texts, has_too_many_members};
 
 const LARGEST_GROUP: i64 = 1 << 20;
 
@@ -82,11 +81,6 @@ fn note_unnamed_group(call: &mut Call, event: &Event, texts: &mut Texts) {
         call.row.group_rank = place.try_into().ok();
         call.row.sequence = Some(sequence);
     }
-}
-
-/// The import refuses such a file once it has been read.
-fn has_too_many_members(process: &Process) -> bool {
-    process.groups.values().map(|group| group.ranks.len()).sum::<usize>() > MAX_MEMBERS
 }
 
 fn set_size(call: &mut Call, elements: Option<i64>, element: Option<(&str, i64)>, texts: &mut Texts) {

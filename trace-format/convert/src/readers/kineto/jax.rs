@@ -40,6 +40,11 @@ impl Jax {
         self.is_seen
     }
 
+    /// Whether [`Self::note_metadata`] may take anything from this event.
+    pub(super) fn may_learn_from(event: &Event) -> bool {
+        event.arg("name").map(unquoted).is_some_and(|name| name.starts_with(b"/") || name.starts_with(b"Stream"))
+    }
+
     pub(super) fn note_metadata(&mut self, event: &Event) {
         let (Some(process), Some(name)) = (integer(event.process), event.arg("name").map(unquoted)) else { return };
         match unquoted(event.name) {

@@ -1,5 +1,6 @@
 //! The Chrome JSON of torch.profiler and of JAX: the file's outline, and the way back onto it after damage.
 
+mod ahead;
 mod calls;
 mod event;
 mod exported;
@@ -23,11 +24,12 @@ use crate::json::window::{MAX_ITEM_BYTES, Window};
 use crate::json::{MAX_DEPTH, MAX_STRING_BYTES, Stop};
 use crate::round_trip::manifest;
 use crate::stage::Stage;
+use ahead::{Ahead, Stretch};
 use event::Event;
 use header::Header;
 use landmarks::Landmark;
 use layouts::Layouts;
-use rows::Rows;
+use rows::{Memos, Rows};
 
 const MORE_AFTER: &str = "its file goes on after the end of the trace, and that was not read";
 
@@ -50,11 +52,13 @@ pub(crate) fn recognises(head: &[u8]) -> Option<bool> {
 }
 
 /// Adds no capture if the file has no list of events.
-pub(crate) fn read(path: &Path, source: impl Read, stage: &mut Stage) -> Result<(), Error> {
+pub(crate) fn read(path: &Path, source: impl Read + Send, stage: &mut Stage, threads: usize) -> Result<(), Error> {
+    stage.add_capture();
+    let mut memos = Memos::default();
     let mut reader = Reader {
         path,
-        window: Window::new(source),
-        rows: Rows::new(stage),
+        window: Window::new(Ahead::new(source, stage, threads)),
+        rows: Rows::new(stage, &mut memos),
         header: Header::default(),
         layouts: Layouts::default(),
         effort: 0,
@@ -80,7 +84,7 @@ pub(crate) fn read(path: &Path, source: impl Read, stage: &mut Stage) -> Result<
     let Reader { window, mut rows, mut header, .. } = reader;
     let exported = std::mem::take(&mut rows.exported);
     let manifest = header.manifest.take();
-    if rows.has_steps_of_several_processes {
+    if rows.tally.has_steps_of_several_processes {
         return Err(Error::refused(path, "it merges the steps of several processes; give each rank's own file"));
     }
     let id = rows.finish();
@@ -112,7 +116,7 @@ enum Place {
 
 struct Reader<'a, R> {
     path: &'a Path,
-    window: Window<R>,
+    window: Window<Ahead<R>>,
     rows: Rows<'a>,
     header: Header,
     layouts: Layouts,
@@ -120,7 +124,7 @@ struct Reader<'a, R> {
     effort: usize,
 }
 
-impl<R: Read> Reader<'_, R> {
+impl<R: Read + Send> Reader<'_, R> {
     /// Reads one member of the outermost object.
     fn read_member(&mut self) -> Result<Place, Error> {
         let key = self.scan(|bytes, _| {
@@ -137,7 +141,7 @@ impl<R: Read> Reader<'_, R> {
             Ok(found) => found,
             Err(stop) => return self.recover(stop, Place::Header),
         };
-        self.rows.damage.mended += u64::from(has_stray_comma);
+        self.rows.tally.mended += u64::from(has_stray_comma);
         if opens_events {
             return Ok(Place::Events);
         }
@@ -157,7 +161,7 @@ impl<R: Read> Reader<'_, R> {
             },
         };
         let value = compact(&value);
-        self.rows.damage.mended += u64::from(is_broken || value.is_mended);
+        self.rows.tally.mended += u64::from(is_broken || value.is_mended);
         self.header.note(&key, &value.text);
         Ok(Place::Header)
     }
@@ -165,21 +169,25 @@ impl<R: Read> Reader<'_, R> {
     /// Reads all events up to and with the next that is in doubt.
     fn read_events(&mut self) -> Result<Place, Error> {
         loop {
-            let mut scanner = Scanner::new(self.window.bytes());
-            let mut event = Event::default();
-            let (read, outcome) = loop {
-                let start = scanner.at;
-                let read = self.layouts.read(&self.window.bytes()[start..], &mut event);
-                match read.map(|length| scanner.at += length).and_then(|()| pass_comma(&mut scanner)) {
-                    Ok(()) if event.has_time() => self.rows.add(&event, false),
-                    outcome => break (start, outcome),
-                }
-            };
-            self.window.consume(read);
-            if outcome != Err(Stop::Incomplete) || self.window.is_last {
-                return self.read_in_doubt();
+            let offset = self.window.offset;
+            self.window.source.is_parsing = self.rows.takes_pieces();
+            if let Some(Stretch { place, piece, tally }) = self.window.source.take_stretch_at(offset)
+                && self.rows.takes_pieces()
+            {
+                self.rows.absorb(piece, tally);
+                let unread = self.window.jump_to(place.end);
+                self.window.source.pass_over(unread);
+                continue;
             }
-            self.grow()?;
+            let until = self.window.source.next_start(offset).map_or(usize::MAX, |start| (start - offset) as usize);
+            let (read, stop) =
+                read_well_formed(self.window.bytes(), &mut self.layouts, &mut self.rows, |start, _| start < until);
+            self.window.consume(read);
+            match stop {
+                _ if read >= until => {}
+                Stop::Incomplete if !self.window.is_last => self.grow()?,
+                _ => return self.read_in_doubt(),
+            }
         }
     }
 
@@ -190,7 +198,7 @@ impl<R: Read> Reader<'_, R> {
         })?;
         match first {
             Ok(b']') => return Ok(Place::AfterEvents),
-            Ok(b',') => self.rows.damage.mended += 1,
+            Ok(b',') => self.rows.tally.mended += 1,
             Ok(_) => return self.read_event_in_doubt(),
             Err(_) => return Ok(Place::Cut),
         }
@@ -235,7 +243,7 @@ impl<R: Read> Reader<'_, R> {
         let mut event = Event::default();
         match event.read(&mut Scanner::new(&json)) {
             Ok(()) => self.rows.add(&event, is_mended || has_separator == Ok(false)),
-            Err(_) => self.rows.damage.unreadable += 1,
+            Err(_) => self.rows.tally.unreadable += 1,
         }
         Ok(Place::Events)
     }
@@ -275,7 +283,7 @@ impl<R: Read> Reader<'_, R> {
         }
         let found = self.scan(|bytes, _| landmarks::next(bytes, from == Place::Events).ok_or(Stop::Incomplete))?;
         let is_closed = stop == Stop::Malformed && landmarks::ends_file(self.window.bytes());
-        self.rows.damage.unreadable += u64::from(found.is_ok() || is_closed);
+        self.rows.tally.unreadable += u64::from(found.is_ok() || is_closed);
         Ok(match found {
             Ok(Landmark::Event) => Place::Events,
             Ok(Landmark::Member) => Place::Header,
@@ -316,6 +324,27 @@ impl<R: Read> Reader<'_, R> {
     fn past_limit(&self, what: &str) -> Error {
         let offset = self.window.offset;
         Error::refused(self.path, format!("after byte {offset}, {what}, which is the limit; no profiler writes that"))
+    }
+}
+
+/// Adds events for as long as they are in no doubt, and `is_wanted` with their offset. Returns how many bytes they
+/// took, and what was wrong with the next.
+#[inline]
+fn read_well_formed(
+    bytes: &[u8],
+    layouts: &mut Layouts,
+    rows: &mut Rows,
+    is_wanted: impl Fn(usize, &Event) -> bool,
+) -> (usize, Stop) {
+    let mut scanner = Scanner::new(bytes);
+    let mut event = Event::default();
+    loop {
+        let start = scanner.at;
+        let read = layouts.read(&bytes[start..], &mut event);
+        match read.map(|length| scanner.at += length).and_then(|()| pass_comma(&mut scanner)) {
+            Ok(()) if event.has_time() && is_wanted(start, &event) => rows.add(&event, false),
+            outcome => return (start, outcome.err().unwrap_or(Stop::Malformed)),
+        }
     }
 }
 

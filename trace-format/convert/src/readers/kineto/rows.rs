@@ -15,16 +15,7 @@ use crate::json::decimal::{integer, nanos_of_micros};
 use crate::json::scan::unquoted;
 use crate::json::text::{compact, decode};
 use crate::readers::torch_labels::{Meaning, elements};
-use crate::stage::{Call, CaptureId, Memo, Role, Stage, UNREADABLE, UNTIMED};
-
-#[derive(Default)]
-pub(super) struct Damage {
-    pub mended: u64,
-    pub unreadable: u64,
-    untimed: u64,
-    foreign: u64,
-    on_unknown_accelerator: u64,
-}
+use crate::stage::{Call, CaptureId, Memo, Piece, Role, Stage, UNREADABLE, UNTIMED};
 
 /// A JSON value, interned.
 #[derive(Clone, Copy)]
@@ -35,38 +26,85 @@ struct Json {
     elements: i64,
 }
 
-pub(super) struct Rows<'a> {
-    stage: &'a mut Stage,
-    capture: CaptureId,
-    pub damage: Damage,
-    pub exported: Exported,
-    pub has_steps_of_several_processes: bool,
-    jax: Jax,
-    stepping_process: Option<i64>,
+/// What has been worked out from the texts that repeat.
+#[derive(Default)]
+pub(super) struct Memos {
     categories: Memo<Category>,
     names: Memo<Name>,
     values: Memo<Json>,
+}
+
+/// What has been noticed of the events so far, apart from their rows.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub mended: u64,
+    pub unreadable: u64,
+    untimed: u64,
+    foreign: u64,
+    on_unknown_accelerator: u64,
+    pub has_steps_of_several_processes: bool,
+    stepping_process: Option<i64>,
+}
+
+impl Tally {
+    fn note_step_of(&mut self, process: i64) {
+        self.has_steps_of_several_processes |= *self.stepping_process.get_or_insert(process) != process;
+    }
+
+    fn add(&mut self, later: Self) {
+        self.mended += later.mended;
+        self.unreadable += later.unreadable;
+        self.untimed += later.untimed;
+        self.foreign += later.foreign;
+        self.on_unknown_accelerator += later.on_unknown_accelerator;
+        self.has_steps_of_several_processes |= later.has_steps_of_several_processes;
+        if let Some(process) = later.stepping_process {
+            self.note_step_of(process);
+        }
+    }
+}
+
+pub(super) struct Rows<'a> {
+    stage: &'a mut Stage,
+    capture: CaptureId,
+    pub tally: Tally,
+    pub exported: Exported,
+    jax: Jax,
+    memos: &'a mut Memos,
     /// The current event's arguments that have no column, as JSON with no closing brace.
     further: Vec<u8>,
     is_mended: bool,
 }
 
 impl<'a> Rows<'a> {
-    pub(super) fn new(stage: &'a mut Stage) -> Self {
+    /// The rows go to the stage's first capture.
+    pub(super) fn new(stage: &'a mut Stage, memos: &'a mut Memos) -> Self {
         Self {
-            capture: stage.add_capture(),
+            capture: 0,
             stage,
-            damage: Damage::default(),
+            tally: Tally::default(),
             exported: Exported::default(),
-            has_steps_of_several_processes: false,
             jax: Jax::default(),
-            stepping_process: None,
-            categories: Memo::default(),
-            names: Memo::default(),
-            values: Memo::default(),
+            memos,
             further: Vec::new(),
             is_mended: false,
         }
+    }
+
+    /// Whether what this event becomes, or what it means for later ones, depends on the events before it.
+    #[inline]
+    pub(super) fn depends_on_order(event: &Event) -> bool {
+        !event.origin.is_empty() || (unquoted(event.phase) == b"M" && Jax::may_learn_from(event))
+    }
+
+    /// False once the file has turned out to be JAX's, whose events all depend on those before them.
+    pub(super) fn takes_pieces(&self) -> bool {
+        !self.jax.is_seen()
+    }
+
+    pub(super) fn absorb(&mut self, piece: Piece, tally: Tally) {
+        self.stage.absorb(piece);
+        self.tally.add(tally);
     }
 
     pub(super) fn check(&mut self) -> Result<(), Error> {
@@ -76,12 +114,12 @@ impl<'a> Rows<'a> {
     pub(super) fn finish(self) -> CaptureId {
         self.jax.finish(self.stage, self.capture);
         let capture = self.stage.capture(self.capture);
-        let damage = self.damage;
-        capture.count(stored::MENDED_JSON, damage.mended);
-        capture.count(UNREADABLE, damage.unreadable);
-        capture.count(stored::FOREIGN_EVENTS, damage.foreign);
-        capture.count(stored::UNKNOWN_ACCELERATOR, damage.on_unknown_accelerator);
-        capture.count(UNTIMED, damage.untimed);
+        let tally = self.tally;
+        capture.count(stored::MENDED_JSON, tally.mended);
+        capture.count(UNREADABLE, tally.unreadable);
+        capture.count(stored::FOREIGN_EVENTS, tally.foreign);
+        capture.count(stored::UNKNOWN_ACCELERATOR, tally.on_unknown_accelerator);
+        capture.count(UNTIMED, tally.untimed);
         self.capture
     }
 
@@ -104,32 +142,32 @@ impl<'a> Rows<'a> {
                 let mut texts = event.args.iter().map(|&(_, value)| value).chain([event.name]);
                 self.is_mended |= texts.any(|text| compact(text).is_mended);
             }
-            b"" | b"null" => self.damage.unreadable += 1,
-            _ => self.damage.foreign += 1,
+            b"" | b"null" => self.tally.unreadable += 1,
+            _ => self.tally.foreign += 1,
         }
-        self.damage.mended += u64::from(self.is_mended);
+        self.tally.mended += u64::from(self.is_mended);
     }
 
     #[inline]
     fn add_complete(&mut self, event: &Event) {
         let raw = unquoted(event.category);
-        let category = self.categories.get(raw, || Category::of(raw));
+        let category = self.memos.categories.get(raw, || Category::of(raw));
         if category == Category::Derived {
             return;
         }
         let duration = nanos_of_micros(event.duration).filter(|&duration| duration >= 0);
         let Some((start, duration)) = nanos_of_micros(event.time).map(RankTime).zip(duration.map(Nanos)) else {
-            self.damage.untimed += 1;
+            self.tally.untimed += 1;
             return;
         };
         let raw = unquoted(event.name);
-        let name = self.names.get(raw, || Name::of(raw, &mut self.stage.texts));
+        let name = self.memos.names.get(raw, || Name::of(raw, &mut self.stage.texts));
         self.is_mended |= name.is_mended;
         let duration_ns = Some(duration);
         match category {
             Category::Unknown { names_accelerator } => {
                 let is_on_device = names_accelerator || event.arg("stream").or(event.arg("device")).is_some();
-                self.damage.on_unknown_accelerator += u64::from(is_on_device);
+                self.tally.on_unknown_accelerator += u64::from(is_on_device);
                 let row = Span { start_ns: start, duration_ns, kind: words::OTHER, name: name.id, ..Span::default() };
                 self.add_span(event, name, row);
             }
@@ -214,8 +252,7 @@ impl<'a> Rows<'a> {
     }
 
     fn add_step(&mut self, event: &Event, number: i64, &Span { start_ns, duration_ns, thread, .. }: &Span) {
-        let process = identity(event.process).unwrap_or_default();
-        self.has_steps_of_several_processes |= *self.stepping_process.get_or_insert(process) != process;
+        self.tally.note_step_of(identity(event.process).unwrap_or_default());
         let step =
             Step { step: Some(number), start_ns, duration_ns, thread, detail: Some(words::FULL), ..Step::default() };
         self.stage.capture(self.capture).add_step(step);
@@ -281,7 +318,7 @@ impl<'a> Rows<'a> {
     #[inline]
     fn add_allocation(&mut self, event: &Event) {
         let Some(start) = nanos_of_micros(event.time) else {
-            self.damage.untimed += 1;
+            self.tally.untimed += 1;
             return;
         };
         let mut row = Allocation { start_ns: RankTime(start), thread: identity(event.thread), ..Allocation::default() };
@@ -327,7 +364,7 @@ impl<'a> Rows<'a> {
 
     #[inline]
     fn json(&mut self, raw: &[u8]) -> Json {
-        let json = self.values.get(raw, || {
+        let json = self.memos.values.get(raw, || {
             let value = compact(raw);
             Json {
                 id: self.stage.texts.intern(&value.text),

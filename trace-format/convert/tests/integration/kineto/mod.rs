@@ -3,4 +3,5 @@
 mod common;
 mod damage_costs_at_most_its_event;
 mod files_become_ranks;
+mod large_files_read_like_small_ones;
 mod rows_are_joined_up;
