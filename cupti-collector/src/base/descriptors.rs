@@ -3,6 +3,8 @@
 //! A job may close descriptors that it did not open, as daemons do, and its next files then get their numbers. So
 //! threads that write files have a descriptor table of their own, which the job cannot reach. The one file that the
 //! job's own threads must read is a [`CheckedFile`].
+//!
+//! A table of its own needs Linux 5.9, or else the `unshare` call, which Docker forbids by default.
 
 use std::cell::Cell;
 use std::fs::{self, File};

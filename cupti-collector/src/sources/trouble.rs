@@ -3,6 +3,10 @@
 //!
 //! It only has to be roughly right. A false alarm costs a few full steps, at a rate that the storage bounds, and what
 //! went wrong is for the analysis to say.
+//!
+//! Steps are judged in stretches of at least 16 steps and a second, and two stretches in a row must be worse than
+//! usual. A capture lasts about three seconds, and 8 to 500 steps. The next comes no sooner than five minutes and a
+//! hundred times as many steps later.
 
 use std::collections::VecDeque;
 

@@ -1,4 +1,22 @@
 //! How large and how frequent a difference between ranks must be to count. Shares are of the mean step.
+//!
+//! A rank is *behind* in a step when it spends more on something than its peers do, by 5% of the median step and at
+//! least 0.5 ms. It is reported when its excess in those steps, averaged over all steady steps, and the gain from
+//! removing it both reach a share of the mean step:
+//!
+//! - 3% for loading, GC, more work, stalls that last a quarter of the median step or come in nine steps of ten, GPUs'
+//!   kernels, stages and links, a stage with 1.5 times the others' work, and a link that changed with 8 steps on each
+//!   side.
+//! - 10% for what varies between healthy ranks: contention for a CPU, shorter stalls, and Gloo's other stages and
+//!   links. It also holds for pauses of a rank that has no peer, and for the gain from pauses that move between all
+//!   ranks.
+//! - 15% for other slow work on a CPU.
+//!
+//! No single step may hold more than two thirds of the excess, so a pause that happened once is no finding. Work,
+//! stalls and contention must also be one-sided: the rank may not lead in other steps by more than a quarter of what it
+//! lags. A rank that is short of CPU also sleeps on locks, so its stalls are left out while they are under half its
+//! queueing. Stages that all queue for shared cores must differ by a fifth of the step, since that depends on how their
+//! turns overlap.
 
 use marey_graph::Peers;
 

@@ -1,4 +1,9 @@
 //! The change in each thing that a step spends time on.
+//!
+//! Things are compared by their time in the mean step, in a run of full steps if there is one, and otherwise in the
+//! light steps. In each step a thing takes the time of the rank that spent most on it. Communication takes that of the
+//! rank that spent least, so that waiting for a late rank does not look like a slow network; some waiting remains where
+//! ranks are late by turns. A rank is named if its change is over three times any other's.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

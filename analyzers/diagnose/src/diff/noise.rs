@@ -2,6 +2,11 @@
 //!
 //! Neighbouring steps are alike, so a run is cut into a few stretches and only their figures count as evidence. A whole
 //! run is taken to stray at least as far as its stretches do, however long it is. Only several runs can show more.
+//!
+//! Pauses add to the noise of a mean, unless all runs have them in the same steps. So a pause in every fifth step is a
+//! change, and a single one is not. With several runs on a side, the spread between them counts instead if it is wider,
+//! and the side's figure is the mean of theirs. The interval is Welch's, at 90%, so each end holds at 95%. In percent,
+//! the low end adds the noise to the step before, and the high end adds it to the step after.
 
 use marey_format::internal::Nanos;
 use marey_graph::{mean, mean_f64, median};

@@ -1,4 +1,7 @@
 //! Which attempts go on from the one before, and what each such restart cost.
+//!
+//! An attempt restarts the one before it if the launcher counted a restart, if that one was killed and had the same job
+//! id, or if its steps' numbers resume that one's.
 
 use marey_format::internal::Nanos;
 use marey_graph::{StepNumber, ratio};

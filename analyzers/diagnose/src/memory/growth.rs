@@ -1,4 +1,7 @@
 //! Memory that grows steadily from step to step, and is still growing at the end. It needs only the `steps` table.
+//!
+//! Memory leaks if its lowest level rises in each sixth of the run, or of its last half or quarter, and is still rising
+//! at the end.
 
 use std::collections::BTreeMap;
 

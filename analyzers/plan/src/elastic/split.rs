@@ -1,4 +1,8 @@
 //! The split of a global batch over unequal devices that ends soonest.
+//!
+//! A rank's time, with waiting removed, is a cost for each step, each pass and each sample. On a GPU it is the longer
+//! of its kernels' time and its host's. For each number of devices, a bisection finds the earliest time at which the
+//! best of them finish the batch.
 
 use marey_format::internal::Nanos;
 use marey_graph::index_types;

@@ -1,4 +1,7 @@
 //! The best candidate of each set of degrees, with an interval around its step.
+//!
+//! The candidates of each set of degrees are ranked by a closed form, and the best four are laid out for the replay.
+//! Interleaving must gain 3% to be chosen.
 
 use marey_format::internal::{Nanos, stop_if_interrupted};
 

@@ -3,6 +3,10 @@
 //! From 2.28, NCCL may run an all-gather, all-to-all, gather or scatter on symmetric memory as copies between two
 //! barriers. A barrier is a copy of a flag to the peers and a `cuStreamBatchMemOp` that waits for theirs. That call is
 //! how such a collective is recognised, and the copies before the last of them are its work.
+//!
+//! Its row lasts from its first copy to its last, so it leaves out the closing wait for its peers, and the copies
+//! become one row of `kernels`. With a non-blocking communicator the copies cannot be tied to it, so it has no times,
+//! and the trace says so.
 
 use marey_format::internal::{Kernel, RankTime, Table, words};
 use marey_format::stored::UNFINISHED_KERNELS;

@@ -7,6 +7,11 @@
 //! - A loaded library imports the function that registers callbacks. Many libraries do so and never call it.
 //! - CUPTI accepts a flush, which its header says it refuses until somebody has registered callbacks. It does not say
 //!   who has, and marey and torch.profiler leave theirs registered for good.
+//!
+//! So the test can err both ways. An idle library is taken for a client if torch.profiler or an earlier recording used
+//! CUPTI before that library was first seen. A client is missed, and loses its buffers, if it finds the function with
+//! `dlsym`, or if it was idle at one recording and starts before the next. A client that takes over later is noticed
+//! when two steps have passed with no buffer coming back, and a forced flush brings none either.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

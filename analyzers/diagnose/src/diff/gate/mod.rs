@@ -3,6 +3,12 @@
 //! A busy machine shows as time in the run queue, which a replay takes out. A slower one shows in the work that both
 //! sides do alike (`slowness`): it slows every operator, where a change of code slows some or adds others. `discount`
 //! takes off each step what the machine could explain, and `repeats` asks whether repeated runs rule the machine out.
+//!
+//! Operators and kernels that both sides run measure the speed of each rank's host and device, with an allowance for
+//! larger inputs. The run after is scaled to the speed of the run before, with every doubt in its favour, and its
+//! transfers count only as far as it has more calls or bytes. What remains is the code's, and fails the gate if its
+//! whole interval is over the threshold. Storage is taken as part of the job: a loader or a checkpoint that is slower
+//! while the rest is not fails the gate.
 
 mod discount;
 mod repeats;

@@ -1,6 +1,10 @@
 //! Matches the unfinished calls across ranks, so that each rank has a queue of the waits that it is in.
 //!
 //! Nothing here knows how long anything has waited, or whose fault it is.
+//!
+//! A collective is matched by group and sequence number, and a message with its other side by number or else by order.
+//! On Gloo a call that fails ends like one that succeeds, so one that ended without a member it needs counts as
+//! unfinished.
 
 mod one_call;
 mod standing;

@@ -2,6 +2,14 @@
 //!
 //! `levels` and `reviews` find where the step time moved. `sides` reads the costs on both sides of such a change, and
 //! `causes` says which of them accounts for it.
+//!
+//! A step's time here is the mean of the ranks, less compilation, checkpoints and evaluation. Captured steps are left
+//! out, and the quicker pace after `auto`'s first full steps is no change. Up to 64 earlier attempts count too, unless
+//! steps or ranks are selected; jobs that ran beside this one do not.
+//!
+//! The cause is the cost that moved most on any rank, over the nearest 200 steps, if that accounts for half of the
+//! change. Where the detail was deleted, and in a long run for all but the last three changes, only loading, GC,
+//! contention and a CPU's computing are known.
 
 mod causes;
 mod levels;

@@ -2,6 +2,12 @@
 //!
 //! It sees only a `Problem`, and knows no trace, file or module's name. The same seed gives the same answer on any
 //! machine.
+//!
+//! For throughput, dynamic programming finds the best cut of a topological order for every way of using the devices.
+//! That is the model's own order, or up to 64 random ones of a benchmark's graph. A long order is cut among some
+//! hundreds of places, and then among places ever nearer to those cuts, so the time grows linearly with the graph. For
+//! latency, list scheduling puts each node where it finishes first and fits. Annealing then moves runs of nodes for a
+//! fixed number of steps, with the replay as its score for pipelines and latency.
 
 mod balance;
 mod best_cut;

@@ -2,6 +2,8 @@
 //!
 //! Compute is a line in the batch size, and the network a ring's `(n - 1) / n` times a cost for each kind of link. They
 //! overlap as `(compute^g + network^g)^(1/g)`, which is the form that Pollux uses.
+//!
+//! Between nodes the cost is held near `ranks^0.15`, and two nodes get a factor of their own.
 
 use rmpfit::{MPFitter, MPResult};
 
