@@ -9,6 +9,8 @@ use crate::calling::{JsonAndText, Ranks, Steps, as_json, interruptibly, present,
 use crate::trace::{Trace, opened};
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("BOTTLENECK_ENTRIES", marey_diagnose::BOTTLENECK_ENTRIES)?;
+    module.add("STRAGGLER_ENTRIES", marey_diagnose::STRAGGLER_ENTRIES)?;
     module.add_class::<CriticalPath>()?;
     module.add_function(wrap_pyfunction!(analyze, module)?)?;
     module.add_function(wrap_pyfunction!(diff, module)?)?;

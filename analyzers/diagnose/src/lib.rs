@@ -47,6 +47,7 @@ pub use model::{
     Bottleneck, Card, CollectiveKind, Efficiency, Error, Evidence, Finding, Gpu, Persistence, Place, RankWaiting,
     Stragglers, Together, Topic, Verdict,
 };
+pub use rules::{BOTTLENECK_ENTRIES, STRAGGLER_ENTRIES};
 pub use summary::{Summary, summary};
 pub use tables::{
     Column, FlopRate, MemoryLevel, Series, SummaryTable, TableError, TimeSplit, Unit, Value, series, summary_table,

@@ -20,6 +20,7 @@ __all__ = [
     "diff",
     "doctor",
     "elastic",
+    "explain",
     "get_include",
     "layouts",
     "log_to",
@@ -37,6 +38,7 @@ __all__ = [
 if TYPE_CHECKING:
     from marey._analysis.check import check
     from marey._analysis.diff import diff
+    from marey._analysis.explain import explain
     from marey._analysis.trace import Trace, open
     from marey._live.capture import capture
     from marey._live.watch import watch
@@ -53,6 +55,7 @@ else:
     _MODULE_BY_NAME = {
         "check": "marey._analysis.check",
         "diff": "marey._analysis.diff",
+        "explain": "marey._analysis.explain",
         "Trace": "marey._analysis.trace",
         "open": "marey._analysis.trace",
         "capture": "marey._live.capture",

@@ -5,7 +5,9 @@ from typing import Literal, final
 from marey._analysis.changes import Changes
 
 __all__ = [
+    "BOTTLENECK_ENTRIES",
     "STORED_TABLES",
+    "STRAGGLER_ENTRIES",
     "TABLES",
     "TRACE_FOLDERS",
     "VERSION",
@@ -71,6 +73,8 @@ __all__ = [
     "what_if",
 ]
 
+BOTTLENECK_ENTRIES: list[str]
+STRAGGLER_ENTRIES: list[str]
 STORED_TABLES: list[str]
 TABLES: list[str]
 TRACE_FOLDERS: list[str]

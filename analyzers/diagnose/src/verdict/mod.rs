@@ -20,4 +20,4 @@ pub(crate) use efficiency::Arithmetic;
 pub(crate) use judge::judge;
 pub use lateness::late_ranks;
 pub(crate) use layout::{Diagnosis, NOTHING_TO_CHANGE, change_card, straggler_card, verdict_cards};
-pub(crate) use priced_candidates::{PricedCandidate, price_candidates, worthwhile_bottlenecks};
+pub(crate) use priced_candidates::{LEADING_FIXES, PricedCandidate, price_candidates, worthwhile_bottlenecks};

@@ -55,6 +55,8 @@ fn the_analysis_puts_the_verdict_first() {
           rank  waits for others  keeps others waiting
              0             47 ms                     0
              1                 0                 47 ms
+
+        More: marey explain data_loading
     "#]]
     .assert_eq(&analysis.to_string());
 }

@@ -6,13 +6,13 @@ import io
 import os
 import sys
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from marey import _native
-from marey._cli import analysing, comparing, converting, demo, planning, querying, recording, running
-from marey._cli.help import PlainCommand
+from marey._cli import analysing, comparing, converting, demo, explaining, planning, querying, recording, running
+from marey._cli.help import GroupedCommands, PlainCommand
 
 
 def _show_version(is_asked: bool) -> None:
@@ -23,6 +23,8 @@ def _show_version(is_asked: bool) -> None:
 
 app = typer.Typer(
     help="Record a distributed PyTorch job, and find out why its steps are slow.",
+    epilog="New to marey? Run `marey demo`. `marey COMMAND --help` describes a command's options and results.",
+    cls=GroupedCommands,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -41,37 +43,33 @@ def _options(
     pass
 
 
-def _add(command: Callable[..., None], **context_settings: Any) -> None:
-    name = command.__name__.rstrip("_").replace("_", "-")
-    # The list of commands would otherwise cut each sentence off.
-    summary = (command.__doc__ or "").partition("\n")[0]
-    app.command(name, cls=PlainCommand, short_help=summary, context_settings=context_settings or None)(command)
+def _add(heading: str, *commands: Callable[..., None]) -> None:
+    for command in commands:
+        app.command(
+            command.__name__.rstrip("_").replace("_", "-"),
+            cls=PlainCommand,
+            # The list of commands would otherwise cut each sentence off.
+            short_help=(command.__doc__ or "").partition("\n")[0],
+            rich_help_panel=heading,
+            # What follows the job's program is that program's options.
+            context_settings={"allow_interspersed_args": False} if command is recording.record else None,
+        )(command)
 
 
-# What follows the job's program is that program's options.
-_add(recording.record, allow_interspersed_args=False)
-_add(recording.doctor)
-_add(recording.check)
-_add(analysing.analyze)
-_add(analysing.stragglers)
-_add(analysing.critical_path)
-_add(analysing.what_if)
-_add(analysing.memory)
-_add(analysing.hang)
-_add(analysing.summary)
-_add(querying.sql)
-_add(demo.demo)
-_add(running.watch)
-_add(running.capture)
-_add(comparing.diff)
-_add(planning.predict)
-_add(planning.layouts)
-_add(planning.elastic)
-_add(planning.place)
-_add(planning.colocate)
-_add(converting.import_)
-_add(converting.export)
-_add(converting.report)
+_add("Everyday", recording.record, analysing.analyze, converting.report)
+_add("Get started", demo.demo, recording.doctor, explaining.explain)
+_add("Check a fix", analysing.what_if, comparing.diff)
+_add(
+    "Look closer",
+    analysing.stragglers,
+    analysing.critical_path,
+    analysing.memory,
+    analysing.summary,
+    querying.sql,
+)
+_add("Follow a running or stuck job", running.watch, running.capture, analysing.hang)
+_add("Plan a job", planning.predict, planning.layouts, planning.elastic, planning.place, planning.colocate)
+_add("Convert and validate traces", converting.import_, converting.export, recording.check)
 
 
 def main() -> None:

@@ -38,7 +38,7 @@ def record(
     steps: Annotated[str | None, typer.Option(metavar="A:B", help="Only steps A to B-1.")] = None,
     batch_size: Annotated[int | None, typer.Option(metavar="N", help="Samples per rank and step.")] = None,
     full_every: Annotated[
-        int, typer.Option(metavar="N", help="In light, one step in N is full; 0 for none.")
+        int, typer.Option(metavar="N", help="One light step in N also has operators; 0 for none.")
     ] = DEFAULT_FULL_EVERY,
     full_budget: Annotated[
         str, typer.Option(metavar="SIZE", help="Size per rank at which full drops to light.")
@@ -47,7 +47,9 @@ def record(
     max_size: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Size per rank past which its oldest detail is deleted.")
     ] = None,
-    spool: Annotated[str | None, typer.Option(metavar="DIR", help="A local folder for the journals.")] = None,
+    spool: Annotated[
+        str | None, typer.Option(metavar="DIR", help="A local folder for the files that are still being written.")
+    ] = None,
     step_on: Annotated[
         str | None, typer.Option(metavar="TARGET", help="End a step after this annotation or MODULE:FUNCTION.")
     ] = None,

@@ -1,5 +1,6 @@
 //! An analysis as text.
 
+use std::cmp::Reverse;
 use std::fmt::{self, Display, Formatter};
 
 use marey_graph::{TimeKind, ratio};
@@ -9,6 +10,7 @@ use super::result::Analysis;
 use crate::commands::stragglers::write_waiting;
 use crate::history::timing_steps;
 use crate::model::{Efficiency, write_cards};
+use crate::verdict::LEADING_FIXES;
 
 const SHOWN_RANKS: usize = 4;
 /// A smaller share of the path would be shown as 0%.
@@ -33,8 +35,31 @@ impl Display for Analysis {
             writeln!(out)?;
             paragraph(out, "", &text)?;
         }
-        write_waiting(out, &self.stragglers, SHOWN_RANKS)
+        write_waiting(out, &self.stragglers, SHOWN_RANKS)?;
+        let kinds = kinds_by_gain(self);
+        if !kinds.is_empty() {
+            writeln!(out)?;
+            paragraph(out, "More: ", &format!("marey explain {}", kinds.join(" ")))?;
+        }
+        Ok(())
     }
+}
+
+/// The causes of the findings and the kinds of the bottlenecks, each once, for the fixes that gain most.
+fn kinds_by_gain(analysis: &Analysis) -> Vec<&'static str> {
+    let mut fixes: Vec<_> = analysis.stragglers.findings.iter().map(|found| (found.gain_ns, found.cause)).collect();
+    fixes.extend(analysis.bottlenecks.iter().map(|found| (found.gain_ns, found.kind)));
+    fixes.sort_by_key(|&(gain, _)| Reverse(gain));
+    if !analysis.shows_all {
+        fixes.truncate(LEADING_FIXES);
+    }
+    let mut kinds = Vec::new();
+    for (_, kind) in fixes {
+        if !kinds.contains(&kind) {
+            kinds.push(kind);
+        }
+    }
+    kinds
 }
 
 fn steps_in_words(analysis: &Analysis) -> String {

@@ -1,4 +1,12 @@
-//! PyTorch's allocator goes to the driver in steady steps, as when it frees its cache and tries again.
+//! `allocator`: PyTorch keeps asking the GPU's driver for memory instead of reusing its cache. Remove `empty_cache()`.
+//! If memory is nearly full, set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`.
+//!
+//! ```diff
+//!  optimizer.step()
+//! -torch.cuda.empty_cache()
+//! ```
+//!
+//! marey looks for calls such as cudaMalloc and cudaFree in steady steps. The gain is that of a cache that is kept.
 
 use marey_graph::{Error, HostState, length};
 use marey_text::{count, time};

@@ -1,4 +1,12 @@
-//! cuDNN or Triton times its algorithms again and again, because it keeps meeting new shapes.
+//! `autotuning`: cuDNN or Triton keeps timing its algorithms, because it keeps meeting new shapes. Pad the inputs to a
+//! few sizes, or turn autotuning off.
+//!
+//! ```diff
+//! -torch.backends.cudnn.benchmark = True
+//! +torch.backends.cudnn.benchmark = False
+//! ```
+//!
+//! The gain is that of running only the algorithm that was chosen.
 
 use marey_graph::Error;
 use marey_text::count;

@@ -1,4 +1,12 @@
-//! The job calls a barrier in most steps.
+//! `barriers`: The job calls a barrier in most steps. Remove it, since the other collectives already keep the ranks
+//! together.
+//!
+//! ```diff
+//!  optimizer.step()
+//! -dist.barrier()
+//! ```
+//!
+//! The gain leaves out the waiting that would only move to the next collective.
 
 use marey_graph::{Error, length};
 

@@ -1,4 +1,14 @@
-//! The host waits for large copies to or from the GPU, or makes them from memory that is not pinned.
+//! `blocking_copies`: The CPU waits for large copies to or from the GPU. Copy from pinned memory without blocking.
+//!
+//! ```diff
+//! -loader = DataLoader(dataset)
+//! -batch = batch.to(device)
+//! +loader = DataLoader(dataset, pin_memory=True)
+//! +batch = batch.to(device, non_blocking=True)
+//! ```
+//!
+//! After a copy to the CPU that does not block, synchronise before you read the result. The copies must still be made,
+//! so the gain is a range.
 
 use marey_format::internal::Nanos;
 use marey_graph::Error;

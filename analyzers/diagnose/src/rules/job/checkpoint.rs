@@ -1,4 +1,13 @@
-//! Training stands still while a checkpoint is written.
+//! `checkpoint`: Training stands still while a checkpoint is written. Save less often, or in the background, which
+//! takes host memory.
+//!
+//! ```diff
+//! -dcp.save(state, checkpoint_id=folder)
+//! +saving = dcp.async_save(state, checkpoint_id=folder)
+//! ```
+//!
+//! Here `dcp` is `torch.distributed.checkpoint`. Work beside a checkpoint counts too, as far as it makes that step
+//! longer than usual.
 
 use marey_graph::{Break, Error};
 

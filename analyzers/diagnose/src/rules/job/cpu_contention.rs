@@ -1,4 +1,13 @@
-//! The ranks are all short of CPU, so no one of them stands out.
+//! `cpu_contention`: All ranks wait for a free CPU core. Run fewer threads, workers or ranks on each machine, and check
+//! the container's CPU limit.
+//!
+//! ```diff
+//! -torch.set_num_threads(cores)
+//! +torch.set_num_threads(cores // ranks_on_this_host)
+//! ```
+//!
+//! marey reports this when most ranks wait for a core during a fifth of the time in which they want to run. The gain is
+//! that of a core for every thread. Gloo is then slow on any link, so marey judges only a change in its transfers.
 
 use marey_graph::{Cost, Edits, Error, query, share};
 use marey_text::percent;

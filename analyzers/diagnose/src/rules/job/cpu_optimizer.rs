@@ -1,4 +1,12 @@
-//! A job on GPUs updates its parameters on the CPU.
+//! `cpu_optimizer`: A GPU job updates its parameters on the CPU. If they do not fit on one GPU, shard them instead, as
+//! in this DeepSpeed setting.
+//!
+//! ```diff
+//! -zero = {"stage": 2, "offload_optimizer": {"device": "cpu"}}
+//! +zero = {"stage": 2}
+//! ```
+//!
+//! The update must still be made, so the gain is a range.
 
 use marey_graph::{Error, length};
 use marey_text::time;

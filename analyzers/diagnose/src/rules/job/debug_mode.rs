@@ -1,4 +1,12 @@
-//! A switch for debugging is on: autograd's anomaly detection, or launches that wait for their kernels.
+//! `debug_mode`: Anomaly detection or `CUDA_LAUNCH_BLOCKING` was left on. Turn it off.
+//!
+//! ```diff
+//! -torch.autograd.set_detect_anomaly(True)
+//! +torch.autograd.set_detect_anomaly(False)
+//! ```
+//!
+//! marey recognises anomaly detection by its checks of each gradient, and blocking launches by calls that last as long
+//! as their kernels.
 
 use marey_format::internal::{Nanos, words};
 use marey_graph::{Error, HostState, is_autograd_node, quantile, ratio};

@@ -1,4 +1,14 @@
-//! Each step takes a little longer than the one before, as when some code goes over a history that grows.
+//! `drift`: Each step takes a little longer than the one before. Look for code that goes over a growing list in every
+//! step.
+//!
+//! ```diff
+//! -history = []
+//! +history = collections.deque(maxlen=100)
+//! ```
+//!
+//! marey reports this when, over 30 steps or more, one cost grows evenly by a fifth of the step, or by a twentieth if
+//! it also doubles. The gain is that of keeping the pace of the first steps. A very long run is analysed in blocks of
+//! steps, and a drift is found only if it shows within one block.
 
 use marey_format::internal::Nanos;
 use marey_graph::{Cost, Edits, Error, Peer, Peers, SteadyIndex, StepProfile, median, ratio, share};

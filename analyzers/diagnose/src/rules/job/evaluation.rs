@@ -1,4 +1,13 @@
-//! Training stands still while the model is evaluated.
+//! `evaluation`: Training stands still while the model is evaluated. Evaluate less often, on fewer samples, or in
+//! another job.
+//!
+//! ```diff
+//! -if step % 10 == 0:
+//! +if step % 1000 == 0:
+//!      evaluate(model)
+//! ```
+//!
+//! Work beside an evaluation counts too, as far as it makes that step longer than usual.
 
 use marey_graph::{Break, Error};
 

@@ -1,4 +1,15 @@
-//! Transfers take time in which nothing is computed.
+//! `exposed_communication`: Ranks exchange data while nothing is computed. Start the transfer earlier and wait for it
+//! later, or send fewer bytes.
+//!
+//! ```diff
+//! -dist.all_reduce(total)
+//! +work = dist.all_reduce(total, async_op=True)
+//!  loss.backward()
+//! +work.wait()
+//! ```
+//!
+//! Only transfers that were matched on all their ranks count, and waiting for a late rank does not. The gain is that of
+//! transfers that take no time, after the more specific problems of communication are fixed.
 
 use std::sync::OnceLock;
 

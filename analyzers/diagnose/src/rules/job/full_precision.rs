@@ -1,4 +1,12 @@
-//! Products and convolutions run in float32, and so without the GPU's tensor cores.
+//! `full_precision`: Matrix products run in float32, without the GPU's tensor cores. Use TF32 or autocast. Both round
+//! more, so check your results.
+//!
+//! ```diff
+//! -torch.set_float32_matmul_precision("highest")
+//! +torch.set_float32_matmul_precision("high")
+//! ```
+//!
+//! Convolutions count too. The work must still be done, so the gain is a range.
 
 use marey_gpus::Precision;
 use marey_graph::Error;

@@ -1,4 +1,12 @@
-//! The ranks stop for Python's garbage collector.
+//! `gc`: All ranks pause for Python's garbage collector. Freeze the objects made during set-up, so that it skips them.
+//!
+//! ```diff
+//!  optimizer = torch.optim.AdamW(model.parameters())
+//! +gc.collect()
+//! +gc.freeze()
+//! ```
+//!
+//! The gain is that of no collections at all.
 
 use marey_graph::{Cost, Edits, Error};
 

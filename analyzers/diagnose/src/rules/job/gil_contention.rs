@@ -1,4 +1,13 @@
-//! Another Python thread holds the GIL while the model wants to run, so each operator waits for its turn.
+//! `gil_contention`: Another Python thread holds the GIL while the model wants to run. Move its work to another
+//! process.
+//!
+//! ```diff
+//! -pool = concurrent.futures.ThreadPoolExecutor(1)
+//! +pool = concurrent.futures.ProcessPoolExecutor(1)
+//! ```
+//!
+//! Only marey's own recordings show this, since their samples of Python's stacks say which thread held the GIL. The
+//! gain is that of never waiting for it.
 
 use marey_format::internal::Nanos;
 use marey_graph::{Cost, Error, HostState, length, share};

@@ -1,4 +1,12 @@
-//! Compiled functions fall back to Python and resume, and each resumption checks its guards again.
+//! `graph_breaks`: Compiled code falls back to Python and resumes many times. `TORCH_LOGS=graph_breaks` lists the
+//! causes, such as `.item()` or `print`.
+//!
+//! ```diff
+//! -scale = 1 / max(x.norm().item(), 1)
+//! +scale = 1 / x.norm().clamp(min=1)
+//! ```
+//!
+//! The gain is that of the guards and the bookkeeping at each break. You may gain more where kernels can then be fused.
 
 use marey_format::internal::Nanos;
 use marey_graph::{Error, HostState, length};

@@ -1,4 +1,14 @@
-//! The GPUs run out of kernels, because their hosts launch them too slowly. This is what the more specific rules leave.
+//! `host_bound`: The GPU runs kernels faster than the CPU launches them. Launch fewer and larger ones: compile the
+//! model, use CUDA graphs, or raise the batch size.
+//!
+//! ```diff
+//!  model = model.to(device)
+//! +model = torch.compile(model, mode="reduce-overhead")
+//! ```
+//!
+//! This is what remains after the more specific problems on the CPU are fixed. The gain is that of a CPU that takes no
+//! time, so it is an upper bound. marey takes the cost of its own recording out. For another profiler's trace, it says
+//! how much may be that profiler's cost.
 
 use std::ops::Range;
 
@@ -19,7 +29,7 @@ const FEWEST_KERNELS: i64 = 10;
 const BUSY: f64 = 0.95;
 
 /// What marey adds to an operator and, with CUPTI, to an API call. These are low estimates, so that no more is taken
-/// out than was added. docs/recording.md and docs/gpu.md have the measured costs.
+/// out than was added. docs/benchmarks.md has the measured costs.
 const OWN_COST: Overhead = Overhead { operator: Nanos(300), api_call: Nanos(1_000), python_call: Nanos(0) };
 /// The most that torch.profiler is taken to add, with shapes and stacks.
 const PROFILERS_COST: Overhead = Overhead { operator: Nanos(5_000), api_call: Nanos(2_000), python_call: Nanos(1_000) };

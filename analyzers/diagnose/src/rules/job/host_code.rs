@@ -1,4 +1,14 @@
-//! Python or library code runs outside the model and the loader, such as preprocessing, metrics or logging.
+//! `host_code`: Code outside the model and the loader, such as preprocessing, metrics or logging, holds up every rank.
+//! Move it into the loader's workers, or run it less often.
+//!
+//! ```diff
+//! -for batch in DataLoader(dataset, collate_fn=list):
+//! -    model(preprocess(batch))
+//! +for batch in DataLoader(dataset, collate_fn=preprocess, num_workers=2):
+//! +    model(batch)
+//! ```
+//!
+//! The gain is that of this code taking no time. The model's own Python, between its launches, counts as `host_bound`.
 
 use std::ops::Range;
 

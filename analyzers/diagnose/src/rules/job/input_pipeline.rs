@@ -1,4 +1,13 @@
-//! The ranks wait for their data: they load it themselves, their workers fall behind, or the workers start anew.
+//! `input_pipeline`: All ranks wait for their data. Load it in worker processes, keep those between epochs, or make
+//! samples cheaper to read.
+//!
+//! ```diff
+//! -loader = DataLoader(dataset)
+//! +loader = DataLoader(dataset, num_workers=4, persistent_workers=True)
+//! ```
+//!
+//! marey tells four cases apart: loading in the training process, waiting for workers, taking over their batches, and
+//! workers that start anew in each epoch. The gain is that of data that is always ready, or of workers that stay.
 
 use marey_format::internal::Nanos;
 use marey_graph::{Cost, Edits, Error, Frame, HostState, length, median};

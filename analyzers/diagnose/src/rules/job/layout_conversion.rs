@@ -1,4 +1,13 @@
-//! Tensor cores want channels last, so cuDNN converts the tensors of each convolution there and back.
+//! `layout_conversion`: cuDNN converts the tensors of each convolution to channels-last layout and back. Keep them in
+//! that layout.
+//!
+//! ```diff
+//! -model, images = model.to(device), images.to(device)
+//! +model = model.to(device, memory_format=torch.channels_last)
+//! +images = images.to(device, memory_format=torch.channels_last)
+//! ```
+//!
+//! Some operators between the convolutions may not keep that layout, so the gain is a range.
 
 use marey_graph::Error;
 use marey_text::time;

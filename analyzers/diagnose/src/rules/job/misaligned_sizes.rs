@@ -1,4 +1,12 @@
-//! A dimension that is no multiple of 8 makes products load their elements one or two at a time.
+//! `misaligned_sizes`: A dimension that is not a multiple of 8 slows matrix products down. Pad it.
+//!
+//! ```diff
+//! -head = nn.Linear(width, 50257)
+//! +head = nn.Linear(width, 50304)
+//! ```
+//!
+//! marey recognises kernels that load one or two elements at a time. `marey summary --table flops --by name,shapes`
+//! shows the sizes. The work must still be done, so the gain is a range.
 
 use marey_graph::Error;
 use marey_text::time;

@@ -1,7 +1,13 @@
-//! The stages of a pipeline stand idle while it fills and drains.
+//! `pipeline_bubble`: The stages of a pipeline stand idle while it fills and drains. Use more microbatches, or an
+//! interleaved schedule.
 //!
-//! No edit of costs changes a schedule. So the gain is the time in which even a step's busiest rank has nothing to do,
-//! less what transfers account for.
+//! ```diff
+//! -schedule = Schedule1F1B(stage, n_microbatches=4)
+//! +schedule = Schedule1F1B(stage, n_microbatches=16)
+//! ```
+//!
+//! The replay cannot change a schedule. So the gain is the time in which even a step's busiest rank has nothing to do,
+//! less what transfers account for. `marey predict --microbatches` gives the step time for other counts.
 
 use marey_graph::{Cost, Edits, Error, StepProfile, mean, ratio};
 use marey_text::percent;

@@ -1,4 +1,12 @@
-//! torch.compile compiles a function again after warm-up, because one of its guards failed.
+//! `recompilation`: `torch.compile` compiles a function again after warm-up, usually for a new shape. Compile for
+//! dynamic shapes, or pad the inputs.
+//!
+//! ```diff
+//! -model = torch.compile(model, dynamic=False)
+//! +model = torch.compile(model, dynamic=True)
+//! ```
+//!
+//! A recording by marey names the function and the guard that failed. `TORCH_LOGS=recompiles` lists all failed guards.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,12 @@
-//! Activation checkpointing computes the forward pass again, on a GPU that has the memory to keep it.
+//! `recomputation`: Activation checkpointing repeats the forward pass although the GPU has memory to spare. Checkpoint
+//! fewer layers.
+//!
+//! ```diff
+//! -x = checkpoint(block, x, use_reentrant=False)
+//! +x = block(x)
+//! ```
+//!
+//! marey reports this only if half of the GPU's memory is free. Not all activations may fit, so the gain is a range.
 
 use marey_graph::Error;
 use marey_text::{percent, time};

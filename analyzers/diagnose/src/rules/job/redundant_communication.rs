@@ -1,4 +1,14 @@
-//! A job that accumulates gradients reduces them after every microbatch, where once before the update would do.
+//! `redundant_communication`: Gradients are reduced after every microbatch, though once for each optimizer step would
+//! do.
+//!
+//! ```diff
+//! -ddp_model(batch).sum().backward()
+//! +with contextlib.nullcontext() if is_last else ddp_model.no_sync():
+//! +    ddp_model(batch).sum().backward()
+//! ```
+//!
+//! Under FSDP2, call `model.set_requires_gradient_sync(is_last)`. Each rank then keeps whole gradients until the last
+//! microbatch, which takes memory.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

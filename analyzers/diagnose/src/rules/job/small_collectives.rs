@@ -1,4 +1,14 @@
-//! Many small collectives follow each other with nothing computed in between, and each pays a latency and a call.
+//! `small_collectives`: Many small collectives follow each other, and each pays the network's latency. Send one buffer.
+//!
+//! ```diff
+//! -for tensor in tensors:
+//! -    dist.all_reduce(tensor)
+//! +flat = torch.cat([tensor.flatten() for tensor in tensors])
+//! +dist.all_reduce(flat)
+//! ```
+//!
+//! marey looks for 8 or more collectives of up to 1 MiB in a row, outside the model. The gain is that of one call with
+//! all their bytes.
 
 use marey_format::internal::Nanos;
 use marey_graph::{CallIndex, CollectiveCall, Error, Intervals};

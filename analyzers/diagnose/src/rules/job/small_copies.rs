@@ -1,4 +1,11 @@
-//! Many tiny copies between the host and the GPU, each of which costs its call and its wait rather than its bytes.
+//! `small_copies`: Many tiny copies go to or from the GPU. Copy once.
+//!
+//! ```diff
+//! -values = [element.item() for element in tensor]
+//! +values = tensor.tolist()
+//! ```
+//!
+//! marey looks for 50 or more such copies in a step. The gain is that of making them one.
 
 use marey_format::internal::Nanos;
 use marey_graph::Error;

@@ -1,4 +1,13 @@
-//! FSDP wraps modules so small that it spends its time on the calls for them, and not on their bytes.
+//! `small_fsdp_units`: FSDP wraps modules so small that its calls cost more than their bytes. Shard whole blocks.
+//!
+//! ```diff
+//! -for module in linear_layers:
+//! +for module in blocks:
+//!      fully_shard(module)
+//! ```
+//!
+//! marey looks for 24 or more gathers in a step, most of them of up to 256 KiB. A larger unit takes more memory while
+//! it is gathered. The gain is a range.
 
 use marey_format::internal::Nanos;
 use marey_graph::{Error, median};

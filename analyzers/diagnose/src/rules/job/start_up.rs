@@ -1,5 +1,12 @@
-//! One-off work lies inside the measured steps: making a context, loading kernels, reserving memory, first
-//! compilations.
+//! `start_up`: One-off work, such as loading kernels, lies inside the measured steps. It does not slow a long job, so
+//! measure later steps.
+//!
+//! ```diff
+//! -schedule = torch.profiler.schedule(wait=0, warmup=0, active=5)
+//! +schedule = torch.profiler.schedule(wait=1, warmup=3, active=5)
+//! ```
+//!
+//! Making a CUDA context, reserving memory and first compilations count too. With marey's recorder, use `--steps 5:`.
 
 use marey_format::internal::Nanos;
 use marey_graph::{Break, Error, StepIndex, length};

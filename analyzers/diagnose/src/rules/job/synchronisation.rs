@@ -1,4 +1,13 @@
-//! A call such as `.item()` makes the host wait for its GPU, which then runs out of kernels.
+//! `synchronisation`: A call such as `.item()` makes the CPU wait for the GPU, which then runs out of work. Keep values
+//! on the GPU, and read them rarely.
+//!
+//! ```diff
+//! -total += loss.item()
+//! +total += loss.detach()
+//! ```
+//!
+//! Other such calls are `.cpu()`, `torch.cuda.synchronize()`, and operators whose result has a size that depends on the
+//! data, such as `nonzero`. The gain is that of a CPU that never waits.
 
 use marey_format::internal::Nanos;
 use marey_graph::{Edits, Error, Synchronisation};

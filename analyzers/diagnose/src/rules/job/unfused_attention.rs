@@ -1,4 +1,13 @@
-//! Attention is a product, a softmax and another product, which write and read a score for every pair of tokens.
+//! `unfused_attention`: Attention is computed in separate steps, which store a score for every pair of tokens. Use the
+//! fused operator.
+//!
+//! ```diff
+//! -out = (q @ k.mT / q.size(-1) ** 0.5).softmax(-1) @ v
+//! +out = F.scaled_dot_product_attention(q, k, v)
+//! ```
+//!
+//! marey looks for a batched product, a softmax and another product. In Hugging Face's models, pass
+//! `attn_implementation="sdpa"`. The work must still be done, so the gain is a range.
 
 use marey_format::internal::Nanos;
 use marey_gpus::Precision;

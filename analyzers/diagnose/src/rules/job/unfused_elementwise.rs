@@ -1,4 +1,12 @@
-//! Chains of kernels that each read a tensor and write another, where one kernel would read and write once.
+//! `unfused_elementwise`: Chains of elementwise kernels each read and write a whole tensor. Compiling fuses each chain
+//! into one kernel.
+//!
+//! ```diff
+//!  model = model.to(device)
+//! +model = torch.compile(model)
+//! ```
+//!
+//! The trace shows the order of the kernels and not the data that flows between them, so the gain is a range.
 
 use marey_graph::Error;
 use marey_text::time;

@@ -1,4 +1,11 @@
-//! The optimizer goes over its parameters one by one, with several operators for each.
+//! `unfused_optimizer`: The optimizer runs several operators for each parameter. Use its fused version.
+//!
+//! ```diff
+//! -optimizer = torch.optim.AdamW(model.parameters())
+//! +optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+//! ```
+//!
+//! The update must still be made, so the gain is a range.
 
 use marey_graph::Error;
 use marey_text::time;

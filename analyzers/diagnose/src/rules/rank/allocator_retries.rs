@@ -1,4 +1,12 @@
-//! One rank's allocator goes to the driver, as when that rank is short of memory and frees its cache to try again.
+//! `allocator`: One rank keeps asking the GPU's driver for memory, often because it is nearly full. Let the allocator's
+//! segments grow.
+//!
+//! ```diff
+//! +os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+//!  import torch
+//! ```
+//!
+//! To see this, marey needs full steps on a GPU.
 
 use marey_graph::{Cost, Peers};
 

@@ -1,4 +1,11 @@
-//! A rank queues for a CPU, because something else runs on its cores.
+//! `cpu_contention`: One rank waits for a CPU core that something else uses. Give each rank cores of its own.
+//!
+//! ```diff
+//! -os.sched_setaffinity(0, all_cores)
+//! +os.sched_setaffinity(0, cores_of_this_rank)
+//! ```
+//!
+//! To see this, marey needs the scheduler's run-queue times, which only its own recordings have.
 
 use marey_graph::{Cost, Peers};
 

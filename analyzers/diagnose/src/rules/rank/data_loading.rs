@@ -1,4 +1,12 @@
-//! A rank waits longer for its data than its peers.
+//! `data_loading`: One rank waits longer for its data than the others. Check its storage and its shard, or load further
+//! ahead.
+//!
+//! ```diff
+//! -loader = DataLoader(dataset, num_workers=1)
+//! +loader = DataLoader(dataset, num_workers=4, prefetch_factor=4)
+//! ```
+//!
+//! marey sees any DataLoader. Mark a loader of another kind with `marey record --span data_loading=TARGET`.
 
 use marey_graph::{Cost, Peers};
 

@@ -1,4 +1,14 @@
-//! A rank spends longer in Python's garbage collector than its peers, or at other times.
+//! `gc`: Ranks pause for Python's garbage collector at different times, so they wait for each other. Collect on all in
+//! the same step.
+//!
+//! ```diff
+//! -gc.enable()
+//! +gc.disable()
+//! +if step % 100 == 0:
+//! +    gc.collect()
+//! ```
+//!
+//! A rank that simply spends longer in the collector than the others is reported too.
 
 use marey_graph::{Cost, Peers};
 

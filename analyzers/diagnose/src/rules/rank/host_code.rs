@@ -1,4 +1,12 @@
-//! A rank runs code outside PyTorch's operators that its peers do not run.
+//! `host_stall`: One rank runs Python code that the others do not, such as logging. Run it less often.
+//!
+//! ```diff
+//! -if rank == 0:
+//! +if rank == 0 and step % 100 == 0:
+//!      log_weights(model)
+//! ```
+//!
+//! To tell this code from the model's operators, marey needs full steps.
 
 use marey_graph::Peers;
 

@@ -1,4 +1,12 @@
-//! A rank has larger inputs than its peers, or more of them.
+//! `more_work`: One rank has larger inputs than the others, or more of them. Even out the batches.
+//!
+//! ```diff
+//! -shard = samples[rank * size : (rank + 1) * size]
+//! +shard = sorted(samples, key=len)[rank::world_size]
+//! ```
+//!
+//! In a mixture of experts, this rank may hold an expert that is in demand. To see the inputs' sizes, marey needs a
+//! full step. The gain is that of spreading the same work evenly.
 
 use marey_graph::{Edits, Peers};
 

@@ -1,4 +1,11 @@
-//! One rank compiles again in most steps, because its inputs keep failing guards that the others' pass.
+//! `recompilation`: One rank's inputs make `torch.compile` compile again and again. Mark the dimension that varies.
+//!
+//! ```diff
+//! +torch._dynamo.mark_dynamic(batch, 0)
+//!  model(batch)
+//! ```
+//!
+//! `TORCH_LOGS=recompiles` lists the guards that failed.
 
 use marey_graph::{Cost, Peers};
 

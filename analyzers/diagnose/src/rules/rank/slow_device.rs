@@ -1,4 +1,13 @@
-//! A rank's GPU, or in a job without GPUs its CPU, takes longer than its peers' for the same work.
+//! `slow_device`: One rank's GPU or CPU takes longer for the same work. Check its clocks and temperature with
+//! `nvidia-smi -q`, and replace it if it stays slow.
+//!
+//! ```diff
+//! -os.environ["CUDA_VISIBLE_DEVICES"] = "0,1,2,3"
+//! +os.environ["CUDA_VISIBLE_DEVICES"] = "0,1,2,4"
+//! ```
+//!
+//! To see this, marey needs a full step, or light steps on a GPU. Without the inputs' sizes, a rank that always has a
+//! larger batch looks the same, and the finding says so. `marey elastic` can give a slow device a smaller batch.
 
 use marey_graph::{Cost, Peers};
 

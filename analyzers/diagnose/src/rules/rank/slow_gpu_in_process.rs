@@ -1,4 +1,11 @@
-//! One of a process's GPUs is slower than its other GPUs, at the kernels that they share.
+//! `slow_device`: One of a process's several GPUs is slower than the others. Leave it out.
+//!
+//! ```diff
+//! -model = nn.DataParallel(model, device_ids=[0, 1, 2, 3])
+//! +model = nn.DataParallel(model, device_ids=[0, 1, 2])
+//! ```
+//!
+//! marey compares only the kernels that the GPUs launch equally often and with equal grids.
 
 use marey_format::internal::Nanos;
 use marey_graph::{Edits, Error, PeerIndex, PeerStep, Peers, mean, median};

@@ -1,6 +1,15 @@
-//! Transfers between some ranks take longer than the same transfers take between other ranks, or took at another time.
+//! `slow_link`: Transfers between some ranks take longer than between others, or than they did before. Check the
+//! network cards, and whether NCCL has fallen back to sockets.
 //!
-//! Links that are all slow all the time leave nothing to compare with. They show as exposed communication.
+//! ```diff
+//! -os.environ["NCCL_IB_DISABLE"] = "1"
+//! +os.environ["NCCL_IB_DISABLE"] = "0"
+//! ```
+//!
+//! A link is slow if the same bytes take 1.5 times as long as between other ranks, or twice as long as in a stretch of
+//! at least 4 other steps. marey needs the sizes of the transfers. Links that are all slow all the time leave nothing
+//! to compare with, and show as `exposed_communication`. Gloo's transfers between ranks that are short of CPU are
+//! compared only with steps in which those ranks were about as short of it.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

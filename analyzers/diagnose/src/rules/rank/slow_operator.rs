@@ -1,4 +1,13 @@
-//! One operator takes far longer on a rank than on its peers, though the rest of the rank's work is as fast as theirs.
+//! `slow_operator`: One operator is far slower on one rank, while the rest is not. Compare its input values: repeated
+//! indices, such as padding, are a common cause.
+//!
+//! ```diff
+//! -embedding = nn.Embedding(vocabulary, width)
+//! +embedding = nn.Embedding(vocabulary, width, padding_idx=0)
+//! ```
+//!
+//! marey reports a minor operator that takes three times as long or more, and names its kernel. It needs a full step.
+//! Denormal numbers or another algorithm can have the same effect.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,13 @@
-//! One stage of a pipeline has more of the model than the others.
+//! `stage_imbalance`: One stage of a pipeline has more work than the others. Move layers away from it; `marey place`
+//! finds the best cut.
+//!
+//! ```diff
+//! -split_spec = {"blocks.4": SplitPoint.BEGINNING}
+//! +split_spec = {"blocks.5": SplitPoint.BEGINNING}
+//! ```
+//!
+//! The last stage also computes the logits and the loss. To tell this from a slow machine, marey needs a full step, or
+//! several ranks in that stage. The gain is that of spreading the same work evenly.
 
 use marey_format::internal::Nanos;
 use marey_graph::{Edits, Error, PeerIndex, PeerStep, Peers, mean, median, ratio, share};

@@ -1,4 +1,12 @@
-//! A rank's host stands still, and waits for neither a collective nor its device.
+//! `host_stall`: One rank sleeps, as when it waits for a file or a lock. Do that in the background.
+//!
+//! ```diff
+//! -write_log(values)
+//! +executor.submit(write_log, values)
+//! ```
+//!
+//! A wait for a collective or for the GPU does not count. Where the operating system gives no run-queue times, the rank
+//! may only lack a CPU core, so the cause is `unknown`.
 
 use marey_graph::{Cost, Peers};
 

@@ -1,4 +1,12 @@
-//! Peers get unequal work, with another one heaviest in each step, as when the lengths of sequences vary.
+//! `more_work`: Ranks take turns to have the most work, as when sequence lengths vary. Pack sequences to one length.
+//!
+//! ```diff
+//! -batch = pad_sequence(samples, batch_first=True)
+//! +batch = torch.cat(samples)[: rows * length].view(rows, length)
+//! ```
+//!
+//! Grouping sequences of like length into one step helps too. Packed sequences need a mask that keeps them from
+//! attending to each other. The gain is that of spreading each step's work evenly.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,4 +1,13 @@
-//! A rank works longer than its peers, and the trace lacks the detail to tell why.
+//! `unknown`: A rank is behind, and the trace lacks the detail to say why. Record full steps.
+//!
+//! ```diff
+//! -with marey.record("runs/a", detail="light"):
+//! +with marey.record("runs/a", detail="full"):
+//!      train(batch)
+//! ```
+//!
+//! `marey capture` asks a running job for full steps. In a GPU job, this can also be a CPU that is slower to launch the
+//! work.
 
 use marey_graph::{Cost, Peers};
 
