@@ -170,6 +170,7 @@ impl Stored for NameId {
         Arc::new(DictionaryArray::new(keys, Arc::new(StringArray::from(used))))
     }
 
+    #[inline]
     fn rename(&mut self, rename: &mut impl FnMut(NameId) -> NameId) {
         if *self != Self::NULL {
             *self = rename(*self);

@@ -46,7 +46,7 @@ impl<C: Cell> Column<C> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, value: C) {
         let stored = value.store();
         if stored != Stored::NULL {
@@ -66,6 +66,12 @@ impl<C: Cell> Column<C> {
             self.values = order.iter().map(|&row| self.stored(row)).collect();
         }
         self.rows = order.len();
+    }
+
+    pub(crate) fn make_room_for(&mut self, sample: &Self, rows: usize) {
+        if !sample.values.is_empty() {
+            self.values.reserve_exact(rows.saturating_sub(self.values.len()));
+        }
     }
 
     pub(crate) fn append_rows(&mut self, other: &Self, rows: &[usize], rename: &mut impl FnMut(NameId) -> NameId) {

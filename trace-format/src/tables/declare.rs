@@ -60,6 +60,8 @@ pub trait Table: Default {
     fn truncate(&mut self, rows: usize);
     /// Keeps these rows, in this order.
     fn reorder(&mut self, order: &[usize]);
+    /// Lets the columns that `sample` fills grow to so many rows without being moved.
+    fn make_room_for(&mut self, sample: &Self, rows: usize);
     /// Appends these rows of another table, in this order, and moves them to this table's pool of names.
     fn append_rows(&mut self, other: &Self, rows: &[usize], rename: &mut impl FnMut(NameId) -> NameId);
     /// This table among a process's, with the names that they share.
@@ -126,14 +128,14 @@ macro_rules! tables {
             pub struct $row { $(#[doc = $doc] pub $column: $type,)* }
 
             impl crate::tables::packed::Packed for $row {
-                #[inline]
+                #[inline(always)]
                 fn pack<T>(&self, take: impl FnOnce(&[u8]) -> T) -> T {
                     const { assert!($table::SPEC.columns.len() <= u32::BITS as usize) };
                     let mut packer = crate::tables::packed::Packer::new();
                     $(packer.put(self.$column);)*
                     take(packer.finish())
                 }
-                #[inline]
+                #[inline(always)]
                 fn unpack(bytes: &[u8]) -> Option<Self> {
                     let mut unpacker = crate::tables::packed::Unpacker::new(bytes)?;
                     Some(Self { $($column: unpacker.take()?,)* })
@@ -167,6 +169,9 @@ macro_rules! tables {
                 }
                 fn reorder(&mut self, order: &[usize]) {
                     $(self.$column.reorder(order);)*
+                }
+                fn make_room_for(&mut self, sample: &Self, rows: usize) {
+                    $(self.$column.make_room_for(&sample.$column, rows);)*
                 }
                 fn append_rows(&mut self, other: &Self, rows: &[usize], rename: &mut impl FnMut(NameId) -> NameId) {
                     $(self.$column.append_rows(&other.$column, rows, rename);)*

@@ -21,7 +21,7 @@ pub use indices::{
 };
 pub use intervals::{Intervals, intersection, length};
 pub(crate) use per_name::PerName;
-pub(crate) use search::{partition_near, partition_near_end};
+pub(crate) use search::{Hint, partition_near, partition_near_end};
 pub use statistics::{mean, mean_f64, median, median_f64, quantile, ratio, share};
 pub use time::JobTime;
 pub(crate) use time::scaled;

@@ -1,5 +1,22 @@
 //! Binary searches that start near the answer. One that starts in the middle of a long list misses the cache.
 
+use std::cell::Cell;
+
+/// Where the last search of one list ended, for searches that come in about the list's order.
+pub(crate) struct Hint(Cell<usize>);
+
+impl Hint {
+    pub(crate) const fn new() -> Self {
+        Self(Cell::new(0))
+    }
+
+    #[inline]
+    pub(crate) fn partition_point<T>(&self, items: &[T], is_before: impl Fn(&T) -> bool) -> usize {
+        self.0.set(partition_near(items, self.0.get(), is_before));
+        self.0.get()
+    }
+}
+
 /// `partition_point`, for a walk that finds its next place near the end of what is left.
 pub(crate) fn partition_near_end<T>(items: &[T], is_before: impl Fn(&T) -> bool) -> usize {
     let mut reach = 4;

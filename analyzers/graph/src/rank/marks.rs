@@ -87,6 +87,7 @@ impl Marks {
     }
 
     /// The step that a row's `step` column names.
+    #[inline]
     pub fn step_of_row(&self, number: Option<i64>) -> Option<StepIndex> {
         let first = self.steps.first()?;
         if !self.is_marked {
@@ -94,6 +95,9 @@ impl Marks {
         }
         let number = StepNumber(number?);
         let guess = number.0.saturating_sub(first.number.0).max(0) as usize;
+        if self.steps.raw.get(guess).is_some_and(|step| step.number == number) {
+            return Some(guess.into());
+        }
         let index = partition_near(&self.steps.raw, guess, |step| step.number < number).into();
         (self.steps.get::<StepIndex>(index)?.number == number).then_some(index)
     }

@@ -12,7 +12,7 @@ use super::host::{
 };
 use super::marks::Marks;
 use super::profile::{self, Profile, Stall};
-use crate::base::{CallIndex, Cores, StepIndex, length, partition_near, scaled, share};
+use crate::base::{CallIndex, Cores, Hint, StepIndex, length, scaled, share};
 use crate::edit::{Cost, Costs};
 
 pub(crate) type Calls = TiVec<CallIndex, CollectiveCall>;
@@ -107,13 +107,13 @@ fn lacks_host(tables: &Tables, device: &DeviceActivity) -> bool {
 
 /// Other sizes choose other kernels, so kernels are compared by the operator that they serve, and by its inputs.
 fn tie_kernels_to_operators(device: &mut DeviceActivity, operators: &[Operator]) {
-    let mut begun = 0;
+    let hint = Hint::new();
     for kernel in &mut device.kernels {
         if kernel.kind == KernelKind::Merged || kernel.is_background {
             continue;
         }
         let Some(launch) = kernel.launch else { continue };
-        begun = partition_near(operators, begun, |operator| operator.time.start <= launch);
+        let begun = hint.partition_point(operators, |operator| operator.time.start <= launch);
         if let Some(operator) = operators[..begun].last()
             && launch <= operator.time.end
         {

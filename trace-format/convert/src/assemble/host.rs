@@ -56,7 +56,7 @@ impl<'a> HostSweep<'a> {
     }
 
     /// Returns a launch with its correlation id, if this is one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self, item: Timed, output: &mut Output) -> Result<Option<(i64, Launched)>, Error> {
         match item {
             Timed::Span(row, role) if output.admits(row.start_ns, row.duration_ns) => {
@@ -78,7 +78,7 @@ impl<'a> HostSweep<'a> {
         Ok(None)
     }
 
-    #[inline]
+    #[inline(always)]
     fn span(&mut self, mut row: Span, role: Role, output: &mut Output) -> Result<Option<(i64, Launched)>, Error> {
         if let Role::Verbatim = role {
             return output.span(row).map(|()| None);

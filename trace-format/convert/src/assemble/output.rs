@@ -1,5 +1,7 @@
 //! One capture's finished rows. They come in on the source's clock, and leave with its base added.
 
+use std::cell::Cell;
+
 use marey_format::internal::{
     Allocation, Allocations, Collective, Collectives, DeviceSample, DeviceSamples, Kernel, Kernels, LiveBlock,
     LiveBlocks, Nanos, Process, RankTime, Span, Spans, StackSample, StackSamples, Step, Steps, Synchronization, Syncs,
@@ -19,6 +21,8 @@ pub(super) struct Output<'a, 'b> {
     /// The first and last moment of the rows, if they make up one step that the file does not mark.
     extent: Option<(RankTime, RankTime)>,
     launch_ids: i64,
+    /// How many steps had begun by the time that was last looked up.
+    steps_begun: Cell<usize>,
     pub first_launch: Option<FirstLaunch>,
     spans: Parts<Spans>,
     kernels: Parts<Kernels>,
@@ -40,6 +44,7 @@ pub(super) struct FirstLaunch {
 
 impl<'a, 'b> Output<'a, 'b> {
     pub(super) fn new(capture: Capture, held: Option<Held>, encoder: &'b Encoder<'a>) -> Self {
+        let counts = capture.counts;
         Self {
             owner: Owner { rank: capture.process.rank, process: capture.process.name.clone(), held, encoder },
             plausible: capture.plausible(),
@@ -48,16 +53,19 @@ impl<'a, 'b> Output<'a, 'b> {
             untimed: 0,
             extent: None,
             launch_ids: 0,
+            steps_begun: Cell::new(0),
             first_launch: None,
-            spans: Parts::by_track(|rows, row| (rows.thread.get(row), rows.kind.get(row))),
-            kernels: Parts::by_track(|rows, row| (rows.stream.get(row), words::EMPTY)),
+            spans: Parts::by_track(counts.spans, |rows, row| (rows.thread.get(row), rows.kind.get(row))),
+            kernels: Parts::by_track(counts.kernels, |rows, row| (rows.stream.get(row), words::EMPTY)),
             collectives: Parts::in_order(),
             syncs: Parts::in_order(),
             thread_times: Parts::in_order(),
             device_samples: Parts::in_order(),
             stack_samples: Parts::in_order(),
             live_blocks: Parts::in_order(),
-            allocations: Parts::by_track(|rows, row| (rows.device.get(row).map(i64::from), words::EMPTY)),
+            allocations: Parts::by_track(counts.allocations, |rows, row| {
+                (rows.device.get(row).map(i64::from), words::EMPTY)
+            }),
         }
     }
 
@@ -76,12 +84,18 @@ impl<'a, 'b> Output<'a, 'b> {
     #[inline]
     pub(super) fn step_at(&self, time: RankTime) -> Option<i64> {
         let steps = if self.capture.is_verbatim { &[][..] } else { &self.capture.steps };
-        let latest = steps[..steps.partition_point(|step| step.start_ns <= time)].last();
+        let (begun, later) = steps.split_at(self.steps_begun.get());
+        if begun.last().is_some_and(|step| time < step.start_ns)
+            || later.first().is_some_and(|step| step.start_ns <= time)
+        {
+            self.steps_begun.set(steps.partition_point(|step| step.start_ns <= time));
+        }
+        let latest = steps[..self.steps_begun.get()].last();
         let holding = latest.filter(|step| step.duration_ns.is_none_or(|duration| time < step.start_ns + duration));
         holding.map_or(self.capture.only_step, |step| step.step)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn span(&mut self, row: Span) -> Result<(), Error> {
         self.spans.push(Span { start_ns: row.start_ns + self.base, ..row }, &self.owner)
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::mpsc::{SendError, SyncSender, TrySendError, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use marey_format::internal::{Layout, NameId, Names, Table, Tables, write_whole_part};
+use marey_format::internal::{Layout, NameId, Names, Table, Tables, words, write_whole_part};
 use rustc_hash::FxHashMap;
 
 use crate::base::error::Error;
@@ -41,20 +41,22 @@ pub(super) fn with_encoder<'a, T>(
 pub(super) struct Parts<T> {
     rows: T,
     written: u32,
+    /// About how many rows are to come in all.
+    expected: usize,
     /// Rows of one thread or stream resemble each other, so together they take far less room than in order of time.
     track: TrackOf<T>,
 }
 
 impl<T: Table + Send + 'static> Parts<T> {
-    pub(super) fn by_track(track: TrackOf<T>) -> Self {
-        Self { rows: T::default(), written: 0, track }
+    pub(super) fn by_track(expected: usize, track: TrackOf<T>) -> Self {
+        Self { rows: T::default(), written: 0, expected, track }
     }
 
     pub(super) fn in_order() -> Self {
-        Self::by_track(|_, _| Default::default())
+        Self::by_track(0, |_, _| Default::default())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, row: T::Row, owner: &Owner) -> Result<(), Error> {
         self.rows.push(row);
         if self.rows.len() < PART_ROWS { Ok(()) } else { self.write(owner) }
@@ -70,15 +72,20 @@ impl<T: Table + Send + 'static> Parts<T> {
         if !self.rows.is_empty() || (is_end && self.written == 0) { self.write(owner) } else { Ok(()) }
     }
 
+    #[inline(never)]
     fn write(&mut self, Owner { rank, process, held, encoder }: &Owner) -> Result<(), Error> {
         let rows = std::mem::take(&mut self.rows);
-        let Self { track, written: part, .. } = *self;
+        if rows.len() == PART_ROWS {
+            self.rows.make_room_for(&rows, PART_ROWS);
+        }
+        let Self { track, written: part, expected, .. } = *self;
         let Encoder { layout, texts, .. } = **encoder;
         self.written += 1;
         if let Some(held) = held.clone() {
             let task = Box::new(move || {
                 let mut tables = held.lock().unwrap_or_else(PoisonError::into_inner);
                 let (table, names) = T::among(&mut tables);
+                table.make_room_for(&rows, expected);
                 append_by_track(table, names, &rows, track, texts)
             });
             // These must be done in order, so this thread takes none of them unless the other has failed.
@@ -129,6 +136,9 @@ fn append_by_track<T: Table>(
     let mut renamed = FxHashMap::default();
     let mut failure = None;
     table.append_rows(rows, &order, &mut |staged| {
+        if staged.index() < words::ALL.len() {
+            return staged;
+        }
         *renamed.entry(staged).or_insert_with(|| {
             names.intern(&texts.get(staged).map_err(|error| failure = Some(error)).unwrap_or_default())
         })

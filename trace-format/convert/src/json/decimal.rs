@@ -1,6 +1,6 @@
 //! Decimal text to integers, never through a float: an epoch time in nanoseconds has more digits than one holds.
 
-use super::scan::{each, unquoted};
+use super::scan::unquoted;
 
 /// Microseconds as nanoseconds. `None` if it is no number or does not fit.
 #[inline]
@@ -49,6 +49,10 @@ fn eight_digits(text: [u8; 8]) -> Option<i64> {
     let twos = (ones * 10 + (ones >> 8)) & 0x00FF_00FF_00FF_00FF;
     let fours = (twos * 100 + (twos >> 16)) & 0x0000_FFFF_0000_FFFF;
     Some(((fours & 0xFFFF) * 10_000 + (fours >> 32)).cast_signed())
+}
+
+const fn each(byte: u8) -> u64 {
+    u64::from_le_bytes([byte; 8])
 }
 
 /// The number times ten to the power of `shift`, rounded half to even.

@@ -4,6 +4,7 @@
 //! a string is left to `text`, which runs once for each distinct string.
 
 pub(crate) mod decimal;
+pub(crate) mod lanes;
 pub(crate) mod mend;
 pub(crate) mod scan;
 pub(crate) mod text;

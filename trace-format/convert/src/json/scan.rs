@@ -1,5 +1,6 @@
 //! Steps through well-formed JSON without decoding or copying any of it.
 
+use super::lanes::Lanes;
 use super::{MAX_DEPTH, MAX_STRING_BYTES, Stop};
 
 #[derive(Clone, Copy)]
@@ -67,15 +68,22 @@ impl<'a> Scanner<'a> {
     /// The text of any value, a string with its quotes.
     #[inline(always)]
     pub(crate) fn value(&mut self) -> Result<&'a [u8], Stop> {
-        self.peek()?;
+        let first = self.peek()?;
         let start = self.at;
-        self.skip(0)?;
+        self.skip(first, 0)?;
         Ok(&self.bytes[start..self.at])
     }
 
     #[inline(always)]
-    fn skip(&mut self, depth: u32) -> Result<(), Stop> {
-        match self.peek()? {
+    fn skip_next(&mut self, depth: u32) -> Result<(), Stop> {
+        let first = self.peek()?;
+        self.skip(first, depth)
+    }
+
+    /// Passes the value that starts here, with the byte `first`.
+    #[inline(always)]
+    fn skip(&mut self, first: u8, depth: u32) -> Result<(), Stop> {
+        match first {
             b'"' => {
                 self.at += 1;
                 self.finish_string()
@@ -93,34 +101,29 @@ impl<'a> Scanner<'a> {
 
     #[inline(always)]
     fn skip_number(&mut self) -> Result<(), Stop> {
-        loop {
-            // Eight digits at a time: a byte is one if neither it nor six more has other high bits than 3.
-            while let Some(word) = self.word() {
-                let others =
-                    ((word & each(0xF0)) ^ each(0x30)) | ((word.wrapping_add(each(6)) & each(0xF0)) ^ each(0x30));
-                self.at += others.trailing_zeros() as usize / 8;
-                if others != 0 {
-                    break;
-                }
-            }
-            match *self.bytes.get(self.at).ok_or(Stop::Incomplete)? {
-                b'0'..=b'9' | b'.' | b'-' | b'+' | b'e' | b'E' => self.at += 1,
-                _ => return Ok(()),
-            }
+        if let Some(lanes) = Lanes::at(self.bytes, self.at) {
+            self.at += lanes.digits_and_points().trailing_ones() as usize;
         }
+        while matches!(
+            *self.bytes.get(self.at).ok_or(Stop::Incomplete)?,
+            b'0'..=b'9' | b'.' | b'-' | b'+' | b'e' | b'E'
+        ) {
+            self.at += 1;
+        }
+        Ok(())
     }
 
     fn skip_other(&mut self, depth: u32) -> Result<(), Stop> {
         let word: &[u8] = match self.peek()? {
             b'[' | b'{' if depth == MAX_DEPTH => return Err(Stop::TooDeep),
-            b'{' => return self.members(|_, value| value.skip(depth + 1)),
+            b'{' => return self.members(|_, value| value.skip_next(depth + 1)),
             b'[' => {
                 self.at += 1;
                 if self.eat(b']')? {
                     return Ok(());
                 }
                 loop {
-                    self.skip(depth + 1)?;
+                    self.skip_next(depth + 1)?;
                     if !self.eat(b',')? {
                         return self.expect(b']');
                     }
@@ -138,43 +141,34 @@ impl<'a> Scanner<'a> {
         Err(if word.starts_with(rest) { Stop::Incomplete } else { Stop::Malformed })
     }
 
-    /// Most strings are a few bytes long, so this beats a call to memchr.
     #[inline(always)]
     fn finish_string(&mut self) -> Result<(), Stop> {
-        let start = self.at;
-        loop {
-            while let Some(word) = self.word() {
-                let found = zero_bytes(word ^ each(b'"')) | zero_bytes(word ^ each(b'\\'));
-                self.at += found.trailing_zeros() as usize / 8;
-                if found != 0 {
-                    break;
-                }
-            }
-            if self.at - start > MAX_STRING_BYTES {
-                return Err(Stop::LongString);
-            }
-            let byte = *self.bytes.get(self.at).ok_or(Stop::Incomplete)?;
-            self.at += 1 + usize::from(byte == b'\\');
-            if byte == b'"' {
+        if let Some(lanes) = Lanes::at(self.bytes, self.at) {
+            let end = self.at + lanes.quotes_and_backslashes().trailing_zeros() as usize;
+            if self.bytes.get(end) == Some(&b'"') {
+                self.at = end + 1;
                 return Ok(());
             }
         }
-    }
-
-    #[inline(always)]
-    fn word(&self) -> Option<u64> {
-        Some(u64::from_le_bytes(*self.bytes.get(self.at..)?.first_chunk()?))
+        self.at = end_of_long_string(self.bytes, self.at)?;
+        Ok(())
     }
 }
 
-pub(super) const fn each(byte: u8) -> u64 {
-    u64::from_le_bytes([byte; 8])
-}
-
-/// The lowest bit that is set marks the first zero byte.
-#[inline(always)]
-fn zero_bytes(word: u64) -> u64 {
-    word.wrapping_sub(each(1)) & !word & each(0x80)
+/// Where a string that begins at `start` has ended. memchr uses the widest vectors that the processor has.
+fn end_of_long_string(bytes: &[u8], start: usize) -> Result<usize, Stop> {
+    let mut at = start;
+    loop {
+        let rest = bytes.get(at..).ok_or(Stop::Incomplete)?;
+        at += memchr::memchr2(b'"', b'\\', rest).unwrap_or(rest.len());
+        if at - start > MAX_STRING_BYTES {
+            return Err(Stop::LongString);
+        }
+        if *bytes.get(at).ok_or(Stop::Incomplete)? == b'"' {
+            return Ok(at + 1);
+        }
+        at += 2;
+    }
 }
 
 /// A value's text without its quotes, if it has any.

@@ -47,11 +47,20 @@ pub(crate) struct Capture {
     /// Set by the import if it is not to be written.
     pub is_skipped: bool,
     pub rows: u64,
+    pub counts: Counts,
     /// The start of one row in each `1 << thinning`.
     sample: Vec<RankTime>,
     thinning: u32,
     /// It is a piece of a capture, whose sample is thinned only when it joins the whole.
     is_piece: bool,
+}
+
+/// The rows of the large tables, by which room is made for them.
+#[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Counts {
+    pub spans: usize,
+    pub kernels: usize,
+    pub allocations: usize,
 }
 
 /// A span that a training loop makes in each iteration.
@@ -94,6 +103,9 @@ impl Capture {
     /// Takes over what rows say of their process, as if those of the piece had been added here.
     pub(super) fn absorb(&mut self, piece: Self) {
         self.pid = self.pid.or(piece.pid);
+        self.counts.spans += piece.counts.spans;
+        self.counts.kernels += piece.counts.kernels;
+        self.counts.allocations += piece.counts.allocations;
         self.steps.extend(piece.steps);
         self.repeats.extend(piece.repeats);
         for (name, group) in piece.process.groups {

@@ -6,14 +6,12 @@ use marey_format::internal::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::packed;
-
 /// A row that is sorted by its time.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Timed {
-    Span(#[serde(with = "packed")] Span, Role),
+    Span(Span, Role),
     Sync(Synchronization),
-    Allocation(#[serde(with = "packed")] Allocation),
+    Allocation(Allocation),
     Collective(Box<Collective>),
     ThreadTime(ThreadTime),
     DeviceSample(DeviceSample),
@@ -26,7 +24,7 @@ pub(crate) enum Timed {
 pub(crate) enum Launched {
     Launch(Launch),
     /// With what it says of itself, if it communicates.
-    Kernel(#[serde(with = "packed")] Kernel, Option<Box<Call>>),
+    Kernel(Kernel, Option<Box<Call>>),
 }
 
 /// What a span means for the rows in and around it.

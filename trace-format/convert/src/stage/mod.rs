@@ -2,8 +2,8 @@
 
 mod budget;
 mod capture;
+mod encoding;
 mod items;
-mod packed;
 mod sorter;
 mod spill;
 mod text_pool;
@@ -88,8 +88,9 @@ impl Stage {
     }
 
     /// Here and below, a row with no `step` gets the one that holds its time, or its launch.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn span(&mut self, capture: CaptureId, row: Span, role: Role) {
+        self.capture(capture).counts.spans += 1;
         // The longest first, so that a span comes before those inside it.
         let outermost = row.duration_ns.map_or(i64::MIN, |duration| duration.0.saturating_neg());
         self.timed(capture, row.start_ns, outermost, &Timed::Span(row, role));
@@ -101,6 +102,7 @@ impl Stage {
 
     #[inline]
     pub(crate) fn allocation(&mut self, capture: CaptureId, row: Allocation) {
+        self.capture(capture).counts.allocations += 1;
         self.timed(capture, row.start_ns, 0, &Timed::Allocation(row));
     }
 
@@ -130,11 +132,12 @@ impl Stage {
     pub(crate) fn kernel(&mut self, capture: CaptureId, row: Kernel, call: Option<Call>) {
         let start = row.start_ns.unwrap_or_default();
         self.capture(capture).note(start);
+        self.capture(capture).counts.kernels += 1;
         let key = (capture, row.correlation.unwrap_or(i64::MIN), start.0);
         self.by_launch.push(key, &Launched::Kernel(row, call.map(Box::new)));
     }
 
-    #[inline]
+    #[inline(always)]
     fn timed(&mut self, capture: CaptureId, time: RankTime, order: i64, item: &Timed) {
         self.capture(capture).note(time);
         self.by_time.push((capture, time.0, order), item);

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
 use std::fs::File;
 use std::io;
 use std::marker::PhantomData;
@@ -9,7 +10,6 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::budget::Budget;
@@ -25,6 +25,11 @@ const RUN_BYTES: usize = if cfg!(test) { 1 << 10 } else { 4 << 20 };
 const MERGE_BYTES: usize = 8 << 20;
 /// The key and the item's length.
 const HEAD_BYTES: usize = 24;
+
+pub(crate) trait Item: Sized {
+    fn write(&self, bytes: &mut Vec<u8>);
+    fn read(bytes: &[u8]) -> Option<Self>;
+}
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Sorter<T> {
@@ -49,16 +54,16 @@ pub(super) struct Run {
     on_disk: Range<u64>,
 }
 
-impl<T: Serialize + DeserializeOwned> Sorter<T> {
+impl<T: Item> Sorter<T> {
     pub(super) fn new(path: PathBuf, budget: Budget) -> Self {
         let spill = Spill::new(path);
         Self { spill, budget, runs: Vec::new(), encoded: Vec::new(), keys: Vec::new(), items: PhantomData }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, key: Key, item: &T) {
         let start = self.encoded.len();
-        postcard::to_io(item, &mut self.encoded).expect("rows are plain data, and a vector takes any write");
+        item.write(&mut self.encoded);
         self.keys.push((key, start as u32, self.encoded.len() as u32));
         if self.encoded.len() >= RUN_BYTES {
             self.end_run();
@@ -116,30 +121,27 @@ impl<T: Serialize + DeserializeOwned> Sorter<T> {
         let path = &self.spill.path;
         let file = (self.spill.length > 0).then(|| File::open(path)).transpose().map_err(Error::io(path))?;
         let buffer_bytes = (MERGE_BYTES / self.runs.len().max(1)).clamp(1 << 14, 1 << 16);
-        let mut heads: BinaryHeap<_> = self.runs.iter().zip(0..).map(|(run, at)| Reverse((run.first, at))).collect();
-        while let Some(Reverse((_, index))) = heads.pop() {
-            // Runs overlap little, so each goes on for as long as it is ahead of the next.
-            let next = heads.peek().map(|&Reverse(next)| next);
-            let run: &mut Run = &mut self.runs[index];
-            while run.at < run.bytes.len() || !run.on_disk.is_empty() {
-                let head = run.peek(HEAD_BYTES, file.as_ref(), buffer_bytes).map_err(Error::io(path))?;
-                let (key, length) = read_head(head);
-                if next.is_some_and(|next| next < (key, index)) {
-                    heads.push(Reverse((key, index)));
-                    break;
-                }
-                let bytes = run.peek(HEAD_BYTES + length, file.as_ref(), buffer_bytes).map_err(Error::io(path))?;
-                match postcard::from_bytes(&bytes[HEAD_BYTES..]) {
-                    Ok(item) => take(key, item)?,
-                    Err(error) => return Err(Error::io(path)(io::Error::other(error))),
-                }
-                run.at += HEAD_BYTES + length;
+        // Few of thousands of runs overlap, so each joins the heap only when its first key is due.
+        let mut waiting: Vec<_> = self.runs.iter().zip(0..).map(|(run, index)| Reverse((run.first, index))).collect();
+        waiting.sort_unstable();
+        let mut heads = BinaryHeap::new();
+        loop {
+            while let Some(due) = waiting.pop_if(|next| heads.peek() < Some(&*next)) {
+                heads.push(due);
             }
-            if run.at == run.bytes.len() {
-                (run.bytes, run.at) = (Vec::new(), 0);
+            let Some(mut head) = heads.peek_mut() else { return Ok(()) };
+            let Reverse((key, index)) = *head;
+            let run: &mut Run = &mut self.runs[index];
+            let item = run.take(file.as_ref(), buffer_bytes).map_err(Error::io(path))?;
+            match T::read(item) {
+                Some(item) => take(key, item)?,
+                None => return Err(Error::io(path)(io::ErrorKind::InvalidData.into())),
+            }
+            match run.next_key(file.as_ref(), buffer_bytes).map_err(Error::io(path))? {
+                Some(key) => *head = Reverse((key, index)),
+                None => _ = PeekMut::pop(head),
             }
         }
-        Ok(())
     }
 }
 
@@ -152,6 +154,25 @@ fn read_head(head: &[u8]) -> (Key, usize) {
 }
 
 impl Run {
+    /// The bytes of the next item.
+    #[inline(always)]
+    fn take(&mut self, file: Option<&File>, buffer_bytes: usize) -> io::Result<&[u8]> {
+        let (_, length) = read_head(self.peek(HEAD_BYTES, file, buffer_bytes)?);
+        self.peek(HEAD_BYTES + length, file, buffer_bytes)?;
+        self.at += HEAD_BYTES + length;
+        Ok(&self.bytes[self.at - length..self.at])
+    }
+
+    /// After the last item, this frees the run's memory.
+    #[inline(always)]
+    fn next_key(&mut self, file: Option<&File>, buffer_bytes: usize) -> io::Result<Option<Key>> {
+        if self.at == self.bytes.len() && self.on_disk.is_empty() {
+            self.bytes = Vec::new();
+            return Ok(None);
+        }
+        Ok(Some(read_head(self.peek(HEAD_BYTES, file, buffer_bytes)?).0))
+    }
+
     /// The next `count` bytes.
     #[inline(always)]
     fn peek(&mut self, count: usize, file: Option<&File>, buffer_bytes: usize) -> io::Result<&[u8]> {
@@ -178,6 +199,16 @@ impl Run {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl Item for (String, i64) {
+        fn write(&self, bytes: &mut Vec<u8>) {
+            postcard::to_io(self, bytes).unwrap();
+        }
+
+        fn read(bytes: &[u8]) -> Option<Self> {
+            postcard::from_bytes(bytes).ok()
+        }
+    }
 
     #[test]
     fn runs_in_memory_and_on_disk_merge_into_one_stable_order() {

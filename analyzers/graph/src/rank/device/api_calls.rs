@@ -1,11 +1,10 @@
 //! The host's calls into CUDA or HIP.
 
-use std::cell::Cell;
 use std::ops::Range;
 
 use marey_format::internal::{RankTime, Table, Tables, words};
 
-use crate::base::{PerName, partition_near};
+use crate::base::{Hint, PerName};
 use crate::rank::extent::extent;
 
 pub(super) struct ApiCalls {
@@ -15,8 +14,7 @@ pub(super) struct ApiCalls {
     pub unnumbered: Vec<ApiCall>,
     /// The times in which PyTorch was starting a collective, in order.
     starting_collectives: Vec<Range<RankTime>>,
-    /// The position that was last looked up, since kernels come in about the order of their launches.
-    hint: Cell<usize>,
+    numbered_hint: Hint,
 }
 
 pub(super) struct ApiCall {
@@ -46,8 +44,12 @@ impl ApiCalls {
         let time_of = |row: usize| extent(spans.start_ns.get(row), spans.duration_ns.get(row));
         let mut purposes = PerName::new(&tables.names);
         let mut starters = PerName::new(&tables.names);
-        let mut calls =
-            Self { numbered: Vec::new(), unnumbered: Vec::new(), starting_collectives: Vec::new(), hint: Cell::new(0) };
+        let mut calls = Self {
+            numbered: Vec::with_capacity(spans.kind.iter().filter(|&kind| kind == words::API).count()),
+            unnumbered: Vec::new(),
+            starting_collectives: Vec::new(),
+            numbered_hint: Hint::new(),
+        };
         for row in 0..spans.len() {
             let name = spans.name.get(row);
             if spans.kind.get(row) != words::API {
@@ -83,8 +85,7 @@ impl ApiCalls {
     }
 
     pub(super) fn by_correlation(&self, id: i64) -> Option<&ApiCall> {
-        let position = partition_near(&self.numbered, self.hint.get(), |call| call.correlation < id);
-        self.hint.set(position);
+        let position = self.numbered_hint.partition_point(&self.numbered, |call| call.correlation < id);
         self.numbered.get(position).filter(|call| call.correlation == id)
     }
 

@@ -9,7 +9,7 @@ use typed_index_collections::TiVec;
 
 use super::api_calls::{ApiCall, ApiCalls, Purpose};
 use super::kernels::{KernelKind, SortedKernels, StreamIndex};
-use crate::base::KernelIndex;
+use crate::base::{Hint, KernelIndex};
 use crate::rank::marks::{MarkedStep, Marks};
 
 /// CUDA's queue holds about a thousand launches.
@@ -197,6 +197,7 @@ struct LaunchQueue<'a> {
     launches: Vec<QueuedLaunch>,
     /// At position `n`, the places in the queue that the first `n` kernels to end had taken.
     freed_places: Vec<i64>,
+    launch_hint: Hint,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -227,11 +228,11 @@ impl<'a> LaunchQueue<'a> {
             freed += places[kernel];
             freed_places.push(freed);
         }
-        Self { sorted, launches, freed_places }
+        Self { sorted, launches, freed_places, launch_hint: Hint::new() }
     }
 
     fn last_launch_before(&self, time: RankTime) -> Option<&QueuedLaunch> {
-        self.launches[..self.launches.partition_point(|launch| launch.time < time)].last()
+        self.launches[..self.launch_hint.partition_point(&self.launches, |launch| launch.time < time)].last()
     }
 
     fn depth_at(&self, time: RankTime) -> i64 {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use marey_format::internal::{NameId, Nanos, RankTime};
 use typed_index_collections::{TiVec, ti_vec};
 
-use crate::base::{KernelIndex, StepIndex, TimeKind, index_types};
+use crate::base::{Hint, KernelIndex, StepIndex, TimeKind, index_types};
 use crate::rank::marks::Marks;
 
 index_types! {
@@ -89,6 +89,7 @@ pub(super) struct SortedKernels {
     pub streams: TiVec<StreamIndex, Stream>,
     /// Each kernel after its end, in order.
     pub by_end: Vec<(RankTime, KernelIndex)>,
+    end_hint: Hint,
 }
 
 impl SortedKernels {
@@ -112,12 +113,12 @@ impl SortedKernels {
             by_end.push((kernel.time.end, index));
         }
         by_end.sort();
-        Self { kernels, streams, by_end }
+        Self { kernels, streams, by_end, end_hint: Hint::new() }
     }
 
     /// The kernels that had ended by this time, latest first.
     pub(super) fn ended_by(&self, time: RankTime) -> impl ExactSizeIterator<Item = KernelIndex> + '_ {
-        let count = self.by_end.partition_point(|&(end, _)| end <= time);
+        let count = self.end_hint.partition_point(&self.by_end, |&(end, _)| end <= time);
         self.by_end[..count].iter().rev().map(|&(_, index)| index)
     }
 

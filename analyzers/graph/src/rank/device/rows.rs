@@ -1,5 +1,7 @@
 //! Turns the rows of the `kernels` table into kernels, each with its launch.
 
+use std::collections::BTreeSet;
+
 use marey_format::internal::{Collective, Kernel as KernelRow, Nanos, RankTime, Table, Tables};
 use rustc_hash::{FxHashMap, FxHashSet};
 use typed_index_collections::TiVec;
@@ -23,13 +25,14 @@ pub(super) struct KernelRows {
 pub(super) fn read_kernels(tables: &Tables, marks: &Marks, calls: &ApiCalls) -> KernelRows {
     let on_device = tables.collectives.rows().filter(|row| row.device.is_some());
     let mut collectives: FxHashMap<_, _> = on_device.map(|row| ((row.stream, row.start_ns), row)).collect();
+    let communicating: BTreeSet<_> = collectives.keys().map(|&(stream, _)| stream).collect();
     let mut reader = RowReader::new(tables, marks);
     let mut kernels = Vec::with_capacity(tables.kernels.len());
     let mut launching_threads = Vec::with_capacity(tables.kernels.len());
     let mut training_threads = FxHashSet::from_iter(marks.main_thread);
     for row in tables.kernels.rows() {
         let Some(mut kernel) = reader.read(&row) else { continue };
-        let collective = if collectives.is_empty() { None } else { collectives.remove(&(row.stream, row.start_ns)) };
+        let collective = communicating.get(&row.stream).and_then(|_| collectives.remove(&(row.stream, row.start_ns)));
         if collective.is_some() {
             kernel.kind = KernelKind::Communication;
         }

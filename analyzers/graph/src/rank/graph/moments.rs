@@ -59,7 +59,7 @@ pub(super) fn extends_step(call: &CollectiveCall) -> bool {
 
 pub(super) fn moments_in_order(reading: &Reading, calls: &Calls) -> TiVec<NodeIndex, Moment> {
     let Reading { marks, scheduling, device, .. } = reading;
-    let mut moments = Vec::with_capacity(3 * device.kernels.len());
+    let mut moments = Vec::with_capacity(3 * (device.kernels.len() + marks.steps.len()) + 2 * device.host_waits.len());
     let mut add = |time, event| moments.push(Moment { time, event });
     let mut step_ends: TiVec<StepIndex, _> = ti_vec![RankTime(i64::MIN); marks.steps.len()];
 

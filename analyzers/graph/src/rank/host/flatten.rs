@@ -42,13 +42,16 @@ impl HostSpans {
         main_thread: Option<i64>,
         training_threads: &FxHashSet<i64>,
     ) -> Self {
+        // A span starts one piece where it opens, and one where it closes.
+        let mut pieces = Vec::with_capacity(2 * ordered.len() + 1);
+        pieces.push(Piece::OUTSIDE_SPANS);
         let mut flattener = Flattener {
             spans: &tables.spans,
             main_thread,
             has_kernels: !tables.kernels.is_empty(),
             operator_activities: PerName::new(&tables.names),
             open: Vec::new(),
-            pieces: vec![Piece::OUTSIDE_SPANS],
+            pieces,
             contexts: ContextsBuilder::new(),
             operators: Vec::new(),
             scopes: ScopeFinder::new(&tables.names),

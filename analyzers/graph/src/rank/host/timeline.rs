@@ -1,17 +1,16 @@
 //! What the host was doing at each moment, as pieces of time with no gaps or overlaps.
 
-use std::cell::Cell;
 use std::ops::Range;
 
 use marey_format::internal::{NameId, Nanos, RankTime, words};
 
 use super::contexts::{ContextIndex, Contexts};
-use crate::base::{partition_near, partition_near_end};
+use crate::base::{Hint, partition_near_end};
 use crate::rank::marks::Marks;
 
 thread_local! {
-    /// The position of the piece that this thread last looked up, since most walks go forward in small steps.
-    static HINT: Cell<usize> = const { Cell::new(0) };
+    /// Threads walk one timeline at different places, so each has its own.
+    static HINT: Hint = const { Hint::new() };
 }
 
 #[derive(Debug)]
@@ -156,11 +155,9 @@ impl Timeline {
         }
     }
 
+    #[inline]
     fn position_at(&self, time: RankTime) -> usize {
-        HINT.with(|hint| {
-            hint.set(partition_near(&self.pieces, hint.get(), |piece| piece.start <= time) - 1);
-            hint.get()
-        })
+        HINT.with(|hint| hint.partition_point(&self.pieces, |piece| piece.start <= time)) - 1
     }
 }
 

@@ -5,20 +5,20 @@
 
 use super::event::{Event, Field};
 use crate::json::Stop;
+use crate::json::lanes::{LANES, Lanes};
 use crate::json::scan::Scanner;
 
 /// Past these, further layouts are read the slow way.
 const MAX_JOINTS: usize = 4096;
 const MAX_SIBLINGS: usize = 12;
 const LONGEST_JOINT: usize = 256;
-/// So much of a joint is compared in two instructions.
-const HEAD_BYTES: usize = 32;
 const ROOT: usize = 0;
 
 #[derive(Default)]
 struct Joint {
-    head: [u128; 2],
-    mask: [u128; 2],
+    /// The start of its text, and a bit for each lane past the end of that.
+    head: Lanes,
+    unused_lanes: u32,
     text: Box<[u8]>,
     /// What the value after it is. The last joint of an event has none.
     field: Option<Field>,
@@ -51,11 +51,11 @@ impl Layouts {
         let (mut scanner, mut next) = (Scanner::new(bytes), self.joints[ROOT].child);
         loop {
             let rest = bytes.get(scanner.at..)?;
-            let head = words(rest.first_chunk()?);
+            let head = Lanes::new(rest.first_chunk()?);
             let joint = loop {
                 let joint = (next != ROOT).then(|| &self.joints[next])?;
-                let fits = (head[0] & joint.mask[0]) ^ joint.head[0] | (head[1] & joint.mask[1]) ^ joint.head[1] == 0;
-                if fits && (joint.text.len() <= HEAD_BYTES || rest.starts_with(&joint.text)) {
+                let fits = head.equal_to(joint.head) | joint.unused_lanes == u32::MAX;
+                if fits && (joint.text.len() <= LANES || rest.starts_with(&joint.text)) {
                     break joint;
                 }
                 next = joint.sibling;
@@ -95,21 +95,15 @@ impl Layouts {
         if added == MAX_JOINTS || siblings.len() == MAX_SIBLINGS {
             return None;
         }
-        let head = words(&std::array::from_fn(|at| text.get(at).copied().unwrap_or(0)));
-        let mask = words(&std::array::from_fn(|at| if at < text.len() { u8::MAX } else { 0 }));
-        self.joints.push(Joint { head, mask, text: text.into(), field, key, child: ROOT, sibling: ROOT });
+        let head = Lanes::new(&std::array::from_fn(|at| text.get(at).copied().unwrap_or(0)));
+        let unused_lanes = u32::MAX.unbounded_shl(text.len() as u32);
+        self.joints.push(Joint { head, unused_lanes, text: text.into(), field, key, child: ROOT, sibling: ROOT });
         match siblings.last() {
             Some(&last) => self.joints[last].sibling = added,
             None => self.joints[parent].child = added,
         }
         Some(added)
     }
-}
-
-#[inline(always)]
-fn words(bytes: &[u8; HEAD_BYTES]) -> [u128; 2] {
-    let halves = bytes.as_chunks().0;
-    [u128::from_ne_bytes(halves[0]), u128::from_ne_bytes(halves[1])]
 }
 
 #[cfg(test)]

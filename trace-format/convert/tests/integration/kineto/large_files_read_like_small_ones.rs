@@ -15,7 +15,9 @@ fn file(event: impl Fn(i64) -> String) -> String {
 
 fn event(category: &str, name: &str, micros: i64, args: &str) -> String {
     let time = 5_000_000_000 + micros;
-    format!(r#"{{"ph": "X", "cat": "{category}", "name": "{name}", "pid": 1, "tid": 1, "ts": {time}, "dur": 1, "args": {{{args}}}}}"#)
+    format!(
+        r#"{{"ph": "X", "cat": "{category}", "name": "{name}", "pid": 1, "tid": 1, "ts": {time}, "dur": 1, "args": {{{args}}}}}"#
+    )
 }
 
 #[test]
