@@ -9,6 +9,7 @@ import re
 from concurrent import futures
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from clusters import Cluster
@@ -75,7 +76,8 @@ def run_both_sides_of_each_entry(folder: Path) -> list[str]:
         for sign in "-+":
             names = names_of_a_training_script(folder / f"checkpoint{sign}")
             try:
-                exec(entry.code(sign), names)
+                with mock.patch.dict(os.environ):
+                    exec(entry.code(sign), names)
                 if "saving" in names:
                     names["saving"].result()
             except Exception as error:
@@ -84,7 +86,7 @@ def run_both_sides_of_each_entry(folder: Path) -> list[str]:
 
 
 def test_the_code_before_and_after_each_fix_runs(tmp_path: Path) -> None:
-    [outcome] = run(run_both_sides_of_each_entry, tmp_path, ranks=1)
+    [outcome] = run(run_both_sides_of_each_entry, tmp_path, ranks=1, env={"CUDA_VISIBLE_DEVICES": ""})
     assert outcome.value == []
 
 

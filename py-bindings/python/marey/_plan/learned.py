@@ -1,5 +1,11 @@
 """A placer that learns which moves improve a placement. As in Mars, its policy is pre-trained, and goes on learning on
-the graph at hand with the replay as its reward."""
+the graph at hand with the replay as its reward.
+
+It starts from the search's plan. In each round a small network scores a few hundred moves, each of which gives a run of
+nodes another device. It sees the devices' loads, and the run's time, memory and transfers. The eight moves that it
+picks are scored as in the search, the best is made, and the network learns from all eight. The seed fixes its moves,
+and the time how many there are. `benches/pretrain_placer.py` trained the shipped weights on generated graphs.
+"""
 
 from __future__ import annotations
 
