@@ -226,7 +226,8 @@ def marey_load(trace: Path) -> dict[str, Cost]:
 
     cost = meter()
     # Opening a large file only converts it. The summary reads its rows into memory, as HTA's load does.
-    open_trace(trace).summary()
+    opened = open_trace(trace)
+    opened.summary()
     return {LOAD: cost()}
 
 
@@ -234,7 +235,9 @@ def marey_paths(trace: Path) -> dict[str, Cost]:
     from marey import open as open_trace
 
     cost = meter()
-    open_trace(trace).critical_path()
+    # Like HTA's, these are freed only after the measurement.
+    opened = open_trace(trace)
+    _paths = opened.critical_path()
     return {PATHS: cost()}
 
 

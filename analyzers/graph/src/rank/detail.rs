@@ -64,7 +64,8 @@ impl ProcessDetail {
     pub(crate) fn build(tables: &Tables, cores: Cores) -> Built {
         let Interpreted { reading, calls, mut profile } = interpret(tables, cores);
         // A process with no step has no graph, and is left out of the job.
-        let graph = if profile.is_empty() { RankGraph::default() } else { build_graph(&reading, &calls, &mut profile) };
+        let graph =
+            if profile.is_empty() { RankGraph::default() } else { build_graph(&reading, &calls, &mut profile, cores) };
         Built { detail: Self { reading, graph }, calls, profile }
     }
 

@@ -171,6 +171,9 @@ impl Reading {
             };
             costs[cost] += scaled(time.end - time.start, factor_on(&piece, &time));
         }
+        if queue_share == 0.0 {
+            return costs;
+        }
         for cost in [Cost::Cpu, Cost::DataLoading, Cost::Gc] {
             let queued = share(costs[cost], queue_share).min(costs[cost]);
             costs[cost] = costs[cost] - queued;

@@ -4,6 +4,7 @@ mod budget;
 mod capture;
 mod encoding;
 mod items;
+mod runs;
 mod sorter;
 mod spill;
 mod text_pool;
@@ -21,7 +22,8 @@ pub(crate) use capture::{
     Capture, CaptureId, MAX_MEMBERS, Plausible, Repeat, Repeated, UNREADABLE, UNTIMED, has_too_many_members,
 };
 pub(crate) use items::{Call, Launch, Launched, Role, Timed};
-use sorter::{Run, Sorter};
+use runs::Run;
+use sorter::Sorter;
 pub(crate) use text_pool::{Memo, TextReader, Texts};
 
 /// All that was read from one file. Its rows' names are in `texts`. It can be serialised once it is parked.

@@ -8,7 +8,7 @@ use typed_index_collections::{TiVec, ti_vec};
 use super::moments::{Event, Moment, extends_step, moments_in_order};
 use super::rank_graph::{CallNodes, Lane, NodeIndex, RankGraph, StepNodes};
 use super::streams::{KernelNodes, add_stream_edges};
-use crate::base::{CallIndex, HostWaitIndex, KernelIndex, StepIndex};
+use crate::base::{CallIndex, Cores, HostWaitIndex, KernelIndex, StepIndex};
 use crate::edit::Cost;
 use crate::rank::profile::Profile;
 use crate::rank::reading::{Calls, Reading};
@@ -19,8 +19,8 @@ const GLOO_WORKERS: usize = 2;
 const COUNTERS_LEAD: Nanos = Nanos(20_000);
 
 /// Also adds the host's costs to the profile, since they are the lengths of the host's edges.
-pub(crate) fn build_graph(reading: &Reading, calls: &Calls, profile: &mut Profile) -> RankGraph {
-    let moments = moments_in_order(reading, calls);
+pub(crate) fn build_graph(reading: &Reading, calls: &Calls, profile: &mut Profile, cores: Cores) -> RankGraph {
+    let moments = moments_in_order(reading, calls, cores);
     let step_count = reading.marks.steps.len();
     let mut builder = Builder {
         reading,
@@ -42,7 +42,7 @@ pub(crate) fn build_graph(reading: &Reading, calls: &Calls, profile: &mut Profil
     builder.await_calls_that_finished_early();
 
     let mut graph = builder.graph;
-    graph.edges.sort_by_key(|edge| edge.to);
+    cores.sort_by_key(&mut graph.edges, |edge| edge.to);
     graph.edges.shrink_to_fit();
     graph
 }

@@ -4,7 +4,7 @@ use marey_format::internal::RankTime;
 use typed_index_collections::{TiVec, ti_vec};
 
 use super::rank_graph::NodeIndex;
-use crate::base::{CallIndex, HostWaitIndex, KernelIndex, StepIndex};
+use crate::base::{CallIndex, Cores, HostWaitIndex, KernelIndex, StepIndex};
 use crate::rank::calls::CollectiveCall;
 use crate::rank::reading::{Calls, Reading};
 
@@ -57,7 +57,7 @@ pub(super) fn extends_step(call: &CollectiveCall) -> bool {
     call.is_on_host() && !call.is_background && !call.pattern.is_message()
 }
 
-pub(super) fn moments_in_order(reading: &Reading, calls: &Calls) -> TiVec<NodeIndex, Moment> {
+pub(super) fn moments_in_order(reading: &Reading, calls: &Calls, cores: Cores) -> TiVec<NodeIndex, Moment> {
     let Reading { marks, scheduling, device, .. } = reading;
     let mut moments = Vec::with_capacity(3 * (device.kernels.len() + marks.steps.len()) + 2 * device.host_waits.len());
     let mut add = |time, event| moments.push(Moment { time, event });
@@ -106,6 +106,6 @@ pub(super) fn moments_in_order(reading: &Reading, calls: &Calls) -> TiVec<NodeIn
             add(period.time.start, Event::CountersRead);
         }
     }
-    moments.sort();
+    cores.sort_by_key(&mut moments, |&moment| moment);
     moments.into()
 }
