@@ -39,10 +39,13 @@ TURNS = 5
 LARGE_BYTES = 5e9
 BLOCK_BYTES = 1 << 19
 
-LOAD, PATHS, FLOOR = "load", "load and every step's critical path", "read and scan"
+LOAD = "load"
+PATHS = "load and every step's critical path"
+COMMAND = "marey analyze, with Python's start"
+FLOOR = "read and scan"
 TIMES_AS_FAST = {LOAD: 60, PATHS: 200}
 TIMES_AS_SMALL = 8
-# The limits for loading the 5 GB file.
+# The limits for the answer from the 5 GB file.
 LARGE_TIMES_AS_LONG = 11
 LARGE_MIB = 2048
 
@@ -97,7 +100,7 @@ def compare_all(source: Source, copies: int, hta: Path | None, scratch: Path) ->
     measure_marey(f"{source.events * RANKS:,} events in {RANKS} ranks", ranks.parent, hta)
     large_copies = math.ceil(LARGE_BYTES / plain.stat().st_size * copies)
     source.write(large, large_copies)
-    of_large = measure_marey(f"{source.events * large_copies:,} events", large.parent, hta, tasks=[LOAD])[LOAD]
+    of_large = measure_marey(f"{source.events * large_copies:,} events", large.parent, hta, tasks=[LOAD, COMMAND])
 
     print("\nTargets")
     met = []
@@ -106,9 +109,11 @@ def compare_all(source: Source, copies: int, hta: Path | None, scratch: Path) ->
         speed = f"{wall:.0f} times as fast ({cpu:.0f} by CPU time), at least {TIMES_AS_FAST[task]}"
         met.append(judge(wall >= TIMES_AS_FAST[task], f"{task}: {speed}"))
         met.append(judge(memory >= TIMES_AS_SMALL, f"{task}: 1/{memory:.1f} of the memory, at most 1/{TIMES_AS_SMALL}"))
-    growth = of_large.wall_s / ours[LOAD].wall_s
-    met.append(judge(growth <= LARGE_TIMES_AS_LONG, f"5 GB: {growth:.1f} times as long, at most {LARGE_TIMES_AS_LONG}"))
-    met.append(judge(of_large.peak_mib <= LARGE_MIB, f"5 GB: {of_large.peak_mib:.0f} MiB, at most {LARGE_MIB}"))
+    growth = {task: cost.wall_s / ours[task].wall_s for task, cost in of_large.items()}
+    claim = f"{growth[COMMAND]:.1f} times as long ({growth[LOAD]:.1f} to load), at most {LARGE_TIMES_AS_LONG}"
+    met.append(judge(growth[COMMAND] <= LARGE_TIMES_AS_LONG, f"marey analyze on 5 GB: {claim}"))
+    peak = of_large[COMMAND].peak_mib
+    met.append(judge(peak <= LARGE_MIB, f"marey analyze on 5 GB: {peak:.0f} MiB, at most {LARGE_MIB}"))
     return all(met)
 
 
@@ -172,12 +177,14 @@ def hta_python() -> Path:
     return python
 
 
-def measure_marey(title: str, folder: Path, hta: Path | None, tasks: Sequence[str] = (LOAD, PATHS)) -> dict[str, Cost]:
+def measure_marey(
+    title: str, folder: Path, hta: Path | None, tasks: Sequence[str] = (LOAD, PATHS, COMMAND)
+) -> dict[str, Cost]:
     """Shows marey's costs, by task, beside the floor."""
     # Writing back the files would take its share of the cores.
     os.sync()
     print(f"\n{title}, {sum(file.stat().st_size for file in folder.iterdir()) / 1e6:.0f} MB", flush=True)
-    names = {LOAD: "marey-load", PATHS: "marey-paths"}
+    names = {LOAD: "marey-load", PATHS: "marey-paths", COMMAND: "marey-command"}
     ours = {task: median_cost(Path(sys.executable), names[task], folder, task) for task in tasks}
     show("marey", ours)
     if hta:
@@ -241,6 +248,12 @@ def marey_paths(trace: Path) -> dict[str, Cost]:
     return {PATHS: cost()}
 
 
+def marey_command(trace: Path) -> dict[str, Cost]:
+    cost = meter()
+    subprocess.run([sys.executable, "-m", "marey", "analyze", trace], stdout=subprocess.DEVNULL, check=True)
+    return {COMMAND: cost()}
+
+
 def hta_load_and_paths(trace: Path) -> dict[str, Cost]:
     from hta.trace_analysis import TraceAnalysis
 
@@ -280,7 +293,13 @@ def read_and_scan(folder: Path) -> dict[str, Cost]:
     return {FLOOR: cost()}
 
 
-MEASUREMENTS = {"floor": read_and_scan, "marey-load": marey_load, "marey-paths": marey_paths, "hta": hta_load_and_paths}
+MEASUREMENTS = {
+    "floor": read_and_scan,
+    "marey-load": marey_load,
+    "marey-paths": marey_paths,
+    "marey-command": marey_command,
+    "hta": hta_load_and_paths,
+}
 
 if __name__ == "__main__":
     main()

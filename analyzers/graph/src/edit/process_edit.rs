@@ -91,6 +91,14 @@ impl ProcessEdit {
         self.shortened.extend_from_slice(&other.shortened);
     }
 
+    /// Apart from its factors on costs.
+    pub(crate) fn may_change_kernels(&self) -> bool {
+        !self.phase_factors.is_empty()
+            || !self.device_factors.is_empty()
+            || !self.kernel_factors.is_empty()
+            || !self.kernel_lengths.is_empty()
+    }
+
     pub(crate) fn host_factor_at(&self, time: RankTime) -> f64 {
         let begun = self.host_factors.partition_point(|&(from, _)| from <= time);
         self.host_factors[..begun].last().map_or(1.0, |&(_, factor)| factor)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use marey_format::internal::RankTime;
 use serde::{Deserialize, Serialize};
 
-use crate::base::{intersection, length};
+use crate::base::{Hint, intersection, length};
 
 /// A factor on all that the host does during `time`, apart from waiting.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,8 +15,10 @@ pub(crate) struct Shortening {
 }
 
 /// Shortenings that are disjoint and in order.
-#[derive(Default)]
-pub(crate) struct Shortenings(Vec<Shortening>);
+pub(crate) struct Shortenings {
+    disjoint: Vec<Shortening>,
+    hint: Hint,
+}
 
 impl Shortenings {
     /// Where several overlap, the smallest factor holds, since two fixes cannot both save the same time.
@@ -25,7 +27,8 @@ impl Shortenings {
         by_start.sort_by_key(|shortening| shortening.time.start);
         let mut edges: Vec<_> =
             all.iter().flat_map(|shortening| [shortening.time.start, shortening.time.end]).collect();
-        edges.sort_unstable();
+        // The stable sort makes use of the long stretches that are in order already.
+        edges.sort();
         edges.dedup();
 
         let mut waiting = by_start.into_iter().peekable();
@@ -38,16 +41,17 @@ impl Shortenings {
                 disjoint.push(Shortening { time: pair[0]..pair[1], factor });
             }
         }
-        Self(disjoint)
+        Self { disjoint, hint: Hint::new() }
     }
 
     /// The mean factor over `time`.
     #[inline]
     pub(crate) fn factor_on(&self, time: &Range<RankTime>) -> f64 {
-        if self.0.is_empty() || time.is_empty() {
+        if self.disjoint.is_empty() || time.is_empty() {
             return 1.0;
         }
-        let later = &self.0[self.0.partition_point(|shortening| shortening.time.end <= time.start)..];
+        let ended = self.hint.partition_point(&self.disjoint, |shortening| shortening.time.end <= time.start);
+        let later = &self.disjoint[ended..];
         let mut saved = 0.0;
         for shortening in later.iter().take_while(|shortening| shortening.time.start < time.end) {
             saved += length(&intersection(&shortening.time, time)).0 as f64 * (1.0 - shortening.factor);

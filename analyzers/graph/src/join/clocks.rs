@@ -46,6 +46,10 @@ pub struct ClockFit {
 impl ClockFit {
     #[inline]
     pub fn offset_at(&self, time: RankTime) -> Nanos {
+        // Rounding is a call into libm, and this runs for every edge.
+        if self.drift == 0.0 {
+            return self.offset;
+        }
         self.offset + Nanos((self.drift * (time - self.at).0 as f64).round() as i64)
     }
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -88,6 +89,8 @@ def main() -> None:
         if os.environ.get("MAREY_TRACEBACK"):
             raise
         sys.exit(_fail(f"internal error, please report it: {type(error).__name__}: {error!r}"))
+    finally:
+        gc.freeze()  # or Python's exit would search all that was imported for garbage
 
 
 def _fail(message: str) -> int:

@@ -20,6 +20,8 @@ pub(super) struct Editor<'a> {
     /// The edit of this process, which may be empty.
     edit: &'a ProcessEdit,
     changes_anything: bool,
+    /// False for the many edits of the host alone, which then need no look at any kernel.
+    may_change_kernels: bool,
     shortenings: Shortenings,
     steps: TiVec<StepIndex, StepFactors<'a>>,
     factors_outside_steps: Costs<f64>,
@@ -50,12 +52,18 @@ impl<'a> Editor<'a> {
         process: ProcessIndex,
         edit: &'a ProcessEdit,
     ) -> Self {
-        let mut steps = TiVec::with_capacity(reading.marks.steps.len());
+        let mut steps = TiVec::<StepIndex, _>::with_capacity(reading.marks.steps.len());
         for step in &reading.marks.steps {
             let phases = edit.phase_factors.get(&step.number).map_or(&[][..], Vec::as_slice);
             steps.push(StepFactors { costs: edits.cost_factors(process, Some(step.number)), phases });
         }
+        let factors_outside_steps = edits.cost_factors(process, None);
+        let may_change_kernels = edits.depends_on_enclosing_spans()
+            || edit.may_change_kernels()
+            || factors_outside_steps[Cost::Device] != 1.0
+            || steps.iter().any(|step: &StepFactors| step.costs[Cost::Device] != 1.0);
         Self {
+            may_change_kernels,
             graph,
             reading,
             edits,
@@ -63,13 +71,13 @@ impl<'a> Editor<'a> {
             changes_anything: edits.changes(process),
             shortenings: Shortenings::new(&edit.shortened),
             steps,
-            factors_outside_steps: edits.cost_factors(process, None),
+            factors_outside_steps,
             known_name_factors: FxHashMap::default(),
         }
     }
 
     /// `None` if the edit removes the edge.
-    #[inline]
+    #[inline(always)]
     pub(super) fn length(&mut self, edge: &Edge) -> Option<Nanos> {
         if !self.changes_anything {
             return Some(edge.length);
@@ -77,7 +85,7 @@ impl<'a> Editor<'a> {
         Some(match edge.lane {
             Lane::Synchronisation(wait) if self.skips(wait) => return None,
             Lane::Host { step, is_only_cpu } => self.host_edge_length(edge, step, is_only_cpu),
-            Lane::Run(kernel) => self.kernel_length(kernel, edge.length),
+            Lane::Run(kernel) if self.may_change_kernels => self.kernel_length(kernel, edge.length),
             // The gaps between kernels go with the kernels.
             Lane::Launch(kernel) | Lane::Gap(kernel) if self.is_launched_in_removed_break(kernel) => Nanos(0),
             // Handing a collective to another thread is part of the call.
@@ -159,6 +167,7 @@ impl<'a> Editor<'a> {
         factors.get(self.reading.phase_at(step, time)).copied().unwrap_or(1.0)
     }
 
+    #[inline]
     fn is_launched_in_removed_break(&self, kernel: KernelIndex) -> bool {
         !self.edits.removed_breaks.is_empty()
             && self.is_in_removed_break(self.launching_context(&self.reading.device.kernels[kernel]))
