@@ -46,7 +46,8 @@ def write_all(folder: Path) -> None:
     shutil.unpack_archive(ROOT / "tests/fixtures/tutorial.tar.xz", folder)
     run(_record_model, folder / "runs/model")
     _write_shared_speeds(folder / "speeds.csv")
-    shutil.copy(ROOT / "examples/train.py", folder)
+    # What it prints is compared on the stored traces, so a few steps are enough here.
+    (folder / "train.py").write_text((ROOT / "examples/train.py").read_text().replace("= 30,", "= 6,"))
     for name, text in (SCRIPTS | {block.file: block.text for block in blocks("csv")}).items():
         (folder / name).write_text(text)
 
