@@ -1,6 +1,7 @@
 //! Runs a rule's look over a job. A few steps are tried first, so a rule that does not apply costs next to nothing.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use marey_format::internal::Nanos;
 use marey_graph::{
@@ -76,6 +77,8 @@ pub(crate) struct Surveyor<'a> {
     /// Of a few processes: the longest step, the longest with operators, and a typical one with operators.
     tried: Vec<Step<'a>>,
     tried_processes: Vec<ProcessIndex>,
+    /// The `settled` steps of a job that has one process, which are read once for all rules.
+    of_lone_process: OnceLock<Vec<Step<'a>>>,
 }
 
 impl<'a> Surveyor<'a> {
@@ -105,7 +108,7 @@ impl<'a> Surveyor<'a> {
             ];
             tried.extend(Step::read_all(job, index, process.load_detail()?, &sorted(chosen.into_iter().flatten())));
         }
-        Ok(Self { job, settled, sampled, tried, tried_processes })
+        Ok(Self { job, settled, sampled, tried, tried_processes, of_lone_process: OnceLock::new() })
     }
 
     pub(crate) fn settled_steps(&self, process: ProcessIndex) -> &[StepIndex] {
@@ -189,13 +192,19 @@ impl<'a> Surveyor<'a> {
         let process = self.job.process(index);
         let indices = if steps == Steps::All { &self.settled[index] } else { &self.sampled[index] };
         let mut found = Found::default();
-        if !indices.is_empty() {
+        let mut look_at_step = |step: &Step| {
+            let time_before = found.time;
+            look(step, &mut found);
+            found.steps_with_it += usize::from(found.time > time_before);
+        };
+        if self.job.processes().len() == 1 {
+            let detail = process.load_detail()?;
+            let settled =
+                self.of_lone_process.get_or_init(|| Step::read_all(self.job, index, detail, &self.settled[index]));
+            settled.iter().filter(|step| indices.binary_search(&step.index).is_ok()).for_each(look_at_step);
+        } else if !indices.is_empty() {
             let detail = process.load_detail_briefly()?;
-            for step in Step::read_all(self.job, index, &detail, indices) {
-                let time_before = found.time;
-                look(&step, &mut found);
-                found.steps_with_it += usize::from(found.time > time_before);
-            }
+            Step::read_all(self.job, index, &detail, indices).iter().for_each(&mut look_at_step);
         }
         Ok(Looked { process: index, step_count: indices.len(), found })
     }

@@ -36,7 +36,7 @@ pub(super) struct Run {
 /// Gives `send` batches of all items in order, for as long as it returns true. [`items_in`] reads them.
 pub(super) fn merge(mut runs: Vec<Run>, spill: Option<&File>, send: impl Fn(Vec<u8>) -> bool) -> io::Result<()> {
     // Few of thousands of runs overlap, so each joins the heap only when its first key is due.
-    let mut waiting: Vec<_> = runs.iter().zip(0_usize..).map(|(run, index)| Reverse((run.first, index))).collect();
+    let mut waiting: Vec<_> = runs.iter().zip(0..).map(|(run, index)| Reverse(Head::new(run.first, index))).collect();
     waiting.sort_unstable();
     let mut heads = BinaryHeap::new();
     let mut batch = Vec::new();
@@ -45,7 +45,7 @@ pub(super) fn merge(mut runs: Vec<Run>, spill: Option<&File>, send: impl Fn(Vec<
             heads.push(due);
         }
         let Some(mut head) = heads.peek_mut() else { break };
-        let Reverse((_, index)) = *head;
+        let index = head.0.run();
         let item = runs[index].take(spill)?;
         if batch.len() + item.len() > BATCH_BYTES
             && !send(std::mem::replace(&mut batch, Vec::with_capacity(BATCH_BYTES)))
@@ -54,12 +54,29 @@ pub(super) fn merge(mut runs: Vec<Run>, spill: Option<&File>, send: impl Fn(Vec<
         }
         batch.extend_from_slice(item);
         match runs[index].next_key(spill)? {
-            Some(key) => *head = Reverse((key, index)),
+            Some(key) => *head = Reverse(Head::new(key, index)),
             None => _ = PeekMut::pop(head),
         }
     }
     send(batch);
     Ok(())
+}
+
+/// A run's next key and then its index, as two numbers that compare without a branch for each field.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Head(u128, u128);
+
+impl Head {
+    #[inline]
+    fn new((capture, first, second): Key, run: usize) -> Self {
+        let in_order = |number: i64| u128::from(number.cast_unsigned() ^ 1 << 63);
+        Self(u128::from(capture) << 64 | in_order(first), in_order(second) << 64 | run as u128)
+    }
+
+    #[inline]
+    fn run(self) -> usize {
+        self.1 as u64 as usize
+    }
 }
 
 #[inline]

@@ -1,11 +1,14 @@
 //! Replays the blocks of a run, with only one block's job in memory at a time.
 
+use std::collections::BTreeMap;
+
 use marey_format::Trace;
 use marey_format::internal::Nanos;
-use marey_graph::{Cores, Error, Job, JobStepIndex, Peers, RankNumber, Selection, mean};
+use marey_graph::{Cores, Error, Job, JobStep, JobStepIndex, Peers, RankNumber, Selection, TimeKind, mean, query};
+use rayon::prelude::*;
 
 use super::sampling::{marked_steps, paths_per_block, steps_for_paths, stretches};
-use crate::commands::critical_path::{KindShare, PathTotals, step_paths};
+use crate::commands::critical_path::KindShare;
 use crate::history::{Attempt, StepTime};
 use crate::model::Together;
 use crate::rules::Context;
@@ -82,12 +85,25 @@ impl ReplayedBlock {
 
 /// The mean path of these steps, and that of those among them that have operators.
 fn mean_paths(job: &Job, steps: &[JobStepIndex]) -> Result<(Vec<KindShare>, Vec<KindShare>), Error> {
-    let mut paths = step_paths(job, steps)?;
-    let of_all = PathTotals::new(&paths).kinds();
-    let mut has_operators = steps.iter().map(|&step| job.step(step).has_operators);
-    paths.retain(|_| has_operators.next() == Some(true));
-    let with_operators = if paths.len() == steps.len() { of_all.clone() } else { PathTotals::new(&paths).kinds() };
-    Ok((of_all, with_operators))
+    let paths: Vec<_> = steps.par_iter().map(|&step| path_by_kind(job, step)).collect::<Result<_, _>>()?;
+    let mean_where = |counts: fn(&JobStep) -> bool| {
+        let counted = steps.iter().zip(&paths).filter(|&(&step, _)| counts(job.step(step)));
+        let step_count = counted.clone().count() as i64;
+        let mut totals = BTreeMap::<TimeKind, Nanos>::new();
+        for (&kind, &time) in counted.flat_map(|(_, path)| path) {
+            *totals.entry(kind).or_default() += time;
+        }
+        totals.into_iter().map(|(kind, total)| KindShare { kind, duration_ns: Nanos(total.0 / step_count) }).collect()
+    };
+    Ok((mean_where(|_| true), mean_where(|step| step.has_operators)))
+}
+
+fn path_by_kind(job: &Job, step: JobStepIndex) -> Result<BTreeMap<TimeKind, Nanos>, Error> {
+    let mut totals = BTreeMap::<TimeKind, Nanos>::new();
+    for segment in query::critical_path(job, step)? {
+        *totals.entry(segment.label.kind).or_default() += segment.end - segment.start;
+    }
+    Ok(totals)
 }
 
 /// The blocks that were replayed, in order.

@@ -13,11 +13,11 @@ use marey_format::internal::Nanos;
 use marey_graph::{Job, ProcessIndex, RankNumber, Selection, StepIndex, TiVec, mean, query};
 
 use crate::model::Error;
-pub(super) use paths::{selected_paths, step_paths};
+pub(super) use paths::selected_paths;
 pub(super) use result::KindShare;
 pub use result::{CriticalPath, Segment, StepPath};
 use result::{Label, NamedShare, Part, RankShare};
-pub(super) use totals::PathTotals;
+use totals::PathTotals;
 
 pub fn critical_path(trace: &Trace, selection: &Selection) -> Result<CriticalPath, Error> {
     let job = Job::new(trace, selection)?;

@@ -10,11 +10,7 @@ use super::result::{Label, Segment, StepPath};
 
 pub(crate) fn selected_paths(job: &Job) -> Result<Vec<StepPath>, Error> {
     let selected: Vec<_> = job.steps().keys().filter(|&step| job.step(step).selected).collect();
-    step_paths(job, &selected)
-}
-
-pub(crate) fn step_paths(job: &Job, steps: &[JobStepIndex]) -> Result<Vec<StepPath>, Error> {
-    steps.par_iter().map_init(Labels::default, |labels, &step| step_path(job, step, labels)).collect()
+    selected.par_iter().map_init(Labels::default, |labels, &step| step_path(job, step, labels)).collect()
 }
 
 fn step_path(job: &Job, index: JobStepIndex, labels: &mut Labels) -> Result<StepPath, Error> {

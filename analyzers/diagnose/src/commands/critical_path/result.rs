@@ -51,7 +51,7 @@ pub struct Label {
     pub module: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Debug, Serialize)]
 pub struct KindShare {
     pub kind: TimeKind,
     pub duration_ns: Nanos,

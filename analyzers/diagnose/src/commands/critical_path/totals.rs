@@ -9,13 +9,13 @@ use rustc_hash::FxHashMap;
 
 use super::result::{KindShare, Label, StepPath};
 
-pub(crate) struct PathTotals<'a> {
+pub(super) struct PathTotals<'a> {
     by_label: Vec<(&'a Label, Nanos)>,
     step_count: i64,
 }
 
 impl<'a> PathTotals<'a> {
-    pub(crate) fn new(steps: &'a [StepPath]) -> Self {
+    pub(super) fn new(steps: &'a [StepPath]) -> Self {
         let steady = steps.iter().filter(|step| step.steady);
         let mut by_address = FxHashMap::default();
         for segment in steady.clone().flat_map(|step| &step.segments) {
@@ -25,7 +25,7 @@ impl<'a> PathTotals<'a> {
         Self { by_label: by_address.into_values().collect(), step_count: steady.count().max(1) as i64 }
     }
 
-    pub(crate) fn kinds(&self) -> Vec<KindShare> {
+    pub(super) fn kinds(&self) -> Vec<KindShare> {
         let kinds = self.by(|label| Some(label.kind));
         kinds.into_iter().map(|(kind, duration_ns)| KindShare { kind, duration_ns }).collect()
     }

@@ -1,7 +1,5 @@
 //! Turns the rows of the `kernels` table into kernels, each with its launch.
 
-use std::collections::BTreeSet;
-
 use marey_format::internal::{Collective, Kernel as KernelRow, Nanos, RankTime, Table, Tables};
 use rustc_hash::{FxHashMap, FxHashSet};
 use typed_index_collections::TiVec;
@@ -9,7 +7,7 @@ use typed_index_collections::TiVec;
 use super::api_calls::{ApiCalls, Purpose};
 use super::finished::KernelKinds;
 use super::kernels::{Kernel, KernelKind, Stream, StreamIndex};
-use crate::base::PerName;
+use crate::base::{Hint, PerName};
 use crate::rank::extent::extent;
 use crate::rank::marks::Marks;
 
@@ -25,14 +23,19 @@ pub(super) struct KernelRows {
 pub(super) fn read_kernels(tables: &Tables, marks: &Marks, calls: &ApiCalls) -> KernelRows {
     let on_device = tables.collectives.rows().filter(|row| row.device.is_some());
     let mut collectives: FxHashMap<_, _> = on_device.map(|row| ((row.stream, row.start_ns), row)).collect();
-    let communicating: BTreeSet<_> = collectives.keys().map(|&(stream, _)| stream).collect();
+    let mut collective_starts: Vec<_> = collectives.keys().map(|&(_, start)| start).collect();
+    collective_starts.sort_unstable();
+    let hint = Hint::new();
     let mut reader = RowReader::new(tables, marks);
     let mut kernels = Vec::with_capacity(tables.kernels.len());
     let mut launching_threads = Vec::with_capacity(tables.kernels.len());
     let mut training_threads = FxHashSet::from_iter(marks.main_thread);
     for row in tables.kernels.rows() {
         let Some(mut kernel) = reader.read(&row) else { continue };
-        let collective = communicating.get(&row.stream).and_then(|_| collectives.remove(&(row.stream, row.start_ns)));
+        // Few kernels carry a collective, and a search near the last one rules the others out sooner than a hash does.
+        let next_start = collective_starts.get(hint.partition_point(&collective_starts, |&start| start < row.start_ns));
+        let may_carry = next_start == Some(&row.start_ns);
+        let collective = if may_carry { collectives.remove(&(row.stream, row.start_ns)) } else { None };
         if collective.is_some() {
             kernel.kind = KernelKind::Communication;
         }

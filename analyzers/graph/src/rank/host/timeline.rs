@@ -124,9 +124,15 @@ impl Timeline {
                 added.push(Piece { start, ..piece });
             }
         }
-        if !added.is_empty() {
-            self.pieces.extend(added);
-            self.pieces.sort_by_key(|piece| piece.start);
+        // From the end, so that each piece moves only once.
+        let mut unmoved = self.pieces.len();
+        self.pieces.reserve_exact(added.len());
+        self.pieces.extend_from_slice(&added);
+        for (earlier_added, &piece) in added.iter().enumerate().rev() {
+            let position = partition_near_end(&self.pieces[..unmoved], |other| other.start < piece.start);
+            self.pieces.copy_within(position..unmoved, position + earlier_added + 1);
+            self.pieces[position + earlier_added] = piece;
+            unmoved = position;
         }
     }
 
