@@ -58,7 +58,7 @@ impl Display for Stragglers {
         write_waiting(out, self, SHOWN_RANKS)?;
         if !self.collectives.is_empty() {
             writeln!(out, "\nThe collectives that take the most time, each:")?;
-            let titles = ["<operation", "ranks", "size", "count", "waiting", "transfer", "bus bandwidth"];
+            let titles = ["<operation", "ranks", "size", "count", "pending", "transfer", "bus bandwidth"];
             table(out, titles, self.collectives.iter().take(SHOWN_COLLECTIVES).map(collective_row))?;
         }
         let clock_error = self.ranks.iter().filter_map(|rank| rank.clock_error_ns).max().unwrap_or_default();

@@ -67,7 +67,7 @@ pub(crate) struct Statement {
 
 impl Candidate {
     /// `claim` says what is wrong and what the edits assume, as in `the job waits for its input; with data always
-    /// ready`. The verdict goes on with `, the step would go from 90 to 50 ms`.
+    /// ready`. The verdict goes on with `, the average step would go from 90 to 50 ms`.
     pub(super) fn new(edits: Edits, claim: impl Into<String>, advice: Advice) -> Self {
         let statement = Statement {
             claim: claim.into(),

@@ -51,7 +51,7 @@ pub(crate) trait Fault: Send + Sync {
 pub(crate) struct Description {
     /// Such as `rank 1 spends 50 ms a step loading data while the others wait`.
     pub claim: String,
-    /// Such as `fixing it`. The verdict goes on with `takes the step from 99 to 49 ms`.
+    /// Such as `fixing it`. The verdict goes on with `takes the average step from 99 to 49 ms`.
     pub remedy: &'static str,
     /// The steps in which any of the ranks is behind, in order.
     pub behind: Vec<SteadyIndex>,

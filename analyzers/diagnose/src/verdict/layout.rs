@@ -108,7 +108,7 @@ impl Diagnosis<'_> {
         if let Some(Together { fixes, gain_ns }) = self.together {
             let which = if fixes.len() == 2 { "both fixes" } else { "the first three fixes" };
             let step = from_to(self.mean_step, self.mean_step - *gain_ns);
-            sentences.push(format!("with {which}, the step would go at best {step}"));
+            sentences.push(format!("with {which}, the average step would go at best {step}"));
         }
         if unshown > 0 {
             sentences.push(format!("--all shows {}", count(unshown, "more bottleneck")));

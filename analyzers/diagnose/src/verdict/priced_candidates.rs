@@ -241,7 +241,7 @@ fn bottleneck(candidate: &PricedCandidate, gain: Nanos, step_before: Nanos) -> B
         least_gain_ns: least_gain,
         assumption: assumption.map(|assumption| assumption.text),
         priced_after: candidate.priced_after.clone(),
-        text: format!("{claim}, the step would go {outcome}"),
+        text: format!("{claim}, the average step would go {outcome}"),
         evidence: evidence.into_iter().map(|text| Evidence { text }).collect(),
         advice: advice.text,
         example: advice.example,

@@ -7,7 +7,7 @@ use marey_graph::{Edits, Error, Peers, SteadyIndex, share};
 use marey_text::{count, from_to, numbered};
 
 use super::machines;
-use crate::model::{Evidence, Finding, Persistence, is_most, sorted};
+use crate::model::{Evidence, Finding, Persistence, sorted};
 use crate::rules::{Context, Description, Fault, find_faults};
 
 /// What fixing a fault gains in the mean step.
@@ -66,9 +66,7 @@ fn finding(peers: &Peers, fault: &dyn Fault, fix: Edits, gain: Gain) -> Result<F
         evidence.extend(machines::evidence(peers, fault, hardware));
     }
 
-    let is_in_every_step = is_most(behind.len(), peers.step_count()) && persistence != Persistence::Moving;
-    let step = if is_in_every_step { "step" } else { "average step" };
-    let step_after = |gain: Nanos| format!("the {step} {}", from_to(peers.mean_step, peers.mean_step - gain));
+    let step_after = |gain: Nanos| format!("the average step {}", from_to(peers.mean_step, peers.mean_step - gain));
     let mut outcome = format!("{remedy} takes {}", step_after(gain.alone));
     match gain.with_all_others {
         Some(of_all) if gain.is_hidden => {

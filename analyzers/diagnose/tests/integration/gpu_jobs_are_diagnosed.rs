@@ -111,7 +111,7 @@ fn a_slow_gpu_is_named_with_its_host_and_its_throttling() {
              3             20 ms                                       0
 
         The collectives that take the most time, each:
-          operation   ranks    size  count  waiting  transfer  bus bandwidth
+          operation   ranks    size  count  pending  transfer  bus bandwidth
           all_reduce      4  2.0 MB     22   7.6 ms    3.0 ms       1.0 GB/s
 
         Steps take 1.20 times as long as with all costs spread evenly.

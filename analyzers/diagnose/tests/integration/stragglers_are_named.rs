@@ -36,7 +36,7 @@ fn the_analysis_puts_the_verdict_first() {
     let analysis = analyze(&repeat(&[SOUND, &with("load 50")], 11), &Selection::default()).unwrap();
     expect![[r#"
         Straggler: rank 1 spends 50 ms a step loading data while the others wait; fixing
-        it takes the step from 99 to 49 ms.
+        it takes the average step from 99 to 49 ms.
           At: DataLoader, 51 ms
           - rank 1: 51 ms loading data, against 1.0 ms on rank 0
           - behind in steps 1-10, of 10 steady steps
@@ -116,42 +116,42 @@ fn each_cause_is_told_from_the_others() {
     check(
         faulty(&with("gc 30")),
         expect![[r#"
-            Stragglers: rank 1 spends 30 ms a step collecting garbage while the others wait; fixing it takes the step from 79 to 49 ms
+            Stragglers: rank 1 spends 30 ms a step collecting garbage while the others wait; fixing it takes the average step from 79 to 49 ms
             [1] gc 30000 us
         "#]],
     );
     check(
         faulty(&with("sleep 30")),
         expect![[r#"
-            Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 79 to 49 ms
+            Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the average step from 79 to 49 ms
             [1] host_stall 30000 us
         "#]],
     );
     check(
         faulty(&with("python 30")),
         expect![[r#"
-            Stragglers: rank 1 spends 30 ms a step in code outside PyTorch's operators while the others wait; fixing it takes the step from 79 to 49 ms
+            Stragglers: rank 1 spends 30 ms a step in code outside PyTorch's operators while the others wait; fixing it takes the average step from 79 to 49 ms
             [1] host_stall 30000 us
         "#]],
     );
     check(
         faulty(&SOUND.replace("work 20", "heavy 60")),
         expect![[r#"
-            Stragglers: rank 1 spends 80 ms a step on extra work while the others wait; spreading the work takes the step from 129 to 89 ms
+            Stragglers: rank 1 spends 80 ms a step on extra work while the others wait; spreading the work takes the average step from 129 to 89 ms
             [1] more_work 40000 us
         "#]],
     );
     check(
         faulty(&SOUND.replace("work 20", "work 40")),
         expect![[r#"
-            Stragglers: rank 1 spends 40 ms a step more on the same work while the others wait; fixing it takes the step from 89 to 49 ms
+            Stragglers: rank 1 spends 40 ms a step more on the same work while the others wait; fixing it takes the average step from 89 to 49 ms
             [1] slow_device 40000 us
         "#]],
     );
     check(
         faulty(&SOUND.replace("work", "contended")),
         expect![[r#"
-            Stragglers: rank 1 spends 45 ms a step queueing for a CPU while the others wait; fixing it takes the step from 94 to 49 ms
+            Stragglers: rank 1 spends 45 ms a step queueing for a CPU while the others wait; fixing it takes the average step from 94 to 49 ms
             [1] cpu_contention 45000 us
         "#]],
     );
@@ -163,14 +163,14 @@ fn light_steps_name_pauses_but_cannot_say_why_work_is_slow() {
     check(
         light(&with("sleep 30")),
         expect![[r#"
-            Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 79 to 49 ms
+            Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the average step from 79 to 49 ms
             [1] host_stall 30000 us
         "#]],
     );
     check(
         light(&SOUND.replace("work 20", "heavy 60")),
         expect![[r#"
-            Stragglers: rank 1 spends 80 ms a step more on its work while the others wait; fixing it takes the step from 129 to 49 ms
+            Stragglers: rank 1 spends 80 ms a step more on its work while the others wait; fixing it takes the average step from 129 to 49 ms
             [1] unknown 80000 us
         "#]],
     );
@@ -183,7 +183,7 @@ fn a_stall_is_not_named_without_run_queue_times() {
     check(
         recordings,
         expect![[r#"
-            Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 79 to 49 ms
+            Stragglers: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the average step from 79 to 49 ms
             [1] unknown 30000 us
         "#]],
     );
@@ -253,7 +253,7 @@ fn most_ranks_may_be_at_fault() {
     check(
         job(&[&with("load 30"), &with("load 30"), SOUND, &with("load 30")]),
         expect![[r#"
-            Stragglers: ranks 0, 1 and 3 spend up to 30 ms a step loading data while the others wait; fixing it takes the step from 79 to 49 ms
+            Stragglers: ranks 0, 1 and 3 spend up to 30 ms a step loading data while the others wait; fixing it takes the average step from 79 to 49 ms
             [0, 1, 3] data_loading 30000 us
         "#]],
     );
@@ -264,7 +264,7 @@ fn two_faults_that_hide_each_other_are_both_found() {
     check(
         job(&[&with("load 30"), &with("gc 30"), SOUND]),
         expect![[r#"
-            Stragglers: rank 0 spends 30 ms a step loading data while the others wait; another fault hides it, and fixing them all takes the step from 79 to 49 ms
+            Stragglers: rank 0 spends 30 ms a step loading data while the others wait; another fault hides it, and fixing them all takes the average step from 79 to 49 ms
             [0] data_loading 0 us
             [1] gc 0 us
         "#]],
@@ -283,7 +283,7 @@ fn waiting_that_is_stamped_late_is_no_stall() {
     check(
         recordings,
         expect![[r#"
-            Stragglers: rank 1 spends 50 ms a step loading data while the others wait; fixing it takes the step from 77 to 27 ms
+            Stragglers: rank 1 spends 50 ms a step loading data while the others wait; fixing it takes the average step from 77 to 27 ms
             [1] data_loading 50000 us
         "#]],
     );
@@ -302,7 +302,7 @@ fn queue_time_that_is_read_late_is_no_stall() {
     check(
         recordings,
         expect![[r#"
-        Stragglers: rank 1 spends 20 ms a step queueing for a CPU while the others wait; fixing it takes the step from 41 to 22 ms
+        Stragglers: rank 1 spends 20 ms a step queueing for a CPU while the others wait; fixing it takes the average step from 41 to 22 ms
         [1] cpu_contention 19000 us
     "#]],
     );
@@ -353,7 +353,7 @@ fn stages_of_a_pipeline_are_not_peers() {
     check(
         job(&[FIRST_STAGE, &LAST_STAGE.replace("work 36", "sleep 40, work 36")]),
         expect![[r#"
-            Stragglers: rank 1 spends 40 ms a step stalled off the CPU while the others wait; fixing it takes the step from 147 to 107 ms
+            Stragglers: rank 1 spends 40 ms a step stalled off the CPU while the others wait; fixing it takes the average step from 147 to 107 ms
             [1] host_stall 40000 us
         "#]],
     );
@@ -366,14 +366,14 @@ fn operators_tell_a_heavy_stage_from_a_slow_one() {
     check(
         job(&[first, &last("heavy")]),
         expect![[r#"
-        Stragglers: stage 1 (rank 1) has 60 ms more work a step than the stages' mean, and the others wait; evening out the stages takes the step from 214 to 184 ms
+        Stragglers: stage 1 (rank 1) has 60 ms more work a step than the stages' mean, and the others wait; evening out the stages takes the average step from 214 to 184 ms
         [1] stage_imbalance 30000 us
     "#]],
     );
     check(
         job(&[first, &last("work")]),
         expect![[r#"
-        Stragglers: rank 1 spends 120 ms a step more on the same work while the others wait; fixing it takes the step from 214 to 94 ms
+        Stragglers: rank 1 spends 120 ms a step more on the same work while the others wait; fixing it takes the average step from 214 to 94 ms
         [1] slow_device 120000 us
     "#]],
     );
@@ -384,7 +384,7 @@ fn blame_goes_to_where_the_waiting_began() {
     let trace = repeat(&["sleep 50, work 1, send 1", "recv 0, work 1, send 2", "recv 1, work 1"], 11);
     expect![[r#"
         Straggler: rank 0 spends 50 ms a step stalled off the CPU while the others wait;
-        fixing it takes the step from 52 to 3.0 ms.
+        fixing it takes the average step from 52 to 3.0 ms.
           - rank 0: 50 ms stalled off the CPU, against 0 on ranks 1 and 2, whose work
             differs
           - it sleeps outside any recorded span, and not for a communication
@@ -399,7 +399,7 @@ fn blame_goes_to_where_the_waiting_began() {
              2             50 ms                                       0
 
         The collectives that take the most time, each:
-          operation  ranks    size  count  waiting  transfer  bus bandwidth
+          operation  ranks    size  count  pending  transfer  bus bandwidth
           send           2  1.0 kB     20    25 ms    1.0 ms       1.0 MB/s
 
         Steps take 2.27 times as long as with all costs spread evenly.

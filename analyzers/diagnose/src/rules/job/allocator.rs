@@ -73,7 +73,7 @@ mod tests {
     #[test]
     fn a_cache_that_grows_once_is_no_churn() {
         let expected = expect![[r#"
-            the allocator calls the driver in 4 of 8 steps, for 30 ms each; with its cache kept, the step would go from 35 to 20 ms
+            the allocator calls the driver in 4 of 8 steps, for 30 ms each; with its cache kept, the average step would go from 35 to 20 ms
             at aten::empty, 15 ms
             try: Remove any call of empty_cache()"#]];
         expected.assert_eq(&allocating_in(|step| step % 2 == 0));

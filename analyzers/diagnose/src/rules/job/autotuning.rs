@@ -86,7 +86,7 @@ mod tests {
     #[test]
     fn trials_count_only_after_warm_up() {
         let expected = expect![[r#"
-            autotuning tries out algorithms in 5 of 5 steps; without it, the step would go from 48 to 8.0 ms
+            autotuning tries out algorithms in 5 of 5 steps; without it, the average step would go from 48 to 8.0 ms
             at aten::conv2d, 40 ms
             try: cuDNN tunes once for each shape"#]];
         expected.assert_eq(&tuning_until(5));

@@ -61,7 +61,7 @@ mod tests {
     #[test]
     fn a_barrier_costs_only_the_waiting_that_no_other_collective_would() {
         let expected = expect![[r#"
-            the job calls 1 barrier a step; with none, the step would go from 46 to 41 ms
+            the job calls 1 barrier a step; with none, the average step would go from 46 to 41 ms
             try: Remove dist.barrier() from the training loop"#]];
         expected.assert_eq(&with_barriers(&["work 20, broadcast 5, work 20, all_reduce 1"; 2]));
         let uneven = ["work 40, broadcast 0.1, all_reduce 1", "work 41, broadcast 0.1, all_reduce 1"];

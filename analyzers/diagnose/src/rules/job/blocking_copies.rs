@@ -90,7 +90,7 @@ mod tests {
     #[test]
     fn only_large_copies_that_are_pageable_or_awaited_count() {
         let expected = expect![[r#"
-            the job waits for copies between the GPU and memory that is not pinned, which take 20 ms a step; pinned and not waited for, the step would go from 40 ms to between 32 ms and 36 ms
+            the job waits for copies between the GPU and memory that is not pinned, which take 20 ms a step; pinned and not waited for, the average step would go from 40 ms to between 32 ms and 36 ms
             at aten::to, 20 ms
             - that happens once a step
             - this assumes that uploads from pinned memory are up to 1.7 times as fast, and the host has other work until it needs a download

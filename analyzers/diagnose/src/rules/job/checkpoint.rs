@@ -62,7 +62,7 @@ mod tests {
     #[test]
     fn rare_checkpoints_count_though_the_median_step_has_none() {
         let expected = expect![[r#"
-            checkpoints hold up training in 2 of 20 steps, for 100 ms each; without that, the step would go from 30 to 20 ms
+            checkpoints hold up training in 2 of 20 steps, for 100 ms each; without that, the average step would go from 30 to 20 ms
             at torch.save, 10 ms
             try: Save less often, or write in the background, which leaves only the copy to the host and takes that much memory."#]];
         expected.assert_eq(&saving_with("torch.save", 100.0));
@@ -85,6 +85,6 @@ mod tests {
             }
         });
         let said = bottleneck("checkpoint", job);
-        assert!(said.contains("for 200 ms each; without that, the step would go from 40 to 20 ms"), "{said}");
+        assert!(said.contains("for 200 ms each; without that, the average step would go from 40 to 20 ms"), "{said}");
     }
 }

@@ -48,7 +48,7 @@ mod tests {
     fn starved_ranks_gain_in_their_work_and_in_their_transfers() {
         let job = on_cpus(&["contended 20, all_reduce 10"; 2]);
         let expected = expect![[r#"
-            the job is short of CPUs, and its threads queue for one; with a CPU for each, the step would go from 50 to 25 ms
+            the job is short of CPUs, and its threads queue for one; with a CPU for each, the average step would go from 50 to 25 ms
             - a thread that wants to run gets a CPU for 50% of the time
             try: Find what else runs on its cores, such as another job, loader workers, too many OpenMP threads or more ranks than cores, and check the container's CPU limit"#]];
         expected.assert_eq(&bottleneck("cpu_contention", job));

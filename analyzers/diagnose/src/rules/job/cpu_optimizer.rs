@@ -70,7 +70,7 @@ mod tests {
     #[test]
     fn an_update_that_launches_no_kernel_is_on_the_cpu() {
         let expected = expect![[r#"
-            the optimizer runs on the CPU for 40 ms a step; on the GPU, the step would go from 60 ms to between 22 ms and 28 ms
+            the optimizer runs on the CPU for 40 ms a step; on the GPU, the average step would go from 60 ms to between 22 ms and 28 ms
             at aten::addcdiv_, 40 ms
             - this assumes that a GPU updates parameters 5 to 20 times as fast
             try: Keep the parameters and the optimizer's state on the GPU, which takes its memory"#]];

@@ -151,7 +151,7 @@ mod tests {
             (0..8).for_each(|_| job.call(words::OPERATOR, "aten::isnan", 0.5));
         };
         let expected = expect![[r#"
-            autograd's anomaly detection is on; without it, the step would go from 20 to 12 ms
+            autograd's anomaly detection is on; without it, the average step would go from 20 to 12 ms
             - 8 gradients a step are checked for NaN, and each operator saves a traceback
             try: Turn anomaly detection off once you have found what you were looking for."#]];
         expected.assert_eq(&debug_mode(|script| job(script, true)));
@@ -168,7 +168,7 @@ mod tests {
             job.sync();
         };
         let expected = expect![[r#"
-            every launch waits for its kernel, as CUDA_LAUNCH_BLOCKING=1 makes it; without that, the step would go from 20 to 11 ms
+            every launch waits for its kernel, as CUDA_LAUNCH_BLOCKING=1 makes it; without that, the average step would go from 20 to 11 ms
             try: Run the job without blocking launches."#]];
         expected.assert_eq(&debug_mode(|script| job(script, Script::launch_blocking)));
         assert_eq!(debug_mode(|script| job(script, Script::launch)), "none");

@@ -169,7 +169,7 @@ mod tests {
     #[test]
     fn the_function_that_grows_is_named() {
         let expected = expect![[r#"
-            steps drift: each takes 500 us longer than the one before; at the pace of the first, the step would go from 35 to 20 ms
+            steps drift: each takes 500 us longer than the one before; at the pace of the first, the average step would go from 35 to 20 ms
             at plot (train.py:7), 20 ms
             - from the first sixth of 60 steps to the last, rank 0 spends 25 ms more working
             try: Look for a list, a log or a plot that grows with the steps and is gone over in each, and for a loss that is summed with its graph"#]];

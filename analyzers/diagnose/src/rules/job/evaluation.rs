@@ -54,7 +54,7 @@ mod tests {
     #[test]
     fn its_kernels_go_with_it() {
         let expected = expect![[r#"
-            evaluation holds up training in 2 of 20 steps, for 100 ms each; without it, the step would go from 30 to 20 ms
+            evaluation holds up training in 2 of 20 steps, for 100 ms each; without it, the average step would go from 30 to 20 ms
             at cudaDeviceSynchronize, 10 ms
             try: Evaluate less often or on fewer samples, or evaluate saved checkpoints in another job."#]];
         expected.assert_eq(&evaluating_for(100.0));

@@ -127,7 +127,7 @@ mod tests {
     #[test]
     fn only_a_transfer_that_no_work_hides_counts() {
         let expected = expect![[r#"
-            communication is not hidden behind computation; with transfers that took no time, the step would go from 50 to 40 ms
+            communication is not hidden behind computation; with transfers that took no time, the average step would go from 50 to 40 ms
             - a rank makes 1 collective a step, with most time in other collectives
             try: Overlap them with async_op=True, or send less"#]];
         expected.assert_eq(&bottleneck(KIND, on_cpus(&["work 40, all_reduce 10"; 2])));

@@ -69,7 +69,7 @@ mod tests {
     #[test]
     fn only_a_kernel_whose_name_shows_plain_float32_counts() {
         let expected = expect![[r#"
-            products run in float32, without tensor cores, for 30 ms a step; with them, the step would go from 30 ms to between 10 ms and 20 ms
+            products run in float32, without tensor cores, for 30 ms a step; with them, the average step would go from 30 ms to between 10 ms and 20 ms
             at aten::mm, 30 ms
             - this assumes that tensor cores make them 1.5 to 3 times as fast
             try: Allow TF32, or run the model under autocast in bfloat16"#]];

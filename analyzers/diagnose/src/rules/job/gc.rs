@@ -37,7 +37,7 @@ mod tests {
     #[test]
     fn long_collections_on_every_rank_are_a_bottleneck() {
         let expected = expect![[r#"
-            the job stops for Python's garbage collector; without it, the step would go from 51 to 41 ms
+            the job stops for Python's garbage collector; without it, the average step would go from 51 to 41 ms
             try: Freeze the objects that set-up made, so that collections pass them over, or collect by hand at longer intervals."#]];
         expected.assert_eq(&bottleneck("gc", on_cpus(&["gc 10, work 40, all_reduce 1"; 2])));
         assert_eq!(bottleneck("gc", on_cpus(&["gc 1, work 40, all_reduce 1"; 2])), "none");

@@ -73,7 +73,7 @@ mod tests {
     #[test]
     fn regions_inside_regions_are_breaks_and_regions_in_a_row_are_not() {
         let expected = expect![[r#"
-            compiled code breaks its graph 9 times a step; without the breaks' own cost, the step would go from 7.1 to 5.2 ms
+            compiled code breaks its graph 9 times a step; without the breaks' own cost, the average step would go from 7.1 to 5.2 ms
             at TorchDynamo Cache Lookup, 1.8 ms
             try: Remove what breaks the graph, such as .item(), print or a branch on a tensor"#]];
         expected.assert_eq(&bottleneck("graph_breaks", script::record(6, |job| region(job, 9))));

@@ -165,7 +165,7 @@ mod tests {
     #[test]
     fn kernels_that_are_shorter_than_their_launches_leave_the_gpu_idle() {
         let expected = expect![[r#"
-            the GPU waits for the host to launch its work; with a host that took no time, the step would go from 3.5 ms to 404 us
+            the GPU waits for the host to launch its work; with a host that took no time, the average step would go from 3.5 ms to 404 us
             at aten::mm, 4.0 ms
             - a step has 400 kernels and copies, and the median one takes 1.0 us
             - the recording's own cost, about 521 us a step, is taken out

@@ -215,12 +215,12 @@ mod tests {
             })
         };
         let expected = expect![[r#"
-            code outside the model runs for 50 ms a step; without it, the step would go from 70 to 20 ms
+            code outside the model runs for 50 ms a step; without it, the average step would go from 70 to 20 ms
             at normalize (data.py:3), 50 ms
             try: If it prepares the input, move it into the loader's workers or onto the GPU"#]];
         expected.assert_eq(&bottleneck("host_code", job()));
         let expected = expect![[r#"
-            the GPU waits for the host to launch its work; with a host that took no time, the step would go from 20 to 1.0 ms
+            the GPU waits for the host to launch its work; with a host that took no time, the average step would go from 20 to 1.0 ms
             at model, 20 ms
             - a step has 10 kernels and copies, and the median one takes 100 us
             - this is what is left after the fix for host_code
@@ -245,7 +245,7 @@ mod tests {
     #[test]
     fn without_stacks_it_says_what_is_unknown() {
         let expected = expect![[r#"
-            the host spends 30 ms a step in code that the trace does not show; without it, the step would go from 51 to 21 ms
+            the host spends 30 ms a step in code that the trace does not show; without it, the average step would go from 51 to 21 ms
             - the thread sleeps for 30 ms of that
             try: Record Python's stacks to see which code it is, with marey or with torch.profiler's with_stack=True."#]];
         expected.assert_eq(&bottleneck("host_code", on_cpus(&["work 20, all_reduce 1, sleep 30"; 2])));

@@ -148,7 +148,7 @@ mod tests {
     #[test]
     fn a_job_without_workers_is_told_to_add_them_and_the_slow_function_is_named() {
         let expected = expect![[r#"
-            the job loads its data in the training process, for 30 ms a step; with data always ready, the step would go from 50 to 20 ms
+            the job loads its data in the training process, for 30 ms a step; with data always ready, the average step would go from 50 to 20 ms
             at augment (data.py:4), 30 ms
             try: Load in worker processes, which needs a spare core for each, or make each sample cheaper to read and decode."#]];
         expected.assert_eq(&loading(|job| {
@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn workers_that_restart_are_told_from_workers_that_are_slow() {
         let expected = expect![[r#"
-            the loader starts its workers anew 4 times in 20 steps, for 100 ms each; with workers that stay, the step would go from 40 to 20 ms
+            the loader starts its workers anew 4 times in 20 steps, for 100 ms each; with workers that stay, the average step would go from 40 to 20 ms
             at enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__, 18 ms
             at MultiProcessingDataLoaderIter.__init__, 2.0 ms
             - other steps wait 101 us for their data
@@ -174,7 +174,7 @@ mod tests {
             job.call(words::DATA_LOADING, FROM_WORKERS, if is_new_epoch { 90.0 } else { 0.1 });
         }));
         let expected = expect![[r#"
-            the job waits 20 ms a step for its loader's workers; with data always ready, the step would go from 40 to 20 ms
+            the job waits 20 ms a step for its loader's workers; with data always ready, the average step would go from 40 to 20 ms
             at enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__, 20 ms
             try: Make each sample cheaper to read and decode, or raise num_workers"#]];
         expected.assert_eq(&loading(|job| {
@@ -201,7 +201,7 @@ mod tests {
     #[test]
     fn a_straggler_neither_hides_it_nor_is_counted_again() {
         let expected = expect![[r#"
-            the job waits for its input; with data always ready, the step would go from 89 to 29 ms
+            the job waits for its input; with data always ready, the average step would go from 89 to 29 ms
             at DataLoader, 60 ms
             try: Prepare the next batch in the background while this one trains, or make each sample cheaper to read and decode."#]];
         let both = ["load 60, work 20, all_reduce 1", "load 60, gc 8, work 20, all_reduce 1"];

@@ -64,7 +64,7 @@ mod tests {
     #[test]
     fn conversions_count_only_while_the_gpu_bounds_the_step() {
         let expected = expect![[r#"
-            convolutions convert their layout in 1 kernel, for 5.0 ms a step; without that, the step would go from 20 ms to between 15 ms and 17 ms
+            convolutions convert their layout in 1 kernel, for 5.0 ms a step; without that, the average step would go from 20 ms to between 15 ms and 17 ms
             at aten::conv2d, 5.0 ms
             - this assumes that most or all of the operators between the convolutions keep that layout
             try: Keep the model and its inputs in channels-last layout."#]];

@@ -60,7 +60,7 @@ mod tests {
     #[test]
     fn only_tensor_cores_with_narrow_loads_count() {
         let expected = expect![[r#"
-            products with a misaligned size take 30 ms a step; aligned, the step would go from 30 ms to between 15 ms and 23 ms
+            products with a misaligned size take 30 ms a step; aligned, the average step would go from 30 ms to between 15 ms and 23 ms
             at aten::mm, 30 ms
             - this assumes that aligned products are 1.3 to 2 times as fast
             try: Pad the vocabulary, the width or the sequence to a multiple of 8, or better 64, after any split over GPUs"#]];

@@ -50,7 +50,7 @@ mod tests {
     fn two_stages_with_one_microbatch_are_idle_for_half_the_time() {
         let job = on_cpus(&["work 20, send 1, recv 1, work 20", "recv 0, work 40, send 0"]);
         let expected = expect![[r#"
-            even the busiest stage is idle for 49% of a step; with no bubble, the step would go from 82 to 42 ms
+            even the busiest stage is idle for 49% of a step; with no bubble, the average step would go from 82 to 42 ms
             try: Use more microbatches, or an interleaved or zero-bubble schedule"#]];
         expected.assert_eq(&bottleneck("pipeline_bubble", job));
     }

@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn the_function_and_its_guard_are_named() {
         let expected = expect![[r#"
-            torch.compile compiles again in 2 of 10 steps, for 100 ms each; without that, the step would go from 40 to 20 ms
+            torch.compile compiles again in 2 of 10 steps, for 100 ms each; without that, the average step would go from 40 to 20 ms
             at loss (train.py:12), 20 ms
             - the guard that failed in loss: tensor 'x' size mismatch at index 0
             try: Compile it for dynamic shapes, or pad its inputs to a few sizes."#]];

@@ -70,7 +70,7 @@ mod tests {
     #[test]
     fn it_is_needless_only_while_memory_is_free() {
         let expected = expect![[r#"
-            the backward pass computes activations again for 10 ms a step; with them kept, the step would go from 40 ms to between 30 ms and 35 ms
+            the backward pass computes activations again for 10 ms a step; with them kept, the average step would go from 40 ms to between 30 ms and 35 ms
             at aten::linear, 10 ms
             - tensors take 20% of the GPU's memory at their peak
             - this assumes that the activations of half of those layers, or of all, fit in memory

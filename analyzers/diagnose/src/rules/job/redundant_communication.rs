@@ -144,7 +144,7 @@ mod tests {
     #[test]
     fn all_rounds_but_the_last_are_redundant() {
         let expected = expect![[r#"
-            the same gradients are reduced 4 times for one update; reduced once, the step would go from 84 to 54 ms
+            the same gradients are reduced 4 times for one update; reduced once, the average step would go from 84 to 54 ms
             try: Run every microbatch but the last under no_sync(), the forward pass included."#]];
         expected.assert_eq(&accumulating(&["load 1, work 10, all_reduce 10"; 4].join(", ")));
     }

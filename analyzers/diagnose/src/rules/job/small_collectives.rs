@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn the_calls_own_cost_is_priced_with_their_transfers() {
         let expected = expect![[r#"
-            the job makes 20 collectives of about 1.0 kB in a row; merged, the step would go from 60 to 22 ms
+            the job makes 20 collectives of about 1.0 kB in a row; merged, the average step would go from 60 to 22 ms
             try: Put the tensors into one buffer, and make one call"#]];
         expected.assert_eq(&reducing("python 1, all_reduce 1"));
     }

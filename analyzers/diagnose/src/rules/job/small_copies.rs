@@ -74,7 +74,7 @@ mod tests {
     #[test]
     fn a_copy_for_each_element_is_named_and_a_few_reads_are_not() {
         let expected = expect![[r#"
-            the job makes 500 tiny copies from the GPU in a step; with one copy, the step would go from 7.0 to 1.5 ms
+            the job makes 500 tiny copies from the GPU in a step; with one copy, the average step would go from 7.0 to 1.5 ms
             at aten::item, 5.5 ms
             try: Copy the whole tensor once, or keep the computation on the GPU."#]];
         expected.assert_eq(&copying(500));

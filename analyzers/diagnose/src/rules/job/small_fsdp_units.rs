@@ -90,7 +90,7 @@ mod tests {
     #[test]
     fn only_small_shards_are_named() {
         let expected = expect![[r#"
-            FSDP gathers 32 shards of about 4.1 kB in a step; with larger units, the step would go from 96 ms to between 56 ms and 76 ms
+            FSDP gathers 32 shards of about 4.1 kB in a step; with larger units, the average step would go from 96 ms to between 56 ms and 76 ms
             at FSDP::pre_forward, 32 ms
             - this assumes that two to four units become one
             try: Shard whole blocks and not single layers"#]];

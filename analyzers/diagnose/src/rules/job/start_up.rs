@@ -84,7 +84,7 @@ mod tests {
     #[test]
     fn a_library_that_loads_in_the_only_step_is_start_up() {
         let expected = expect![[r#"
-            CUDA and its libraries start up inside the measured steps, for 1000 ms; without that, the step would go from 1005 to 5.0 ms
+            CUDA and its libraries start up inside the measured steps, for 1000 ms; without that, the average step would go from 1005 to 5.0 ms
             at aten::mm, 1000 ms
             try: This happens once, so it does not slow a long job"#]];
         expected.assert_eq(&bottleneck("start_up", script::record(1, slow_first_product)));

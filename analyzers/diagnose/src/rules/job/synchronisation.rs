@@ -106,7 +106,7 @@ mod tests {
     fn a_wait_costs_the_host_work_that_follows_it() {
         let job = on_gpus(&["kernels 10 2, sync, python 10, kernels 10 2, sync"]);
         let expected = expect![[r#"
-            the host waits for the GPU, which then waits for the host; if the host never waited, the step would go from 50 to 40 ms
+            the host waits for the GPU, which then waits for the host; if the host never waited, the average step would go from 50 to 40 ms
             at cudaStreamSynchronize, 10 ms
             - it waits 2 times a step, mainly because it is told to
             try: Remove torch.cuda.synchronize() from the loop, and time the GPU with events."#]];
@@ -123,7 +123,7 @@ mod tests {
             job.operator("aten::mm", "gemm", 20.0);
         });
         let expected = expect![[r#"
-            the host waits for the GPU, which then waits for the host; if the host never waited, the step would go from 50 to 40 ms
+            the host waits for the GPU, which then waits for the host; if the host never waited, the average step would go from 50 to 40 ms
             at aten::nonzero, 10 ms
             - it waits once a step, mainly for the size of a result
             try: Use a mask and fixed sizes in place of nonzero, unique or a boolean index"#]];

@@ -155,7 +155,7 @@ mod tests {
     #[test]
     fn a_softmax_between_batched_products_is_attention_and_a_routers_is_not() {
         let expected = expect![[r#"
-            attention is not fused, and takes 12 ms a step; fused, the step would go from 20 ms to between 12 ms and 14 ms
+            attention is not fused, and takes 12 ms a step; fused, the average step would go from 20 ms to between 12 ms and 14 ms
             at aten::softmax, 6.0 ms
             at aten::bmm, 4.0 ms
             at aten::mul, 2.0 ms

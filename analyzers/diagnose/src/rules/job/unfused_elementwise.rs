@@ -75,7 +75,7 @@ mod tests {
     #[test]
     fn only_kernels_that_follow_each_other_can_be_fused() {
         let expected = expect![[r#"
-            3 elementwise kernels run in chains, for 15 ms a step; fused, the step would go from 20 ms to between 10 ms and 15 ms
+            3 elementwise kernels run in chains, for 15 ms a step; fused, the average step would go from 20 ms to between 10 ms and 15 ms
             at aten::mul, 15 ms
             - this assumes that each chain becomes one or two kernels; the trace shows their order and not their data flow
             try: Compile the model, or the blocks that these come from, or use fused norms, activations and losses."#]];

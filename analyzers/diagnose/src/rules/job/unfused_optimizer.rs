@@ -81,7 +81,7 @@ mod tests {
     #[test]
     fn only_an_optimizer_that_can_be_fused_and_is_not_batched_is_named() {
         let expected = expect![[r#"
-            the optimizer runs 200 kernels in 12 ms a step; fused, the step would go from 32 ms to between 22 ms and 27 ms
+            the optimizer runs 200 kernels in 12 ms a step; fused, the average step would go from 32 ms to between 22 ms and 27 ms
             at Optimizer.step#Adam.step, 10 ms
             at aten::add_, 1.6 ms
             - this assumes that a fused update is 1.5 to 3 times as fast

@@ -58,7 +58,7 @@ mod tests {
             });
         }
         let expected = expect![[r#"
-            allocator: rank 1 spends 30 ms a step in its allocator's calls to the driver while the others wait; fixing it takes the step from 52 to 22 ms
+            allocator: rank 1 spends 30 ms a step in its allocator's calls to the driver while the others wait; fixing it takes the average step from 52 to 22 ms
             - rank 1: 30 ms in its allocator's calls to the driver, against 0 on rank 0
             - behind in steps 1-10, of 10 steady steps
             - rank 1 runs on GPU 0 of host node"#]];

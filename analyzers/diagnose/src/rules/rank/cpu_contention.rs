@@ -47,7 +47,7 @@ mod tests {
     #[test]
     fn a_rank_that_shares_its_core_is_named() {
         let expected = expect![[r#"
-            cpu_contention: rank 1 spends 40 ms a step queueing for a CPU while the others wait; fixing it takes the step from 83 to 43 ms
+            cpu_contention: rank 1 spends 40 ms a step queueing for a CPU while the others wait; fixing it takes the average step from 83 to 43 ms
             - rank 1: 40 ms queueing for a CPU, against 0 on rank 0
             - its Gloo threads queue too, for a time that the trace cannot tell, so the gain may be larger
             - behind in steps 1-10, of 10 steady steps"#]];

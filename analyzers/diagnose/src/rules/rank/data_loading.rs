@@ -37,7 +37,7 @@ mod tests {
     fn a_rank_with_a_slow_loader_is_named() {
         let job = on_cpus(&["load 1, work 40, all_reduce 3", "load 31, work 40, all_reduce 3"]);
         let expected = expect![[r#"
-            data_loading: rank 1 spends 30 ms a step loading data while the others wait; fixing it takes the step from 74 to 44 ms
+            data_loading: rank 1 spends 30 ms a step loading data while the others wait; fixing it takes the average step from 74 to 44 ms
             - rank 1: 31 ms loading data, against 1.0 ms on rank 0
             - behind in steps 1-10, of 10 steady steps"#]];
         expected.assert_eq(&findings(job));

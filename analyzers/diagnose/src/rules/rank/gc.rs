@@ -38,7 +38,7 @@ mod tests {
     #[test]
     fn a_rank_that_collects_in_every_step_is_named() {
         let expected = expect![[r#"
-            gc: rank 1 spends 30 ms a step collecting garbage while the others wait; fixing it takes the step from 73 to 43 ms
+            gc: rank 1 spends 30 ms a step collecting garbage while the others wait; fixing it takes the average step from 73 to 43 ms
             - rank 1: 30 ms collecting garbage, against 0 on rank 0
             - behind in steps 1-10, of 10 steady steps"#]];
         expected.assert_eq(&findings(on_cpus(&["work 40, all_reduce 3", "gc 30, work 40, all_reduce 3"])));

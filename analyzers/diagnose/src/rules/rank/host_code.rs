@@ -40,7 +40,7 @@ mod tests {
     #[test]
     fn a_rank_that_runs_more_python_is_named() {
         let expected = expect![[r#"
-            host_stall: rank 1 spends 30 ms a step in code outside PyTorch's operators while the others wait; fixing it takes the step from 73 to 43 ms
+            host_stall: rank 1 spends 30 ms a step in code outside PyTorch's operators while the others wait; fixing it takes the average step from 73 to 43 ms
             - rank 1: 70 ms working, against 40 ms on rank 0
             - 30 ms of that is on the CPU but in no operator, against 0 on rank 0
             - behind in steps 1-10, of 10 steady steps"#]];

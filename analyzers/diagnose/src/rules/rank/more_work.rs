@@ -64,7 +64,7 @@ mod tests {
     #[test]
     fn extra_work_is_shared_out_and_not_removed() {
         let expected = expect![[r#"
-            more_work: rank 1 spends 40 ms a step on extra work while the others wait; spreading the work takes the step from 63 to 43 ms
+            more_work: rank 1 spends 40 ms a step on extra work while the others wait; spreading the work takes the average step from 63 to 43 ms
             - rank 1: 60 ms working, against 20 ms on rank 0
             - aten::mm takes 60 ms a step against 20 ms on rank 0, on inputs that are 200% larger
             - behind in steps 1-10, of 10 steady steps"#]];

@@ -54,7 +54,7 @@ mod tests {
         let kind = |kind| if kind == words::DATA_LOADING { words::RECOMPILATION } else { kind };
         change_rows(&mut job[1].tables.spans, |row| Span { kind: kind(row.kind), ..row });
         let expected = expect![[r#"
-            recompilation: rank 1 spends 30 ms a step compiling again while the others wait; fixing it takes the step from 73 to 43 ms
+            recompilation: rank 1 spends 30 ms a step compiling again while the others wait; fixing it takes the average step from 73 to 43 ms
             - rank 1: 30 ms working, against 0 on rank 0
             - behind in steps 1-10, of 10 steady steps"#]];
         expected.assert_eq(&findings(job));

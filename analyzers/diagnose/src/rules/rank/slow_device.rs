@@ -62,7 +62,7 @@ mod tests {
     fn a_gpu_that_is_slower_at_the_same_kernels_is_named() {
         let job = on_gpus(&["kernels 20 1, all_reduce 3, wait, sync", "kernels 20 1.5, all_reduce 3, wait, sync"]);
         let expected = expect![[r#"
-            slow_device: rank 1 spends 10 ms a step more on the same kernels while the others wait; fixing it takes the step from 33 to 23 ms
+            slow_device: rank 1 spends 10 ms a step more on the same kernels while the others wait; fixing it takes the average step from 33 to 23 ms
             - rank 1: 30 ms in kernels, against 20 ms on rank 0
             - aten::mm takes 30 ms a step against 20 ms on rank 0, on inputs of the same size
             - behind in steps 1-10, of 10 steady steps

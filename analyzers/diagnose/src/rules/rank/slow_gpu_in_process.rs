@@ -113,7 +113,7 @@ mod tests {
             tables.kernels.push(Kernel { device: Some(5), duration_ns: Some(Nanos::from_millis(1)), ..slow });
         }
         let expected = expect![[r#"
-            slow_device: GPU 0 of rank 0 spends 10 ms a step more on the same kernels than that process's other GPUs; fixing it takes the step from 20 to 10 ms
+            slow_device: GPU 0 of rank 0 spends 10 ms a step more on the same kernels than that process's other GPUs; fixing it takes the average step from 20 to 10 ms
             - GPU 0 of rank 0: 20 ms in kernels that take 10 ms on GPU 5, with equal grids
             - behind in steps 1-10, of 10 steady steps
             - rank 0 runs on GPU 0 of host node"#]];

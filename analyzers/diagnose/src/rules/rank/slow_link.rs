@@ -320,7 +320,7 @@ mod tests {
         let [quick, slow] = ["kernels 10 2, pair_reduce 2, sync", "kernels 10 2, pair_reduce 12, sync"]
             .map(|program| program.replace("sync", "all_reduce 1, wait, sync"));
         let expected = expect![[r#"
-            slow_link: slow transfers cost ranks 2 and 3 10 ms a step beyond any waiting; fixing the link takes the step from 33 to 23 ms
+            slow_link: slow transfers cost ranks 2 and 3 10 ms a step beyond any waiting; fixing the link takes the average step from 33 to 23 ms
             - between ranks 2 and 3, all_reduce of 1.0 MB takes 12 ms (83 MB/s), against 2.0 ms (500 MB/s) between other ranks
             - behind in steps 1-10, of 10 steady steps
             - rank 2 runs on GPU 0 of host node

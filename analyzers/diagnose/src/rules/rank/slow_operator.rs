@@ -71,7 +71,7 @@ mod tests {
             });
         }
         let expected = expect![[r#"
-            slow_operator: rank 1 spends 28 ms a step more in aten::embedding while the others wait; fixing it takes the step from 73 to 45 ms
+            slow_operator: rank 1 spends 28 ms a step more in aten::embedding while the others wait; fixing it takes the average step from 73 to 45 ms
             - rank 1: 70 ms working, against 42 ms on rank 0
             - aten::embedding takes 30 ms a step against 2.0 ms on rank 0, in as many calls; the rest of its work is about as fast as there
             - behind in steps 1-10, of 10 steady steps"#]];

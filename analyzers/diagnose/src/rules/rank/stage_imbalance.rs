@@ -148,7 +148,7 @@ mod tests {
         let first = format!("{}recv 1", "work 10, send 1, ".repeat(4));
         let last = format!("{}send 0", "recv 0, heavy 30, ".repeat(4));
         let expected = expect![[r#"
-            stage_imbalance: stage 1 (rank 1) has 40 ms more work a step than the stages' mean, and the others wait; evening out the stages takes the step from 135 to 105 ms
+            stage_imbalance: stage 1 (rank 1) has 40 ms more work a step than the stages' mean, and the others wait; evening out the stages takes the average step from 135 to 105 ms
             - work in a step, from stage 0: 40 ms, 120 ms
             - aten::mm takes 120 ms a step against 40 ms on rank 0, on inputs that are 200% larger
             - behind in steps 1-10, of 10 steady steps"#]];

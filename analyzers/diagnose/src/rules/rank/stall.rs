@@ -85,7 +85,7 @@ mod tests {
     #[test]
     fn a_rank_that_sleeps_is_named() {
         let expected = expect![[r#"
-            host_stall: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 73 to 43 ms
+            host_stall: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the average step from 73 to 43 ms
             - rank 1: 30 ms stalled off the CPU, against 0 on rank 0
             - it sleeps outside any recorded span, and not for a communication
             - behind in steps 1-10, of 10 steady steps"#]];
@@ -113,7 +113,7 @@ mod tests {
             change_rows(&mut recording.tables.thread_times, |row| ThreadTime { run_queue_ns: None, ..row });
         }
         let expected = expect![[r#"
-            unknown: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the step from 73 to 43 ms
+            unknown: rank 1 spends 30 ms a step stalled off the CPU while the others wait; fixing it takes the average step from 73 to 43 ms
             - rank 1: 30 ms stalled off the CPU, against 0 on rank 0
             - it sleeps outside any recorded span, and not for a communication
             - behind in steps 1-10, of 10 steady steps"#]];
