@@ -8,17 +8,39 @@ import pyarrow
 import pyarrow.parquet
 
 EPOCH_NS, KERNEL_NS, TRANSFER_NS, CALL_NS = 1_700_000_000 * 10**9, 400_000, 600_000, 10_000
+LOADING_NS = 9_000_000
 PARTS = "attention", "mlp"
 RANKS_PER_HOST, LAYERS_PER_BUCKET = 8, 2
 
 
-def write_job(folder, ranks, steps, *, layers=4, slow=None, worst_step=None, name="Model", host="node"):
-    """The GPU of rank `slow` takes 1.5 times as long, and twice as long in `worst_step`."""
+def write_job(
+    folder,
+    ranks,
+    steps,
+    *,
+    layers=4,
+    slow=None,
+    worst_step=None,
+    loader=None,
+    preparing_ns=0,
+    name="Model",
+    host="node",
+):
+    """The GPU of rank `slow` takes 1.5 times as long, and twice as long in `worst_step`.
+
+    Rank `loader` waits for its data. Every rank runs Python for `preparing_ns` before the model, and in its first step
+    for a hundred times as long.
+    """
     job = _Job(ranks)
     for step in range(steps):
         job.step, began, pace = step, job.host, numpy.ones(ranks)
         if slow is not None:
             pace[slow] = 2 if step == worst_step else 1.5
+        if loader is not None:
+            job.host = job.host + numpy.where(numpy.arange(ranks) == loader, LOADING_NS, CALL_NS)
+            job.span("data_loading", "next batch", began)
+        if preparing_ns:
+            job.prepare(preparing_ns * (100 if step == 0 else 1))
         modules = [f"{name}.layers.{layer}.{part}" for layer in range(layers) for part in PARTS]
         for module in modules:
             job.multiply(module, pace, f"{name} gemm")
@@ -33,7 +55,9 @@ def write_job(folder, ranks, steps, *, layers=4, slow=None, worst_step=None, nam
         job.computing = numpy.maximum(job.computing, job.communicating)
         job.multiply(None, pace, "update", operator="aten::_foreach_add_")
         job.call("cudaDeviceSynchronize", until=job.computing)
-        job.add("steps", began, job.host, detail="full", thread=1, memory_allocated_bytes=2**30)
+        job.add(
+            "steps", began, job.host, detail="full", thread=1, memory_allocated_bytes=2**30, memory_peak_bytes=2**31
+        )
     job.save(folder, host)
 
 
@@ -56,6 +80,13 @@ class _Job:
         start, self.correlation = self.host + 1000, self.correlation + 1
         self.host = numpy.maximum(start, until) + CALL_NS
         self.span("api", name, start, correlation=self.correlation)
+
+    def prepare(self, length):
+        entered = self.host
+        for function, share in ("normalize", 0.75), ("resize", 0.25):
+            called, self.host = self.host, self.host + int(length * share)
+            self.span("python", f"images.py({len(function)}): {function}", called)
+        self.span("python", "train.py(1): prepare", entered)
 
     def multiply(self, module, pace, kernel, operator="aten::mm"):
         entered = self.host

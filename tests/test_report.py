@@ -1,10 +1,12 @@
 """The report, used in a real browser."""
 
+import itertools
 import json
 import re
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 from browsing import CHROMIUM, chromium, visit
@@ -12,12 +14,14 @@ from generated import write_job
 from playwright.sync_api import expect
 
 import marey
+from marey._analysis import palette
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared/data"
 NAME = '</script><img src=x onerror=alert(1)>$style"&amp;'
 HOST = "<a href='x'>h</a>"
-SLOW, WORST_STEP, GUTTER_PX = 9, 5, 168
+LONG_NAME = "void at::native::kernel<" + "c10::Half, " * 60 + "Last>()"
+SLOW, LOADER, WORST_STEP, GUTTER_PX = 9, 14, 5, 168
 
 
 @pytest.fixture(scope="module")
@@ -37,10 +41,46 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def page(browser, folder):
+@pytest.fixture(scope="module")
+def opened(browser, folder):
     with visit(browser, folder / "report.html") as page:
         yield completed(page)
+
+
+@pytest.fixture
+def page(opened):
+    return reset(opened)
+
+
+@pytest.fixture(scope="module")
+def large_job(tmp_path_factory):
+    """More ranks than rows, two stragglers, Python before the model, and a very long first step."""
+    folder = tmp_path_factory.mktemp("large") / "trace"
+    write_job(folder, 18, 7, slow=SLOW, loader=LOADER, preparing_ns=4_000_000, name=LONG_NAME)
+    marey.open(folder).report(folder / "report.html")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def opened_large(browser, large_job):
+    with visit(browser, large_job / "report.html", permissions=["clipboard-read", "clipboard-write"]) as page:
+        yield completed(page)
+
+
+@pytest.fixture
+def large(opened_large):
+    return reset(opened_large)
+
+
+def reset(page):
+    """Starting plotly takes seconds, so tests share a page. All its state is in its address, or goes with the step."""
+    page.evaluate("location.hash = 'step=-1'")
+    expect(page.locator("#step-note")).to_contain_text("this is the nearest")
+    page.evaluate("location.hash = ''")
+    expect(page.locator("#step-note")).not_to_contain_text("this is the nearest")
+    page.mouse.move(0, 0)
+    page.evaluate("scrollTo(0, 0)")
+    return page
 
 
 def completed(page):
@@ -62,6 +102,7 @@ def shown_ms(page):
 
 def point(page, across):
     """On the first rank's GPU, at this share of the graph's width."""
+    page.evaluate("scrollTo(0, 0)")
     box = page.locator("#marey-canvas").bounding_box()
     return box["x"] + GUTTER_PX + across * (box["width"] - GUTTER_PX - 12), box["y"] + 55
 
@@ -85,10 +126,12 @@ def test_a_click_on_the_heat_map_picks_a_step_and_one_on_a_finding_goes_back(pag
     expect(page.locator("#step")).to_have_value("2")
     expect(page.locator("#step-note")).not_to_have_text(note)
     assert picture(page) != before
-    page.get_by_role("button", name="Show it").click()
+    page.get_by_role("button", name="Show it").first.click()
     expect(page.locator("#marey-canvas")).to_be_focused()
     expect(page.locator("#step")).to_have_value(str(WORST_STEP))
+    page.click("#clear")
     with_ghost = picture(page)
+    expect(page.locator("#legend")).to_contain_text("ghost: ")
     page.select_option("#ghost", "none")
     assert with_ghost != before == picture(page)
     page.uncheck("#show-path")
@@ -106,6 +149,17 @@ def test_a_drag_zooms_and_a_double_click_goes_back(page):
     page.mouse.dblclick(*point(page, 0.3))
     assert (shown_ms(page), picture(page)) == ([start, end], whole)
 
+    for _ in range(2):
+        page.mouse.move(*point(page, 0.25))
+        page.mouse.down()
+        page.mouse.move(*point(page, 0.5), steps=3)
+        page.mouse.up()
+    page.click("#reset")
+    expect(page.locator("#reset")).to_be_disabled()
+    expect(page.locator("#reset")).to_be_focused()
+    page.mouse.dblclick(*point(page, 0.3))
+    assert shown_ms(page) == [start, end]
+
 
 def test_hovering_tells_what_a_bar_is(page):
     page.mouse.move(*point(page, 0.015))
@@ -114,7 +168,7 @@ def test_hovering_tells_what_a_bar_is(page):
     assert lines[-2:] == [f"module {NAME}.layers.0.attention", f"{NAME} gemm"]
     x, y = point(page, 0.8)
     page.mouse.move(x, y + 10)
-    expect(page.locator("#tooltip")).to_contain_text(re.compile(rf"all_reduce.*transfer 600 µs; rank {SLOW} came last"))
+    expect(page.locator("#tooltip")).to_contain_text(re.compile(rf"all_reduce.*transfer 600 us; rank {SLOW} came last"))
     page.mouse.move(0, 0)
     expect(page.locator("#tooltip")).to_be_hidden()
 
@@ -128,11 +182,16 @@ def test_repeated_blocks_unfold_and_selection_is_linked_both_ways(page):
     expect(page.locator("#selection")).to_have_text("Selected: layers.2")
     assert len({plain, all_layers, picture(page)}) == 3
     repeat.click()
+    expect(repeat).to_have_attribute("aria-expanded", "true")
+    assert picture(page) == all_layers
+    repeat.click()
     expect(node(page, "layers.2")).to_have_count(0)
     assert picture(page) == plain
 
     page.mouse.click(*point(page, 0.1))
-    expect(page.locator("#selection")).to_contain_text(re.compile(r"forward . .*layers\.1 . mlp . aten::mm$"))
+    expect(page.locator("#selection")).to_contain_text(
+        re.compile(r"forward . .*layers\.1 . mlp . aten::mm \(1 of 2\)$")
+    )
     expect(node(page, "layers.1")).to_have_attribute("aria-expanded", "true")
     expect(node(page, "aten::mm")).to_have_attribute("aria-current", "true")
 
@@ -150,8 +209,8 @@ def test_the_keyboard_does_what_the_pointer_does(page):
     expect(page.locator("#tooltip")).to_contain_text("layers.0.mlp")
     expect(page.locator("#selection")).to_contain_text("layers.0")
     page.keyboard.press("]")
-    expect(page.locator("#selection")).to_be_empty()
-    expect(page.locator("#step")).to_have_value(str(WORST_STEP + 1))
+    expect(page.locator("#selection-note")).to_have_text(f"10 bars in 10 rows in step {WORST_STEP + 1}")
+    expect(page.locator("#selection")).to_contain_text("layers.0")
     node(page, "backward").press("Enter")
     expect(node(page, "backward")).to_have_attribute("aria-expanded", "true")
     expect(node(page, "backward")).to_be_focused()
@@ -167,6 +226,7 @@ def test_tables_sort_and_search(page):
     page.fill("#search", "")
     page.get_by_role("button", name="collectives").click()
     expect(page.locator("#table tbody")).to_contain_text("67 MB")
+    expect(page.locator("#table tfoot")).to_have_text(re.compile(r"total\d+ ms$"))
 
 
 def test_names_stay_text(page):
@@ -178,8 +238,125 @@ def test_names_stay_text(page):
 def test_memory_and_flops_can_be_shown(page):
     height = page.locator("#marey-canvas").bounding_box()["height"]
     page.check("#show-resources")
-    expect(page.locator("#legend")).to_contain_text("memory in useFLOP/s")
+    expect(page.locator("#growth-title")).to_have_text("Memory of rank 0 at the end of each step")
     assert page.locator("#marey-canvas").bounding_box()["height"] > height
+
+
+def show_card(page, words):
+    page.locator("#verdict article", has_text=words).get_by_role("button", name="Show it").click()
+
+
+def test_the_cards_are_the_terminals_and_each_shows_its_evidence(large, large_job):
+    printed = command("analyze", large_job, "--all").stdout
+    headlines = [" ".join(card.split("\n  ")[0].split()) for card in printed.split("\n\n")]
+    cards = [text.removesuffix("Show it") for text in large.locator("#verdict h2").all_inner_texts()]
+    assert len(cards) >= 4
+    assert cards == headlines[: len(cards)]
+
+    whole = shown_ms(large)
+    for words, selected, where in (
+        (f"rank {LOADER} spends", "data loading", f"on rank {LOADER} "),
+        (f"rank {SLOW} spends", "all the work", f"on rank {SLOW} "),
+        ("outside the model", "the calls of normalize, resize", "in 2 rows"),
+    ):
+        show_card(large, words)
+        expect(large.locator("#selection")).to_have_text(f"Selected: {selected}")
+        expect(large.locator("#selection-note")).to_contain_text(where)
+    start, end = shown_ms(large)
+    assert end - start < whole[1] - whole[0]
+    expect(large.locator("#stack")).not_to_have_value("none")
+
+
+def test_figures_of_one_name_are_the_terminals(large, large_job):
+    printed = command("analyze", large_job).stdout
+    median, average = re.search(r"(?s)median step takes (\S+ ms).*?mean\s+is\s+(\S+\s+ms)", printed).groups()
+    assert f"(median {median}, average {' '.join(average.split())})" in large.inner_text("#run-title")
+    hovers = "id => document.getElementById(id).data.flatMap(trace => trace.hovertext ?? trace.text).flat().join('|')"
+    in_terminal = dict(re.findall(r"^ +(\d+) +(\S+ [mu]s) ", command("stragglers", large_job).stdout, re.M))
+    in_chart = dict(re.findall(r"rank (\d+), waiting: (\S+ [mu]s)", large.evaluate(hovers, "kind-chart")))
+    in_both = in_terminal.keys() & in_chart.keys()
+    assert len(in_both) > 5
+    assert all(in_chart[rank] == in_terminal[rank] for rank in in_both)
+    step, duration = large.input_value("#step"), re.search(r"takes (\S+ ms)", large.inner_text("#step-note"))[1]
+    assert f"step {step}: {duration}" in large.evaluate(hovers, "run-chart")
+    kinds = re.findall(r"^ +\S+ [mun]?s +\d+% +(.+)$", printed, re.M)
+    assert kinds
+    assert set(kinds) <= {kind.words for kind in palette.KINDS.values()}
+    place = re.search(r"normalize \(images.py:9\), (\S+ ms)", printed)[1]
+    expect(large.locator("#flame-graph").get_by_role("button", name=f"normalize {place}")).to_have_count(1)
+    # The first step lies far above the scale.
+    expect(large.locator("#run-chart .annotation-text")).to_have_text(re.compile(r"^4\d\d ms$"))
+
+
+def test_a_gap_says_what_the_gpu_waits_for(large):
+    show_card(large, "outside the model")
+    large.select_option("#stack", str(SLOW))
+    for _ in range(40):
+        large.locator("#marey-canvas").press("ArrowDown")
+        if f"rank {SLOW} " in large.inner_text("#tooltip") and "The GPU is" in large.inner_text("#tooltip"):
+            break
+    expect(large.locator("#tooltip")).to_contain_text(re.compile(r"waits for the host.*in normalize \(images.py:9\)"))
+
+
+def test_a_reload_and_back_restore_the_view(large):
+    def view():
+        values = [large.input_value(control) for control in ("#step", "#search", "#stack")]
+        return values, [large.inner_text(part) for part in ("#range", "#selection-bar", "#table")], picture(large)
+
+    large.select_option("#step", "2")
+    large.fill("#search", "IMAGES norm*ize|x -resize")
+    expect(large.locator("#table-tabs [aria-pressed=true]")).to_have_text("functions (1)")
+    large.locator("#table").get_by_role("button", name="normalize").click()
+    expect(large.locator("#flame-graph [aria-current=true]")).to_contain_text("normalize")
+    large.click("#zoom-to")
+    before = view()
+    large.click("#next")
+    expect(large.locator("#selection-note")).to_contain_text("in step 3")
+    large.go_back()
+    expect(large.locator("#selection-note")).to_contain_text("in step 2")
+    assert view() == before
+    large.reload()
+    completed(large)
+    assert view() == before
+
+
+def test_any_address_stays_text(page):
+    keys = ["step", "zoom", "search", "tab", "sort", "stack", "ghost", "heat", "by", "flame", "root", "colour"]
+    for selected in NAME, "card-length", "node-constructor_x", "host-__proto__", "kernel-", "op-1":
+        address = urlencode(dict.fromkeys(keys, NAME) | {"select": selected})
+        page.evaluate("address => { location.hash = address; }", address)
+        expect(page.locator("#search")).to_have_value(NAME)
+        expect(page.locator("#selection-note")).to_contain_text("shows none of it")
+        expect(page.locator("body img:not(svg *), body a")).to_have_count(0)
+        reset(page)
+
+
+def test_a_long_name_is_shortened_and_can_be_copied_whole(large):
+    name = large.locator("#table tbody button").filter(has_text="kernel<")
+    assert len(name.inner_text()) < 40
+    name.click()
+    expect(name).to_be_focused()
+    large.click("#copy-name")
+    expect(large.locator("#copy-name")).to_have_text("Copied")
+    assert large.evaluate("navigator.clipboard.readText()") == f"{LONG_NAME} gemm"
+    large.get_by_role("button", name="operators", exact=True).click()
+    expect(large.locator("#table tr.marked td:first-child")).to_have_text(["aten::mm"])
+
+    alike = [LONG_NAME, LONG_NAME.replace("Last", "Other"), LONG_NAME.replace("Last", "c10::Half, Last")]
+    shorten = "async names => [...(await import('marey/names.js')).shortNames(names).values()]"
+    assert large.evaluate(shorten, alike) == ["kernel<Last, …>", "kernel<Other, …>", "kernel<Last, …> #2"]
+
+
+def test_nothing_overlaps_or_overflows_in_a_narrow_window(large):
+    large.set_viewport_size({"width": 900, "height": 900})
+    large.wait_for_function("() => document.querySelector('#kind-chart svg').clientWidth > 800")
+    boxes = "all => all.map(it => it.getBoundingClientRect().toJSON()).filter(box => box.width > 0)"
+    texts = large.locator("figure :is(text, figcaption, .legend > span, .barlayer)").evaluate_all(boxes)
+    for a, b in itertools.combinations(texts, 2):
+        across, down = (min(a[to], b[to]) - max(a[at], b[at]) for at, to in [("left", "right"), ("top", "bottom")])
+        assert min(across, down) < 2, (a, b)
+    assert large.evaluate("document.documentElement.scrollWidth") <= 900
+    large.set_viewport_size({"width": 1440, "height": 1400})
 
 
 def test_it_follows_the_systems_theme_until_told_otherwise(browser, folder):
@@ -194,7 +371,11 @@ def test_it_follows_the_systems_theme_until_told_otherwise(browser, folder):
 def test_it_works_in_a_notebooks_frame(browser, folder, tmp_path):
     (tmp_path / "notebook.html").write_text(marey.open(folder).report()._repr_html_(), encoding="utf-8")
     with visit(browser, tmp_path / "notebook.html") as page:
-        expect(completed(page.frame_locator("iframe")).locator("#verdict")).to_contain_text(f"rank {SLOW}")
+        frame = completed(page.frame_locator("iframe"))
+        expect(frame.locator("#verdict")).to_contain_text(f"rank {SLOW}")
+        frame.get_by_role("button", name="Show it").first.click()
+        expect(frame.locator("#selection-note")).to_contain_text(f"on rank {SLOW}")
+        assert "#" not in page.url
 
 
 def test_a_long_run_says_what_it_left_out_and_warnings_are_shown(browser, tmp_path):
@@ -216,6 +397,7 @@ def test_a_long_run_says_what_it_left_out_and_warnings_are_shown(browser, tmp_pa
         (DATA / "kineto/jobs/megatron-tp8-a100", r"(?s)begins with rank 0.*Tensor parallel: ranks 0-7"),
         (DATA / "kineto/jobs/ddp-resnet-4rank-rocm", r"(?s)begins with rank 3.*Data parallel: ranks 0-3"),
         (DATA / "pipeline-jobs/trace-ST.parquet", r"(?s)stage 3 \(ranks 6 and 7\).*Pipeline parallel.*Sharded"),
+        (DATA / "kineto/single/h100-timesformer.json.gz", r"(?s)Flame graph.*normalize 106 ms.*Memory of.*Roofline"),
         (DATA / "kineto/single/mi210-gpu-only.json.gz", "critical path"),
     ],
     ids=lambda value: getattr(value, "name", ""),

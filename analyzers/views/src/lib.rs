@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `data` | The JSON that the page reads |
 //! | `scene` | What all views look up about the job, and which ranks share a row |
+//! | `subjects` | What each card of the verdict is about |
 //! | `step` | One step, as the Marey graph and the execution flow show it |
 //! | `overview` | The run as a whole |
 //! | `report` | Which steps are drawn, and the packing of it all |
@@ -18,5 +19,6 @@ mod overview;
 mod report;
 mod scene;
 mod step;
+mod subjects;
 
 pub use report::{Report, ReportError, report};

@@ -12,13 +12,16 @@ use marey_graph::{Error, JobStepIndex, Selection};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::overview::overview;
+use crate::data::Highlight;
+use crate::overview::{Drawn, overview};
 use crate::scene::Scene;
 use crate::step::{Extras, draw_step};
+use crate::subjects::topics;
 
 // Steps are drawn until either of these is reached.
 const MOST_STEP_BYTES: usize = 4 << 20;
 const MOST_STEPS: usize = 400;
+const SHOWN_BREAKS: usize = 3;
 /// This many steps are drawn in parallel. It is fixed, so that the report does not depend on the machine.
 const BATCH: usize = 4;
 
@@ -45,9 +48,12 @@ pub fn report(trace: &Trace, selection: &Selection) -> Result<Report, ReportErro
     let (analysis, job, block) = analyze_for_drawing(trace, selection)?;
     let scene = Scene::new(&job, analysis);
     let packed = pack_steps(&scene, &steps_by_interest(&scene))?;
-    let drawn: Vec<_> = packed.iter().map(|packed| packed.step).collect();
-    let notes = packed.iter().flat_map(|packed| packed.left_out.iter().copied()).collect();
-    let overview = overview(&scene, &block, &drawn, notes)?;
+    let drawn = Drawn {
+        steps: packed.iter().map(|packed| packed.step).collect(),
+        for_cards: steps_for_cards(&scene, &packed),
+        notes: packed.iter().flat_map(|packed| packed.left_out.iter().copied()).collect(),
+    };
+    let overview = overview(&scene, &block, drawn)?;
     Ok(Report {
         steps: packed.into_iter().map(|packed| (job.step(packed.step).number.0, packed.bytes)).collect(),
         overview: pack(&overview),
@@ -60,14 +66,47 @@ struct PackedStep {
     step: JobStepIndex,
     bytes: Vec<u8>,
     left_out: Vec<&'static str>,
+    /// For each card, how well the step shows it.
+    evidence: Vec<Option<Strength>>,
+}
+
+/// A more telling subject counts for more than a longer time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Strength {
+    choice: Reverse<usize>,
+    time_ns: i64,
+}
+
+/// A finding is shown in the slowest step in which its ranks are behind, and any other card where most of it is.
+fn steps_for_cards(scene: &Scene, packed: &[PackedStep]) -> Vec<Option<JobStepIndex>> {
+    let mut steps = Vec::new();
+    for (position, card) in scene.analysis.cards().iter().enumerate() {
+        let showing = packed.iter().filter(|packed| packed.evidence[position].is_some());
+        steps.push(match card.finding {
+            Some(finding) => {
+                let showing: Vec<_> = showing.map(|packed| packed.step).collect();
+                scene.worst_step_of(&scene.analysis.stragglers.findings[finding], &showing)
+            }
+            None => {
+                let settled = showing.filter(|packed| scene.job.step(packed.step).settled);
+                settled.min_by_key(|packed| Reverse(packed.evidence[position])).map(|packed| packed.step)
+            }
+        });
+    }
+    steps
 }
 
 /// The first of the wanted steps, and as many more as there is room for.
 fn pack_steps(scene: &Scene, wanted: &[JobStepIndex]) -> Result<Vec<PackedStep>, Error> {
     let extras = Extras::read(scene, wanted)?;
+    let topics = topics(&scene.analysis);
     let pack_step = |&step: &JobStepIndex| {
-        let (view, left_out) = draw_step(scene, &extras, step)?;
-        Ok(PackedStep { step, bytes: pack(&view), left_out })
+        let (view, left_out) = draw_step(scene, &extras, &topics, step)?;
+        let strength = |highlight: &Option<Highlight>| {
+            let &Highlight { choice, time, .. } = highlight.as_ref()?;
+            Some(Strength { choice: Reverse(choice), time_ns: time.saturating_mul(view.tick_ns) })
+        };
+        Ok(PackedStep { step, bytes: pack(&view), left_out, evidence: view.evidence.iter().map(strength).collect() })
     };
     let mut steps = Vec::new();
     let mut size = 0;
@@ -95,8 +134,12 @@ fn steps_by_interest(scene: &Scene) -> Vec<JobStepIndex> {
     let mut steps = vec![slowest[0]];
     let findings = &scene.analysis.stragglers.findings;
     steps.extend(findings.iter().filter_map(|finding| scene.worst_step_of(finding, &slowest)));
-    steps.push(slowest[steady_count / 2]);
     steps.extend(slowest.iter().find(|&&step| job.step(step).has_operators));
+    // Checkpoints and the like lie outside the steady steps.
+    steps.extend(slowest[steady_count..].iter().filter(|&&step| job.step(step).settled).take(SHOWN_BREAKS));
+    let is_change = |step: &&JobStepIndex| scene.analysis.changes.iter().any(|it| it.step == job.step(**step).number);
+    steps.extend(scene.selected.iter().filter(is_change));
+    steps.push(slowest[steady_count / 2]);
     for (&slow, turn) in slowest.iter().zip(0_u32..) {
         // Reversed bits halve the gaps, so that the run is covered evenly wherever the budget ends.
         let position = (u64::from(turn.reverse_bits()) * scene.selected.len() as u64) >> 32;

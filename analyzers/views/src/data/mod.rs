@@ -10,11 +10,13 @@ mod step;
 mod typescript;
 mod units;
 
-pub(crate) use flow::{FlowNode, Lane, Leaves};
+pub(crate) use flow::{FlowNode, Lane, Leaf, Leaves};
 pub(crate) use overview::{
-    Grid, Heat, HeatCell, HeatRow, Overview, RankTimeByKind, StepPoint, Strategy, Table, TableColumn, TimeByKind,
+    AverageStep, Flame, FlameNode, Grid, Heat, HeatCell, HeatRow, InnerOperator, Overview, StackSource, StepPoint,
+    Strategy, Table, TableColumn,
 };
 pub(crate) use step::{
-    Band, Cell, CellPlace, Envelope, FlopRate, Ghost, HostBar, LaneName, Leg, MemoryLevel, Message, Path, Row, Step,
+    Band, Cell, CellPlace, Envelope, FlopRate, Gap, GapCause, Ghost, Highlight, HostBar, LaneName, Leg, MemoryLevel,
+    Message, Path, Row, StackBar, Step,
 };
 pub(crate) use units::{BandIndex, CellIndex, LeafIndex, RowIndex, TextIndex, Ticks, shortened};

@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use marey_graph::TimeKind;
 use serde::Serialize;
 
-use super::flow::Lane;
-use super::units::{BandIndex, CellIndex, LeafIndex, RowIndex, TextIndex, Ticks};
+use super::flow::{Lane, Leaf};
+use super::units::{BandIndex, CellIndex, RowIndex, TextIndex, Ticks};
 
 /// Times are in ticks since the step began, unless their name ends in `_ns`.
 #[derive(Serialize)]
@@ -18,12 +18,13 @@ pub(crate) struct Step<'a> {
     pub step: i64,
     pub steady: bool,
     pub has_operators: bool,
+    pub duration_ns: i64,
     pub tick_ns: i64,
     /// A rank that is ahead begins before the step does, so this may be negative.
     pub start: Ticks,
     pub end: Ticks,
     /// Each name once.
-    pub texts: Vec<&'a str>,
+    pub texts: Vec<String>,
     pub bands: Vec<Band>,
     /// From the top.
     pub rows: Vec<Row<'a>>,
@@ -32,6 +33,10 @@ pub(crate) struct Step<'a> {
     /// One for each of the first findings.
     pub ghosts: Vec<Ghost>,
     pub flow: Vec<Lane>,
+    /// The operations of the flow.
+    pub leaves: Vec<Leaf>,
+    /// For each card of the overview, what the step has of its subject.
+    pub evidence: Vec<Option<Highlight>>,
 }
 
 #[derive(Serialize)]
@@ -47,9 +52,6 @@ pub(crate) struct Band {
     /// If the band may merge with the one before it, the widest gap between them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gap: Option<Ticks>,
-    /// The band's place in the execution flow.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub leaf: Option<LeafIndex>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<i64>,
 }
@@ -69,6 +71,12 @@ pub(crate) struct Row<'a> {
     pub cells: Vec<Cell>,
     /// This and the rest are empty in a row of several ranks.
     pub host_bars: Vec<HostBar>,
+    pub gaps: Vec<Gap>,
+    /// These two are the longest of the host's calls, each after its caller.
+    pub python: Vec<StackBar>,
+    pub spans: Vec<StackBar>,
+    /// Some calls were too short for those.
+    pub lacks_calls: bool,
     pub memory: Vec<MemoryLevel>,
     pub flops: Vec<FlopRate>,
 }
@@ -81,12 +89,24 @@ pub(crate) struct Cell {
     pub name: TextIndex,
     pub start: Ticks,
     pub length: Ticks,
-    /// How much of a matched collective was waiting.
+    /// For how long a matched collective was pending: from its start until its last member arrived.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Ticks>,
+    /// For how long it held the rank up meanwhile. A row's waits add up to its `wait_ns`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Ticks>,
+    /// How long after the cell's start that wait began, unless it began at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_offset: Option<Ticks>,
     /// The rank that came last to a matched collective.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last: Option<i32>,
+    /// Set if that rank was late mostly for having waited itself, to the rank with which that began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<i32>,
+    /// The ranks of a folded row waited for different ranks, and those two are of the longest wait.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_other_origins: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub envelope: Option<Envelope>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -120,9 +140,60 @@ pub(crate) struct CellPlace(pub RowIndex, pub CellIndex);
 pub(crate) struct HostBar {
     #[cfg_attr(test, ts(type = "string"))]
     pub kind: TimeKind,
-    pub name: TextIndex,
     pub start: Ticks,
     pub length: Ticks,
+}
+
+/// A call of the host's: its depth, its name, its start and its length.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub(crate) struct StackBar(pub usize, pub TextIndex, pub Ticks, pub Ticks);
+
+/// The start and the length of a time in which a GPU runs nothing of this step, and the reason.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub(crate) struct Gap(pub Ticks, pub Ticks, pub GapCause);
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum GapCause {
+    /// The next work had not been launched.
+    Host,
+    /// It had been launched, and still did not begin.
+    Queued,
+    /// The GPU is busy with the step before or after.
+    OtherStep,
+    Unknown,
+}
+
+/// Parts of a step that are picked out together.
+#[derive(Default, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub(crate) struct Highlight {
+    /// What they are, such as `data loading`.
+    pub words: String,
+    /// The rest holds only in these rows.
+    pub rows: Vec<RowIndex>,
+    pub bands: BTreeSet<BandIndex>,
+    #[cfg_attr(test, ts(type = "Array<string>"))]
+    pub host_kinds: Vec<TimeKind>,
+    /// The names of calls of the host's.
+    pub frames: BTreeSet<TextIndex>,
+    /// The gaps in which a GPU waits for its host.
+    pub has_idle_gaps: bool,
+    /// How many more telling subjects the step has nothing of.
+    #[serde(skip)]
+    pub choice: usize,
+    /// Their time in the row that has most.
+    #[serde(skip)]
+    pub time: Ticks,
+}
+
+impl Highlight {
+    pub(crate) fn named(words: &str) -> Self {
+        Self { words: words.to_owned(), ..Self::default() }
+    }
 }
 
 /// A time, and the most bytes in tensors from then until the next level.
@@ -145,6 +216,8 @@ pub(crate) struct Path {
     pub kinds: Vec<(TimeKind, i64)>,
     /// The path's nanoseconds on each rank, largest first.
     pub ranks: Vec<(i32, i64)>,
+    /// The part of its `host` time in which the host was asleep.
+    pub asleep_ns: i64,
 }
 
 /// A piece of the path, which starts where the one before ends.

@@ -2,7 +2,7 @@
 
 use marey_graph::index_types;
 
-const LONGEST_TEXT: usize = 400;
+const LONGEST_TEXT: usize = 20_000;
 
 /// A length, or a time since the step began, in units of the step's `tick_ns`. Digits finer than anyone can zoom would
 /// only make the file large.
@@ -26,7 +26,7 @@ index_types! {
     pub(crate) struct LeafIndex;
 }
 
-/// The names of templated kernels run to thousands of characters.
+/// The names of templated kernels run to thousands of characters, and are kept whole. This bounds a damaged one.
 pub(crate) fn shortened(name: &str) -> &str {
     match name.char_indices().nth(LONGEST_TEXT) {
         Some((end, _)) => &name[..end],

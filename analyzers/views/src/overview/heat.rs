@@ -57,8 +57,7 @@ fn heat_map(scene: &Scene, grouping: &'static str, mut ranks: Vec<GroupedRank>) 
     let job = scene.job;
     let columns: Vec<_> = scene.selected.chunks(scene.selected.len().div_ceil(MOST_COLUMNS)).collect();
     let empty: Grid = vec![vec![None; columns.len()]; rows.len()];
-    let (mut blame, mut waiting, mut compute) = (empty.clone(), empty.clone(), empty);
-    let other_ranks = (ranks.len() as i64 - 1).max(1);
+    let (mut blame, mut waiting, mut work) = (empty.clone(), empty.clone(), empty);
     for (column, steps) in columns.iter().enumerate() {
         // Warm-up would outshine the rest.
         for &step in steps.iter().filter(|&&step| !job.step(step).warm_up) {
@@ -69,14 +68,14 @@ fn heat_map(scene: &Scene, grouping: &'static str, mut ranks: Vec<GroupedRank>) 
                 };
                 let process = job.process(member.process);
                 let model_cost = if process.has_kernels() { Cost::Device } else { Cost::Cpu };
-                keep_largest(&mut blame, Nanos(member.waiting.blame.0 / other_ranks));
+                keep_largest(&mut blame, member.waiting.blame);
                 keep_largest(&mut waiting, member.waiting.wait);
-                keep_largest(&mut compute, process.profile[member.step].costs[model_cost]);
+                keep_largest(&mut work, process.profile[member.step].costs[model_cost]);
             }
         }
     }
     let columns = columns.iter().map(|steps| [steps[0], steps[steps.len() - 1]].map(|step| job.step(step).number.0));
-    Heat { grouping, rows, columns: columns.collect(), blame, waiting, compute }
+    Heat { grouping, rows, columns: columns.collect(), blame, waiting, work }
 }
 
 /// A few culprits each keep a row of their own.

@@ -38,13 +38,22 @@ pub(crate) fn marey_rows(scene: &Scene, step: JobStepIndex) -> Vec<Vec<Member>> 
     rows
 }
 
-/// The ranks that are in a finding, or with which over a tenth of the step's waiting begins.
+/// The members whose hosts are drawn. There is at least one.
+pub(crate) fn members_with_own_rows(scene: &Scene, step: JobStepIndex) -> Vec<Member> {
+    marey_rows(scene, step).into_iter().filter(|row| row.len() == 1).flatten().collect()
+}
+
+/// The ranks that are in a finding, or with which over a tenth of the step's waiting begins. Where there are none, the
+/// most blamed rank stands for all, since a folded row shows no host.
 fn ranks_with_own_rows(scene: &Scene, members: &[Member]) -> BTreeSet<RankNumber> {
     let culprits = scene.culprits();
     let all_blame: Nanos = members.iter().map(|member| member.waiting.blame).sum();
     let is_blamed = |member: &Member| member.waiting.blame.0 > all_blame.0 / 10;
     let mut notable: Vec<_> =
         members.iter().filter(|member| culprits.contains(&member.rank) || is_blamed(member)).collect();
+    if notable.is_empty() {
+        notable.extend(members.iter().min_by_key(|member| Reverse(member.waiting.blame)));
+    }
     notable.sort_by_key(|member| Reverse(member.waiting.blame));
     if notable.len() > MOST_SINGLED_OUT {
         let blamed_count = notable.iter().filter(|member| is_blamed(member)).count();

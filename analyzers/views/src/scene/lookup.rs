@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use marey_diagnose::{Analysis, Finding};
 use marey_format::internal::Nanos;
 use marey_graph::{
-    CollectiveIndex, Job, JobStepIndex, ProcessIndex, RankNumber, StepIndex, TiVec, TimedCall, TimedCollective,
-    Waiting, length, query, ti_vec,
+    CollectiveIndex, Job, JobStepIndex, JobTime, Pattern, ProcessIndex, RankNumber, StepIndex, TiVec, TimedCall,
+    TimedCollective, Waiting, length, query, ti_vec,
 };
 
 type ByProcessAndStep<T> = TiVec<ProcessIndex, TiVec<StepIndex, T>>;
@@ -17,6 +17,8 @@ pub(crate) struct Scene<'a> {
     /// In order. Never empty.
     pub selected: Vec<JobStepIndex>,
     collectives: TiVec<CollectiveIndex, TimedCollective<'a>>,
+    /// When each member of a collective arrived, with its position, in order of time.
+    arrivals: TiVec<CollectiveIndex, Vec<(JobTime, usize)>>,
     /// Each call's collective and its position among the members, in the order of the launches.
     calls: ByProcessAndStep<Vec<(CollectiveIndex, usize)>>,
     waiting: ByProcessAndStep<Waiting>,
@@ -58,7 +60,8 @@ impl<'a> Scene<'a> {
             stages.extend(ranks.iter().map(|&rank| (rank, stage)));
         }
         let selected = job.steps().keys().filter(|&step| job.step(step).selected).collect();
-        Self { job, analysis, selected, collectives, calls, waiting: query::waiting_by_step(job), stages }
+        let arrivals = collectives.iter().map(arrivals).collect();
+        Self { job, analysis, selected, collectives, arrivals, calls, waiting: query::waiting_by_step(job), stages }
     }
 
     /// A job with no pipeline is one stage.
@@ -87,11 +90,38 @@ impl<'a> Scene<'a> {
     }
 
     /// The calls that a process launched in one of its steps, in order.
-    pub(crate) fn calls(&'a self, process: ProcessIndex, step: StepIndex) -> impl Iterator<Item = Call<'a>> + use<'a> {
+    pub(crate) fn calls(
+        &'a self,
+        process: ProcessIndex,
+        step: StepIndex,
+    ) -> impl DoubleEndedIterator<Item = Call<'a>> + use<'a> {
         self.calls[process][step].iter().map(|&(index, position)| {
             let collective = &self.collectives[index];
             Call { own: &collective.members[position], collective }
         })
+    }
+
+    /// The calls of a member's step and of those on either side, since ranks are ahead of or behind the job.
+    pub(crate) fn calls_around(&'a self, member: &Member) -> impl Iterator<Item = Call<'a>> + use<'a> {
+        let Member { process, step, .. } = *member;
+        let steps = step.get().saturating_sub(1)..(step.get() + 2).min(self.calls[process].len());
+        steps.flat_map(move |step| self.calls(process, step.into()))
+    }
+
+    /// The last member that a call needed before it could end at `released`, and when that one arrived.
+    pub(crate) fn last_needed<'c>(
+        &self,
+        collective: &'c TimedCollective<'c>,
+        call: &TimedCall,
+        released: JobTime,
+    ) -> (JobTime, &'c TimedCall<'c>) {
+        let arrivals = &self.arrivals[collective.index];
+        let needed = match call.call.pattern {
+            Pattern::Barrier | Pattern::Receive => arrivals.len(),
+            Pattern::Rooted | Pattern::Send => arrivals.partition_point(|&(time, _)| time <= released),
+        };
+        let (time, position) = arrivals[needed.saturating_sub(1)];
+        (time, &collective.members[position])
     }
 
     pub(crate) fn duration(&self, step: JobStepIndex) -> Nanos {
@@ -108,4 +138,13 @@ impl<'a> Scene<'a> {
     pub(crate) fn culprits(&self) -> BTreeSet<RankNumber> {
         self.analysis.stragglers.findings.iter().flat_map(|finding| finding.ranks.iter().copied()).collect()
     }
+}
+
+/// A thread is there once it has launched, and a device once its kernel runs.
+fn arrivals(collective: &TimedCollective) -> Vec<(JobTime, usize)> {
+    let times =
+        collective.members.iter().map(|member| if member.call.is_on_host() { member.launch } else { member.start });
+    let mut arrivals: Vec<_> = times.zip(0..).collect();
+    arrivals.sort_unstable();
+    arrivals
 }

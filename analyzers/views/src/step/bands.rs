@@ -1,14 +1,15 @@
 //! Bands, each one operation on all ranks, and their cells in the rows.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
-use marey_graph::{CollectiveIndex, Error, JobTime, Pattern, RankNumber, TiVec, TimeKind, median, ti_vec};
+use marey_graph::{CollectiveIndex, Error, JobTime, Pattern, RankNumber, TiVec, TimeKind, length, median, ti_vec};
 use rustc_hash::FxHashMap;
 
 use super::items::{Item, Itemizer, Key};
 use super::scale::{Ruler, Texts};
 use crate::data::{Band, BandIndex, Cell, CellIndex, CellPlace, Envelope, Message, RowIndex, TextIndex, Ticks};
-use crate::scene::Member;
+use crate::scene::{Member, StepWaits, Wait};
 
 #[derive(Default)]
 pub(super) struct Bands<'a> {
@@ -32,10 +33,12 @@ struct Sample {
     arrival: Option<LastArrival>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct LastArrival {
     transfer_start: JobTime,
     rank: RankNumber,
+    origin: RankNumber,
+    /// Empty if the collective did not hold the rank up.
+    wait: Range<JobTime>,
 }
 
 /// Where the two ends of a message are drawn.
@@ -49,13 +52,14 @@ impl<'a> Bands<'a> {
     pub(super) fn new(
         itemizer: &Itemizer<'a>,
         rows: &[Vec<Member>],
+        waits: &StepWaits,
         ruler: Ruler,
         texts: &mut Texts<'a>,
     ) -> Result<Self, Error> {
         let mut bands = Self::default();
         let mut messages = BTreeMap::new();
         for members in rows {
-            bands.add_row(itemizer, members, ruler, texts, &mut messages)?;
+            bands.add_row(itemizer, members, waits, ruler, texts, &mut messages)?;
         }
         let place = |(row, band): (RowIndex, BandIndex)| CellPlace(row, bands.places[row][&band]);
         let whole = messages.into_values().filter_map(|ends| Some(Message(place(ends.send?), place(ends.receive?))));
@@ -70,6 +74,7 @@ impl<'a> Bands<'a> {
         &mut self,
         itemizer: &Itemizer<'a>,
         members: &[Member],
+        waits: &StepWaits,
         ruler: Ruler,
         texts: &mut Texts<'a>,
         messages: &mut BTreeMap<CollectiveIndex, MessageEnds>,
@@ -79,15 +84,20 @@ impl<'a> Bands<'a> {
         let mut samples = BTreeMap::<(BandIndex, usize), Vec<Sample>>::new();
         for member in members {
             let mut repeats = FxHashMap::<BandIndex, usize>::default();
+            let waits: FxHashMap<_, &Wait> = waits.of(member.process).iter().map(|wait| (wait.call, wait)).collect();
             for item in itemizer.items(member)? {
                 let band = self.band_of(&item, texts);
                 let mut arrival = None;
                 if let Some(call) =
                     item.call.filter(|call| call.collective.is_matched && call.collective.members.len() > 1)
                 {
+                    let wait = waits.get(&call.own.index);
+                    let rank = wait.map_or(call.collective.last_to_arrive(), |wait| wait.late_rank);
                     arrival = Some(LastArrival {
                         transfer_start: call.own.transfer_start,
-                        rank: call.collective.last_to_arrive(),
+                        rank,
+                        origin: wait.map_or(rank, |wait| wait.origin),
+                        wait: wait.map_or(item.time.start..item.time.start, |wait| wait.time.clone()),
                     });
                     match call.own.call.pattern {
                         Pattern::Send => messages.entry(call.collective.index).or_default().send = Some((row, band)),
@@ -121,7 +131,6 @@ impl<'a> Bands<'a> {
                 module: item.module.map(|module| texts.index(module)),
                 usual: 0,
                 gap: None,
-                leaf: None,
                 bytes: item.call.and_then(|call| call.own.call.bytes),
             })
         })
@@ -186,15 +195,26 @@ fn cell(band: BandIndex, samples: &[Sample], ruler: Ruler) -> Cell {
         name: samples[0].name,
         start,
         length: end - start,
+        pending: None,
         wait: None,
+        wait_offset: None,
         last: None,
+        origin: None,
+        has_other_origins: false,
         envelope: None,
         outlier: false,
     };
-    if let Some(latest) = samples.iter().filter_map(|sample| sample.arrival).max() {
-        let transfer_start = middle(|sample| sample.arrival.map_or(sample.start, |arrival| arrival.transfer_start));
-        cell.wait = Some((transfer_start - start).min(cell.length));
-        cell.last = Some(latest.rank.0);
+    let arrivals = || samples.iter().filter_map(|sample| sample.arrival.as_ref());
+    if let Some(longest) = arrivals().max_by_key(|arrival| length(&arrival.wait)) {
+        let middle = |moment: fn(&LastArrival) -> JobTime| ruler.at(median(arrivals().map(moment)).unwrap_or_default());
+        let wait_start = middle(|arrival| arrival.wait.start);
+        let wait = middle(|arrival| arrival.wait.end) - wait_start;
+        cell.pending = Some((middle(|arrival| arrival.transfer_start) - start).min(cell.length));
+        cell.wait = Some(wait);
+        cell.wait_offset = (wait > 0 && wait_start != start).then_some(wait_start - start);
+        cell.last = Some(longest.rank.0);
+        cell.origin = (longest.origin != longest.rank).then_some(longest.origin.0);
+        cell.has_other_origins = arrivals().any(|other| !other.wait.is_empty() && other.origin != longest.origin);
     }
     if samples.len() > 1
         && let Some(longest) = samples.iter().max_by_key(|sample| sample.end - sample.start)

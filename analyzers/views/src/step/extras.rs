@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::scale::Ruler;
 use crate::data::{FlopRate, Ghost, MemoryLevel};
-use crate::scene::{Member, Scene, marey_rows};
+use crate::scene::{Member, Scene, members_with_own_rows};
 
 const MOST_GHOSTS: usize = 3;
 const MOST_RANKS_WITH_SERIES: usize = 32;
@@ -23,9 +23,9 @@ impl Extras {
     pub(crate) fn read(scene: &Scene, steps: &[JobStepIndex]) -> Result<Self, Error> {
         let job = scene.job;
         let mut with_own_row = BTreeSet::new();
-        for row in steps.iter().flat_map(|&step| marey_rows(scene, step)) {
-            if row.len() == 1 && with_own_row.len() < MOST_RANKS_WITH_SERIES {
-                with_own_row.insert(row[0].process);
+        for member in steps.iter().flat_map(|&step| members_with_own_rows(scene, step)) {
+            if with_own_row.len() < MOST_RANKS_WITH_SERIES {
+                with_own_row.insert(member.process);
             }
         }
         let numbers: BTreeSet<_> = steps.iter().map(|&step| job.step(step).number.0).collect();

@@ -1,12 +1,14 @@
 //! What one rank did in a step, each piece with a key that the same piece has on its peers.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use marey_format::internal::Nanos;
 use marey_graph::{Bar, CollectiveIndex, Error, JobStepIndex, JobTime, StepMember, TimeKind, length, query};
 use rustc_hash::FxHashMap;
 
-use crate::scene::{Call, Member, Scene};
+use super::alignment::{Reference, Slot};
+use crate::scene::{Call, Member, Scene, host_activity};
 
 const MOST_IN_A_ROW: usize = 20_000;
 const MOST_IN_ALL_ROWS: usize = 160_000;
@@ -18,11 +20,24 @@ pub(super) struct Key<'a> {
     pub module: Option<&'a str>,
     /// The operator, since other sizes choose other kernels.
     pub label: &'a str,
-    /// For a piece with no name of its own to go by, how many collectives came before it.
-    phase: usize,
-    /// How many pieces before it have the same key otherwise.
-    occurrence: usize,
+    /// Tells it from the other pieces of its name.
+    identity: Identity,
 }
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Identity {
+    /// Its place in the sequence of its stage's operations.
+    Aligned(Slot),
+    /// A piece with no name of its own goes by how many collectives came before it, and how many like it since.
+    InPhase { phase: usize, occurrence: usize },
+    /// How many pieces before it have the same key otherwise.
+    Counted(usize),
+    /// A stretch of a GPU's host, which is in no band.
+    OnHost,
+}
+
+/// What operations are lined up by: their kind, their module and their operator.
+type Name<'a> = (TimeKind, Option<&'a str>, &'a str);
 
 pub(super) struct Item<'a> {
     pub key: Key<'a>,
@@ -33,11 +48,24 @@ pub(super) struct Item<'a> {
     pub call: Option<Call<'a>>,
 }
 
+impl<'a> Item<'a> {
+    pub(super) fn of_host(stage: usize, kind: TimeKind, label: &'a str, time: Range<JobTime>) -> Self {
+        let key = Key { stage, kind, module: None, label, identity: Identity::OnHost };
+        Self { key, name: label, module: None, asked_at: time.start, time, call: None }
+    }
+
+    pub(super) fn is_of_host(&self) -> bool {
+        self.key.identity == Identity::OnHost
+    }
+}
+
 pub(super) struct Itemizer<'a> {
     scene: &'a Scene<'a>,
     time: Range<JobTime>,
     /// All members of a collective have the key that the first of them gave it.
     collective_keys: FxHashMap<CollectiveIndex, Key<'a>>,
+    /// By stage, the operations of its first rank.
+    references: BTreeMap<usize, Reference<Name<'a>>>,
     /// This many short pieces of work in a row are one item.
     stride: usize,
 }
@@ -50,10 +78,13 @@ impl<'a> Itemizer<'a> {
                 collective_keys.entry(call.collective.index).or_insert(key);
             }
         }
-        let mut itemizer = Self { scene, time: scene.job.baseline().step_time(step), collective_keys, stride: 1 };
+        let time = scene.job.baseline().step_time(step);
+        let mut itemizer = Self { scene, time, collective_keys, references: BTreeMap::new(), stride: 1 };
         let room = MOST_IN_A_ROW.min(MOST_IN_ALL_ROWS / rows.len()).max(1);
         for row in rows {
-            itemizer.stride = itemizer.stride.max(itemizer.bars(&row[0])?.len().div_ceil(room));
+            let bars = itemizer.bars(&row[0])?;
+            itemizer.stride = itemizer.stride.max(bars.len().div_ceil(room));
+            itemizer.references.entry(row[0].stage).or_insert_with(|| Reference::new(&operations(&bars).1));
         }
         Ok(itemizer)
     }
@@ -84,25 +115,22 @@ impl<'a> Itemizer<'a> {
         let launches: Vec<_> = self.scene.calls(member.process, member.step).map(|call| call.own.launch).collect();
         let short = self.step_over(500);
         let mut items = Vec::<Item>::new();
-        let mut counts = FxHashMap::<Key, usize>::default();
-        let mut named_count = 0;
-        for bar in self.bars(member)? {
-            let mut key = work_key(&bar, member.stage, &launches, &items);
-            let count = counts.entry(key).or_default();
-            key.occurrence = *count;
-            *count += 1;
-
-            named_count += usize::from(bar.is_named);
-            if self.joins_short_work() && bar.is_named && length(&bar.time) < short {
-                let occurrence = named_count / self.stride;
-                key = Key {
-                    kind: TimeKind::Compute,
-                    module: None,
-                    label: "short operations",
-                    phase: 0,
-                    occurrence,
-                    ..key
-                };
+        let mut counts = FxHashMap::<(TimeKind, &str, usize), usize>::default();
+        let bars = self.bars(member)?;
+        let slots = self.slots(member, &bars);
+        for (bar, slot) in bars.into_iter().zip(slots) {
+            let (kind, module, label) = name_of(&bar);
+            let mut key =
+                Key { stage: member.stage, kind, module, label, identity: Identity::Aligned(slot.unwrap_or_default()) };
+            if slot.is_none() {
+                let phase = launches.partition_point(|&launch| launch <= bar.asked_at);
+                let count = counts.entry((kind, label, phase)).or_default();
+                key = Key { module: None, identity: Identity::InPhase { phase, occurrence: *count }, ..key };
+                *count += 1;
+            }
+            if let Some(slot) = slot.filter(|_| self.joins_short_work() && length(&bar.time) < short) {
+                let identity = Identity::Counted(slot.position / self.stride);
+                key = Key { kind: TimeKind::Compute, module: None, label: "short operations", identity, ..key };
                 if let Some(last) = items.last_mut()
                     && last.key == key
                     && bar.time.start - last.time.end < short
@@ -117,6 +145,16 @@ impl<'a> Itemizer<'a> {
         Ok(items)
     }
 
+    /// One for each bar. It is `None` for one that is no operation.
+    fn slots(&self, member: &Member, bars: &[Bar<'a>]) -> Vec<Option<Slot>> {
+        let (positions, names) = operations(bars);
+        let mut slots = vec![None; bars.len()];
+        for (position, slot) in positions.into_iter().zip(self.references[&member.stage].slots(&names)) {
+            slots[position] = Some(slot);
+        }
+        slots
+    }
+
     /// The device's work if there is any, and else the host's.
     fn bars(&self, member: &Member) -> Result<Vec<Bar<'a>>, Error> {
         let job = self.scene.job;
@@ -128,10 +166,10 @@ impl<'a> Itemizer<'a> {
         }
         // Python runs between any two operators, and shows well enough as the gap between them.
         let shortest = self.step_over(200);
-        let mut bars = timeline.host_bars(marked);
+        let mut bars = host_activity(self.scene, member.process, marked)?;
         bars.retain(|bar| match bar.kind {
             TimeKind::Waiting => false,
-            TimeKind::Host | TimeKind::Untraced => length(&bar.time) >= shortest,
+            TimeKind::Host | TimeKind::Launch | TimeKind::Untraced => length(&bar.time) >= shortest,
             _ => true,
         });
         Ok(bars)
@@ -142,23 +180,27 @@ impl<'a> Itemizer<'a> {
     }
 }
 
-/// The key of a piece of work, with no occurrence yet.
-fn work_key<'a>(bar: &Bar<'a>, stage: usize, launches: &[JobTime], earlier: &[Item]) -> Key<'a> {
-    let label = bar.operator.unwrap_or(bar.name);
-    let mut key = Key { stage, kind: bar.kind, module: bar.module, label, phase: 0, occurrence: 0 };
-    if !bar.is_named {
-        key.module = None;
-        key.phase = launches.partition_point(|&launch| launch <= bar.asked_at);
-    }
+fn name_of<'a>(bar: &Bar<'a>) -> Name<'a> {
+    (bar.kind, bar.module, bar.operator.unwrap_or(bar.name))
+}
+
+/// The positions and the names of the bars that are operations. They are in the order in which the host asked for them,
+/// since streams may run them in another order on each rank.
+fn operations<'a>(bars: &[Bar<'a>]) -> (Vec<usize>, Vec<Name<'a>>) {
     // The rest of an operator that a garbage collection cut in two must not count as its next call.
-    if let [.., before, pause] = earlier
-        && pause.key.kind == TimeKind::Gc
-        && (before.time.end, pause.time.end) == (pause.time.start, bar.time.start)
-        && (before.key.label, before.key.module) == (key.label, key.module)
-    {
-        key.phase = usize::MAX;
-    }
-    key
+    let is_rest = |position: usize| match &bars[..=position] {
+        [.., before, pause, bar] => {
+            pause.kind == TimeKind::Gc
+                && (before.time.end, pause.time.end) == (pause.time.start, bar.time.start)
+                && name_of(before) == name_of(bar)
+        }
+        _ => false,
+    };
+    let mut positions: Vec<_> =
+        (0..bars.len()).filter(|&position| bars[position].is_named && !is_rest(position)).collect();
+    positions.sort_by_key(|&position| bars[position].asked_at);
+    let names = positions.iter().map(|&position| name_of(&bars[position])).collect();
+    (positions, names)
 }
 
 /// A rank's calls, each with the key that this rank would give it.
@@ -168,8 +210,13 @@ fn keyed_calls<'a>(scene: &'a Scene<'a>, member: &Member) -> Vec<(Call<'a>, Key<
     for call in scene.calls(member.process, member.step) {
         let label = call.own.call.label();
         let count = counts.entry(label).or_default();
-        let key =
-            Key { stage: member.stage, kind: TimeKind::Transfer, module: None, label, phase: 0, occurrence: *count };
+        let key = Key {
+            stage: member.stage,
+            kind: TimeKind::Transfer,
+            module: None,
+            label,
+            identity: Identity::Counted(*count),
+        };
         keyed.push((call, key));
         *count += 1;
     }

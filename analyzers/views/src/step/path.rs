@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 
 use marey_graph::{Error, JobStepIndex, TimeKind, query};
 
-use super::host_lane::has_host_lane;
 use super::scale::Ruler;
 use crate::data::{LaneName, Leg, Path, RowIndex};
-use crate::scene::{Member, Scene};
+use crate::scene::{Member, Scene, has_host_lane};
+
+/// What the path calls the host's time asleep.
+const ASLEEP: &str = "off CPU";
 
 pub(super) fn critical_path(
     scene: &Scene,
@@ -23,23 +25,27 @@ pub(super) fn critical_path(
     let mut legs = Vec::<Leg>::new();
     let mut by_kind = BTreeMap::new();
     let mut by_rank = BTreeMap::new();
+    let mut asleep_ns = 0;
     for segment in query::critical_path(scene.job, step)? {
         let label = segment.label;
         let length = (segment.end - segment.start).0;
         *by_kind.entry(label.kind).or_default() += length;
         *by_rank.entry(label.rank.0).or_default() += length;
+        if label.kind == TimeKind::Host && label.name == ASLEEP {
+            asleep_ns += length;
+        }
 
         // A rank that did not finish this step has no row, so the line stays where it is.
         let row = row_of.get(&label.rank).copied().or(legs.last().map(|last| last.row)).unwrap_or_default();
         let lane = match label.kind {
             TimeKind::Transfer | TimeKind::Unmatched => LaneName::Calls,
-            _ if label.device.is_none() && has_host_lane(scene, &rows[row.get()][0]) => LaneName::Host,
+            _ if label.device.is_none() && has_host_lane(scene, rows[row.get()][0].process) => LaneName::Host,
             _ => LaneName::Work,
         };
         legs.pop_if(|last| last.row == row && last.lane == lane);
         legs.push(Leg { row, lane, end: ruler.at(segment.end) });
     }
-    Ok(Path { legs, kinds: largest_first(by_kind), ranks: largest_first(by_rank) })
+    Ok(Path { legs, kinds: largest_first(by_kind), ranks: largest_first(by_rank), asleep_ns })
 }
 
 fn largest_first<Key>(totals: BTreeMap<Key, i64>) -> Vec<(Key, i64)> {

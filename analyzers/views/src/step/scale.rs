@@ -1,5 +1,6 @@
 //! Turns a step's times into ticks, and its names into indices.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use marey_format::internal::Nanos;
@@ -51,12 +52,21 @@ impl Ruler {
 
 #[derive(Default)]
 pub(super) struct Texts<'a> {
-    pub list: TiVec<TextIndex, &'a str>,
-    indices: FxHashMap<&'a str, TextIndex>,
+    pub list: TiVec<TextIndex, String>,
+    indices: FxHashMap<Cow<'a, str>, TextIndex>,
 }
 
 impl<'a> Texts<'a> {
-    pub(super) fn index(&mut self, text: &'a str) -> TextIndex {
-        *self.indices.entry(text).or_insert_with(|| self.list.push_and_get_key(shortened(text)))
+    pub(super) fn index(&mut self, text: impl Into<Cow<'a, str>>) -> TextIndex {
+        let text = text.into();
+        self.find(&text).unwrap_or_else(|| {
+            let index = self.list.push_and_get_key(shortened(&text).to_owned());
+            self.indices.insert(text, index);
+            index
+        })
+    }
+
+    pub(super) fn find(&self, text: &str) -> Option<TextIndex> {
+        self.indices.get(text).copied()
     }
 }

@@ -4,29 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from marey._analysis.palette import colour
+from marey._analysis.palette import MEMORY, colour
 from marey._analysis.results import NS_PER_MS, Result
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
-
-# By category or pool: its name in words, and the kind whose colour it takes.
-_CATEGORIES = {
-    "parameters": ("parameters", "compute"),
-    "optimizer_state": ("optimizer state", "memory"),
-    "other": ("other tensors", "host"),
-    "communication_buffers": ("communication buffers", "transfer"),
-    "gradients": ("gradients", "data_loading"),
-    "gathered_parameters": ("gathered parameters", "unmatched"),
-    "activations": ("activations", "waiting"),
-    "temporaries": ("temporaries", "blame"),
-}
-_POOLS = {
-    "device_tensors": ("tensors on the GPU", "launch"),
-    "host_tensors": ("tensors made on the host", "stall"),
-    "process": ("the process on the host", "untraced"),
-    "workers": ("the loader's workers", "gc"),
-}
 
 
 class Memory(Result):
@@ -38,7 +20,7 @@ class Memory(Result):
         figure.set_subplots(rows=max(len(titles), 1), subplot_titles=titles, vertical_spacing=0.18)
         if over_step:
             for category, sizes in over_step["bytes"].items():
-                name, kind = _CATEGORIES[category]
+                name, kind = MEMORY[category]
                 line = {"color": colour(kind), "width": 0, "shape": "hv"}
                 times = [time / NS_PER_MS for time in over_step["times_ns"]]
                 figure.add_scatter(
@@ -47,7 +29,7 @@ class Memory(Result):
             figure.update_xaxes(title="ms", row=1, col=1)
         if over_run:
             for pool, points in over_run["bytes"].items():
-                name, kind = _POOLS[pool]
+                name, kind = MEMORY[pool]
                 steps, sizes = zip(*points, strict=True)
                 figure.add_scatter(name=name, x=steps, y=sizes, line_color=colour(kind), row=len(titles), col=1)
             figure.update_xaxes(title="step", row=len(titles), col=1)

@@ -56,7 +56,8 @@ class Report:
         # All that comes from the trace is in base64, so no name can end a script.
         for name, packed in (self._parts | {"plotly": _packed_plotly()}).items():
             yield f'<script type="application/gzip" id="{name}">{_base64(packed)}</script>'
-        yield f'<script type="application/json" id="palette">{json.dumps(palette.KINDS)}</script>'
+        colours = json.dumps({"kinds": palette.KINDS, "memory": palette.MEMORY})
+        yield f'<script type="application/json" id="palette">{colours}</script>'
         yield f'<script type="importmap">{json.dumps({"imports": _inlined_modules()})}</script>'
         yield '<script type="module">import "marey/main.js";</script>'
 

@@ -6,7 +6,7 @@ import html
 import json
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from marey._analysis.palette import colour
+from marey._analysis.palette import KINDS, colour
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -93,7 +93,7 @@ class CriticalPath(Result):
                 by_kind.setdefault(segment["kind"], []).append(segment)
         for kind, segments in sorted(by_kind.items()):
             figure.add_bar(
-                name=kind,
+                name=KINDS[kind].words,
                 marker_color=colour(kind),
                 orientation="h",
                 y=[f"rank {segment['rank']}" for segment in segments],

@@ -31,6 +31,7 @@ pub(super) fn parent(label: String, children: Vec<FlowNode>) -> FlowNode {
 pub(super) fn absorb(node: &mut FlowNode, next: &FlowNode) {
     node.leaves.end = next.leaves.end;
     node.time += next.time;
+    node.host += next.host;
     node.excess += next.excess;
     node.kept += next.kept;
     node.calls += next.calls;
@@ -49,13 +50,40 @@ fn fold_repeats(nodes: Vec<FlowNode>) -> Vec<FlowNode> {
         for _ in 0..repeat.count {
             rounds.push(block(arrange(rest.by_ref().take(repeat.period).collect())));
         }
-        let is_numbered = rounds[0].label != rounds[1].label;
-        let label = if is_numbered { without_numbers(&rounds[0].label) } else { rounds[0].label.clone() };
-        folded.push(FlowNode { repeats: Some(repeat.count), ..parent(label, limit_width(rounds)) });
+        folded.push(fold_rounds(rounds));
         taken_count = repeat.end();
     }
     folded.extend(rest);
     folded
+}
+
+/// One node for the rounds of a repeat. Rounds that the program does not name are numbered, and so are groups of them.
+fn fold_rounds(mut rounds: Vec<FlowNode>) -> FlowNode {
+    let count = rounds.len();
+    let is_named = rounds[0].main_part.is_none() && rounds[0].label != rounds[1].label;
+    let label = if is_named { without_numbers(&rounds[0].label) } else { rounds[0].label.clone() };
+    let main_part = rounds[0].main_part.clone();
+    for (round, number) in rounds.iter_mut().zip(1..).filter(|(round, _)| round.main_part.is_some()) {
+        round.label = format!("repeat {number}");
+    }
+    if count > MOST_CHILDREN {
+        let size = count.div_ceil(MOST_CHILDREN / 2);
+        let mut rest = rounds.into_iter();
+        rounds = Vec::new();
+        for first in (0..count).step_by(size) {
+            let mut group: Vec<_> = rest.by_ref().take(size).collect();
+            let label = match &group[..] {
+                [head, .., tail] if is_named => format!("{} to {}", head.label, tail.label),
+                _ => format!("repeats {} to {}", first + 1, first + group.len()),
+            };
+            rounds.push(if group.len() == 1 {
+                group.remove(0)
+            } else {
+                FlowNode { is_group: true, ..parent(label, limit_width(group)) }
+            });
+        }
+    }
+    FlowNode { repeats: Some(count), is_group: main_part.is_some(), main_part, ..parent(label, rounds) }
 }
 
 /// Nodes with the same signature are rounds of one thing.
@@ -67,8 +95,8 @@ fn signature(node: &FlowNode) -> u64 {
 
 /// Views, casts and other short operators in a row would crowd out the model.
 fn gather_trifles(nodes: Vec<FlowNode>) -> Vec<FlowNode> {
-    let least_time = nodes.iter().map(|node| node.time).sum::<Ticks>() / TRIFLES_IN_WHOLE;
-    let is_trifle = |node: &FlowNode| node.time < least_time && node.calls == 0 && !node.has_scope;
+    let least_time = nodes.iter().map(FlowNode::weight).sum::<Ticks>() / TRIFLES_IN_WHOLE;
+    let is_trifle = |node: &FlowNode| node.weight() < least_time && node.calls == 0 && !node.has_scope;
     let sizes: Vec<usize> = nodes.chunk_by(|a, b| is_trifle(a) && is_trifle(b)).map(<[FlowNode]>::len).collect();
     if sizes.len() == 1 {
         return nodes;
@@ -91,24 +119,22 @@ fn into_blocks(nodes: Vec<FlowNode>, sizes: Vec<usize>) -> Vec<FlowNode> {
     sizes.into_iter().map(|size| block(limit_width(rest.by_ref().take(size).collect()))).collect()
 }
 
-/// One node for neighbours that the program gives no name. They go by the two that take longest.
+/// One node for neighbours that the program gives no name. Its label lists the two that take longest, in brackets so
+/// that it does not pass for one operation.
 fn block(mut nodes: Vec<FlowNode>) -> FlowNode {
     if nodes.len() == 1 {
         return nodes.remove(0);
     }
     let mut totals = BTreeMap::<&str, Ticks>::new();
     for node in &nodes {
-        // A node that is itself a block goes by its first name.
-        let name = node.label.split([',', '…']).next().unwrap_or_default();
-        *totals.entry(name).or_default() += node.time;
+        *totals.entry(node.main_part.as_ref().unwrap_or(&node.label)).or_default() += node.weight();
     }
     let mut names: Vec<&str> = totals.keys().copied().collect();
     names.sort_by_key(|name| Reverse(totals[name]));
-    let label = match names[..] {
-        [first, second, _, ..] => format!("{first}, {second}…"),
-        _ => names.join(", "),
-    };
-    parent(label, nodes)
+    let main_part = Some(names[0].to_owned());
+    let is_whole_list = names.len() == nodes.len() && names.len() <= 2 && nodes.iter().all(|node| !node.is_group);
+    let label = format!("[{}{}]", names[..names.len().min(2)].join(", "), if is_whole_list { "" } else { ", …" });
+    FlowNode { main_part, is_group: true, ..parent(label, nodes) }
 }
 
 /// `layers.3` is one of the `layers`, and `Block_3` a `Block`.
@@ -117,7 +143,7 @@ fn without_numbers(label: &str) -> String {
 }
 
 fn word_without_number(word: &str) -> String {
-    let name = word.trim_end_matches([',', '…']);
+    let name = word.trim_end_matches([',', ']']);
     let punctuation = &word[name.len()..];
     let mut stem = name.trim_end_matches(|character: char| character.is_ascii_digit());
     if stem.len() < name.len() {

@@ -22,8 +22,21 @@ export type Card = {
 
 export type Finding = { ranks: number[]; cause: string; text: string };
 export type Loss = { kind: string; duration_ns: number; share: number };
-export type WallTime = { total_ns: number; start_up_ns: number; compilation_ns: number | null; losses: Loss[] };
+export type WallTime = {
+  total_ns: number;
+  start_up_ns: number;
+  mean_step_ns: number;
+  compilation_ns: number | null;
+  losses: Loss[];
+};
 
-export type Measure = "blame" | "waiting" | "compute";
+export type Memory = {
+  shown_rank: number;
+  ranks: { rank: number; peak_bytes: number | null; peak_at: { step: number | null } | null }[];
+  over_step: { times_ns: number[]; bytes: Record<string, number[]> } | null;
+  over_run: { bytes: Record<string, [step: number, bytes: number][]> } | null;
+};
+
+export type Measure = "blame" | "waiting" | "work";
 export type Span = { start: number; end: number };
 export type Value = string | number | null;

@@ -46,6 +46,51 @@ export function legendEntry(background, text) {
 }
 
 /**
+ * @param {string} tone
+ * @param {string} text
+ */
+export const legendLine = (tone, text) => legendEntry(`linear-gradient(${tone} 0 0) center / 100% 2px no-repeat`, text);
+
+/**
+ * A button that is really disabled would drop the keyboard's focus, so it is only marked as that.
+ * @param {string} id
+ * @param {boolean} isEnabled
+ */
+export function setEnabled(id, isEnabled) {
+  find(id, HTMLButtonElement).setAttribute("aria-disabled", String(!isEnabled));
+}
+
+/**
+ * @param {string} id
+ * @param {() => void} action
+ */
+export function whenClicked(id, action) {
+  const found = find(id, HTMLButtonElement);
+  found.addEventListener("click", () => found.getAttribute("aria-disabled") !== "true" && action());
+}
+
+/**
+ * Gives the focus back to the new button that has the `data-key` of the one that had it.
+ * @param {HTMLElement} holder
+ * @param {() => void} replaceButtons
+ */
+export function keepingFocus(holder, replaceButtons) {
+  const key = holder.contains(document.activeElement) && document.activeElement?.getAttribute("data-key");
+  replaceButtons();
+  if (key) [...holder.querySelectorAll("button")].find((it) => it.dataset.key === key)?.focus({ preventScroll: true });
+}
+
+/**
+ * @param {HTMLElement} element
+ * @param {() => string[]} lines
+ */
+export function hoverText(element, lines) {
+  element.addEventListener("pointermove", (event) => showTooltip(lines(), event.clientX, event.clientY));
+  element.addEventListener("pointerleave", () => showTooltip([]));
+  element.addEventListener("click", () => showTooltip([]));
+}
+
+/**
  * With no lines it hides the tooltip.
  * @param {string[]} lines
  */

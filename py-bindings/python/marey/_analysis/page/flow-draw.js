@@ -17,10 +17,29 @@ const [LEFT, ARROW, BETWEEN_LINES, BETWEEN_CHAINS] = [84, 16, 10, 22];
 export const title = (node) => (node.repeats ? `×${node.repeats} ${node.label}` : node.label);
 
 /**
- * Lateness that began before a communication shows in both figures, so they do not add up.
+ * Lateness that began before a collective shows in both figures, so they do not add up.
  * @param {FlowNode} node
  */
-export const blameOf = (node) => Math.max(node.excess, node.kept, 0);
+export const delayOf = (node) => Math.max(node.excess, node.kept, 0);
+
+/**
+ * A GPU and its host work side by side.
+ * @param {FlowNode} node
+ */
+export const weightOf = (node) => Math.max(node.time, node.host);
+
+/**
+ * A node's second line.
+ * @param {FlowNode} node
+ * @param {number} tick in nanoseconds
+ */
+function figures(node, tick) {
+  const parts = [];
+  if (node.time > 0 || node.host === 0) parts.push(time(node.time * tick));
+  if (node.host > node.time / 10) parts.push(`host ${time(node.host * tick)}`);
+  if (node.children && node.calls > 0) parts.push(count(node.calls, "collective"));
+  return parts.join(" · ");
+}
 
 /**
  * @param {Step} step
@@ -35,12 +54,13 @@ export function layOutFlow(step, open, width) {
     const top = y;
     for (const [depth, level] of [nodes, ...open[lane].map((node) => node.children ?? [])].entries()) {
       const parent = depth > 0 ? chains.at(-1)?.boxes.find((box) => box.node === open[lane][depth - 1]) : undefined;
-      const widths = level.map((node) =>
-        Math.min(
-          230,
-          Math.max(node.calls && node.children ? 128 : 76, 26 + (node.children ? 7.6 : 6.6) * title(node).length),
-        ),
-      );
+      const widths = level.map((node) => {
+        const letters = Math.max(
+          (node.children ? 7.6 : 6.6) * title(node).length,
+          6 * figures(node, step.tick_ns).length,
+        );
+        return Math.min(260, Math.max(76, 30 + letters));
+      });
       const whole = widths.reduce((sum, own) => sum + own + ARROW, 0);
       const under = parent ? parent.x + parent.width / 2 - whole / 2 : 0;
       const chain = { boxes: /** @type {Box[]} */ ([]), parent, top: y, bottom: y };
@@ -63,9 +83,9 @@ export function layOutFlow(step, open, width) {
  * @param {HTMLCanvasElement} canvas
  * @param {Step} step
  * @param {FlowLayout} layout
- * @param {{byBlame: boolean, selected: FlowNode | undefined}} style
+ * @param {{byDelay: boolean, selected: FlowNode | undefined, isMarked: (node: FlowNode) => boolean}} style
  */
-export function drawFlow(canvas, step, { chains, laneTops, height }, { byBlame, selected }) {
+export function drawFlow(canvas, step, { chains, laneTops, height }, { byDelay, selected, isMarked }) {
   const [pen, tone] = [blankCanvas(canvas, height), tones()];
   for (const [lane, { stage, rank }] of step.flow.entries()) {
     pen.fillStyle = tone.line;
@@ -87,9 +107,9 @@ export function drawFlow(canvas, step, { chains, laneTops, height }, { byBlame, 
     pen.globalAlpha = 1;
   }
   for (const { boxes } of chains) {
-    const measure = byBlame ? blameOf : (/** @type {FlowNode} */ node) => node.time;
+    const measure = byDelay ? delayOf : weightOf;
     // Noise must not look like a fault just because nothing is larger.
-    const largest = Math.max(byBlame ? step.end / 10 : 1, ...boxes.map((box) => measure(box.node)));
+    const largest = Math.max(byDelay ? step.end / 10 : 1, ...boxes.map((box) => measure(box.node)));
     for (const [at, { node, x, y, width }] of boxes.entries()) {
       const middle = y + BOX_HEIGHT / 2;
       pen.fillStyle = pen.strokeStyle = tone.quiet;
@@ -100,7 +120,7 @@ export function drawFlow(canvas, step, { chains, laneTops, height }, { byBlame, 
       if (node.repeats) pen.stroke(new Path2D(`M${x + 3} ${y - 2.5}h${width - 0.5}v${BOX_HEIGHT - 1}`));
       pen.fillStyle = tone.paper;
       pen.fill(shape);
-      pen.fillStyle = colour(byBlame ? "blame" : (node.kind ?? "compute"));
+      pen.fillStyle = colour(byDelay ? "blame" : (node.kind ?? "compute"));
       pen.globalAlpha = 0.06 + (0.5 * measure(node)) / largest;
       pen.fill(shape);
       pen.globalAlpha = 1;
@@ -112,9 +132,9 @@ export function drawFlow(canvas, step, { chains, laneTops, height }, { byBlame, 
       pen.font = font(12, node.children ? 600 : 400);
       writeFitting(pen, title(node), x + 10, y + 12, width - 16);
       pen.font = font(11);
-      const inside = node.children && node.calls > 0 ? ` · ${count(node.calls, "comm")}` : "";
-      const figure = time(measure(node) * step.tick_ns);
-      writeFitting(pen, `${node.children ? "▸ " : ""}${figure}${inside}`, x + 10, y + 27, width - 14);
+      const figure = byDelay ? time(delayOf(node) * step.tick_ns) : figures(node, step.tick_ns);
+      writeFitting(pen, `${node.children ? "▸ " : ""}${figure}`, x + 10, y + 27, width - 14);
+      if (isMarked(node)) pen.fill(new Path2D(`M${x + width - 9} ${y + 1}a4 4 0 1 0 8 0a4 4 0 1 0 -8 0`));
     }
   }
 }

@@ -1,17 +1,22 @@
-// Unpacks the report, and ties its views together.
+// Unpacks the report, and ties its views together. They change only the address, and each follows what it says.
 
+import { change, read, watch } from "marey/address.js";
 import { Charts } from "marey/charts.js";
-import { find, unpack } from "marey/dom.js";
-import { title } from "marey/flow-draw.js";
+import { find, setEnabled, unpack, whenClicked } from "marey/dom.js";
+import { FlameView } from "marey/flame.js";
 import { FlowView } from "marey/flow-view.js";
-import { least } from "marey/marey-layout.js";
-import { MareyView } from "marey/marey-view.js";
+import { endOf, least } from "marey/lanes.js";
+import { MareyView, zoomAround } from "marey/marey-view.js";
 import { stepInWords } from "marey/marey-words.js";
-import { showTables } from "marey/tables.js";
+import { startPlotly, whenPointClicked } from "marey/plotting.js";
+import { connectResourceCharts, drawResourceCharts } from "marey/resource-charts.js";
+import { keysInTables, Selector } from "marey/selection.js";
+import { connectSelectionBar, showSelection } from "marey/selection-bar.js";
+import { TablesView } from "marey/tables.js";
 import { followTheme } from "marey/theme.js";
 import { writeWords } from "marey/verdict.js";
 
-/** @import { FlowNode, Overview, Step } from "marey/types.js" */
+/** @import { Overview, Step } from "marey/types.js" */
 
 /**
  * @param {number} number
@@ -19,9 +24,18 @@ import { writeWords } from "marey/verdict.js";
  */
 const loadStep = (number) => unpack(`step-${number}`).json();
 
+/**
+ * The step in the address, and the nearest to it that the report holds.
+ * @param {Overview} overview
+ */
+function stepInAddress({ first_step: first, drawn_steps: drawn }) {
+  const written = Number.parseInt(read("step") ?? "", 10);
+  const asked = Number.isSafeInteger(written) ? written : first;
+  return { asked, held: least(drawn, (step) => Math.abs(step - asked)) ?? first };
+}
+
 class Page {
   #picker = find("step", HTMLSelectElement);
-  #ghost = find("ghost", HTMLSelectElement);
 
   /**
    * @param {Overview} overview
@@ -30,14 +44,20 @@ class Page {
   constructor(overview, step) {
     this.overview = overview;
     this.step = step;
+    this.selector = new Selector(overview);
     followTheme(() => this.#redraw());
-    writeWords(overview, (finding) => this.#showFinding(finding));
-    showTables(overview.tables);
-    this.charts = new Charts(overview);
+    writeWords(overview, (card) => this.#showCard(card));
     this.#addControls();
-    this.marey = new MareyView(step, (band) => this.#selectBand(band));
-    this.flow = new FlowView(step, (node) => this.#selectNode(node));
-    this.#describeStep(step.step);
+    this.charts = new Charts(overview);
+    this.marey = new MareyView(step, this.selector.shorten);
+    this.flow = new FlowView();
+    this.tables = new TablesView(overview.tables, this.selector.shorten);
+    connectSelectionBar(() => {
+      this.marey.zoomToSelection();
+      this.#turnToGraph();
+    });
+    watch(["step", "select"], () => this.#followAddress());
+    this.#show();
     let width = document.body.clientWidth;
     new ResizeObserver(() => {
       if (width !== document.body.clientWidth) requestAnimationFrame(() => this.#redraw());
@@ -45,93 +65,119 @@ class Page {
     }).observe(document.body);
   }
 
-  /**
-   * Opens this step, or the nearest that the report holds.
-   * @param {number} asked
-   */
-  async pick(asked) {
-    const number = least(this.overview.drawn_steps, (drawn) => Math.abs(drawn - asked)) ?? this.step.step;
-    this.#picker.value = String(number);
-    const step = await loadStep(number);
-    if (this.#picker.value !== String(number)) return;
-    this.step = step;
-    this.marey.show(step);
-    this.flow.show(step);
-    this.#describeStep(asked);
+  /** What lies further down, or needs plotly, which holds the thread for a second or more. */
+  async complete() {
+    const { overview } = this;
+    new FlameView(overview.flames, this.step.path.ranks[0]?.[0]);
+    await drawResourceCharts(overview);
+    await startPlotly();
+    await Promise.all([this.charts.draw(), drawResourceCharts(overview)]);
+    whenPointClicked("run-chart", (step) => change({ step }));
+    connectResourceCharts();
   }
 
   #addControls() {
     const { drawn_steps: steps, analysis } = this.overview;
     this.#picker.append(...steps.map((step) => new Option(String(step))));
-    const move = (/** @type {number} */ by) => this.pick(steps[this.#picker.selectedIndex + by]);
+    const move = (/** @type {number} */ by) => change({ step: steps[this.#picker.selectedIndex + by] });
     this.#picker.addEventListener("change", () => move(0));
-    find("previous", HTMLButtonElement).addEventListener("click", () => move(-1));
-    find("next", HTMLButtonElement).addEventListener("click", () => move(1));
-    const fixed = analysis.findings.slice(0, this.step.ghosts.length).map(({ ranks, cause }) => {
+    whenClicked("previous", () => move(-1));
+    whenClicked("next", () => move(1));
+    const fixed = analysis.findings.slice(0, this.step.ghosts.length).map(({ ranks, cause }, at) => {
       const who = ranks.length === 1 ? `rank ${ranks[0]}` : `${ranks.length} ranks`;
-      return new Option(`${who} without ${cause === "unknown" ? "its fault" : cause.replaceAll("_", " ")}`);
+      return new Option(`${who} without ${cause === "unknown" ? "its fault" : cause.replaceAll("_", " ")}`, String(at));
     });
-    this.#ghost.append(new Option("none"), ...fixed);
+    find("ghost", HTMLSelectElement).append(new Option("none"), ...fixed);
     find("ghost-label", HTMLElement).hidden = fixed.length === 0;
   }
 
-  /** @param {number} asked */
-  #describeStep(asked) {
-    const { step } = this.step;
-    const error = this.overview.analysis.ranks.reduce((most, rank) => Math.max(most, rank.clock_error_ns ?? 0), 0);
-    const instead = asked === step ? "" : `Step ${asked} was left out of this report, and this is the nearest. `;
-    find("step-note", HTMLElement).textContent = instead + stepInWords(this.step, error);
-    find("selection", HTMLElement).textContent = "";
+  async #followAddress() {
+    const { held } = stepInAddress(this.overview);
+    this.#pick(held);
+    if (held !== this.step.step) {
+      const step = await loadStep(held);
+      if (stepInAddress(this.overview).held !== held) return;
+      this.step = step;
+    }
+    this.#show();
+  }
+
+  /** @param {number} step */
+  #pick(step) {
     this.#picker.value = String(step);
-    find("previous", HTMLButtonElement).disabled = this.#picker.selectedIndex === 0;
-    find("next", HTMLButtonElement).disabled = this.#picker.selectedIndex === this.#picker.length - 1;
-    this.charts.mark(step);
+    setEnabled("previous", this.#picker.selectedIndex > 0);
+    setEnabled("next", this.#picker.selectedIndex < this.#picker.length - 1);
   }
 
-  /** @param {number} finding */
-  async #showFinding(finding) {
-    this.#ghost.selectedIndex = finding < this.step.ghosts.length ? finding + 1 : 0;
-    for (const id of ["flow-colour", "measure"]) find(id, HTMLSelectElement).value = "blame";
-    await this.pick(this.overview.finding_steps[finding] ?? this.step.step);
-    find("marey", HTMLElement).scrollIntoView({ block: "nearest" });
+  #show() {
+    const { step, overview } = this;
+    const { asked } = stepInAddress(overview);
+    const error = overview.analysis.ranks.reduce((most, rank) => Math.max(most, rank.clock_error_ns ?? 0), 0);
+    const instead = asked === step.step ? "" : `Step ${asked} is not in this report, and this is the nearest. `;
+    find("step-note", HTMLElement).textContent = instead + stepInWords(step, error);
+    this.#pick(step.step);
+    const selection = this.selector.find(step, read("select"));
+    this.marey.show(step, selection);
+    this.flow.show(step, selection);
+    this.tables.mark(keysInTables(step, selection));
+    showSelection(step, selection);
+    this.charts.mark(step.step);
+  }
+
+  /**
+   * Opens the step that shows a card best, with its subject selected and zoomed to.
+   * @param {number} position
+   */
+  async #showCard(position) {
+    const { topic, finding } = this.overview.cards[position];
+    const number = this.overview.card_steps[position];
+    if (topic === "memory") return find("resources", HTMLElement).scrollIntoView();
+    if (topic === "change") change({ step: number, select: null, zoom: null });
+    else if (number !== null) {
+      const step = number === this.step.step ? this.step : await loadStep(number);
+      const select = `card-${position}`;
+      const spots = this.selector.find(step, select)?.spots ?? [];
+      const onHost = least(
+        spots.filter(({ bar }) => !("band" in bar)),
+        ({ bar }) => -bar.length,
+      );
+      const ghost = finding !== null && finding < step.ghosts.length ? finding : null;
+      const colour = finding === null ? null : "delay";
+      const stack = onHost ? step.rows[onHost.row].ranks[0] : null;
+      const ghostEnds = ghost === null ? [] : [{ start: step.ghosts[ghost].end, length: 0 }];
+      // A host that is ahead does the next step's work at the end of this one.
+      const bars = spots.map(({ bar }) => bar);
+      const own = bars.filter((bar) => "band" in bar || endOf(bar) < step.end);
+      const zoom = zoomAround(step, [...(own.length > 0 ? own : bars), ...ghostEnds]);
+      this.step = step;
+      change({ step: number, select, zoom, stack, ghost, colour });
+    }
+    this.#turnToGraph();
+  }
+
+  #turnToGraph() {
+    find("marey", HTMLElement).scrollIntoView();
     find("marey-canvas", HTMLElement).focus({ preventScroll: true });
-  }
-
-  /** @param {number | undefined} band */
-  #selectBand(band) {
-    const chosen = band === undefined ? undefined : this.step.bands[band];
-    const way = this.flow.reveal(chosen?.leaf).map(title).join(" › ");
-    this.marey.select(chosen && ((other) => other === band));
-    this.#saySelected(way || (chosen && `${this.step.texts[chosen.label]}, which the flow's rank does not run`));
-  }
-
-  /** @param {FlowNode | undefined} node */
-  #selectNode(node) {
-    const leafOf = (/** @type {number} */ band) => this.step.bands[band].leaf ?? -1;
-    this.marey.select(node && ((band) => node.leaves.start <= leafOf(band) && leafOf(band) < node.leaves.end));
-    this.#saySelected(node && title(node));
-  }
-
-  /** @param {string | undefined} what */
-  #saySelected(what) {
-    find("selection", HTMLElement).textContent = what ? `Selected: ${what}` : "";
   }
 
   #redraw() {
     this.marey.draw();
     this.flow.draw();
     this.charts.draw();
+    drawResourceCharts(this.overview);
   }
 }
 
 try {
   /** @type {Overview} */
   const overview = await unpack("run").json();
-  const page = new Page(overview, await loadStep(overview.first_step));
+  const page = new Page(overview, await loadStep(stepInAddress(overview).held));
+  // Whoever follows a link to a zoom or a selection has come for that.
+  if (read("zoom") || read("select")) find("marey", HTMLElement).scrollIntoView();
   document.body.dataset.state = "drawn";
-  // plotly holds the thread for a second or more, so the rest is painted first.
+  // The first view is painted before the rest is begun.
   for (let frame = 0; frame < 4; frame++) await new Promise(requestAnimationFrame);
-  await page.charts.start((step) => page.pick(step));
+  await page.complete();
   document.body.dataset.state = "complete";
 } catch (error) {
   const failure = find("failure", HTMLElement);

@@ -2,24 +2,33 @@
 
 import { font } from "marey/dom.js";
 import { time } from "marey/format.js";
+import { endOf, lanesOf, waitOf } from "marey/lanes.js";
 import { GUTTER } from "marey/marey-layout.js";
 import { colour, words } from "marey/theme.js";
 
 /** @import { Layout, Strip } from "marey/marey-layout.js" */
 /** @import { Span } from "marey/analysis.js" */
+/** @import { Bar } from "marey/lanes.js" */
 /** @import { Cell, HostBar } from "marey/types.js" */
 /** @import { Tones } from "marey/theme.js" */
 
 /** @typedef {{pen: CanvasRenderingContext2D, layout: Layout, tones: Tones}} Sheet */
 
-const LIGHT_KINDS = new Set(["memory", "gc", "waiting", "untraced", "host", "blocked", "data_loading"]);
+const DARK_KINDS = new Set(["compute", "transfer", "unmatched", "stall", "launch"]);
 
-/** @param {Cell | HostBar} bar */
-const wholeOf = (bar) => ({ start: bar.start, end: bar.start + bar.length });
+/** Each ends the sentence "The GPU is". */
+export const GAP_LABELS = {
+  host: "idle: it waits for the host",
+  queued: "idle: its next work is held in the queue",
+  unknown: "idle",
+};
+
+/** @param {Bar} bar */
+const wholeOf = (bar) => ({ start: bar.start, end: endOf(bar) });
 /** @param {Cell} cell */
-const waitOf = (cell) => ({ start: cell.start, end: cell.start + (cell.wait ?? 0) });
+const pendingOf = (cell) => ({ start: cell.start, end: cell.start + (cell.pending ?? 0) });
 /** @param {Cell} cell */
-const transferOf = (cell) => ({ start: cell.start + (cell.wait ?? 0), end: cell.start + cell.length });
+const transferOf = (cell) => ({ start: cell.start + (cell.pending ?? 0), end: endOf(cell) });
 
 /** @param {Sheet} sheet */
 export function drawRibbons(sheet) {
@@ -42,12 +51,14 @@ export function drawRibbons(sheet) {
   const carriers = new Set(messages.flat().map(([row, cell]) => rows[row].cells[cell].band));
   for (let row = 1; row < rows.length; row++) {
     const [above, below] = [layout.rows[row - 1], layout.rows[row]];
+    // Ribbons would hide the stacks that lie under a row's lanes.
+    if (row - 1 === layout.stackRow) continue;
     for (const [first, lower] of extents[row]) {
       const [upper, { kind }] = [extents[row - 1].get(first), bands[first]];
       if (!upper || carriers.has(first)) continue;
       if (kind === "transfer") {
         pen.globalAlpha = 0.16;
-        join(sheet, "waiting", waitOf(upper.cell), above.calls.bottom, waitOf(lower.cell), below.calls.top);
+        join(sheet, "waiting", pendingOf(upper.cell), above.calls.bottom, pendingOf(lower.cell), below.calls.top);
         pen.globalAlpha = 0.3;
         const [from, to] = [transferOf(upper.cell), transferOf(lower.cell)];
         join(sheet, kindAfterWait(lower.cell), from, above.calls.bottom, to, below.calls.top);
@@ -92,21 +103,25 @@ function join({ pen, layout }, kind, upper, top, lower, bottom, thinnest = 0) {
  * A communication that was not matched has no known wait, so any of it may be waiting.
  * @param {Cell} cell
  */
-export const kindAfterWait = (cell) => (cell.wait === undefined ? "unmatched" : "transfer");
+export const kindAfterWait = (cell) => (cell.pending === undefined ? "unmatched" : "transfer");
 
-/** @param {Sheet} sheet */
-export function drawBars(sheet) {
+/**
+ * @param {Sheet} sheet
+ * @param {(name: string) => string} shorten
+ */
+export function drawBars(sheet, shorten) {
   const { pen, layout } = sheet;
   const { bands, rows, texts, tick_ns } = layout.step;
   pen.font = font(11);
   for (const [at, row] of rows.entries()) {
     const { host, work, calls } = layout.rows[at];
+    const { work: operations, calls: communications } = lanesOf(layout.step, at);
     const kindOf = (/** @type {Cell} */ cell) => bands[cell.band].kind;
-    const communications = row.cells.filter((cell) => kindOf(cell) === "transfer");
-    const operations = row.cells.slice(0, row.cells.length - communications.length);
-    const onWork = (/** @type {Cell} */ it) => labels(kindOf(it), texts[bands[it.band].label], it.length * tick_ns);
-    const onHost = (/** @type {HostBar} */ it) => labels(it.kind, texts[it.name], it.length * tick_ns);
+    const nameOf = (/** @type {Cell} */ cell) => shorten(texts[bands[cell.band].label]);
+    const onWork = (/** @type {Cell} */ cell) => labels(kindOf(cell), nameOf(cell), cell.length * tick_ns);
+    const onHost = (/** @type {HostBar} */ bar) => labels(bar.kind, "", bar.length * tick_ns);
 
+    drawGaps(sheet, at);
     pen.globalAlpha = 0.3;
     const around = (/** @type {Cell} */ { start, length, envelope }) =>
       envelope && { start: start - envelope.before, end: start + length + envelope.after };
@@ -116,24 +131,15 @@ export function drawBars(sheet) {
     fill(sheet, row.host_bars, { top: host.top, bottom: host.bottom - 2 }, wholeOf, (bar) => bar.kind, onHost);
     fill(sheet, operations, work, wholeOf, kindOf, onWork);
     const below = { top: calls.top + 1, bottom: calls.bottom };
-    const onWait = (/** @type {Cell} */ { wait = 0, last }) => [
-      `waits ${time(wait * tick_ns)} for rank ${last}`,
-      `waits for rank ${last}`,
-      `for rank ${last}`,
-    ];
-    // Where calls wait at once, only the last has a label.
-    const waits = communications.filter((cell) => cell.wait);
-    const untilNext = new Map(waits.map((cell, index) => [cell, waits[index + 1]?.start ?? Number.POSITIVE_INFINITY]));
-    const isClear = (/** @type {Cell} */ cell) => waitOf(cell).end <= (untilNext.get(cell) ?? 0);
-    fill(
-      sheet,
-      waits,
-      below,
-      waitOf,
-      () => "waiting",
-      (cell) => (isClear(cell) ? onWait(cell) : []),
-    );
-    fill(sheet, communications, below, transferOf, kindAfterWait, (it) => [texts[bands[it.band].label]]);
+    const onWait = (/** @type {Cell} */ { wait = 0, last, origin, has_other_origins: isMixed }) => {
+      const [waits, whom] = [`waits ${time(wait * tick_ns)}`, `for rank ${origin ?? last}`];
+      const through = origin === undefined ? "" : `, through rank ${last}`;
+      return isMixed ? [waits] : [`${waits} ${whom}${through}`, `${waits} ${whom}`, whom];
+    };
+    const waiting = (/** @type {Cell} */ cell) => wholeOf(waitOf(cell));
+    fill(sheet, communications, below, pendingOf, () => "pending");
+    fill(sheet, communications, below, transferOf, kindAfterWait, (cell) => [nameOf(cell)]);
+    fill(sheet, communications, below, waiting, () => "waiting", onWait);
 
     for (const cell of operations.filter((it) => it.outlier)) {
       const x = layout.x(cell.start + cell.length / 2);
@@ -142,6 +148,29 @@ export function drawBars(sheet) {
       pen.fillStyle = sheet.tones.ink;
       pen.fill(new Path2D(`M${x} ${work.top - 2}l-4 -6h8z`));
     }
+  }
+}
+
+/**
+ * Shades the work of other steps, and writes the reason into each wide gap.
+ * @param {Sheet} sheet
+ * @param {number} row
+ */
+function drawGaps(sheet, row) {
+  const { pen, layout, tones } = sheet;
+  const { gaps } = lanesOf(layout.step, row);
+  const { top, bottom } = layout.rows[row].work;
+  const ofOtherSteps = gaps.filter((gap) => gap.cause === "other_step");
+  fill(sheet, ofOtherSteps, { top, bottom }, wholeOf, () => "other_step");
+  pen.font = font(Math.min(11, bottom - top));
+  pen.fillStyle = tones.quiet;
+  for (const gap of gaps) {
+    const left = Math.max(layout.x(gap.start), GUTTER);
+    const room = Math.min(layout.x(endOf(gap)), layout.right) - left - 10;
+    if (room < 60 || gap.cause === "other_step" || gap.cause === "unlisted") continue;
+    const length = time(gap.length * layout.step.tick_ns);
+    const choices = [`${length} ${GAP_LABELS[gap.cause]}`, `${length} idle`];
+    pen.fillText(choices.find((text) => pen.measureText(text).width < room) ?? "", left + 5, (top + bottom) / 2);
   }
 }
 
@@ -193,7 +222,7 @@ function fill({ pen, layout }, bars, { top, bottom }, spanOf, kindOf, labelOf) {
     Object.assign(run, { kind, left, right: isWide ? right - 0.6 : right });
     if (isWide) flush();
     if (labelOf && right - left > 36 && bottom - top >= 9) {
-      pen.fillStyle = LIGHT_KINDS.has(kind) ? "#000" : "#fff";
+      pen.fillStyle = DARK_KINDS.has(kind) ? "#fff" : "#000";
       inkedKind = "";
       pen.font = font(Math.min(12, bottom - top));
       const label = labelOf(bar).find((text) => pen.measureText(text).width < right - left - 6);

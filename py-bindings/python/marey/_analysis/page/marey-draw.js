@@ -1,22 +1,26 @@
 // Draws the Marey graph: its frame, its bands, and what lies on top of them.
 
 import { blankCanvas, font, writeFitting } from "marey/dom.js";
-import { moment, quantity, time } from "marey/format.js";
+import { time, timeTicks } from "marey/format.js";
+import { endOf } from "marey/lanes.js";
 import { drawBars, drawRibbons } from "marey/marey-bands.js";
 import { AXIS, GUTTER } from "marey/marey-layout.js";
+import { drawResources, drawStacks } from "marey/marey-stacks.js";
 import { colour, tones } from "marey/theme.js";
 
 /** @import { Sheet } from "marey/marey-bands.js" */
-/** @import { Layout, Spot, Strip } from "marey/marey-layout.js" */
+/** @import { Spot } from "marey/lanes.js" */
+/** @import { Layout, Strip } from "marey/marey-layout.js" */
 /** @import { Step } from "marey/types.js" */
 
 /**
  * @typedef {object} Marks
  * @property {boolean} path
  * @property {Step["ghosts"][number] | undefined} ghost
- * @property {((band: number) => boolean) | undefined} isSelected
+ * @property {Spot[]} selected
  * @property {Spot | undefined} cursor
  * @property {[number, number] | undefined} brush
+ * @property {(name: string) => string} shorten
  */
 
 /**
@@ -33,15 +37,13 @@ export function drawMarey(canvas, layout, marks) {
   pen.rect(GUTTER, 0, layout.right - GUTTER + 1, layout.height);
   pen.clip();
   drawRibbons(sheet);
-  drawBars(sheet);
+  drawBars(sheet, marks.shorten);
+  drawStacks(sheet);
   drawResources(sheet);
-  if (marks.isSelected) drawSelection(sheet, marks.isSelected);
+  if (marks.selected.length > 0) drawSelection(sheet, marks.selected);
   if (marks.path) drawPath(sheet);
   if (marks.ghost) drawGhost(sheet, marks.ghost);
-  if (marks.cursor) {
-    const { row, lane, bar } = marks.cursor;
-    outline(sheet, bar.start, bar.start + bar.length, layout.rows[row][lane]);
-  }
+  if (marks.cursor) outline(sheet, boxesOf(layout, [marks.cursor], 0));
   if (marks.brush) {
     pen.globalAlpha = 0.2;
     pen.fillStyle = sheet.tones.ink;
@@ -54,7 +56,7 @@ function drawRowLabels({ pen, layout, tones }) {
   const { rows, tick_ns, end } = layout.step;
   const hasHosts = new Set(rows.map((row) => row.host)).size > 1;
   for (const [at, row] of rows.entries()) {
-    const { top, bottom, host, work, calls } = layout.rows[at];
+    const { top, bottom, host, work, calls, python, spans, memory, flops } = layout.rows[at];
     const middle = (top + calls.bottom) / 2;
     if (row.late) {
       pen.fillStyle = colour("blame");
@@ -63,7 +65,8 @@ function drawRowLabels({ pen, layout, tones }) {
       pen.fillRect(0, top - 4, layout.right, bottom - top + 8);
       pen.globalAlpha = 1;
     }
-    const waits = row.wait_ns > (end * tick_ns) / 100 ? `waits ${time(row.wait_ns)}` : "";
+    const upTo = row.ranks.length > 1 ? "up to " : "";
+    const waits = row.wait_ns > (end * tick_ns) / 100 ? `waits ${upTo}${time(row.wait_ns)}` : "";
     const place = row.stage !== null ? `stage ${row.stage}` : hasHosts ? row.host?.slice(0, 12) : "";
     const note = [place, row.late ? "late" : waits].filter(Boolean).join(" · ");
     const hasRoom = calls.bottom - top >= 30 && host.bottom > host.top;
@@ -74,11 +77,18 @@ function drawRowLabels({ pen, layout, tones }) {
     pen.fillStyle = row.late ? tones.ink : tones.quiet;
     pen.font = font(11);
     writeFitting(pen, note, 10, middle + 7, room);
-    if (!hasRoom) continue;
     pen.fillStyle = tones.quiet;
     pen.font = font(10);
-    for (const [name, strip] of Object.entries({ host, GPU: work, comm: calls })) {
-      if (strip.bottom > strip.top) pen.fillText(name, GUTTER - 4 - pen.measureText(name).width, centre(strip));
+    const lanes = hasRoom ? { host, GPU: work, comm: calls } : {};
+    const below = {
+      "Python's stack": python,
+      "modules and operators": spans,
+      "memory in use": memory,
+      "FLOP/s": flops,
+    };
+    for (const [name, strip] of Object.entries({ ...lanes, ...below })) {
+      const y = name in lanes ? centre(strip) : strip.top + 7;
+      if (strip.bottom > strip.top) pen.fillText(name, GUTTER - 4 - pen.measureText(name).width, y);
     }
   }
 }
@@ -86,12 +96,10 @@ function drawRowLabels({ pen, layout, tones }) {
 /** @param {Sheet} sheet */
 function drawAxis({ pen, layout, tones }) {
   const { view, step } = layout;
-  const wanted = (110 / layout.scale) * step.tick_ns;
-  const power = 10 ** Math.floor(Math.log10(wanted));
-  const apart = power * ([1, 2, 5].find((factor) => power * factor >= wanted) ?? 10);
+  const [from, to, apart] = [view.start, view.end, 110 / layout.scale].map((ticks) => ticks * step.tick_ns);
   pen.font = font(11);
-  for (let at = Math.ceil((view.start * step.tick_ns) / apart); at * apart <= view.end * step.tick_ns; at++) {
-    const [x, label] = [layout.x((at * apart) / step.tick_ns), moment(at * apart, apart)];
+  for (const { ns, label } of timeTicks(from, to, apart, step.duration_ns)) {
+    const x = layout.x(ns / step.tick_ns);
     pen.fillStyle = tones.line;
     pen.fillRect(Math.round(x), AXIS - 14, 1, layout.height);
     pen.fillStyle = tones.quiet;
@@ -142,90 +150,69 @@ function drawGhost({ pen, layout, tones }, ghost) {
   pen.setLineDash([]);
   pen.font = font(12, 600);
   const width = pen.measureText(label).width;
+  if (x < GUTTER || x > layout.right) return;
   pen.fillText(label, x + width + 6 > layout.right ? x - width - 6 : x + 6, 11);
 }
 
-/**
- * Both have one scale for all rows, from zero.
- * @param {Sheet} sheet
- */
-function drawResources({ pen, layout, tones }) {
-  const { rows } = layout.step;
-  if (layout.rows.every(({ resources }) => resources.top === resources.bottom)) return;
-  const peak = (/** @type {number[]} */ values) => values.reduce((a, b) => Math.max(a, b), 0);
-  const mostBytes = peak(rows.flatMap((row) => row.memory.map((level) => level[1])));
-  const mostFlops = peak(rows.flatMap((row) => row.flops.map((rate) => rate[2])));
-  for (const [at, { memory, flops }] of rows.entries()) {
-    const { top, bottom } = layout.rows[at].resources;
-    if (top === bottom) continue;
-    const y = (/** @type {number} */ share) => bottom - 1 - (share || 0) * (bottom - top - 14);
-    const [levels, rates] = [new Path2D(), new Path2D()];
-    for (const [index, [start, bytes]] of memory.entries()) {
-      levels.lineTo(index === 0 ? GUTTER : layout.x(start), y(bytes / mostBytes));
-      levels.lineTo(index + 1 < memory.length ? layout.x(memory[index + 1][0]) : layout.right, y(bytes / mostBytes));
-    }
-    for (const [start, end, rate] of flops) {
-      rates.lineTo(layout.x(start), y(0));
-      rates.lineTo(layout.x(start), y(rate / mostFlops));
-      rates.lineTo(layout.x(end), y(rate / mostFlops));
-      rates.lineTo(layout.x(end), y(0));
-    }
-    pen.lineWidth = 1;
-    pen.strokeStyle = colour("compute");
-    pen.stroke(rates);
-    pen.lineWidth = 2;
-    pen.strokeStyle = colour("memory");
-    pen.stroke(levels);
-    const scales = [
-      memory.length > 0 && `memory, up to ${quantity(peak(memory.map((level) => level[1])), "B")}`,
-      flops.length > 0 && `up to ${quantity(peak(flops.map((rate) => rate[2])), "FLOP/s")}`,
-    ];
-    pen.font = font(10);
-    pen.fillStyle = tones.quiet;
-    pen.fillText(scales.filter(Boolean).join(" · "), GUTTER + 4, top + 7);
-  }
-}
+/** @typedef {Strip & {left: number, right: number}} Box */
 
 /**
- * Veils each row but for the stretches that hold what is selected.
+ * Veils all but what is selected, and outlines each run of that.
  * @param {Sheet} sheet
- * @param {(band: number) => boolean} isSelected
+ * @param {Spot[]} spots
  */
-function drawSelection(sheet, isSelected) {
+function drawSelection(sheet, spots) {
   const { pen, layout, tones } = sheet;
-  pen.globalAlpha = 0.6;
+  const veil = new Path2D();
+  veil.rect(0, AXIS, layout.right + 1, layout.height);
+  for (const { left, right, top, bottom } of boxesOf(layout, spots, 0.5))
+    veil.rect(left, top, right - left, bottom - top);
+  pen.globalAlpha = 0.5;
   pen.fillStyle = tones.paper;
-  pen.fillRect(0, AXIS, layout.right + 1, layout.height);
+  pen.fill(veil, "evenodd");
   pen.globalAlpha = 1;
-  const rows = layout.step.rows.map((row) => ({
-    ...row,
-    host_bars: [],
-    cells: row.cells.filter((cell) => isSelected(cell.band)),
-  }));
-  const only = { ...sheet, layout: layout.showing({ ...layout.step, rows, messages: [] }) };
-  drawRibbons(only);
-  drawBars(only);
-  for (const [at, { cells }] of rows.entries()) {
-    const lanes = cells.map(
-      (cell) => layout.rows[at][layout.step.bands[cell.band].kind === "transfer" ? "calls" : "work"],
-    );
-    if (lanes.length === 0) continue;
-    const start = cells.reduce((first, cell) => Math.min(first, cell.start), cells[0].start);
-    const end = cells.reduce((last, cell) => Math.max(last, cell.start + cell.length), start);
-    outline(sheet, start, end, { top: lanes[0].top, bottom: lanes[lanes.length - 1].bottom });
+  const bars = new Set(spots.map((spot) => spot.bar));
+  const rows = layout.step.rows.map((row) => ({ ...row, cells: row.cells.filter((cell) => bars.has(cell)) }));
+  drawRibbons({ ...sheet, layout: layout.showing({ ...layout.step, rows, messages: [] }) });
+  outline(sheet, boxesOf(layout, spots, 6));
+}
+
+/**
+ * The boxes of the spots in view. Those of one strip are joined where they are less than `apart`.
+ * @param {Layout} layout
+ * @param {Spot[]} spots
+ * @param {number} apart
+ */
+function boxesOf(layout, spots, apart) {
+  /** @type {Box[]} */
+  const boxes = [];
+  for (const spot of spots) {
+    const left = Math.max(layout.x(spot.bar.start), 0);
+    const right = Math.min(layout.x(endOf(spot.bar)), layout.right + 9);
+    const { host, work } = layout.rows[spot.row];
+    const own = layout.stripOf(spot);
+    // A call whose stack is not drawn, or a host with no lane, is shown on the row's first lane.
+    const strip = own && own.bottom > own.top ? own : host.bottom > host.top ? host : work;
+    if (right >= left) boxes.push({ ...strip, left, right: Math.max(right, left + 0.5) });
   }
+  /** @type {Box[]} */
+  const joined = [];
+  for (const box of boxes.sort((a, b) => a.top - b.top || a.left - b.left)) {
+    const last = joined.at(-1);
+    if (last?.top === box.top && box.left - last.right < apart) last.right = Math.max(last.right, box.right);
+    else joined.push(box);
+  }
+  return joined;
 }
 
 /**
  * @param {Sheet} sheet
- * @param {number} start
- * @param {number} end
- * @param {Strip} strip
+ * @param {Box[]} boxes
  */
-function outline({ pen, layout, tones }, start, end, { top, bottom }) {
+function outline({ pen, tones }, boxes) {
   pen.strokeStyle = tones.ink;
-  pen.lineWidth = 1.5;
-  pen.strokeRect(layout.x(start) - 1.5, top - 1.5, (end - start) * layout.scale + 3, bottom - top + 3);
+  pen.lineWidth = 1.2;
+  for (const { left, right, top, bottom } of boxes) pen.strokeRect(left - 1, top - 0.5, right - left + 2, bottom - top);
 }
 
 /** @param {Strip} strip */

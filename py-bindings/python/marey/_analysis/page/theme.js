@@ -1,9 +1,16 @@
-// The colours of kinds come from the Python package, whose plots share them.
+// The colours and the words of kinds come from the Python package, whose plots share them.
 
-import { find } from "marey/dom.js";
+import { find, legendEntry } from "marey/dom.js";
 
-/** @type {Record<string, [colour: string, words: string]>} */
-const KINDS = JSON.parse(find("palette", HTMLScriptElement).text);
+/**
+ * @type {{
+ *   kinds: Record<string, [colour: string, words: string, meaning: string]>,
+ *   memory: Record<string, [words: string, kind: string]>,
+ * }}
+ */
+const { kinds: KINDS, memory: MEMORY } = JSON.parse(find("palette", HTMLScriptElement).text);
+
+export const ALL_KINDS = Object.keys(KINDS);
 
 /** @param {string} kind */
 export const colour = (kind) => KINDS[kind][0];
@@ -11,16 +18,31 @@ export const colour = (kind) => KINDS[kind][0];
 /** @param {string} kind */
 export const words = (kind) => KINDS[kind][1];
 
-/** @param {Set<string>} kinds */
-export const inOrder = (kinds) => Object.keys(KINDS).filter((kind) => kinds.has(kind));
+/** @param {string} kind */
+export const meaning = (kind) => KINDS[kind][2];
 
-/** @typedef {Record<"paper" | "panel" | "ink" | "quiet" | "line", string>} Tones */
+/** @param {Set<string>} kinds */
+export const inOrder = (kinds) => ALL_KINDS.filter((kind) => kinds.has(kind));
+
+/** @param {string} kind */
+export function kindEntry(kind) {
+  const entry = legendEntry(colour(kind), words(kind));
+  entry.title = meaning(kind);
+  return entry;
+}
+
+/** @param {string} part a category or a pool of memory */
+export const memoryPart = (part) => ({ name: MEMORY[part][0], tint: colour(MEMORY[part][1]) });
+
+const TONES = /** @type {const} */ (["paper", "panel", "ink", "quiet", "line", "python", "spans"]);
+
+/** @typedef {Record<(typeof TONES)[number], string>} Tones */
 
 /** @returns {Tones} */
 export function tones() {
   const style = getComputedStyle(document.documentElement);
-  const tone = (/** @type {string} */ name) => style.getPropertyValue(`--${name}`).trim();
-  return { paper: tone("paper"), panel: tone("panel"), ink: tone("ink"), quiet: tone("quiet"), line: tone("line") };
+  const entries = TONES.map((name) => [name, style.getPropertyValue(`--${name}`).trim()]);
+  return /** @type {Tones} */ (Object.fromEntries(entries));
 }
 
 /** @param {() => void} redraw */

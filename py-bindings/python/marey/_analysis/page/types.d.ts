@@ -1,6 +1,19 @@
 // Generated from analyzers/views/src/data. Do not edit: run
 // UPDATE_EXPECT=1 cargo test -p marey-views typescript
 
+/**
+ * One rank's average step.
+ */
+export type AverageStep = { rank: number,
+/**
+ * In nanoseconds. They add up to the step.
+ */
+kinds: Record<string, number>,
+/**
+ * The part of its waiting in which its GPU computed or copied on another stream.
+ */
+work_while_waiting_ns: number, };
+
 export type Band = { kind: string, label: TextIndex, module?: TextIndex,
 /**
  * The band's length in the median row. That is zero for a pause that most rows lack.
@@ -9,11 +22,7 @@ usual: number,
 /**
  * If the band may merge with the one before it, the widest gap between them.
  */
-gap?: number,
-/**
- * The band's place in the execution flow.
- */
-leaf?: LeafIndex, bytes?: number, };
+gap?: number, bytes?: number, };
 
 /**
  * One of a step's `bands`.
@@ -25,13 +34,29 @@ export type BandIndex = number;
  */
 export type Cell = { band: BandIndex, name: TextIndex, start: number, length: number,
 /**
- * How much of a matched collective was waiting.
+ * For how long a matched collective was pending: from its start until its last member arrived.
+ */
+pending?: number,
+/**
+ * For how long it held the rank up meanwhile. A row's waits add up to its `wait_ns`.
  */
 wait?: number,
 /**
+ * How long after the cell's start that wait began, unless it began at once.
+ */
+wait_offset?: number,
+/**
  * The rank that came last to a matched collective.
  */
-last?: number, envelope?: Envelope, outlier: boolean, };
+last?: number,
+/**
+ * Set if that rank was late mostly for having waited itself, to the rank with which that began.
+ */
+origin?: number,
+/**
+ * The ranks of a folded row waited for different ranks, and those two are of the longest wait.
+ */
+has_other_origins: boolean, envelope?: Envelope, outlier: boolean, };
 
 /**
  * One of a row's `cells`.
@@ -54,6 +79,21 @@ before: number,
 after: number, longest: number, longest_rank: number, };
 
 /**
+ * The stacks of one rank's host, in the average of some steady steps.
+ */
+export type Flame = { rank: number, source: StackSource, step_count: number,
+/**
+ * From one of the rank's own marks to the next.
+ */
+step_ns: number, nodes: Array<FlameNode>, };
+
+export type FlameNode = { name: string, time_ns: number,
+/**
+ * The longest first.
+ */
+children: Array<FlameNode>, };
+
+/**
  * An operator's start, its end and its FLOP/s.
  */
 export type FlopRate = [number, number, number];
@@ -68,9 +108,13 @@ kind?: string,
  */
 repeats?: number, leaves: Leaves,
 /**
- * The node's time without waiting.
+ * The time of the node's work and transfers, without waiting.
  */
 time: number,
+/**
+ * In a job on GPUs, the host's time until the node's last launch, from the launch before its first.
+ */
+host: number,
 /**
  * The time of its work beyond that in the median row, which may be negative.
  */
@@ -82,7 +126,18 @@ kept: number,
 /**
  * How many collectives the node holds.
  */
-calls: number, children: Array<FlowNode>, };
+calls: number, children: Array<FlowNode>,
+/**
+ * The node is neighbours put together, and no part of the program.
+ */
+is_group: boolean, };
+
+/**
+ * The start and the length of a time in which a GPU runs nothing of this step, and the reason.
+ */
+export type Gap = [number, number, GapCause];
+
+export type GapCause = "host" | "queued" | "other_step" | "unknown";
 
 /**
  * The step as it would be without one finding, moved so that it starts where the recorded step does.
@@ -106,9 +161,13 @@ grouping: string, rows: Array<HeatRow>,
  */
 columns: Array<[number, number]>,
 /**
- * The waiting that began with a rank, over the number of other ranks, so that it compares with a step.
+ * The waiting that began with a rank, summed over the other ranks.
  */
-blame: Array<Array<HeatCell | null>>, waiting: Array<Array<HeatCell | null>>, compute: Array<Array<HeatCell | null>>, };
+blame: Array<Array<HeatCell | null>>, waiting: Array<Array<HeatCell | null>>,
+/**
+ * The time of a rank's kernels and copies or, with no GPU, of its CPU.
+ */
+work: Array<Array<HeatCell | null>>, };
 
 /**
  * The largest value in nanoseconds, then the rank and the step that have it.
@@ -122,9 +181,39 @@ export type HeatRow = { label: string,
 group: string | null, ranks: Array<number>, };
 
 /**
+ * Parts of a step that are picked out together.
+ */
+export type Highlight = {
+/**
+ * What they are, such as `data loading`.
+ */
+words: string,
+/**
+ * The rest holds only in these rows.
+ */
+rows: Array<RowIndex>, bands: Array<BandIndex>, host_kinds: Array<string>,
+/**
+ * The names of calls of the host's.
+ */
+frames: Array<TextIndex>,
+/**
+ * The gaps in which a GPU waits for its host.
+ */
+has_idle_gaps: boolean, };
+
+/**
  * What the host of a device did for a while.
  */
-export type HostBar = { kind: string, name: TextIndex, start: number, length: number, };
+export type HostBar = { kind: string, start: number, length: number, };
+
+/**
+ * An operator that another calls.
+ */
+export type InnerOperator = { inner: string, outer: string,
+/**
+ * The kernel that it launches there or, in a job with no GPU, the outer operator again.
+ */
+work: string, };
 
 export type Lane = { stage: number | null,
 /**
@@ -136,6 +225,11 @@ rank: number, nodes: Array<FlowNode>, };
  * The lanes within a row.
  */
 export type LaneName = "host" | "work" | "calls";
+
+/**
+ * What an operation of the flow is in the Marey graph.
+ */
+export type Leaf = BandIndex | { rank: number, name: TextIndex, start: number, length: number, };
 
 /**
  * One of the operations in a step's flow, counted through all of its lanes.
@@ -176,9 +270,9 @@ cards: import("marey/analysis.js").Card[],
  */
 size: string,
 /**
- * For each finding, the step that shows it best.
+ * For each card, the step that shows it best.
  */
-finding_steps: Array<number | null>,
+card_steps: Array<number | null>,
 /**
  * The first steps of the lasting changes that lie in this attempt.
  */
@@ -198,7 +292,11 @@ heat_maps: Array<Heat>,
 /**
  * For each heat map and each of its rows, the row's most blamed rank.
  */
-time_by_kind: Array<Array<RankTimeByKind>>, strategies: Array<Strategy>, tables: Array<Table>,
+average_steps: Array<Array<AverageStep>>, flames: Array<Flame>,
+/**
+ * The JSON of `marey memory`, if the trace has any.
+ */
+memory: import("marey/analysis.js").Memory | null, strategies: Array<Strategy>, tables: Array<Table>, inner_operators: Array<InnerOperator>,
 /**
  * Sentences on what the report had no room for.
  */
@@ -215,12 +313,11 @@ kinds: Array<[string, number]>,
 /**
  * The path's nanoseconds on each rank, largest first.
  */
-ranks: Array<[number, number]>, };
-
+ranks: Array<[number, number]>,
 /**
- * A rank, and the nanoseconds of each kind in its mean step.
+ * The part of its `host` time in which the host was asleep.
  */
-export type RankTimeByKind = [number, Record<string, number>];
+asleep_ns: number, };
 
 export type Row = { label: string, ranks: Array<number>, stage: number | null, host: string | null,
 /**
@@ -238,7 +335,15 @@ cells: Array<Cell>,
 /**
  * This and the rest are empty in a row of several ranks.
  */
-host_bars: Array<HostBar>, memory: Array<MemoryLevel>, flops: Array<FlopRate>, };
+host_bars: Array<HostBar>, gaps: Array<Gap>,
+/**
+ * These two are the longest of the host's calls, each after its caller.
+ */
+python: Array<StackBar>, spans: Array<StackBar>,
+/**
+ * Some calls were too short for those.
+ */
+lacks_calls: boolean, memory: Array<MemoryLevel>, flops: Array<FlopRate>, };
 
 /**
  * One of a step's `rows`.
@@ -246,9 +351,16 @@ host_bars: Array<HostBar>, memory: Array<MemoryLevel>, flops: Array<FlopRate>, }
 export type RowIndex = number;
 
 /**
+ * A call of the host's: its depth, its name, its start and its length.
+ */
+export type StackBar = [number, TextIndex, number, number];
+
+export type StackSource = "python" | "samples" | "spans";
+
+/**
  * Times are in ticks since the step began, unless their name ends in `_ns`.
  */
-export type Step = { step: number, steady: boolean, has_operators: boolean, tick_ns: number,
+export type Step = { step: number, steady: boolean, has_operators: boolean, duration_ns: number, tick_ns: number,
 /**
  * A rank that is ahead begins before the step does, so this may be negative.
  */
@@ -264,7 +376,15 @@ rows: Array<Row>, messages: Array<Message>, path: Path,
 /**
  * One for each of the first findings.
  */
-ghosts: Array<Ghost>, flow: Array<Lane>, };
+ghosts: Array<Ghost>, flow: Array<Lane>,
+/**
+ * The operations of the flow.
+ */
+leaves: Array<Leaf>,
+/**
+ * For each card of the overview, what the step has of its subject.
+ */
+evidence: Array<Highlight | null>, };
 
 /**
  * A point on the line of step times.
@@ -282,10 +402,19 @@ groups: Array<string>, };
 
 export type Table = { name: string, note: string, columns: Array<TableColumn>, rows: Array<Array<string | number | null>>, };
 
+export type TableColumn = {
 /**
- * A title, and one of the units that the page can write: `text`, `count`, `time`, `share`, `bytes` or `rate`.
+ * As in the JSON of `marey summary`.
  */
-export type TableColumn = [string, string];
+key: string, title: string,
+/**
+ * One that the page can write: `text`, `count`, `time`, `share`, `bytes`, `rate` or `flop_rate`.
+ */
+unit: string,
+/**
+ * Its rows add up to a total.
+ */
+is_summed: boolean, };
 
 /**
  * One of a step's `texts`.

@@ -1,24 +1,30 @@
-// The words of the page: the verdict, the strategy, and what was left out.
+// The words of the page: the verdict, the strategy, the glossary, and what was left out.
 
 import { button, find, make } from "marey/dom.js";
-import { count, heading, time } from "marey/format.js";
+import { count, heading, percent, time } from "marey/format.js";
+import { ALL_KINDS, kindEntry, meaning } from "marey/theme.js";
 
 /** @import { Card, WallTime } from "marey/analysis.js" */
 /** @import { Overview } from "marey/types.js" */
 
 /**
  * @param {Overview} overview
- * @param {(finding: number) => void} showFinding
+ * @param {(card: number) => void} showCard
  */
-export function writeWords(overview, showFinding) {
+export function writeWords(overview, showCard) {
   const { warnings, wall_time: wallTime } = overview.analysis;
   const cards = find("verdict", HTMLElement);
   find("size", HTMLElement).textContent = overview.size;
-  for (const content of overview.cards) {
+  const hasMemoryCharts = Boolean(overview.memory?.over_step ?? overview.memory?.over_run);
+  for (const [position, content] of overview.cards.entries()) {
     const shown = card(content);
-    const finding = content.finding;
-    shown.classList.toggle("late", content.topic === "straggler" || content.topic === "memory");
-    if (finding !== null) shown.firstElementChild?.append(button("Show it", () => showFinding(finding)));
+    shown.classList.add(content.topic);
+    const isFix = content.topic === "bottleneck" || content.finding !== null;
+    if (content.topic === "memory" ? hasMemoryCharts : overview.card_steps[position] !== null) {
+      shown.firstElementChild?.append(button("Show it", () => showCard(position)));
+    } else if (isFix) {
+      shown.lastElementChild?.append(make("li", "quiet", "None of the steps that this report draws shows it."));
+    }
     cards.append(shown);
   }
   if (wallTime) cards.append(...lossCards(wallTime));
@@ -34,6 +40,8 @@ export function writeWords(overview, showFinding) {
     const line = make("li", "", make("b", "", heading(name)), who, make("span", "quiet", `(${reason})`));
     find("strategies", HTMLElement).append(line);
   }
+  const terms = ALL_KINDS.flatMap((kind) => [make("dt", "", kindEntry(kind)), make("dd", "", meaning(kind))]);
+  find("glossary", HTMLElement).append(...terms);
   const leftOut = find("left-out", HTMLElement);
   leftOut.hidden = overview.left_out.length === 0;
   leftOut.lastElementChild?.append(...overview.left_out.map((line) => make("li", "", line)));
@@ -42,7 +50,7 @@ export function writeWords(overview, showFinding) {
 /** @param {WallTime} wallTime */
 function lossCards(wallTime) {
   const { losses, start_up_ns: startUp, total_ns: total, compilation_ns: compilation } = wallTime;
-  const parts = losses.map((loss) => `${loss.kind} ${time(loss.duration_ns)} (${Math.round(100 * loss.share)}%)`);
+  const parts = losses.map((loss) => `${loss.kind} ${time(loss.duration_ns)} (${percent(loss.share)})`);
   const sentences = [];
   if (startUp > 0 && (compilation || parts.length > 0)) sentences.push(`start-up ${time(startUp)}`);
   if (parts.length > 0) sentences.push(`${parts.join(", ")}, of ${time(total - startUp)}`);
