@@ -1,7 +1,7 @@
 //! Each prediction is held against a sketched job that was run the other way.
 
 use marey_format::Trace;
-use marey_format::internal::{Collective, Device, Recording, Step};
+use marey_format::internal::{Collective, Device, Recording, Span, Step};
 use marey_graph::Selection;
 use marey_plan::{ElasticRequest, PredictRequest};
 use marey_sketch::gpu::Witness;
@@ -257,4 +257,22 @@ fn a_resize_pays_only_if_enough_steps_are_left() {
     assert_eq!(follow(100, json!([event(20.0, "leave", 1)]))["periods"][0]["batch_sizes"], json!([200]));
     says(&follow(100, json!([event(20.0, "leave", 1), event(30.0, "leave", 0)])), "refused", "cannot finish");
     says(&follow(100, json!([event(20.0, "leave", 7)])), "refused", "here: rank 7 leaves, and is not there");
+}
+
+#[test]
+fn one_bucket_gives_the_backward_pass_back_what_gloos_threads_took() {
+    let in_one_bucket = |beside_a_bucket: &str| {
+        let program = format!("work 10, heavy 1, launch 20, {beside_a_bucket} 10, heavy 1, launch 20, wait, work 1");
+        let mut recordings = sized(sketch::record(2, STEPS, true, |_, _| program.clone()), &[8], 12_000);
+        for Recording { tables, .. } in &mut recordings {
+            let name = tables.names.intern("torch::autograd::AccumulateGrad");
+            let shapes = Some(tables.names.intern("[[3000]]"));
+            let is_heavy = |row: &Span| row.input_elements == Some(3000);
+            change_rows(&mut tables.spans, |row| if is_heavy(&row) { Span { name, shapes, ..row } } else { row });
+        }
+        let asked = json!({"bucket_bytes": 1 << 30, "bandwidth_bytes_per_second": 1e12, "latency_ns": 0});
+        predict(&[&Trace::from_recordings(recordings)], asked)
+    };
+    takes(&in_one_bucket("work"), 23.0);
+    takes(&in_one_bucket("contended"), 23.0);
 }

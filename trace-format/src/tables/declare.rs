@@ -10,7 +10,6 @@ use crate::base::version::{FORMAT_VERSION, VERSION_KEY};
 use crate::tables::cell::{Cell, Stored};
 use crate::tables::column::Column;
 use crate::tables::names::{NameId, Names};
-use crate::tables::schema::Tables;
 
 #[derive(Debug)]
 pub struct ColumnSpec {
@@ -64,8 +63,6 @@ pub trait Table: Default {
     fn make_room_for(&mut self, sample: &Self, rows: usize);
     /// Appends these rows of another table, in this order, and moves them to this table's pool of names.
     fn append_rows(&mut self, other: &Self, rows: &[usize], rename: &mut impl FnMut(NameId) -> NameId);
-    /// This table among a process's, with the names that they share.
-    fn among(tables: &mut Tables) -> (&mut Self, &mut Names);
     /// Moves the table to another pool of names.
     fn rename(&mut self, rename: &mut impl FnMut(NameId) -> NameId);
     fn step_column(&mut self) -> &mut Column<Option<i64>>;
@@ -176,9 +173,6 @@ macro_rules! tables {
                 fn append_rows(&mut self, other: &Self, rows: &[usize], rename: &mut impl FnMut(NameId) -> NameId) {
                     $(self.$column.append_rows(&other.$column, rows, rename);)*
                 }
-                fn among(tables: &mut Tables) -> (&mut Self, &mut Names) {
-                    (&mut tables.$name, &mut tables.names)
-                }
                 fn rename(&mut self, rename: &mut impl FnMut(NameId) -> NameId) {
                     $(self.$column.rename(rename);)*
                 }
@@ -197,6 +191,18 @@ macro_rules! tables {
                 }
             }
         )*
+
+        /// Finds a table by its type.
+        pub trait AmongTables: Table {
+            /// It comes with the names that all of a process's tables share.
+            fn among(tables: &mut Tables) -> (&mut Self, &mut Names);
+        }
+
+        $(impl AmongTables for $table {
+            fn among(tables: &mut Tables) -> (&mut Self, &mut Names) {
+                (&mut tables.$name, &mut tables.names)
+            }
+        })*
 
         pub const TABLES: &[&TableSpec] = &[$($table::SPEC,)*];
 

@@ -76,7 +76,8 @@ impl Sample {
         let Some(step) = process.step_numbered(number) else { return Ok(None) };
         let time = process.step_time(step);
 
-        let trace = if process.is_marked() { &job.trace().within(number.0..number.0 + 1) } else { job.trace() };
+        let trace =
+            if process.is_marked() { &job.trace().within(number.0..number.0.saturating_add(1)) } else { job.trace() };
         let tables = trace.read(process.index_in_trace)?.tables;
         let kernels = finished_kernels(&tables);
         let tree = span_tree(&tables, Marks::read(&tables).main_thread, &kernels);

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use marey_format::internal::Nanos;
 use marey_graph::{
-    Edits, Error, Job, JobStep, Peers, Price, ProcessIndex, StepIndex, TiVec, length, query, share, ti_vec,
+    Edits, Error, Job, JobStep, Peers, Price, ProcessIndex, StepIndex, TiVec, length, query, ratio, share, ti_vec,
 };
 use rayon::prelude::*;
 
@@ -27,7 +27,7 @@ pub(crate) enum Steps {
     WithOperators,
 }
 
-/// What a rule found. The figures are means for a step, on the process where the cause takes most time.
+/// What a rule found. The figures are means for a step, on the rank where the cause takes most time.
 pub(crate) struct Survey {
     pub edits: Edits,
     pub steps: Steps,
@@ -164,27 +164,39 @@ impl<'a> Surveyor<'a> {
     }
 
     fn sum_up(&self, all: Vec<Looked>, steps: Steps, edits: Edits) -> Result<Option<Survey>, Error> {
-        // Of equals the lowest rank is taken, which comes first.
-        let Some(worst) =
-            all.into_iter().rev().max_by_key(|looked| looked.found.time.0 / looked.step_count.max(1) as i64)
-        else {
-            return Ok(None);
-        };
-        let Looked { process, step_count, found } = worst;
-        let step_count = step_count.max(1);
-        let detail = self.job.process(process).load_detail()?;
+        // A rank may have recorded several times. Of equals the lowest rank is taken, which comes first.
+        let ranks = all.chunk_by(|a, b| self.job.process(a.process).rank == self.job.process(b.process).rank);
+        let Some(of_rank) = ranks.rev().max_by_key(|of_rank| mean_time(of_rank)) else { return Ok(None) };
+        let mean_of_one = |looked: &Looked| mean_time(std::slice::from_ref(looked));
+        let Some(worst) = of_rank.iter().rev().max_by_key(|looked| mean_of_one(looked)) else { return Ok(None) };
+        let time = mean_time(of_rank);
+        let step_count = count_steps(of_rank);
+        let found = || of_rank.iter().map(|looked| &looked.found);
+
+        // The places are those of the worst recording, with their shares of the rank's time.
+        let detail = self.job.process(worst.process).load_detail()?;
+        let mut places = find_places(detail, &worst.found.charges, worst.step_count);
+        if time != mean_of_one(worst) {
+            for place in &mut places {
+                place.duration_ns = share(place.duration_ns, ratio(time, mean_of_one(worst)));
+            }
+        }
+        let mut tallies = BTreeMap::<_, Nanos>::new();
+        for (&label, &time) in found().flat_map(|found| &found.tallies) {
+            *tallies.entry(label).or_default() += time;
+        }
         Ok(Some(Survey {
             edits,
             steps,
-            process,
-            amount: found.amount / step_count as f64,
-            time: Nanos(found.time.0 / step_count as i64),
-            count: found.count as f64 / step_count as f64,
-            steps_with_it: found.steps_with_it,
+            process: worst.process,
+            amount: found().map(|found| found.amount).sum::<f64>() / step_count as f64,
+            time,
+            count: found().map(|found| found.count as f64).sum::<f64>() / step_count as f64,
+            steps_with_it: found().map(|found| found.steps_with_it).sum(),
             step_count,
-            places: find_places(detail, &found.charges, step_count),
+            places,
             has_stacks: detail.has_stacks(),
-            tallies: found.tallies,
+            tallies,
         }))
     }
 
@@ -237,4 +249,14 @@ struct Looked {
     process: ProcessIndex,
     step_count: usize,
     found: Found,
+}
+
+fn mean_time(recordings: &[Looked]) -> Nanos {
+    let total: Nanos = recordings.iter().map(|looked| looked.found.time).sum();
+    Nanos(total.0 / count_steps(recordings) as i64)
+}
+
+/// At least 1, since it divides.
+fn count_steps(recordings: &[Looked]) -> usize {
+    recordings.iter().map(|looked| looked.step_count).sum::<usize>().max(1)
 }

@@ -5,6 +5,10 @@ It starts from the search's plan. In each round a small network scores a few hun
 nodes another device. It sees the devices' loads, and the run's time, memory and transfers. The eight moves that it
 picks are scored as in the search, the best is made, and the network learns from all eight. The seed fixes its moves,
 and the time how many there are. `benches/pretrain_placer.py` trained the shipped weights on generated graphs.
+
+It makes moves, and does not place every node anew as Mars does, because seconds allow only a few thousand replays. One
+reward for hundreds of choices is then too little to learn from, and even moves at random do better. A graph encoder
+adds nothing that the nodes' costs do not say, so pre-training one would not help either.
 """
 
 from __future__ import annotations

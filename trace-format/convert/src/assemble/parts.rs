@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::mpsc::{SendError, SyncSender, TrySendError, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use marey_format::internal::{Layout, NameId, Names, Table, Tables, words, write_whole_part};
+use marey_format::internal::{AmongTables, Layout, NameId, Names, Table, Tables, words, write_whole_part};
 use rustc_hash::FxHashMap;
 
 use crate::base::error::Error;
@@ -47,7 +47,7 @@ pub(super) struct Parts<T> {
     track: TrackOf<T>,
 }
 
-impl<T: Table + Send + 'static> Parts<T> {
+impl<T: AmongTables + Send + 'static> Parts<T> {
     pub(super) fn by_track(expected: usize, track: TrackOf<T>) -> Self {
         Self { rows: T::default(), written: 0, expected, track }
     }

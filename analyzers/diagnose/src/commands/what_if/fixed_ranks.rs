@@ -37,7 +37,11 @@ pub(super) fn fix_ranks(
         let number = peers[rank].number;
         let own_faults: Vec<_> = faults.iter().filter(|fault| fault.ranks().contains(&rank)).collect();
         for fault in &own_faults {
-            lines.push(format!("rank {number} no longer loses time {}", fault.time_lost(peers)));
+            // `more` belongs after an amount, and this sentence has none.
+            lines.push(format!(
+                "rank {number} no longer loses time {}",
+                fault.time_lost(peers).trim_start_matches("more ")
+            ));
         }
         if !own_faults.is_empty() {
             continue;

@@ -14,6 +14,7 @@ use rayon::prelude::*;
 use super::landmarks::{self, Landmark};
 use super::layouts::Layouts;
 use super::rows::{Memos, Rows, Tally};
+use super::well_formed::read_well_formed;
 use crate::stage::{Piece, Stage};
 
 /// A block is still in its core's cache when it is parsed.
@@ -173,9 +174,8 @@ impl Worker {
     fn parse(&mut self, Block { offset, bytes, .. }: &Block) -> Option<Stretch> {
         let (start, Landmark::Event) = landmarks::next(bytes, true)? else { return None };
         let mut rows = Rows::new(&mut self.stage, &mut self.memos);
-        let (length, _) = super::read_well_formed(&bytes[start..], &mut self.layouts, &mut rows, |_, event| {
-            !Rows::depends_on_order(event)
-        });
+        let (length, _) =
+            read_well_formed(&bytes[start..], &mut self.layouts, &mut rows, |_, event| !Rows::depends_on_order(event));
         let tally = rows.tally;
         let start = offset + start as u64;
         (length > 0).then(|| Stretch { place: start..start + length as u64, piece: self.stage.take_piece(), tally })

@@ -10,6 +10,7 @@ mod landmarks;
 mod layouts;
 mod names;
 mod rows;
+mod well_formed;
 
 use std::io::Read;
 use std::path::Path;
@@ -30,6 +31,7 @@ use header::Header;
 use landmarks::Landmark;
 use layouts::Layouts;
 use rows::{Memos, Rows};
+use well_formed::{pass_comma, read_well_formed};
 
 const MORE_AFTER: &str = "its file goes on after the end of the trace, and that was not read";
 
@@ -325,33 +327,4 @@ impl<R: Read + Send> Reader<'_, R> {
         let offset = self.window.offset;
         Error::refused(self.path, format!("after byte {offset}, {what}, which is the limit; no profiler writes that"))
     }
-}
-
-/// Adds events for as long as they are in no doubt, and `is_wanted` with their offset. Returns how many bytes they
-/// took, and what was wrong with the next.
-#[inline]
-fn read_well_formed(
-    bytes: &[u8],
-    layouts: &mut Layouts,
-    rows: &mut Rows,
-    is_wanted: impl Fn(usize, &Event) -> bool,
-) -> (usize, Stop) {
-    let mut scanner = Scanner::new(bytes);
-    let mut event = Event::default();
-    loop {
-        let start = scanner.at;
-        let read = layouts.read(&bytes[start..], &mut event);
-        match read.map(|length| scanner.at += length).and_then(|()| pass_comma(&mut scanner)) {
-            Ok(()) if event.has_time() && is_wanted(start, &event) => rows.add(&event, false),
-            outcome => return (start, outcome.err().unwrap_or(Stop::Malformed)),
-        }
-    }
-}
-
-/// Passes what separates two events. It stops before the bracket that ends their list.
-#[inline]
-fn pass_comma(scanner: &mut Scanner) -> Result<(), Stop> {
-    let has_comma = scanner.eat(b',')?;
-    let expected = if has_comma { b'{' } else { b']' };
-    if scanner.peek()? == expected { Ok(()) } else { Err(Stop::Malformed) }
 }
