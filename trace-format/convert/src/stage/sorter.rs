@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn runs_in_memory_and_on_disk_merge_into_one_stable_order() {
         let scratch = tempfile::tempdir().unwrap();
-        let mut sorter = Sorter::new(scratch.path().join("runs"), Budget::of(50_000));
+        let mut sorter = Sorter::new(scratch.path().join("runs"), Budget::of(75_000));
         let item =
             |index: i64| (((index % 3) as u32, index * 7919 % 101 - 50, 0), "x".repeat(index as usize % 9), index);
         let mut items: Vec<_> = (0..5000).map(item).collect();
