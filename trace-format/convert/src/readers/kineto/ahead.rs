@@ -99,15 +99,14 @@ impl<R: Read + Send> Ahead<R> {
 
     /// While one worker reads and decompresses its next block, the others parse theirs.
     fn read_round(&mut self) {
-        let Self { source, workers, is_parsing, .. } = self;
-        source.get_mut().unwrap_or_else(PoisonError::into_inner).blocks_left_in_round =
-            BLOCKS_PER_WORKER * workers.len();
+        self.source().blocks_left_in_round = BLOCKS_PER_WORKER * self.workers.len();
+        let Self { ref source, ref mut workers, is_parsing, .. } = *self;
         let next_block = || source.lock().unwrap_or_else(PoisonError::into_inner).next_block();
         let work = |worker: &mut Worker| {
             let mut blocks = Vec::new();
             while let Some(mut block) = next_block() {
                 // The first block starts with the header.
-                if *is_parsing && block.offset > 0 {
+                if is_parsing && block.offset > 0 {
                     block.stretch = worker.parse(&block);
                 }
                 blocks.push(block);
