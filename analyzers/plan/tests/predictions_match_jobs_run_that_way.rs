@@ -262,17 +262,19 @@ fn a_resize_pays_only_if_enough_steps_are_left() {
 #[test]
 fn one_bucket_gives_the_backward_pass_back_what_gloos_threads_took() {
     let in_one_bucket = |beside_a_bucket: &str| {
-        let program = format!("work 10, heavy 1, launch 20, {beside_a_bucket} 10, heavy 1, launch 20, wait, work 1");
-        let mut recordings = sized(sketch::record(2, STEPS, true, |_, _| program.clone()), &[8], 12_000);
+        let program = format!("heavy 1, launch 20, {beside_a_bucket} 10, heavy 1, launch 20, wait");
+        let mut recordings = sized(sketch::record(2, STEPS, true, |_, _| program.clone()), &[8], 10_000_000);
         for Recording { tables, .. } in &mut recordings {
-            let name = tables.names.intern("torch::autograd::AccumulateGrad");
-            let shapes = Some(tables.names.intern("[[3000]]"));
-            let is_heavy = |row: &Span| row.input_elements == Some(3000);
-            change_rows(&mut tables.spans, |row| if is_heavy(&row) { Span { name, shapes, ..row } } else { row });
+            let [gradient, node, shapes] =
+                ["torch::autograd::AccumulateGrad", "MmBackward0", "[[3000]]"].map(|text| tables.names.intern(text));
+            change_rows(&mut tables.spans, |row| match row.input_elements {
+                Some(3000) => Span { name: gradient, shapes: Some(shapes), ..row },
+                _ => Span { name: node, ..row },
+            });
         }
         let asked = json!({"bucket_bytes": 1 << 30, "bandwidth_bytes_per_second": 1e12, "latency_ns": 0});
         predict(&[&Trace::from_recordings(recordings)], asked)
     };
-    takes(&in_one_bucket("work"), 23.0);
-    takes(&in_one_bucket("contended"), 23.0);
+    takes(&in_one_bucket("work"), 12.0);
+    takes(&in_one_bucket("contended"), 12.0);
 }
