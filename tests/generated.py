@@ -23,6 +23,7 @@ def write_job(
     worst_step=None,
     loader=None,
     preparing_ns=0,
+    has_peak_memory=True,
     name="Model",
     host="node",
 ):
@@ -55,9 +56,8 @@ def write_job(
         job.computing = numpy.maximum(job.computing, job.communicating)
         job.multiply(None, pace, "update", operator="aten::_foreach_add_")
         job.call("cudaDeviceSynchronize", until=job.computing)
-        job.add(
-            "steps", began, job.host, detail="full", thread=1, memory_allocated_bytes=2**30, memory_peak_bytes=2**31
-        )
+        peak = {"memory_peak_bytes": 2**31} if has_peak_memory else {}
+        job.add("steps", began, job.host, detail="full", thread=1, memory_allocated_bytes=2**30, **peak)
     job.save(folder, host)
 
 

@@ -31,7 +31,7 @@ def write(tmp_path):
 @pytest.fixture(scope="module")
 def trace(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
-    generated.write_job(folder, 4, 6, slow=2)
+    generated.write_job(folder, 4, 6, slow=2, has_peak_memory=False)
     return folder
 
 
