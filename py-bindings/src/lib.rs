@@ -16,6 +16,11 @@ mod trace;
 
 use pyo3::prelude::*;
 
+/// With the C library's allocator, the recorder's threads would take the lock of the job's heap, and tidy up after its
+/// tensors. This one is also quicker to reuse large blocks. `.cargo/config.toml` has its settings.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[pymodule(name = "_native")]
 fn native(module: &Bound<PyModule>) -> PyResult<()> {
     // A panic is caught where it crosses into Python or C, and reported from there.

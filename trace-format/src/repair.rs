@@ -101,7 +101,7 @@ fn seal_table(
             }
             continue;
         }
-        let journal = FullJournal { table, process: process.name.clone(), part };
+        let journal = FullJournal::new(table, &process.name, part);
         match seal_observed(&folder.layout, &journal, process.rank, Some(unfinished_step), &mut |_| {}) {
             Ok(sealed) => torn_batches += u64::from(sealed.was_torn),
             // The journal stays, since sealing would drop the rows after the damage, and the sign of it.
@@ -130,7 +130,7 @@ fn write_unfinished(
     let last_part = parts.and_then(|parts| parts.keys().next_back()).unwrap_or(&0);
     let part = last_part.saturating_add(1).max(process.deleted_parts(table.name));
     let batch = rows.to_batch(process.rank, &process.name, names);
-    let id = FullJournal { table, process: process.name.clone(), part };
+    let id = FullJournal::new(table, &process.name, part);
     write_part(&folder.layout, &id, &mut |_| {}, |sink| sink(batch))?;
     Ok(())
 }

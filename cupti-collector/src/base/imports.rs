@@ -1,6 +1,7 @@
 //! Sends a loaded library's calls of another library's function to a hook, by changing its table of imports.
 
 use std::ffi::{CStr, c_void};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -16,14 +17,23 @@ pub(crate) struct Hook {
 
 /// A library whose imports have been changed. It has them back when this is dropped.
 pub(crate) struct Redirected {
-    /// Opening it reads the process's whole map of memory, which takes a millisecond or more.
-    object: ObjectFile,
-    library: Library,
+    /// `None` only while this is dropped.
+    opened: Option<Opened>,
     changes: Vec<Change>,
 }
 
+/// Opening a library's table reads the process's whole map of memory, which takes milliseconds in a job that has CUDA.
+struct Opened {
+    file: String,
+    object: ObjectFile,
+    library: Library,
+}
+
 // SAFETY: the object is only a description of a library that stays loaded, and is not tied to a thread.
-unsafe impl Send for Redirected {}
+unsafe impl Send for Opened {}
+
+/// Kept for the process's next recording. The lock is only ever tried, since a fork could leave it held for good.
+static UNUSED: Mutex<Vec<Opened>> = Mutex::new(Vec::new());
 
 struct Change {
     name: &'static str,
@@ -34,31 +44,42 @@ struct Change {
 impl Redirected {
     /// `None` if no such library is loaded. Functions that it does not import are passed over.
     pub(crate) fn new(file: &str, hooks: &[Hook]) -> Option<Self> {
-        // SAFETY: RTLD_NOLOAD runs no initialiser, and the handle is wrapped again at once.
-        let (object, library) = unsafe {
-            let handle = Library::open(Some(file), RTLD_LAZY | libc::RTLD_NOLOAD).ok()?.into_raw();
-            let library = Library::from_raw(handle);
-            (ObjectFile::open_by_handle(handle).ok()?, library)
-        };
-        let mut redirected = Self { object, library, changes: Vec::new() };
-        for symbol in redirected.object.symbols() {
+        let opened = Opened::find(file)?;
+        let mut changes = Vec::new();
+        for symbol in opened.object.symbols() {
             let Some(hook) = hooks.iter().find(|hook| hook.name.as_bytes() == symbol.name.to_bytes()) else { continue };
             // SAFETY: this is the address of the library's entry for the function.
             let entry = unsafe { symbol.func_address.cast::<*mut c_void>().read_volatile() };
-            let Some(original) = redirected.resolve(hook.name, entry, symbol.func_address.cast()) else { continue };
+            let Some(original) = opened.resolve(hook.name, entry, symbol.func_address.cast()) else { continue };
             let known = hook.original.compare_exchange(std::ptr::null_mut(), original, Release, Acquire);
             if known.unwrap_or_else(|known| known).is_null() || known == Err(original) {
                 // SAFETY: a hook has the signature of the function that it is named after, and calls the original.
-                let replaced = unsafe { swap(&redirected.object, hook.name, hook.function) };
+                let replaced = unsafe { swap(&opened.object, hook.name, hook.function) };
                 let change = Change { name: hook.name, hook: hook.function as usize, original: original as usize };
-                redirected.changes.extend(replaced.map(|_| change));
+                changes.extend(replaced.map(|_| change));
             }
         }
-        Some(redirected)
+        Some(Self { opened: Some(opened), changes })
     }
 
     pub(crate) fn redirects(&self, name: &str) -> bool {
         self.changes.iter().any(|change| change.name == name)
+    }
+}
+
+impl Opened {
+    fn find(file: &str) -> Option<Self> {
+        if let Ok(mut unused) = UNUSED.try_lock()
+            && let Some(index) = unused.iter().position(|opened| opened.file == file)
+        {
+            return Some(unused.swap_remove(index));
+        }
+        // SAFETY: RTLD_NOLOAD runs no initialiser, and the handle is wrapped again at once.
+        unsafe {
+            let handle = Library::open(Some(file), RTLD_LAZY | libc::RTLD_NOLOAD).ok()?.into_raw();
+            let library = Library::from_raw(handle);
+            Some(Self { file: file.to_owned(), object: ObjectFile::open_by_handle(handle).ok()?, library })
+        }
     }
 
     /// The function that the library would call. Until its first call, its entry leads to the dynamic loader, which
@@ -77,7 +98,8 @@ impl Redirected {
 
 impl Drop for Redirected {
     fn drop(&mut self) {
-        let object = &self.object;
+        let Some(opened) = self.opened.take() else { return };
+        let object = &opened.object;
         for &Change { name, hook, original } in &self.changes {
             // SAFETY: both addresses are of functions that the entry has held before.
             unsafe {
@@ -88,6 +110,9 @@ impl Drop for Redirected {
                     swap(object, name, theirs);
                 }
             }
+        }
+        if let Ok(mut unused) = UNUSED.try_lock() {
+            unused.push(opened);
         }
     }
 }

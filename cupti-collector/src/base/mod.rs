@@ -6,4 +6,5 @@ pub(crate) mod error;
 pub(crate) mod imports;
 pub(crate) mod own_memory;
 pub(crate) mod paths;
+pub(crate) mod quick_clock;
 pub(crate) mod threads;

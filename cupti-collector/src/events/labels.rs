@@ -72,12 +72,17 @@ impl Labels {
 pub(crate) struct LabelCache(FxHashMap<Arc<[u8]>, Label>);
 
 impl LabelCache {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&mut self, text: &[u8], is_made_up: bool, labels: &Labels) -> Label {
         let text = &text[..text.len().min(MAX_LABEL_BYTES)];
         if let Some(&label) = self.0.get(text) {
             return label;
         }
+        self.learn(text, is_made_up, labels)
+    }
+
+    #[cold]
+    fn learn(&mut self, text: &[u8], is_made_up: bool, labels: &Labels) -> Label {
         let Some((text, label)) = labels.intern(text, is_made_up) else {
             return Label::OVERFLOW;
         };

@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::state::{RingReader, Session};
 use crate::base::clock::SchedulerCounters;
+use crate::base::quick_clock::QuickClock;
 use crate::events::host::{Detail, Event, INLINE_DIMS, Label, MORE_DIMS, NO_SHAPES, Record, Scope};
 use crate::events::labels::LabelCache;
 
@@ -37,7 +38,7 @@ pub(crate) fn with_ring<T>(write: impl FnOnce(&mut Ring) -> T) -> Option<T> {
     }
     let attempt = RING.try_with(|ring| {
         let mut ring = ring.try_borrow_mut().ok()?;
-        if ring.as_ref().is_none_or(|ring| ring.session.id != id) {
+        if ring.as_ref().is_none_or(|ring| ring.session_id != id) {
             *ring = Session::current().map(Ring::register);
         }
         ring.as_mut().map(write)
@@ -52,6 +53,9 @@ pub(crate) fn release_ring() {
 
 pub(crate) struct Ring {
     session: Arc<Session>,
+    /// A copy, since other threads write next to the session's own.
+    session_id: u64,
+    clock: QuickClock,
     thread: i64,
     producer: Producer<Record>,
     /// Operators leave this many slots free, so that a flood of them costs no step, collective or end of a span.
@@ -93,6 +97,8 @@ impl Ring {
             thread,
             producer: open_ring(&session, thread, &dropped, records),
             reserve: records / 16,
+            session_id: session.id,
+            clock: QuickClock::new(session.clock, session.is_counter_steady),
             session,
             dropped,
             dropped_depth: 0,
@@ -122,7 +128,8 @@ impl Ring {
 
     #[inline]
     pub(crate) fn push(&mut self, event: Event) {
-        self.push_at(self.session.clock.now(), event);
+        let time = self.clock.exact();
+        self.push_at(time, event);
     }
 
     /// Pushes the thread's scheduler counters and then `event`, with one time.
@@ -133,13 +140,13 @@ impl Ring {
 
     fn push_counters(&mut self) -> RankTime {
         if self.session.detail() != Detail::Full
-            && let now = self.session.clock.now()
+            && let now = self.clock.exact()
             && now < self.next_counters
         {
             return now;
         }
         let (cpu, run_queue) = self.counters.read();
-        let time = self.session.clock.now();
+        let time = self.clock.exact();
         self.next_counters = time + LIGHT_COUNTER_INTERVAL;
         self.push_at(time, Event::Counters { cpu, run_queue });
         time
@@ -152,7 +159,7 @@ impl Ring {
             self.dropped_depth += 1;
             self.dropped.fetch_add(1, Relaxed);
         } else {
-            self.begin(opening, false);
+            self.begin_at(opening, |ring| ring.clock.quick());
         }
     }
 
@@ -187,29 +194,37 @@ impl Ring {
     pub(crate) fn end_operator(&mut self, key: u64) {
         match self.dropped_depth.checked_sub(1) {
             Some(depth) => self.dropped_depth = depth,
-            None => self.push(Event::End { key }),
+            None => {
+                let time = self.clock.quick();
+                self.push_at(time, Event::End { key });
+            }
         }
     }
 
-    #[inline(always)]
     pub(crate) fn begin(&mut self, opening: &Opening, with_counters: bool) {
+        self.begin_at(opening, |ring| if with_counters { ring.push_counters() } else { ring.clock.exact() });
+    }
+
+    /// The time is read last, so that the span holds as little of the recorder's own work as it can.
+    #[inline(always)]
+    fn begin_at(&mut self, opening: &Opening, read_time: impl FnOnce(&mut Self) -> RankTime) {
         let &Opening { key, name, scope, number, torch_thread, dims: all_dims } = opening;
         let is_made_up = !matches!(scope, Scope::Operator | Scope::Backward | Scope::Gc) && !name.starts_with(b"gloo:");
         let label = self.labels.get(name, is_made_up, &self.session.labels);
         let dim_count = all_dims.map_or(NO_SHAPES, |dims| dims.len() as u8);
         let all_dims = all_dims.unwrap_or_default();
         let (first, rest) = all_dims.split_at(all_dims.len().min(INLINE_DIMS));
-        let time = if with_counters { self.push_counters() } else { self.session.clock.now() };
+        let time = read_time(self);
         self.push_at(time, Event::Begin { key, label, scope, number, torch_thread, dim_count, dims: padded(first) });
         for more in rest.chunks(MORE_DIMS) {
             self.push_at(time, Event::Dims(padded(more)));
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_at(&mut self, time: RankTime, event: Event) {
-        let record = Record { time, event };
-        if self.producer.push(record).is_err() && !(self.grow() && self.producer.push(record).is_ok()) {
+        let has_room = !self.producer.is_full() || self.grow();
+        if !has_room || self.producer.push(Record { time, event }).is_err() {
             self.dropped.fetch_add(1, Relaxed);
         }
     }

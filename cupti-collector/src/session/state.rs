@@ -14,6 +14,7 @@ use super::lossy_steps::LossySteps;
 use crate::base::clock::Clock;
 use crate::base::descriptors::{is_apart, write_to_stderr};
 use crate::base::paths::shorten_paths_in;
+use crate::base::quick_clock::is_counter_steady;
 use crate::base::threads::lock;
 use crate::events::host::{Detail, Record};
 use crate::events::labels::Labels;
@@ -28,6 +29,8 @@ const MAX_WARNINGS: usize = 64;
 pub(crate) struct Session {
     pub id: u64,
     pub clock: Clock,
+    /// Operators may be timed by the processor's counter of cycles.
+    pub is_counter_steady: bool,
     pub labels: Labels,
     pub ring_records: usize,
     /// Rings that the writer has yet to pick up.
@@ -73,6 +76,7 @@ impl Session {
         let session = Arc::new(Self {
             id,
             clock,
+            is_counter_steady: is_counter_steady(),
             labels: Labels::default(),
             ring_records,
             new_rings: SegQueue::new(),

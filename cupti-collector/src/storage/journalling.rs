@@ -60,7 +60,7 @@ impl<'a> Journalling<'a> {
         let Some(closing) = self.serve(inbox, &to_sealer) else { return };
         drop(to_sealer);
         drop(sealer.join());
-        self.close(closing.unfinished_step);
+        self.close(&closing);
         drop(closing.done);
     }
 
@@ -100,8 +100,7 @@ impl<'a> Journalling<'a> {
     fn append(&mut self, table: &'static TableSpec, batch: &RecordBatch, to_sealer: &Sender<SealedPart>) {
         let disk = self.disk;
         disk.write(Thread::Journal, || self.journals.append(table, batch));
-        let last_step = self.last_steps.entry(table.name).or_default();
-        *last_step = highest_step(batch).max(*last_step);
+        self.note_last_step(table, batch);
 
         let bytes = self.journals.bytes();
         let is_full = bytes >= disk.journal_bytes;
@@ -111,6 +110,11 @@ impl<'a> Journalling<'a> {
         if is_full || (is_after_steps && (is_nearly_full || lags_behind_spool)) {
             self.rotate(to_sealer);
         }
+    }
+
+    fn note_last_step(&mut self, table: &TableSpec, batch: &RecordBatch) {
+        let last_step = self.last_steps.entry(table.name).or_default();
+        *last_step = highest_step(batch).max(*last_step);
     }
 
     fn has_spooled_for(&self, time: Duration) -> bool {
@@ -197,24 +201,27 @@ impl<'a> Journalling<'a> {
         }
     }
 
-    fn close(mut self, unfinished_step: i64) {
+    fn close(mut self, closing: &Closing) {
         let disk = self.disk;
         if disk.is_discarded.load(Relaxed) {
             remove_copies(&mut self.spool_copies);
             disk.access(Thread::Journal, || disk.layout.remove_process(&disk.session.process_name()));
             return;
         }
-        let part_counts = self.journals.part_counts();
-        for id in disk.write(Thread::Journal, || self.journals.finish()).unwrap_or_default() {
-            let last_step = self.last_steps.remove(id.table.name).flatten();
-            disk.seal(SealedPart { id, bytes: 0, last_step }, Some(unfinished_step));
+        for (table, batch) in &closing.last_rows {
+            self.note_last_step(table, batch);
         }
+        for id in self.journals.finish(&closing.last_rows) {
+            let last_step = self.last_steps.remove(id.table.name).flatten();
+            disk.seal(SealedPart { id, bytes: 0, last_step }, Some(closing.unfinished_step));
+        }
+        disk.write(Thread::Journal, || self.journals.remove_starts());
         if !disk.has_failed() {
             remove_copies(&mut self.spool_copies);
             disk.session.describe(|process| {
                 process.closed = true;
                 process.spool = None;
-                process.parts = part_counts;
+                process.parts = self.journals.part_counts();
             });
         }
         save_process(disk);

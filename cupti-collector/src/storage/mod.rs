@@ -76,6 +76,11 @@ impl Storage {
         drop(self.orders.send(order));
     }
 
+    /// How much memory rows may take while they wait to be sent. They must be a small share of a part.
+    pub(crate) fn most_waiting_bytes(&self) -> usize {
+        (self.disk.journal_bytes / 4) as usize
+    }
+
     /// Returns whether the folder blocks. The warning is given only once.
     pub(crate) fn warn_if_blocked(&self) -> bool {
         let is_blocked = self.disk.has_write_older_than(Nanos(WRITE_TIMEOUT.as_nanos() as i64));

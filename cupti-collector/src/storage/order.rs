@@ -21,6 +21,8 @@ pub(crate) enum Order {
 
 pub(crate) struct Closing {
     pub unfinished_step: i64,
+    /// Those since the journals were last written.
+    pub last_rows: Vec<(&'static TableSpec, RecordBatch)>,
     /// Dropped once the trace is sealed.
     pub done: Sender<()>,
 }

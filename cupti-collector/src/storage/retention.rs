@@ -75,7 +75,7 @@ mod tests {
         let mut run = |parts: std::ops::Range<u32>| {
             for (part, (table, bytes)) in parts.flat_map(|part| [(part, (Spans::SPEC, 100)), (part, (Steps::SPEC, 10))])
             {
-                let id = FullJournal { table, process: String::new(), part };
+                let id = FullJournal::new(table, "", part);
                 let surplus = retention.add(SealedPart { id, bytes, last_step: Some(i64::from(part) * 10 + 9) });
                 surplus.iter().for_each(|part| part.note_as_deleted(&mut retired));
             }

@@ -11,8 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use arrow_array::RecordBatch;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
-use marey_format::internal::{RankTime, TABLES, Table};
+use marey_format::internal::{RankTime, TABLES, Table, TableSpec};
 
 use crate::assemble::{Assembler, Sequences, Urgency};
 use crate::base::error::Error;
@@ -38,7 +39,8 @@ pub(crate) fn start(
 ) -> Result<(WriterHandle, JoinHandle<Sequences>), Error> {
     let tape = Tape::from_environment(session.clone());
     let sink = Sink { session, assembler: Assembler::new(sequences), storage, tape };
-    let mut writer = Writer { sink, rings: Vec::new(), sources: Vec::new(), journalled_at: Instant::now() };
+    let mut writer =
+        Writer { sink, rings: Vec::new(), sources: Vec::new(), waiting: Vec::new(), journalled_at: Instant::now() };
     let (commands, inbox) = unbounded();
     let thread = spawn("marey-writer", move || {
         for source in sources {
@@ -54,6 +56,8 @@ struct Writer {
     sink: Sink,
     rings: Vec<RingReader>,
     sources: Vec<Box<dyn Source>>,
+    /// Batches wait here until the journals are due. So those of a short recording are written only once, as a part.
+    waiting: Vec<(&'static TableSpec, RecordBatch)>,
     journalled_at: Instant,
 }
 
@@ -120,7 +124,9 @@ impl Writer {
             source.stop();
         }
         self.round(Urgency::Closing);
-        self.journal();
+        self.make_batches();
+        self.report_losses();
+        let last_rows = std::mem::take(&mut self.waiting);
         let Sink { session, assembler, storage, tape } = &mut self.sink;
         session.describe(|process| {
             process.progress = Some(assembler.progress());
@@ -130,7 +136,7 @@ impl Writer {
         if let Some(tape) = tape.take() {
             tape.finish();
         }
-        storage.send(Order::Close(Closing { unfinished_step: assembler.current_step(), done }));
+        storage.send(Order::Close(Closing { unfinished_step: assembler.current_step(), last_rows, done }));
     }
 
     fn round(&mut self, urgency: Urgency) {
@@ -223,13 +229,24 @@ impl Writer {
     }
 
     fn hand_over_if_large(&mut self) {
-        if self.sink.assembler.output.tables.row_count() >= BATCH_ROWS {
+        if self.sink.assembler.output.tables.row_count() < BATCH_ROWS {
+            return;
+        }
+        self.make_batches();
+        let waiting_bytes: usize = self.waiting.iter().map(|(_, batch)| batch.get_array_memory_size()).sum();
+        if waiting_bytes >= self.sink.storage.most_waiting_bytes() {
             self.hand_over();
         }
     }
 
     fn hand_over(&mut self) {
-        let Sink { session, assembler, storage, .. } = &mut self.sink;
+        for (table, batch) in self.waiting.drain(..) {
+            self.sink.storage.send(Order::Rows(table, batch));
+        }
+    }
+
+    fn make_batches(&mut self) {
+        let Sink { session, assembler, .. } = &mut self.sink;
         let rank = session.rank();
         let name = session.process_name();
         let tables = &mut assembler.output.tables;
@@ -239,7 +256,7 @@ impl Writer {
         // Steps go last, so that a kill never leaves a step without the rows that came with it.
         for table in TABLES.iter().rev().filter(|table| tables.has_rows(table.name)) {
             if let Some(batch) = tables.batch(table.name, rank, &name) {
-                storage.send(Order::Rows(table, batch));
+                self.waiting.push((table, batch));
             }
         }
         tables.clear();
@@ -247,18 +264,24 @@ impl Writer {
 
     /// Passes on all that the assembler has: rows, unfinished collectives, losses and warnings.
     fn journal(&mut self) {
+        self.make_batches();
         self.hand_over();
         let Sink { session, assembler, storage, .. } = &mut self.sink;
         if let Some(unfinished) = assembler.changed_unfinished() {
             let batch = unfinished.to_batch(session.rank(), &session.process_name(), &assembler.output.tables.names);
             storage.send(Order::Unfinished(batch));
         }
+        self.report_losses();
+        self.journalled_at = Instant::now();
+    }
+
+    fn report_losses(&mut self) {
+        let Sink { session, assembler, .. } = &mut self.sink;
         for (kind, count) in assembler.output.losses.drain() {
             session.count_loss(kind, count);
         }
         for warning in assembler.output.warnings.drain() {
             session.note(warning);
         }
-        self.journalled_at = Instant::now();
     }
 }

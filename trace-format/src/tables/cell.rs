@@ -71,8 +71,9 @@ impl<C: Cell> Cell for Option<C> {
 }
 
 fn nulls<S: Stored>(values: &[S]) -> Option<NullBuffer> {
-    let nulls = NullBuffer::new(BooleanBuffer::collect_bool(values.len(), |row| values[row] != S::NULL));
-    (nulls.null_count() > 0).then_some(nulls)
+    // Unlike `any`, this has no early exit, and so is vectorised.
+    let has_null = values.iter().fold(false, |has_null, &value| has_null | (value == S::NULL));
+    has_null.then(|| BooleanBuffer::collect_bool(values.len(), |row| values[row] != S::NULL).into())
 }
 
 /// The array's values are the last ones.

@@ -1,9 +1,10 @@
 //! One column of a table, in memory.
 
-use arrow_array::{ArrayRef, RecordBatch, new_null_array};
+use arrow_array::{ArrayRef, RecordBatch};
 
 use crate::tables::cell::{Cell, Stored};
 use crate::tables::names::{NameId, Names};
+use crate::tables::null_columns::NullColumns;
 
 #[derive(Clone, Debug)]
 pub struct Column<C: Cell> {
@@ -92,10 +93,10 @@ impl<C: Cell> Column<C> {
         }
     }
 
-    pub(crate) fn to_array(&self, names: &Names) -> ArrayRef {
+    pub(crate) fn to_array(&self, names: &Names, nulls: &mut NullColumns) -> ArrayRef {
         match self.values.len() {
             count if count == self.rows => Stored::to_array(&self.values, names),
-            0 => new_null_array(&C::Stored::data_type(), self.rows),
+            0 => nulls.get(&C::Stored::data_type()),
             _ => Stored::to_array(&(0..self.rows).map(|row| self.stored(row)).collect::<Vec<_>>(), names),
         }
     }

@@ -157,7 +157,7 @@ macro_rules! tables {
                 fn row(&self, row: usize) -> $row {
                     $row { $($column: self.$column.get(row),)* }
                 }
-                #[inline]
+                #[inline(always)]
                 fn push(&mut self, row: $row) {
                     $(self.$column.push(row.$column);)*
                 }
@@ -180,7 +180,8 @@ macro_rules! tables {
                     &mut self.step
                 }
                 fn arrays(&self, names: &Names) -> Vec<ArrayRef> {
-                    vec![$(self.$column.to_array(names),)*]
+                    let mut nulls = crate::tables::null_columns::NullColumns::new(self.len());
+                    vec![$(self.$column.to_array(names, &mut nulls),)*]
                 }
                 fn append_columns(&mut self, batch: &RecordBatch, names: &mut Names) -> Result<(), String> {
                     $(self.$column.append(stringify!($column), batch, names)?;)*

@@ -5,6 +5,7 @@ pub(crate) mod column;
 pub(crate) mod declare;
 pub(crate) mod kernel_class;
 pub(crate) mod names;
+pub(crate) mod null_columns;
 pub(crate) mod packed;
 pub(crate) mod schema;
 pub(crate) mod step_summary;

@@ -19,6 +19,14 @@ pub struct FullJournal {
     pub table: &'static TableSpec,
     pub process: String,
     pub part: u32,
+    /// Rows that came too late for the journal. They follow its rows in the part.
+    pub last_rows: Vec<RecordBatch>,
+}
+
+impl FullJournal {
+    pub fn new(table: &'static TableSpec, process: &str, part: u32) -> Self {
+        Self { table, process: process.to_owned(), part, last_rows: Vec::new() }
+    }
 }
 
 pub struct Journals {
@@ -64,7 +72,7 @@ impl Journals {
         let mut ended = Vec::new();
         for &table in TABLES.iter().rev() {
             if let Some(Journal { part, bytes, .. }) = self.open.remove(table.name) {
-                ended.push((FullJournal { table, process: self.process.clone(), part }, bytes));
+                ended.push((FullJournal::new(table, &self.process, part), bytes));
             }
         }
         ended
@@ -82,22 +90,27 @@ impl Journals {
         Ok(())
     }
 
-    /// Ends every journal, and returns one to seal for each table that has rows left or no part yet. Collectives
-    /// that are still unfinished must have been appended as rows.
-    pub fn finish(mut self) -> Result<Vec<FullJournal>, Error> {
-        if let Some(starts) = self.open.remove(STARTS) {
-            fs::remove_file(&starts.path).map_err(Error::io(&starts.path))?;
-        }
+    /// Ends each table's journal, and returns one to seal for each table that has rows left or no part yet. That of
+    /// `steps` is last. `last_rows` go into their parts without a detour through the journals.
+    pub fn finish(&mut self, last_rows: &[(&TableSpec, RecordBatch)]) -> Vec<FullJournal> {
         let mut to_seal = Vec::new();
-        for &table in TABLES {
-            let part = match self.open.get(table.name) {
+        for &table in TABLES.iter().rev() {
+            let own_rows = last_rows.iter().filter(|(owner, _)| owner.name == table.name);
+            let last_rows: Vec<_> = own_rows.map(|(_, batch)| batch.clone()).collect();
+            let part = match self.open.remove(table.name) {
                 Some(journal) => journal.part,
-                None if self.next_part.contains_key(table.name) => continue,
-                None => 0,
+                None if last_rows.is_empty() && self.next_part.contains_key(table.name) => continue,
+                None => self.begin_part(table.name),
             };
-            to_seal.push(FullJournal { table, process: self.process.clone(), part });
+            to_seal.push(FullJournal { last_rows, ..FullJournal::new(table, &self.process, part) });
         }
-        Ok(to_seal)
+        to_seal
+    }
+
+    /// For when the collectives that never finished are rows of a part.
+    pub fn remove_starts(&mut self) -> Result<(), Error> {
+        let Some(starts) = self.open.remove(STARTS) else { return Ok(()) };
+        fs::remove_file(&starts.path).map_err(Error::io(&starts.path))
     }
 
     fn write(&mut self, table: &'static str, batch: &RecordBatch) -> Result<(), Error> {
@@ -117,9 +130,13 @@ impl Journals {
         Ok(())
     }
 
-    fn create(&mut self, table: &'static str, batch: &RecordBatch) -> Result<Journal, Error> {
+    fn begin_part(&mut self, table: &'static str) -> u32 {
         let next = self.next_part.entry(table).or_default();
-        let part = std::mem::replace(next, *next + 1);
+        std::mem::replace(next, *next + 1)
+    }
+
+    fn create(&mut self, table: &'static str, batch: &RecordBatch) -> Result<Journal, Error> {
+        let part = self.begin_part(table);
         let path = self.layout.journal(table, &self.process, part);
         let file = File::create_new(&path).map_err(Error::io(&path))?;
         let encoder = StreamWriter::try_new(Vec::new(), &batch.schema()).map_err(|e| Error::damaged(&path, e))?;

@@ -85,6 +85,7 @@ fn properties() -> WriterPropertiesBuilder {
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
         .set_statistics_enabled(EnabledStatistics::None)
+        .set_write_batch_size(8192)
         .set_offset_index_disabled(true)
         .set_key_value_metadata(Some(vec![KeyValue::new(VERSION_KEY.to_owned(), FORMAT_VERSION.to_string())]));
     // Statistics cost a comparison per value, so only the columns that readers select by have them.
@@ -95,6 +96,10 @@ fn properties() -> WriterPropertiesBuilder {
         properties = properties
             .set_column_dictionary_enabled(column.into(), false)
             .set_column_encoding(column.into(), Encoding::DELTA_BINARY_PACKED);
+    }
+    // Compression finds the long runs in these sooner than a dictionary does.
+    for column in ["rank", "step"] {
+        properties = properties.set_column_dictionary_enabled(column.into(), false);
     }
     properties
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_array::{Array, ArrayRef, Int32Array, Int64Array, RecordBatch, new_null_array};
+use arrow_array::{Array, ArrayRef, Int32Array, Int64Array, RecordBatch};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 
 use super::append::FullJournal;
@@ -18,6 +18,7 @@ use crate::files::journal::{Tail, read_journal};
 use crate::files::layout::Layout;
 use crate::files::replace::create_like;
 use crate::tables::declare::TableSpec;
+use crate::tables::null_columns::NullColumns;
 
 pub struct Sealed {
     /// The size of the part.
@@ -59,7 +60,7 @@ pub fn seal_observed(
             Err(error) if error.is_not_found() => {}
             Err(error) => return Err(error),
         }
-        Ok(())
+        journal.last_rows.iter().cloned().try_for_each(pass_on)
     })?;
     match fs::remove_file(&source).map_err(Error::io(&source)) {
         Err(error) if !error.is_not_found() => return Err(error),
@@ -132,10 +133,11 @@ fn finalise(
 ) -> Result<RecordBatch, Error> {
     let schema = table.schema();
     let mut columns: Vec<ArrayRef> = Vec::new();
+    let mut nulls = NullColumns::new(batch.num_rows());
     for field in schema.fields() {
         // A journal lacks the columns of imports, and those added since it was written.
         let column = batch.column_by_name(field.name()).cloned();
-        let column = column.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows()));
+        let column = column.unwrap_or_else(|| nulls.get(field.data_type()));
         columns.push(match (field.name().as_str(), column.as_primitive_opt::<Int64Type>(), unfinished_step) {
             ("rank", ..) => Arc::new(Int32Array::from_value(rank, batch.num_rows())),
             ("step", Some(steps), Some(unfinished)) => Arc::new(without_step(steps, unfinished)),

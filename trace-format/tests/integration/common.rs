@@ -35,7 +35,7 @@ pub(crate) fn steps(process: &Process, numbers: std::ops::Range<i64>) -> arrow_a
 pub(crate) fn write_closed(folder: &Path, process: Process, step_count: i64) {
     let (layout, mut journals) = begin(folder, &process, u64::MAX);
     journals.append(Steps::SPEC, &steps(&process, 0..step_count)).unwrap();
-    for journal in journals.finish().unwrap() {
+    for journal in journals.finish(&[]) {
         seal(&layout, &journal, process.rank, None).unwrap();
     }
     Process { closed: true, ..process }.save(&layout).unwrap();

@@ -1,5 +1,7 @@
 //! An operator's inputs as text, worked out once for each distinct list.
 
+use std::sync::Arc;
+
 use marey_format::internal::NameId;
 use marey_format::stored::MISSING_SHAPES;
 use rustc_hash::FxHashMap;
@@ -11,7 +13,11 @@ use crate::events::host::InputTag;
 const MAX_SHAPES: usize = 100_000;
 
 #[derive(Default)]
-pub(crate) struct Shapes(FxHashMap<Box<[i32]>, Inputs>);
+pub(crate) struct Shapes {
+    known: FxHashMap<Arc<[i32]>, Inputs>,
+    /// An operator often has the inputs of the one that it has called.
+    latest: Option<(Arc<[i32]>, Inputs)>,
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Inputs {
@@ -24,13 +30,24 @@ impl Shapes {
     /// `dims` holds each tensor's rank and then its sizes, and after all tensors any tagged arguments.
     #[inline]
     pub(crate) fn describe(&mut self, dims: &[i32], output: &mut Output) -> Inputs {
-        if let Some(&known) = self.0.get(dims) {
-            return known;
+        if let Some((latest, inputs)) = &self.latest
+            && latest.iter().eq(dims)
+        {
+            return *inputs;
         }
+        if let Some((known, &inputs)) = self.known.get_key_value(dims) {
+            self.latest = Some((known.clone(), inputs));
+            return inputs;
+        }
+        self.describe_new(dims, output)
+    }
+
+    #[cold]
+    fn describe_new(&mut self, dims: &[i32], output: &mut Output) -> Inputs {
         let (tensors, tagged) = sizes_of_tensors(dims);
         let count = |sizes: &&[i32]| sizes.iter().map(|&size| i64::from(size)).fold(1, i64::saturating_mul);
         let elements = tensors.iter().map(count).fold(0, i64::saturating_add);
-        if self.0.len() >= MAX_SHAPES {
+        if self.known.len() >= MAX_SHAPES {
             output.lose(MISSING_SHAPES, 1);
             return Inputs { shapes: None, args: None, elements };
         }
@@ -38,7 +55,7 @@ impl Shapes {
         let shapes = Some(names.intern(&format!("{tensors:?}").replace(' ', "")));
         let args = (!tagged.is_empty()).then(|| names.intern(&arguments_as_json(tagged)));
         let inputs = Inputs { shapes, args, elements };
-        self.0.insert(dims.into(), inputs);
+        self.known.insert(dims.into(), inputs);
         inputs
     }
 }

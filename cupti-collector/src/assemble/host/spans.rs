@@ -67,7 +67,11 @@ struct Thread {
 
 struct Open {
     key: u64,
-    row: Span,
+    step: Option<i64>,
+    start: RankTime,
+    kind: NameId,
+    name: NameId,
+    sequence: Option<i64>,
     context: Context,
     /// A hook or autograd gave its module, which PyTorch's labels then do not override.
     is_module_known: bool,
@@ -100,7 +104,7 @@ impl OpenSpans {
         let kind = kind_of(scope, label.user_kind);
         let state = self.threads.entry(thread).or_default();
         if state.open.len() == MAX_OPEN {
-            state.abandon(output);
+            state.abandon(thread, output);
         }
         let mut context = state.open.last().map(|outer| outer.context).unwrap_or_default();
         let mut is_module_known =
@@ -126,17 +130,18 @@ impl OpenSpans {
                 is_module_known = slot.module.is_some();
             }
         }
-        let row = Span {
+        state.open.push(Open {
+            key,
             step,
-            start_ns: time,
-            thread: Some(thread),
+            start: time,
             kind,
             name: label.name,
-            module: context.module,
             sequence,
-            ..Span::default()
-        };
-        state.open.push(Open { key, row, context, is_module_known, first_dim: state.dims.len(), dim_count });
+            context,
+            is_module_known,
+            first_dim: state.dims.len(),
+            dim_count,
+        });
         state.add_dims(dims);
         if self.keeps_history {
             state.remember(time);
@@ -151,20 +156,26 @@ impl OpenSpans {
     pub(crate) fn end(&mut self, thread: i64, key: u64, time: RankTime, output: &mut Output) -> Ended {
         let Some(state) = self.threads.get_mut(&thread) else { return Ended::Unknown };
         let Some(index) = state.open.iter().rposition(|open| open.key == key) else { return Ended::Unknown };
-        let Open { mut row, first_dim, dim_count, .. } = state.open.remove(index);
-        if row.step.is_some() {
-            if dim_count != NO_SHAPES
-                && let Some(dims) = state.dims.get(first_dim..first_dim + usize::from(dim_count))
-            {
-                let inputs = self.shapes.describe(dims, output);
-                row.shapes = inputs.shapes;
-                row.args = inputs.args;
-                row.input_elements = Some(inputs.elements);
-            }
-            output.tables.spans.push(Span { duration_ns: Some(time - row.start_ns), ..row });
+        let open = &state.open[index];
+        if open.step.is_some() {
+            let dims = state.dims.get(open.first_dim..open.end_of_dims()).filter(|_| open.dim_count != NO_SHAPES);
+            let inputs = dims.map(|dims| self.shapes.describe(dims, output));
+            output.tables.spans.push(Span {
+                duration_ns: Some(time - open.start),
+                shapes: inputs.and_then(|inputs| inputs.shapes),
+                args: inputs.and_then(|inputs| inputs.args),
+                input_elements: inputs.map(|inputs| inputs.elements),
+                ..open.unfinished_row(thread)
+            });
         }
-        if StepSummary::counts(row.kind) {
-            state.summary.add(row.kind, row.start_ns.max(self.step_start)..time);
+        if StepSummary::counts(open.kind) {
+            state.summary.add(open.kind, open.start.max(self.step_start)..time);
+        }
+        // Nearly always the innermost span ends, and `remove` would call `memmove` even then.
+        if index + 1 == state.open.len() {
+            state.open.pop();
+        } else {
+            state.open.remove(index);
         }
         state.dims.truncate(state.open.last().map_or(0, Open::end_of_dims));
         if self.keeps_history {
@@ -202,7 +213,7 @@ impl OpenSpans {
         let start = std::mem::replace(&mut self.step_start, time);
         let state = self.threads.entry(thread).or_default();
         for open in state.open.iter().rev() {
-            state.summary.add(open.row.kind, open.row.start_ns.max(start)..time);
+            state.summary.add(open.kind, open.start.max(start)..time);
         }
         let summary = state.summary.finish(Step::default());
         for state in self.threads.values_mut() {
@@ -222,13 +233,13 @@ impl OpenSpans {
 
     pub(crate) fn forget_thread(&mut self, thread: i64, output: &mut Output) {
         if let Some(mut state) = self.threads.remove(&thread) {
-            state.abandon(output);
+            state.abandon(thread, output);
         }
     }
 
     pub(crate) fn abandon(&mut self, output: &mut Output) {
-        for state in self.threads.values_mut() {
-            state.abandon(output);
+        for (&thread, state) in &mut self.threads {
+            state.abandon(thread, output);
         }
     }
 }
@@ -249,6 +260,20 @@ fn kind_of(scope: Scope, user_kind: NameId) -> NameId {
 }
 
 impl Open {
+    #[inline]
+    fn unfinished_row(&self, thread: i64) -> Span {
+        Span {
+            step: self.step,
+            start_ns: self.start,
+            thread: Some(thread),
+            kind: self.kind,
+            name: self.name,
+            module: self.context.module,
+            sequence: self.sequence,
+            ..Span::default()
+        }
+    }
+
     fn end_of_dims(&self) -> usize {
         self.first_dim + if self.dim_count == NO_SHAPES { 0 } else { self.dim_count.into() }
     }
@@ -296,10 +321,10 @@ impl Thread {
     }
 
     /// Writes the open spans as unfinished.
-    fn abandon(&mut self, output: &mut Output) {
+    fn abandon(&mut self, thread: i64, output: &mut Output) {
         for open in self.open.drain(..) {
-            if open.row.step.is_some() {
-                output.tables.spans.push(open.row);
+            if open.step.is_some() {
+                output.tables.spans.push(open.unfinished_row(thread));
             }
         }
         self.dims.clear();

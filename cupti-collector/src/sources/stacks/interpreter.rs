@@ -50,7 +50,13 @@ impl Interpreter {
         let pid = std::process::id() as i32;
         let known = OWN.try_lock().ok().and_then(|mut own| own.take());
         // A forked child has its parent's.
-        known.filter(|known| known.0.pid == pid).map_or_else(|| Self::find(pid), Ok)
+        if let Some(known) = known.filter(|known| known.0.pid == pid) {
+            return Ok(known);
+        }
+        let mut found = Self::find(pid)?;
+        // The first reading costs many times as much as the others, and would set a sampler's pace for long.
+        found.stacks();
+        Ok(found)
     }
 
     pub(super) fn put_back(self) {

@@ -109,8 +109,6 @@ struct Sampling {
 
 impl Sampling {
     fn run(mut self, stop: &Receiver<()>) {
-        // The first reading costs many times as much as the others, and would set the pace for long.
-        self.interpreter.stacks();
         let mut usual_cost = Duration::ZERO;
         let mut pause = Duration::ZERO;
         loop {

@@ -67,7 +67,9 @@ impl<const SCOPE: usize> Observer for Recording<SCOPE> {
                     BACKWARD_FUNCTION => Scope::Backward,
                     _ => Scope::User,
                 };
-                let mut dims = [0; MAX_DIMS + MAX_ARGUMENT_DIMS];
+                // Few operators need the longer array, so the others do not clear it.
+                let mut shapes = [0; MAX_DIMS];
+                let mut shapes_and_arguments;
                 let mut opening = Opening::new(function.address(), name, scope);
                 // SAFETY: the self-test confirmed each offset, and the inputs are valid during a start callback.
                 unsafe {
@@ -80,13 +82,16 @@ impl<const SCOPE: usize> Observer for Recording<SCOPE> {
                     }
                     if let (FUNCTION, Some(sequence), Some(rank)) = (SCOPE, layout.sequence, layout.tensor_rank) {
                         let inputs = inputs_of(function, sequence + abi::SEQUENCE_TO_INPUTS);
-                        let mut count = read_shapes(inputs, rank, &mut dims[..MAX_DIMS]);
-                        if let (Some(count), Some(arguments)) = (&mut count, &layout.arguments)
+                        opening.dims = read_shapes(inputs, rank, &mut shapes).map(|count| &shapes[..count]);
+                        if let (Some(shapes), Some(arguments)) = (opening.dims, &layout.arguments)
                             && arguments::are_wanted(name)
                         {
-                            *count += arguments::read_arguments(inputs, arguments, &mut dims[*count..]);
+                            shapes_and_arguments = [0; MAX_DIMS + MAX_ARGUMENT_DIMS];
+                            let (first, rest) = shapes_and_arguments.split_at_mut(shapes.len());
+                            first.copy_from_slice(shapes);
+                            let count = shapes.len() + arguments::read_arguments(inputs, arguments, rest);
+                            opening.dims = Some(&shapes_and_arguments[..count]);
                         }
-                        opening.dims = count.map(|count| &dims[..count]);
                     }
                 }
                 if SCOPE == USER_SCOPE {

@@ -11,6 +11,7 @@ import functools
 import os
 import subprocess
 import sys
+from collections import ChainMap
 from pathlib import Path
 
 VARIABLE = "NCCL_PROFILER_PLUGIN"
@@ -32,7 +33,7 @@ os._exit(0 if any(hasattr(library, f"ncclProfiler_v{{version}}") for version in 
 
 def find_other_plugin() -> str | None:
     """The plugin that has the place, worded as the subject of a sentence. None if the place is free."""
-    settings = {**_read_configuration(), **os.environ}
+    settings = ChainMap(os.environ, _read_configuration())
     chosen = settings.get(VARIABLE)
     if chosen == NAME:
         return None
