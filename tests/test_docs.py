@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+import click
 import pytest
-import typer
 from commands import command, in_process
 from manual import PAGES, ROOT, anchors, blocks
 
@@ -12,7 +12,8 @@ import marey
 from marey._cli import app
 from marey._cli.help import REFERENCE
 
-COMMANDS = typer.main.get_command(app).commands
+CONTEXT = click.Context(app)
+COMMANDS = {name: app.get_command(CONTEXT, name) for name in app.list_commands(CONTEXT)}
 MANUAL = "".join(page.read_text() for page in PAGES)
 TROUBLESHOOTING = (ROOT / "docs/troubleshooting.md").read_text()
 
@@ -90,8 +91,8 @@ def test_help_fits_80_columns_and_a_pipe(capsys: pytest.CaptureFixture[str], mon
 
 
 def test_each_reference_ends_its_commands_help(capsys: pytest.CaptureFixture[str]) -> None:
-    files = sorted(REFERENCE.iterdir())
-    assert REFERENCE / "analyze.txt" in files
+    files = sorted(Path(REFERENCE).iterdir())
+    assert Path(REFERENCE, "analyze.txt") in files
     for file in files:
         in_process(file.stem, "--help")
         assert capsys.readouterr().out.endswith(file.read_text())

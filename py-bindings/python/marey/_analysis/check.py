@@ -8,7 +8,7 @@ from typing import Any
 from marey import _native
 from marey._analysis.importing import Sources, find_or_import, source_paths
 from marey._common.bucket_urls import Address, bucket_address
-from marey._common.paths import scratch_folder
+from marey._common.scratch import scratch_folder
 
 
 def check(path: Sources, *, repair: bool = False) -> dict[str, Any]:

@@ -15,8 +15,9 @@ from marey import _native
 from marey._analysis.engine import Engine
 from marey._common import outputs
 from marey._common.bucket_urls import bucket_address
-from marey._common.paths import local_path, scratch_folder, temporary_folder
+from marey._common.paths import local_path
 from marey._common.progress import ProgressBar
+from marey._common.scratch import scratch_folder, temporary_folder
 
 if TYPE_CHECKING:
     from marey._buckets.mirror import Mirror
@@ -97,8 +98,10 @@ def _convert(paths: list[str], folder: str, engine: Engine | None, memory_bytes:
 def source_paths(sources: Sources) -> list[str]:
     """Local paths, and buckets' URLs."""
     listed = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
-    if not listed or not all(isinstance(path, str | bytes | os.PathLike) and os.fspath(path) for path in listed):
-        raise _native.Error(f"{sources!r} is not a trace: give a file, a folder, a pattern or a list of those")
+    unusable = [path for path in listed if not isinstance(path, str | bytes | os.PathLike) or not os.fspath(path)]
+    if unusable or not listed:
+        given = unusable[0] if unusable else sources
+        raise _native.Error(f"{given!r} is not a trace: give a file, a folder, a pattern or a list of those")
     return [str(bucket_address(path) or local_path(path)) for path in listed]
 
 

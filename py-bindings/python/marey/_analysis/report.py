@@ -12,10 +12,8 @@ from collections.abc import Iterator
 from importlib.resources import files
 from string import Template
 
-from marey import _native
 from marey._analysis import palette
 from marey._common import outputs
-from marey._common.paths import local_path
 
 _PAGE_FOLDER = files("marey._analysis") / "page"
 _NOTEBOOK_HEIGHT_PX = 900
@@ -44,7 +42,7 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page to a file whose name ends in `.html`."""
-        with outputs.replacing(checked_page_file(path, self._inputs)) as out:
+        with outputs.replacing(outputs.checked_page_file(path, self._inputs)) as out:
             out.write(self._page().encode())
 
     def _page(self) -> str:
@@ -68,14 +66,6 @@ class Report:
         style = f"width: 100%; height: {_NOTEBOOK_HEIGHT_PX}px; border: 0"
         page = html.escape(self._page())
         return f'<iframe title="marey report" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
-
-
-def checked_page_file(path: str | os.PathLike[str], inputs: outputs.Inputs) -> str:
-    """Returns the name of a report or a plot, if it may be written."""
-    file = local_path(path)
-    if not file.lower().endswith((".html", ".htm")) and not outputs.is_stream(file):
-        raise _native.Error(f"a page needs a file that ends in .html, not {file!r}")
-    return outputs.checked_file(file, inputs)
 
 
 def _inlined_modules() -> dict[str, str]:

@@ -13,7 +13,6 @@ from marey._analysis import changes, exporting, importing, table_plots
 from marey._analysis.engine import engine_named
 from marey._analysis.importing import Sources
 from marey._analysis.memory import Memory
-from marey._analysis.report import Report, checked_page_file
 from marey._analysis.results import Analysis, CriticalPath, Hang, Stragglers, Summary, WhatIf
 from marey._analysis.sql import run_query
 from marey._common import outputs
@@ -23,6 +22,8 @@ from marey._common.words import Words, clean_word, split_words
 if TYPE_CHECKING:
     import pyarrow
     from plotly.graph_objects import Figure
+
+    from marey._analysis.report import Report
 
 
 def open(folder: Sources, *, attempt: int | None = None, engine: str | None = None) -> Trace:
@@ -209,7 +210,9 @@ class Trace:
 
     def report(self, path: str | os.PathLike[str] | None = None, *, ranks: Ranks = None, steps: Steps = None) -> Report:
         """One page with the verdict, the Marey graph and the execution flow, written to `path` if that is given."""
-        file = None if path is None else checked_page_file(path, self._inputs())
+        from marey._analysis.report import Report
+
+        file = None if path is None else outputs.checked_page_file(path, self._inputs())
         report = Report(*_native.report(self._opened, *select(ranks, steps)), self._inputs())
         if file is not None:
             report.save(file)

@@ -8,23 +8,23 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from marey._analysis.trace import open as open_trace
-from marey._cli.options import Json
+from marey._cli import options
+from marey._cli.help import Command
 from marey._cli.printing import show
 from marey._common.paths import local_path
 from marey._native import Error
 
 
-def demo(
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="DIR", help="Keep the trace and its report here.")
-    ] = None,
-    as_json: Json = False,
-) -> None:
+@click.command("demo", cls=Command)
+@click.option(
+    "--output", "-o", type=click.Path(path_type=Path), metavar="DIR", help="Keep the trace and its report here."
+)
+@options.as_json
+def demo(output: Path | None, as_json: bool) -> None:
     """Record a small two-rank training with a planted straggler, and diagnose it."""
     output = None if output is None else Path(local_path(output))
     if importlib.util.find_spec("torch") is None:

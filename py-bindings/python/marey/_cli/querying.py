@@ -6,14 +6,15 @@ import decimal
 import json
 import math
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from marey import _native
 from marey._analysis.sql import run_query
 from marey._analysis.trace import open as open_trace
-from marey._cli.options import Attempt, Json, Sources
+from marey._cli import options
+from marey._cli.help import Argument, Command
 from marey._cli.printing import print_warnings
 
 if TYPE_CHECKING:
@@ -23,12 +24,12 @@ _ROWS_IN_TEXT = 100
 _WIDEST_CELL = 60
 
 
-def sql(
-    trace: Sources,
-    query: Annotated[str, typer.Argument(metavar="QUERY", help="In DuckDB's SQL.", show_default=False)],
-    attempt: Attempt = None,
-    as_json: Json = False,
-) -> None:
+@click.command("sql", cls=Command)
+@options.trace
+@click.argument("query", cls=Argument, metavar="QUERY", help="In DuckDB's SQL.")
+@options.attempt
+@options.as_json
+def sql(trace: tuple[str, ...], query: str, attempt: int | None, as_json: bool) -> None:
     """Query a trace's tables, its critical path and its findings."""
     opened = open_trace(trace, attempt=attempt)
     rows, warnings = run_query(opened._opened, query)

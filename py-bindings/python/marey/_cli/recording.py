@@ -9,13 +9,13 @@ import sys
 import tempfile
 import textwrap
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from marey._analysis.check import check as check_trace
+from marey._cli import options
 from marey._cli.empty_run import warn_if_nothing_is_recorded
-from marey._cli.options import Json, Sources
+from marey._cli.help import Argument, Command
 from marey._cli.printing import indented, print_warnings
 from marey._common.bucket_urls import bucket_address
 from marey._native import Error
@@ -24,40 +24,58 @@ from marey._record.doctor import doctor as probe_sources
 from marey._record.settings import DEFAULT_FULL_BUDGET, DEFAULT_FULL_EVERY, checked_settings, is_disabled, parse_spans
 
 
+# What follows the job's program is that program's options.
+@click.command("record", cls=Command, context_settings={"allow_interspersed_args": False})
+@click.argument("command", cls=Argument, nargs=-1, required=True, metavar="-- COMMAND...", help="What starts the job.")
+@click.option("--output", "-o", required=True, metavar="DIR", help="The trace's folder, or a bucket's URL.")
+@click.option(
+    "--detail",
+    default="auto",
+    show_default=True,
+    metavar="auto|full|light|off",
+    help="Auto is full for 64 steps and when the job slows down, else light.",
+)
+@click.option("--steps", metavar="A:B", help="Only steps A to B-1.")
+@click.option("--batch-size", type=int, metavar="N", help="Samples per rank and step.")
+@click.option(
+    "--full-every",
+    type=int,
+    default=DEFAULT_FULL_EVERY,
+    show_default=True,
+    metavar="N",
+    help="One light step in N also has operators; 0 for none.",
+)
+@click.option(
+    "--full-budget",
+    default=DEFAULT_FULL_BUDGET,
+    show_default=True,
+    metavar="SIZE",
+    help="Size per rank at which full drops to light.",
+)
+@click.option("--graph", is_flag=True, help="Also capture the model's graph, for planning.")
+@click.option("--max-size", metavar="SIZE", help="Size per rank past which its oldest detail is deleted.")
+@click.option("--spool", metavar="DIR", help="A local folder for the files that are still being written.")
+@click.option("--step-on", metavar="TARGET", help="End a step after this annotation or MODULE:FUNCTION.")
+@click.option(
+    "--span", multiple=True, metavar="KIND=TARGET", help="Count that as data_loading, checkpoint or evaluation."
+)
+@click.option(
+    "--first-step", type=int, default=0, show_default=True, metavar="N", help="Count steps from N, as after a resume."
+)
 def record(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What starts the job.")],
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="DIR", help="The trace's folder, or a bucket's URL.")
-    ],
-    detail: Annotated[
-        str,
-        typer.Option(
-            metavar="auto|full|light|off", help="Auto is full for 64 steps and when the job slows down, else light."
-        ),
-    ] = "auto",
-    steps: Annotated[str | None, typer.Option(metavar="A:B", help="Only steps A to B-1.")] = None,
-    batch_size: Annotated[int | None, typer.Option(metavar="N", help="Samples per rank and step.")] = None,
-    full_every: Annotated[
-        int, typer.Option(metavar="N", help="One light step in N also has operators; 0 for none.")
-    ] = DEFAULT_FULL_EVERY,
-    full_budget: Annotated[
-        str, typer.Option(metavar="SIZE", help="Size per rank at which full drops to light.")
-    ] = DEFAULT_FULL_BUDGET,
-    graph: Annotated[bool, typer.Option("--graph", help="Also capture the model's graph, for planning.")] = False,
-    max_size: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Size per rank past which its oldest detail is deleted.")
-    ] = None,
-    spool: Annotated[
-        str | None, typer.Option(metavar="DIR", help="A local folder for the files that are still being written.")
-    ] = None,
-    step_on: Annotated[
-        str | None, typer.Option(metavar="TARGET", help="End a step after this annotation or MODULE:FUNCTION.")
-    ] = None,
-    span: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KIND=TARGET", help="Count that as data_loading, checkpoint or evaluation."),
-    ] = None,
-    first_step: Annotated[int, typer.Option(metavar="N", help="Count steps from N, as after a resume.")] = 0,
+    command: tuple[str, ...],
+    output: str,
+    detail: str,
+    steps: str | None,
+    batch_size: int | None,
+    full_every: int,
+    full_budget: str,
+    graph: bool,
+    max_size: str | None,
+    spool: str | None,
+    step_on: str | None,
+    span: tuple[str, ...],
+    first_step: int,
 ) -> None:
     """Run a command and record its ranks, with no change to the script."""
     settings = checked_settings(
@@ -71,7 +89,7 @@ def record(
         max_size=max_size,
         spool=spool,
         step_on=step_on,
-        spans=parse_spans(span or []),
+        spans=parse_spans(span),
         first_step=first_step,
     )
     environment = dict(os.environ)
@@ -104,7 +122,9 @@ def _require_writable(folder: Path, option: str) -> None:
         raise Error(f"cannot record into {folder}: {error.strerror}; choose another folder with {option}") from None
 
 
-def doctor(as_json: Json = False) -> None:
+@click.command("doctor", cls=Command)
+@options.as_json
+def doctor(as_json: bool) -> None:
     """Say what can be recorded on this machine, and for the rest why not."""
     report = probe_sources()
     if as_json:
@@ -117,11 +137,11 @@ def doctor(as_json: Json = False) -> None:
     print_warnings(report["warnings"])
 
 
-def check(
-    trace: Sources,
-    repair: Annotated[bool, typer.Option("--repair", help="First seal what killed processes left behind.")] = False,
-    as_json: Json = False,
-) -> None:
+@click.command("check", cls=Command)
+@options.trace
+@click.option("--repair", is_flag=True, help="First seal what killed processes left behind.")
+@options.as_json
+def check(trace: tuple[str, ...], repair: bool, as_json: bool) -> None:
     """Validate a trace, and exit with 1 if it is invalid."""
     report = check_trace(trace, repair=repair)
     print_warnings(report["warnings"])
@@ -134,4 +154,4 @@ def check(
         print(f"{verdict}: {report['rows']:,} rows, {report['processes']} process(es), {report['attempts']} attempt(s)")
         for problem in report["problems"]:
             print(f"  {problem}")
-    raise typer.Exit(0 if report["valid"] else 1)
+    click.get_current_context().exit(0 if report["valid"] else 1)

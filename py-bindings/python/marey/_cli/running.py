@@ -8,31 +8,44 @@ import sys
 import textwrap
 import time
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from marey._cli.options import Attempt, Json
+from marey._cli import options
+from marey._cli.help import Argument, Command
 from marey._cli.printing import indented, print_warnings
 from marey._common.bucket_urls import bucket_address
 from marey._live.capture import request_capture
 from marey._live.watch import watch as watch_folder
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that the job records into.")]
+_folder = click.argument(
+    "folder", cls=Argument, type=click.Path(path_type=Path), metavar="DIR", help="The folder that the job records into."
+)
 
 
+@click.command("watch", cls=Command)
+@_folder
+@click.option(
+    "--wait",
+    type=float,
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait for a start or a restart.",
+)
+@click.option("--metrics-port", metavar="[HOST:]PORT", help="Serve metrics for Prometheus. Default host: loopback.")
+@click.option("--metrics-file", metavar="FILE.prom", help="Keep them in a file for its node exporter.")
+@click.option("--otlp", metavar="URL", help="Push them to an OpenTelemetry collector.")
+@options.attempt
+@click.option("--json", "as_json", is_flag=True, help="Print each event as a line of JSON.")
 def watch(
-    folder: Folder,
-    wait: Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for a start or a restart.")] = 60,
-    metrics_port: Annotated[
-        str | None, typer.Option(metavar="[HOST:]PORT", help="Serve metrics for Prometheus. Default host: loopback.")
-    ] = None,
-    metrics_file: Annotated[
-        str | None, typer.Option(metavar="FILE.prom", help="Keep them in a file for its node exporter.")
-    ] = None,
-    otlp: Annotated[str | None, typer.Option(metavar="URL", help="Push them to an OpenTelemetry collector.")] = None,
-    attempt: Attempt = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
+    folder: Path,
+    wait: float,
+    metrics_port: str | None,
+    metrics_file: str | None,
+    otlp: str | None,
+    attempt: int | None,
+    as_json: bool,
 ) -> None:
     """Follow a running job, and report a change, a straggler, a leak or a hang."""
     warned: set[str] = set()
@@ -73,11 +86,11 @@ def _timestamped(text: str) -> str:
     return line if "\n" in line else textwrap.fill(line, 80, subsequent_indent=" " * len(clock))
 
 
-def capture(
-    folder: Folder,
-    count: Annotated[int, typer.Option("--count", "-n", metavar="N", help="How many steps.")] = 10,
-    as_json: Json = False,
-) -> None:
+@click.command("capture", cls=Command)
+@_folder
+@click.option("--count", "-n", type=int, default=10, show_default=True, metavar="N", help="How many steps.")
+@options.as_json
+def capture(folder: Path, count: int, as_json: bool) -> None:
     """Have a running job record its next steps in full, on all ranks."""
     steps, wait_ns, wait = request_capture(folder, count)
     if as_json:

@@ -50,6 +50,14 @@ def checked_file(path: str | os.PathLike[str], inputs: Inputs) -> str:
     return file
 
 
+def checked_page_file(path: str | os.PathLike[str], inputs: Inputs) -> str:
+    """Returns the name of a report or a plot, if it may be written."""
+    file = local_path(path)
+    if not file.lower().endswith((".html", ".htm")) and not is_stream(file):
+        raise Error(f"a page needs a file that ends in .html, not {file!r}")
+    return checked_file(file, inputs)
+
+
 def is_stream(file: str) -> bool:
     """Whether no rename can replace the file, so that bytes must be sent to it: a pipe, a device or a descriptor."""
     if not os.path.exists(file) or os.path.isdir(file):

@@ -1,13 +1,9 @@
-"""The paths that users give, and temporary folders."""
+"""The paths that users give."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-import shutil
-import tempfile
-from collections.abc import Iterator
 
 from marey._native import Error
 
@@ -26,19 +22,3 @@ def local_path(path: str | bytes | os.PathLike[str]) -> str:
     if "\0" in name:
         raise Error(f"{name!r} is no path, since it holds a zero byte")
     return os.path.expanduser(name)
-
-
-def temporary_folder() -> str:
-    try:
-        return tempfile.mkdtemp(prefix="marey-")
-    except OSError as error:
-        raise Error(f"that needs a temporary folder; set TMPDIR to one ({error})") from None
-
-
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[str]:
-    folder = temporary_folder()
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

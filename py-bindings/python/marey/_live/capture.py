@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from marey import _native
 from marey._common.bucket_urls import Address, bucket_address
-from marey._common.paths import local_path, scratch_folder
+from marey._common.paths import local_path
+from marey._common.scratch import scratch_folder
 
 _MOST_STEPS = 100_000
 

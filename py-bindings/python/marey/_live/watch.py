@@ -13,7 +13,8 @@ from typing import Any
 
 from marey import _native
 from marey._common.bucket_urls import bucket_address
-from marey._common.paths import local_path, scratch_folder
+from marey._common.paths import local_path
+from marey._common.scratch import scratch_folder
 from marey._common.selection import check_attempt
 from marey._live.metrics import Outlets, Publish, publishing
 
