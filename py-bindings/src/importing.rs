@@ -6,6 +6,7 @@ use marey_convert::{ImportOptions, Progress};
 use marey_format::internal::Layout;
 use pyo3::prelude::*;
 
+use crate::allocator::ReturnsMemory;
 use crate::calling::{engine_from, interruptibly, to_python, with_progress};
 use crate::trace::HeldRows;
 
@@ -34,7 +35,8 @@ fn import_trace(
     let engine = engine_from(engine);
     with_progress(py, report, move |progress| {
         let options = ImportOptions { engine: engine.as_deref(), memory_bytes };
-        marey_convert::import_with(options, &sources, &folder, progress).map(HeldRows).map_err(to_python)
+        let rows = marey_convert::import_with(options, &sources, &folder, progress).map_err(to_python)?;
+        Ok(HeldRows(rows, ReturnsMemory))
     })
 }
 

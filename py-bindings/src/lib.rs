@@ -1,8 +1,9 @@
 //! `marey._native`. It is private: the Python package around it is the interface.
 //!
 //! `calling` is how any call crosses from Python and back, and `trace` is what most calls take. Each of the other
-//! modules offers one family of calls, and imports only from those two.
+//! modules offers one family of calls, and imports only from those two and from `allocator`.
 
+mod allocator;
 mod analysis;
 mod calling;
 mod exporting;
@@ -15,11 +16,6 @@ mod tables;
 mod trace;
 
 use pyo3::prelude::*;
-
-/// With the C library's allocator, the recorder's threads would take the lock of the job's heap, and tidy up after its
-/// tensors. This one is also quicker to reuse large blocks. `.cargo/config.toml` has its settings.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[pymodule(name = "_native")]
 fn native(module: &Bound<PyModule>) -> PyResult<()> {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 
+use crate::allocator::ReturnsMemory;
 use crate::calling::{Batches, as_json, engine_from, interruptibly, to_python};
 
 pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
@@ -14,7 +15,7 @@ pub(crate) fn register(module: &Bound<PyModule>) -> PyResult<()> {
 }
 
 #[pyclass(frozen, module = "marey._native")]
-pub(crate) struct Trace(pub marey_format::Trace);
+pub(crate) struct Trace(pub marey_format::Trace, ReturnsMemory);
 
 pub(crate) fn opened(traces: &[Py<Trace>]) -> Vec<&marey_format::Trace> {
     traces.iter().map(|trace| &trace.get().0).collect()
@@ -34,7 +35,7 @@ impl Trace {
         let held = held.map(|held| held.0.clone()).unwrap_or_default();
         let open = move || marey_format::Trace::open_holding(&folder, attempt, held).map_err(to_python);
         let opened = interruptibly(py, open)?;
-        Ok(Self(opened.on(engine_from(engine))))
+        Ok(Self(opened.on(engine_from(engine)), ReturnsMemory))
     }
 
     fn ranks(&self) -> Vec<i32> {
@@ -60,7 +61,7 @@ impl Trace {
 
 /// The rows that an import kept in memory, and did not write to its folder.
 #[pyclass(frozen, module = "marey._native")]
-pub(crate) struct HeldRows(pub marey_format::internal::HeldRows);
+pub(crate) struct HeldRows(pub marey_format::internal::HeldRows, pub ReturnsMemory);
 
 #[pymethods]
 impl HeldRows {

@@ -98,7 +98,7 @@ fn properties() -> WriterPropertiesBuilder {
             .set_column_encoding(column.into(), Encoding::DELTA_BINARY_PACKED);
     }
     // Compression finds the long runs in these sooner than a dictionary does.
-    for column in ["rank", "step"] {
+    for column in ["rank", "step", "thread"] {
         properties = properties.set_column_dictionary_enabled(column.into(), false);
     }
     properties

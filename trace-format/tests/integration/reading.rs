@@ -168,3 +168,27 @@ fn an_excerpt_holds_the_last_steps_across_parts_and_journals() {
     let trace = Trace::from_recordings(vec![decode_excerpt(message).unwrap()]);
     assert_eq!((trace.ranks(), step_numbers(&trace)), (vec![3], vec![7, 8, 9, 10, 11]));
 }
+
+#[test]
+fn the_last_rows_follow_an_open_journal_or_a_sealed_one() {
+    for is_sealed in [false, true] {
+        let (folder, process) = (tempfile::tempdir().unwrap(), process("p", 0, (0, 1)));
+        let (layout, mut journals) = begin(folder.path(), &process, u64::MAX);
+        journals.append(Steps::SPEC, &steps(&process, 0..2)).unwrap();
+        let mut to_seal = Vec::new();
+        if is_sealed {
+            to_seal.extend(journals.rotate().into_iter().map(|(journal, _)| journal));
+        }
+        to_seal.extend(journals.finish(&[2..3, 3..5].map(|numbers| (Steps::SPEC, steps(&process, numbers)))));
+        assert_eq!(to_seal.last().unwrap().table.name, "steps");
+        for journal in to_seal {
+            seal(&layout, &journal, 0, None).unwrap();
+        }
+        Process { closed: true, parts: journals.part_counts(), ..process }.save(&layout).unwrap();
+
+        let trace = Trace::open(folder.path()).unwrap();
+        assert_eq!(step_numbers(&trace), [0, 1, 2, 3, 4]);
+        assert!(trace.warnings().is_empty());
+        assert_eq!(fs::read_dir(folder.path().join("steps")).unwrap().count(), 1 + usize::from(is_sealed));
+    }
+}

@@ -116,7 +116,7 @@ fn nodes_to_keep(
 struct Reduced {
     origins: TiVec<SkeletonNode, NodeIndex>,
     delays: Vec<Delay>,
-    anchors: TiVec<NodeIndex, Anchors>,
+    anchors: Anchors,
 }
 
 /// A kept node that some node depends on, and the longest delay from there.
@@ -126,12 +126,19 @@ struct Anchor {
     delay: Nanos,
 }
 
-/// The anchors of one node. A kept node is its own only anchor. Two arrays are smaller than one of [`Anchor`]s.
-#[derive(Clone, Copy, Default)]
+/// The anchors of each node so far. A kept node is its own only anchor.
 struct Anchors {
+    of_nodes: TiVec<NodeIndex, AnchorList>,
+    /// The lists, one after another. A node that only follows another shares that one's list.
+    lists: Vec<Anchor>,
+}
+
+#[derive(Clone, Copy)]
+struct AnchorList {
+    first: u32,
     count: u32,
-    nodes: [SkeletonNode; MOST_ANCHORS],
-    delays: [Nanos; MOST_ANCHORS],
+    /// To be added to each of the list's delays.
+    later_by: Nanos,
 }
 
 impl Reduced {
@@ -139,7 +146,7 @@ impl Reduced {
     fn new(graph: &RankGraph, must_keep: &TiVec<NodeIndex, bool>, editor: &mut Editor) -> Self {
         let mut origins = TiVec::new();
         let mut delays = Vec::new();
-        let mut anchors = TiVec::<NodeIndex, Anchors>::with_capacity(graph.times.len());
+        let mut anchors = Anchors::with_capacity(graph.times.len());
         let mut edges = &graph.edges[..];
         let mut reached = Vec::new();
         for (node, &must_keep) in must_keep.iter_enumerated() {
@@ -152,7 +159,7 @@ impl Reduced {
                 && !matches!(edge.lane, Lane::Synchronisation(_))
                 && let Some(length) = editor.length(edge)
             {
-                anchors.push(anchors[edge.from].later_by(length));
+                anchors.add_follower(edge.from, length);
                 continue;
             }
             let mut most_anchors = MOST_ANCHORS;
@@ -163,7 +170,7 @@ impl Reduced {
                     most_anchors = 1;
                 }
                 if let Some(length) = editor.length(edge) {
-                    anchors[edge.from].pass_on(length, &mut reached);
+                    anchors.pass_on(edge.from, length, &mut reached);
                 }
             }
             if must_keep || reached.is_empty() || reached.len() > most_anchors {
@@ -171,7 +178,7 @@ impl Reduced {
                 delays.extend(reached.drain(..).map(|anchor| Delay { from: anchor.node, to, length: anchor.delay }));
                 reached.push(Anchor { node: to, delay: Nanos(0) });
             }
-            anchors.push(Anchors::new(&reached));
+            anchors.add(&reached);
             reached.clear();
         }
         Self { origins, delays, anchors }
@@ -179,30 +186,38 @@ impl Reduced {
 
     /// What a node that had to be kept is in the skeleton.
     fn kept(&self, node: NodeIndex) -> SkeletonNode {
-        self.anchors[node].nodes[0]
+        self.anchors.lists[self.anchors.of_nodes[node].first as usize].node
     }
 }
 
 impl Anchors {
+    fn with_capacity(nodes: usize) -> Self {
+        Self { of_nodes: TiVec::with_capacity(nodes), lists: Vec::with_capacity(nodes) }
+    }
+
     #[inline]
-    fn new(reached: &[Anchor]) -> Self {
-        let mut anchors = Self { count: reached.len() as u32, ..Self::default() };
-        for (position, anchor) in reached.iter().enumerate() {
-            anchors.nodes[position] = anchor.node;
-            anchors.delays[position] = anchor.delay;
+    fn add(&mut self, reached: &[Anchor]) {
+        let list = AnchorList { first: self.lists.len() as u32, count: reached.len() as u32, later_by: Nanos(0) };
+        self.of_nodes.push(list);
+        // The lists are too short for a call of `memcpy`.
+        for &anchor in reached {
+            self.lists.push(anchor);
         }
-        anchors
     }
 
+    /// For a node that comes `length` after `from`, and depends on nothing else.
     #[inline]
-    fn later_by(self, length: Nanos) -> Self {
-        Self { delays: self.delays.map(|delay| delay + length), ..self }
+    fn add_follower(&mut self, from: NodeIndex, length: Nanos) {
+        let list = self.of_nodes[from];
+        self.of_nodes.push(AnchorList { later_by: list.later_by + length, ..list });
     }
 
-    /// Adds these anchors to those of a node that is `length` later.
+    /// Adds the anchors of `from` to those of a node that is `length` later.
     #[inline]
-    fn pass_on(&self, length: Nanos, reached: &mut Vec<Anchor>) {
-        for (&node, &delay) in self.nodes.iter().zip(&self.delays).take(self.count as usize) {
+    fn pass_on(&self, from: NodeIndex, length: Nanos, reached: &mut Vec<Anchor>) {
+        let list = self.of_nodes[from];
+        let length = list.later_by + length;
+        for &Anchor { node, delay } in &self.lists[list.first as usize..][..list.count as usize] {
             // A step's end may have hundreds of anchors. One that is listed twice only costs an edge.
             match reached.iter_mut().rev().take(8).find(|known| known.node == node) {
                 Some(known) => known.delay = known.delay.max(delay + length),
