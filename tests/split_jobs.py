@@ -34,7 +34,7 @@ def build(name, width, length=16, blocks=4):
 
 
 def training_step(model, batch, layout, microbatches=1, chunks=1, optimizer="SGD"):
-    """`batch` is the global one. The layout is single, data, fsdp, tensor or pipeline."""
+    """`batch` is the global one. The layout is single, data, fsdp, tensor, sequence or pipeline."""
     import torch
     import torch.distributed as dist
     from torch.nn.functional import mse_loss
@@ -44,6 +44,8 @@ def training_step(model, batch, layout, microbatches=1, chunks=1, optimizer="SGD
     else:
         if layout in ("data", "fsdp"):
             batch = batch.chunk(2)[dist.get_rank()]
+        if layout == "sequence":
+            batch = batch.chunk(2, dim=1)[dist.get_rank()].contiguous()
         model = _wrapped(model, layout)
 
         def run():
@@ -74,22 +76,25 @@ def _wrapped(model, layout):
         mesh = init_device_mesh("cpu", (2,))
         for module in *model, model:
             fully_shard(module, mesh=mesh)
-    if layout == "tensor":
+    if layout in ("tensor", "sequence"):
         mesh = init_device_mesh("cpu", (2,))
         for block in model:
-            _split_by_tensor(block, mesh)
+            _split_by_tensor(block, mesh, splits_sequence=layout == "sequence")
     return model
 
 
-def _split_by_tensor(block, mesh):
-    from torch.distributed.tensor import DTensor, Replicate
+def _split_by_tensor(block, mesh, splits_sequence):
+    from torch.distributed.tensor import DTensor, Replicate, Shard
     from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-    plan = {"up": ColwiseParallel(), "down": RowwiseParallel()}
+    between = Shard(1) if splits_sequence else Replicate()
+    plan = {"up": ColwiseParallel(input_layouts=between), "down": RowwiseParallel(output_layouts=between)}
     if hasattr(block, "q"):
-        plan |= {name: ColwiseParallel() for name in "qkv"} | {"out": RowwiseParallel()}
+        plan |= {name: ColwiseParallel() for name in "qkv"} | {"out": RowwiseParallel(output_layouts=between)}
         # The three projections then share one sum in the backward pass, as in Megatron and torchtitan.
-        block.first_norm.register_forward_hook(lambda _, __, result: DTensor.from_local(result, mesh, [Replicate()]))
+        block.first_norm.register_forward_hook(
+            lambda _, __, result: DTensor.from_local(result, mesh, [between]).redistribute(mesh, [Replicate()])
+        )
     parallelize_module(block, mesh, plan)
 
 

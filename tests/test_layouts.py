@@ -93,6 +93,16 @@ def test_gathered_logits_take_more_memory_than_split_ones(llama):
     assert gathered["peak_memory_bytes"] - split["peak_memory_bytes"] > 2048 * 32_000 * 10
 
 
+def test_sequence_parallelism_does_not_divide_the_inputs_that_it_gathers(llama):
+    def in_a_block(**options):
+        few, more = (only(llama, blocks=blocks, **options)["memory"]["activations_bytes"] for blocks in (32, 33))
+        return more - few
+
+    # Those of attention and of the MLP, as PyTorch's ColwiseParallel keeps them.
+    inputs = 2 * 2048 * 4096 * 2
+    assert in_a_block(tensor=8) == pytest.approx((in_a_block(tensor=1) - inputs) / 8 + inputs, rel=0.001)
+
+
 def test_each_kind_of_sharding_divides_its_part_of_the_memory(llama):
     whole, optimizer, parameters = (
         only(llama, sharding=kind, nodes=64) for kind in ("none", "optimizer", "parameters")
@@ -205,7 +215,7 @@ def train(folder, layouts):
 
 
 def test_a_job_that_is_already_split_gives_the_same_model(tmp_path):
-    split = "data", "fsdp", "tensor", "pipeline"
+    split = "data", "fsdp", "tensor", "sequence", "pipeline"
     for outcome in forked.run(train, tmp_path, ["single"]), *forked.run(train, tmp_path, split, ranks=2):
         assert (outcome.said, outcome.value) == ([], [])
 

@@ -86,7 +86,8 @@ impl<'a> Resizer<'a> {
 
         let output = unit.output * self.samples * self.shares.whole;
         let activations = if is_checkpointed && !adds_a_pass { unit.streamed } else { unit.kept };
-        let activations = activations.scaled(self.shares) * self.samples + unit.cast_weights * self.shares.split;
+        let activations = (activations.scaled(self.shares) + self.gathered_inputs(unit)) * self.samples
+            + unit.cast_weights * self.shares.split;
         UnitCost {
             forward: on_device[0] * stretch,
             backward: on_device[1] * stretch,
@@ -119,6 +120,12 @@ impl<'a> Resizer<'a> {
             cost.kept += input * factor;
         }
         cost
+    }
+
+    /// Sequence parallelism gathers the input of a product, and PyTorch's keeps all of that for the backward pass.
+    /// Megatron keeps only its share. A layout must fit under both, so this is what the share leaves out.
+    fn gathered_inputs(&self, unit: &Unit) -> Bytes {
+        unit.kept_inputs * (1.0 - self.shares.whole)
     }
 
     fn compute(&self, unit: &Unit, work: Work) -> Time {

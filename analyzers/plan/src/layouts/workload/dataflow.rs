@@ -180,10 +180,14 @@ impl<'a> Dataflow<'a> {
             self.facts.divided_sizes.insert(("columns of a linear layer", columns));
         }
         walk.narrowest_columns = Some(walk.narrowest_columns.map_or(columns, |narrowest| narrowest.min(columns)));
-        walk.open_input.get_or_insert(Input {
-            bytes: written * (inner as f64 / columns as f64),
-            needs_gradient: self.activations(operator).any(|tensor| self.is_trained(tensor)),
-        });
+        if walk.open_input.is_none() {
+            let bytes = written * (inner as f64 / columns as f64);
+            let needs_gradient = self.activations(operator).any(|tensor| self.is_trained(tensor));
+            walk.open_input = Some(Input { bytes, needs_gradient });
+            if self.activations(operator).any(|tensor| self.graph.tensors[tensor].is_kept) {
+                walk.unit.kept_inputs += bytes;
+            }
+        }
         State::Split
     }
 

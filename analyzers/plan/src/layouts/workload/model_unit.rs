@@ -18,6 +18,8 @@ pub(crate) struct Unit {
     pub weights: Divided<Weights>,
     /// The activations that wait for the backward pass.
     pub kept: Divided<Bytes>,
+    /// The size of those that are inputs of products which are split by columns. Every rank needs them whole.
+    pub kept_inputs: Bytes,
     /// The copies of weights in another type that wait for it too.
     pub cast_weights: Bytes,
     /// What the next unit reads of this one and of those before it.
