@@ -1,5 +1,6 @@
 """What all commands share: finding the command, refusing bad usage, and Ctrl-C."""
 
+import os
 import subprocess
 import sys
 
@@ -40,3 +41,11 @@ def test_a_command_imports_neither_the_others_nor_the_report():
     loaded = set(done.stdout.split())
     assert "marey._cli.analysing" in loaded
     assert loaded & {"marey._cli.recording", "marey._plan", "marey._live", "marey._analysis.report"} == set()
+
+
+def test_a_reader_that_stops_early_does_not_look_like_a_failed_gate():
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([sys.executable, "-u", "-m", "marey", "explain"], stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")

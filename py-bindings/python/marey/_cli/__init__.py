@@ -30,9 +30,6 @@ def main() -> None:
         app()
     except _native.Error as error:
         sys.exit(_fail(str(error)))
-    except BrokenPipeError:
-        # The reader has had enough. Python would fail again when it flushes standard output at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (SystemExit, KeyboardInterrupt):
         raise
     except BaseException as error:  # a panic in Rust is no Exception

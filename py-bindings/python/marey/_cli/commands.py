@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -82,11 +84,11 @@ class Commands(click.Group):
                 formatter.write_dl([(name.ljust(widest), _load(name).help or "") for name in names])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with _exiting_on_interrupt():
+        with _exiting_as_if_signalled():
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _exiting_on_interrupt():
+        with _exiting_as_if_signalled():
             return super().invoke(ctx)
 
 
@@ -97,9 +99,13 @@ def _load(name: str) -> click.Command:
 
 
 @contextlib.contextmanager
-def _exiting_on_interrupt() -> Iterator[None]:
-    """Ctrl-C exits with 130. click would exit with 1, which here means a failed gate."""
+def _exiting_as_if_signalled() -> Iterator[None]:
+    """Ctrl-C and a closed pipe get a shell's codes. click would exit with 1, which here means a failed gate."""
     try:
         yield
     except KeyboardInterrupt:
         raise click.exceptions.Exit(130) from None
+    except BrokenPipeError:
+        # The reader has had enough. Python would fail again when it flushes standard output at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise click.exceptions.Exit(141) from None
