@@ -1,4 +1,4 @@
-//! The recording's clock at a third of its cost, for events that come by the million.
+//! A cheaper way to read the recording's clock, for events that come by the million.
 //!
 //! It counts the processor's cycles since its last reading of the real clock. That reading is never older than
 //! [`LONGEST_COUNT`], so an error in the rate of cycles amounts to a few nanoseconds, and cannot add up.
