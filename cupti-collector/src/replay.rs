@@ -16,7 +16,7 @@ pub fn replay_tape(tape: &str) -> Result<(Tables, Vec<String>), Box<dyn Error>> 
     for line in tape.lines() {
         match serde_json::from_str(line) {
             Ok(Entry::Labels(texts)) => assembler.learn_labels(&texts),
-            Ok(Entry::Host(thread, record)) => assembler.host(thread, &record),
+            Ok(Entry::Host(thread, record)) => assembler.host(thread, &[record]),
             Ok(Entry::Settle(now, urgency)) => assembler.settle(now, urgency),
             // A line that is not the writer's is a source's.
             Err(_) => cupti.play(line, &mut assembler)?,

@@ -14,7 +14,7 @@ mod urgency;
 use marey_format::internal::{Collectives, HostMemory, Progress, RankTime, Table, ThreadTime};
 
 use crate::events::device::{Activity, KernelClass};
-use crate::events::host::{Event, GraphPhase, Record, StackSample};
+use crate::events::host::{Event, GraphPhase, Record, Scope, StackSample};
 pub(crate) use collectives::Sequences;
 use collectives::{CallSite, InFlight};
 use device::DeviceWork;
@@ -65,15 +65,30 @@ impl Assembler {
     }
 
     /// Records must come in the order of their times.
+    pub(crate) fn host(&mut self, thread: i64, mut records: &[Record]) {
+        while let [record, rest @ ..] = records {
+            if let [end, after_end @ ..] = rest
+                && is_leaf_operator(&record.event, &end.event)
+            {
+                self.spans.add_leaf(thread, record, end.time, self.steps.current(), &mut self.output);
+                records = after_end;
+            } else {
+                self.host_record(thread, record);
+                records = rest;
+            }
+        }
+    }
+
     #[inline]
-    pub(crate) fn host(&mut self, thread: i64, &Record { time, ref event }: &Record) {
+    fn host_record(&mut self, thread: i64, record: &Record) {
+        let &Record { time, ref event } = record;
         let Self { output, last_moved, steps, spans, collectives, device, timed, .. } = self;
         let step = steps.current();
         match *event {
             Event::Begin { key, label, number, torch_thread, .. } if output.label(label).is_gloo => {
                 collectives.gloo_began(key, time, u64::try_from(number).unwrap_or(0), torch_thread);
             }
-            Event::Begin { .. } => spans.begin(thread, time, event, step, output),
+            Event::Begin { .. } => spans.begin(thread, record, step, output),
             Event::Dims(dims) => spans.more_dims(thread, &dims),
             Event::End { key } => {
                 if spans.end(thread, key, time, output) == Ended::Unknown && !collectives.gloo_ended(key, time) {
@@ -187,5 +202,66 @@ impl Assembler {
 
     pub(crate) fn into_sequences(self) -> Sequences {
         self.collectives.into_sequences()
+    }
+}
+
+/// Whether two records in a row are the beginning and the end of one operator.
+#[inline]
+fn is_leaf_operator(first: &Event, second: &Event) -> bool {
+    match (first, second) {
+        (Event::Begin { key, scope: Scope::Operator, .. }, Event::End { key: ended }) => key == ended,
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::events::host::{Detail, Label, Mark, NO_SHAPES};
+
+    fn begin(key: u64, label: u32, scope: Scope, number: i64, dim_count: u8) -> Event {
+        let dims = [2, 3, 4, 4, 5, 6, 7];
+        Event::Begin { key, label: Label(label), scope, number, torch_thread: 1, dim_count, dims }
+    }
+
+    #[test]
+    fn records_give_the_same_rows_and_contexts_together_as_one_by_one() {
+        let end = |key| Event::End { key };
+        let events = [
+            begin(9, 2, Scope::Operator, -1, 3),
+            end(9),
+            Event::Mark(Mark { ends_step: false, next_step: 0, next_detail: Detail::Full, memory: None }),
+            begin(1, 1, Scope::Module, -1, NO_SHAPES),
+            begin(2, 2, Scope::Operator, 5, 3),
+            begin(3, 3, Scope::Operator, -1, NO_SHAPES),
+            end(3),
+            begin(3, 3, Scope::Operator, -1, 8),
+            Event::Dims([8; 13]),
+            end(3),
+            end(2),
+            begin(2, 2, Scope::Operator, 6, 3),
+            end(2),
+            // The module ends while this operator is open.
+            begin(2, 2, Scope::Operator, -1, 0),
+            end(1),
+            end(2),
+            begin(4, 3, Scope::Backward, 6, NO_SHAPES),
+            end(4),
+        ];
+        let records: Vec<_> = (0..).zip(events).map(|(time, event)| Record { time: RankTime(time), event }).collect();
+        let assemble = |at_a_time: usize| {
+            let mut assembler = Assembler::default();
+            assembler.expect_device_work();
+            assembler.learn_labels(&["", "layer", "linear", "mm"].map(String::from));
+            for chunk in records.chunks(at_a_time) {
+                assembler.host(7, chunk);
+            }
+            let contexts: Vec<_> = records.iter().map(|record| assembler.spans.context_at(7, record.time)).collect();
+            (assembler.output.tables.spans.rows().collect::<Vec<_>>(), contexts)
+        };
+        let (rows, contexts) = assemble(records.len());
+        assert_eq!(rows.len(), 7);
+        assert!(rows[6].module.is_some(), "the backward operator has the module of its forward one");
+        assert_eq!((rows, contexts), assemble(1));
     }
 }

@@ -217,14 +217,14 @@ impl Writer {
         let available = consumer.slots().min(BATCH_ROWS);
         let chunk = consumer.read_chunk(available).expect("only this thread takes records out of a ring");
         // Records are read in place: copying each out of the ring took a quarter of this thread's time.
-        let mut count = 0;
-        for record in chunk.as_slices().0.iter().take_while(|record| record.time <= earliest.until) {
-            if let Some(tape) = &mut self.sink.tape {
+        let records = chunk.as_slices().0;
+        let count = records.partition_point(|record| record.time <= earliest.until);
+        if let Some(tape) = &mut self.sink.tape {
+            for record in &records[..count] {
                 tape.write(&Entry::Host(*thread, *record));
             }
-            self.sink.assembler.host(*thread, record);
-            count += 1;
         }
+        self.sink.assembler.host(*thread, &records[..count]);
         chunk.commit(count);
     }
 

@@ -6,15 +6,14 @@ use marey_format::internal::{NameId, RankTime, Span, Step, StepSummary, Table, w
 use marey_format::stored::UNNAMED_SPANS;
 use rustc_hash::FxHashMap;
 
+use super::forward_operators::{ForwardOperator, ForwardOperators};
 use super::shapes::Shapes;
 use crate::assemble::output::ModuleScope;
 use crate::assemble::output::Output;
-use crate::events::host::{Event, Label, NO_SHAPES, Scope};
+use crate::events::host::{Event, Label, NO_SHAPES, Record, Scope};
 
 /// A deeper stack means that ends were lost, or that the job opens spans and never closes them.
 const MAX_OPEN: usize = 1024;
-/// How many forward operators' modules are remembered for the backward pass.
-const FORWARD_SLOTS: usize = 1 << 17;
 /// Changes of operator kept for each thread: several seconds of a busy one, which CUPTI may lag by.
 const HISTORY: usize = 1 << 19;
 
@@ -35,22 +34,9 @@ pub(crate) enum Ended {
 pub(crate) struct OpenSpans {
     threads: FxHashMap<i64, Thread>,
     shapes: Shapes,
-    /// By sequence number, modulo [`FORWARD_SLOTS`].
-    forward_operators: Vec<ForwardOperator>,
+    forward_operators: ForwardOperators,
     keeps_history: bool,
     step_start: RankTime,
-}
-
-/// The sequence number and the thread tell an operator from an earlier one that had its slot.
-#[derive(Clone, Copy)]
-struct ForwardOperator {
-    sequence: i64,
-    torch_thread: u8,
-    module: Option<NameId>,
-}
-
-impl ForwardOperator {
-    const NONE: Self = Self { sequence: -1, torch_thread: 0, module: None };
 }
 
 #[derive(Default)]
@@ -95,56 +81,38 @@ impl OpenSpans {
     }
 
     #[inline]
-    pub(crate) fn begin(&mut self, thread: i64, time: RankTime, event: &Event, step: Option<i64>, output: &mut Output) {
-        let &Event::Begin { key, label, scope, number, torch_thread, dim_count, ref dims } = event else { return };
-        if label == Label::OVERFLOW {
-            output.lose(UNNAMED_SPANS, 1);
-        }
-        let label = output.label(label);
-        let kind = kind_of(scope, label.user_kind);
+    pub(crate) fn begin(&mut self, thread: i64, begin: &Record, step: Option<i64>, output: &mut Output) {
+        let Event::Begin { dims, .. } = &begin.event else { return };
         let state = self.threads.entry(thread).or_default();
         if state.open.len() == MAX_OPEN {
             state.abandon(thread, output);
         }
-        let mut context = state.open.last().map(|outer| outer.context).unwrap_or_default();
-        let mut is_module_known =
-            scope == Scope::Module || state.open.last().is_some_and(|outer| outer.is_module_known);
-        match scope {
-            Scope::Module => context.module = Some(label.name),
-            _ => context.operator = Some(label.name),
-        }
-        if !is_module_known {
-            (context.module, is_module_known) = state.labelled_module(label.scope, label.name, context.module);
-        }
-        let sequence = (kind == words::OPERATOR && number >= 0).then_some(number);
-        if let Some(sequence) = sequence {
-            let index = sequence as usize % FORWARD_SLOTS;
-            if index >= self.forward_operators.len() {
-                self.forward_operators.resize((index + 1).next_power_of_two(), ForwardOperator::NONE);
-            }
-            let slot = &mut self.forward_operators[index];
-            if scope == Scope::Operator {
-                *slot = ForwardOperator { sequence, torch_thread, module: context.module };
-            } else if slot.sequence == sequence && slot.torch_thread == torch_thread {
-                context.module = slot.module;
-                is_module_known = slot.module.is_some();
-            }
-        }
-        state.open.push(Open {
-            key,
-            step,
-            start: time,
-            kind,
-            name: label.name,
-            sequence,
-            context,
-            is_module_known,
-            first_dim: state.dims.len(),
-            dim_count,
-        });
+        let Some(open) = state.describe(begin, step, &mut self.forward_operators, output) else { return };
+        state.open.push(open);
         state.add_dims(dims);
         if self.keeps_history {
-            state.remember(time);
+            state.remember(begin.time, state.context());
+        }
+    }
+
+    /// Does what `begin` and `end` would, for an operator whose end is its thread's next record. Most operators are
+    /// such, and need not pass through the stack of open spans.
+    #[inline]
+    pub(crate) fn add_leaf(
+        &mut self,
+        thread: i64,
+        begin: &Record,
+        end: RankTime,
+        step: Option<i64>,
+        output: &mut Output,
+    ) {
+        let Event::Begin { dims, dim_count, .. } = &begin.event else { return };
+        let state = self.threads.entry(thread).or_default();
+        let Some(leaf) = state.describe(begin, step, &mut self.forward_operators, output) else { return };
+        leaf.write_row(thread, end, dims.get(..usize::from(*dim_count)), &mut self.shapes, output);
+        if self.keeps_history {
+            state.remember(begin.time, leaf.context);
+            state.remember(end, state.context());
         }
     }
 
@@ -157,17 +125,8 @@ impl OpenSpans {
         let Some(state) = self.threads.get_mut(&thread) else { return Ended::Unknown };
         let Some(index) = state.open.iter().rposition(|open| open.key == key) else { return Ended::Unknown };
         let open = &state.open[index];
-        if open.step.is_some() {
-            let dims = state.dims.get(open.first_dim..open.end_of_dims()).filter(|_| open.dim_count != NO_SHAPES);
-            let inputs = dims.map(|dims| self.shapes.describe(dims, output));
-            output.tables.spans.push(Span {
-                duration_ns: Some(time - open.start),
-                shapes: inputs.and_then(|inputs| inputs.shapes),
-                args: inputs.and_then(|inputs| inputs.args),
-                input_elements: inputs.map(|inputs| inputs.elements),
-                ..open.unfinished_row(thread)
-            });
-        }
+        let dims = state.dims.get(open.first_dim..open.end_of_dims()).filter(|_| open.dim_count != NO_SHAPES);
+        open.write_row(thread, time, dims, &mut self.shapes, output);
         if StepSummary::counts(open.kind) {
             state.summary.add(open.kind, open.start.max(self.step_start)..time);
         }
@@ -179,7 +138,7 @@ impl OpenSpans {
         }
         state.dims.truncate(state.open.last().map_or(0, Open::end_of_dims));
         if self.keeps_history {
-            state.remember(time);
+            state.remember(time, state.context());
         }
         Ended::Here
     }
@@ -260,6 +219,21 @@ fn kind_of(scope: Scope, user_kind: NameId) -> NameId {
 }
 
 impl Open {
+    #[inline(always)]
+    fn write_row(&self, thread: i64, end: RankTime, dims: Option<&[i32]>, shapes: &mut Shapes, output: &mut Output) {
+        if self.step.is_none() {
+            return;
+        }
+        let inputs = dims.map(|dims| shapes.describe(dims, output));
+        output.tables.spans.push(Span {
+            duration_ns: Some(end - self.start),
+            shapes: inputs.and_then(|inputs| inputs.shapes),
+            args: inputs.and_then(|inputs| inputs.args),
+            input_elements: inputs.map(|inputs| inputs.elements),
+            ..self.unfinished_row(thread)
+        });
+    }
+
     #[inline]
     fn unfinished_row(&self, thread: i64) -> Span {
         Span {
@@ -280,6 +254,59 @@ impl Open {
 }
 
 impl Thread {
+    /// Works out the kind and the module of a span that begins. `None` if the record is no beginning.
+    #[inline(always)]
+    fn describe(
+        &mut self,
+        begin: &Record,
+        step: Option<i64>,
+        forward_operators: &mut ForwardOperators,
+        output: &mut Output,
+    ) -> Option<Open> {
+        let Event::Begin { key, label, scope, number, torch_thread, dim_count, .. } = begin.event else { return None };
+        if label == Label::OVERFLOW {
+            output.lose(UNNAMED_SPANS, 1);
+        }
+        let label = output.label(label);
+        let kind = kind_of(scope, label.user_kind);
+        let mut context = self.context();
+        let mut is_module_known = scope == Scope::Module || self.open.last().is_some_and(|outer| outer.is_module_known);
+        match scope {
+            Scope::Module => context.module = Some(label.name),
+            _ => context.operator = Some(label.name),
+        }
+        if !is_module_known {
+            (context.module, is_module_known) = self.labelled_module(label.scope, label.name, context.module);
+        }
+        let sequence = (kind == words::OPERATOR && number >= 0).then_some(number);
+        if let Some(sequence) = sequence {
+            let slot = forward_operators.slot(sequence);
+            if scope == Scope::Operator {
+                *slot = ForwardOperator { sequence, torch_thread, module: context.module };
+            } else if slot.sequence == sequence && slot.torch_thread == torch_thread {
+                context.module = slot.module;
+                is_module_known = slot.module.is_some();
+            }
+        }
+        Some(Open {
+            key,
+            step,
+            start: begin.time,
+            kind,
+            name: label.name,
+            sequence,
+            context,
+            is_module_known,
+            first_dim: self.dims.len(),
+            dim_count,
+        })
+    }
+
+    #[inline]
+    fn context(&self) -> Context {
+        self.open.last().map(|open| open.context).unwrap_or_default()
+    }
+
     /// FSDP's innermost module, or else the outermost compiled region; and whether that holds for all inside the span.
     #[inline]
     fn labelled_module(
@@ -313,11 +340,11 @@ impl Thread {
         self.dims.extend_from_slice(&dims[..lacking.min(dims.len())]);
     }
 
-    fn remember(&mut self, time: RankTime) {
+    fn remember(&mut self, time: RankTime, context: Context) {
         if self.history.len() == HISTORY {
             self.history.pop_front();
         }
-        self.history.push_back((time, self.open.last().map(|open| open.context).unwrap_or_default()));
+        self.history.push_back((time, context));
     }
 
     /// Writes the open spans as unfinished.
