@@ -15,7 +15,7 @@ use crate::tables::declare::{Table, TableSpec};
 use crate::tables::names::Names;
 use crate::tables::schema::{Collectives, Steps, TABLES};
 use crate::write::append::FullJournal;
-use crate::write::seal::{seal_observed, write_part};
+use crate::write::seal::{seal_observed, sync_folder, write_part};
 
 /// Seals the journals of every process that died, and then checks. Touches nothing if any process still records.
 pub fn repair(path: &Path) -> Result<CheckReport, Error> {
@@ -132,6 +132,7 @@ fn write_unfinished(
     let batch = rows.to_batch(process.rank, &process.name, names);
     let id = FullJournal::new(table, &process.name, part);
     write_part(&folder.layout, &id, &mut |_| {}, |sink| sink(batch))?;
+    sync_folder(&folder.layout, table);
     Ok(())
 }
 

@@ -50,7 +50,10 @@ impl Redirected {
             let Some(hook) = hooks.iter().find(|hook| hook.name.as_bytes() == symbol.name.to_bytes()) else { continue };
             // SAFETY: this is the address of the library's entry for the function.
             let entry = unsafe { symbol.func_address.cast::<*mut c_void>().read_volatile() };
-            let Some(original) = opened.resolve(hook.name, entry, symbol.func_address.cast()) else { continue };
+            let is_known = !entry.is_null() && entry == hook.original.load(Acquire);
+            let original =
+                if is_known { Some(entry) } else { opened.resolve(hook.name, entry, symbol.func_address.cast()) };
+            let Some(original) = original else { continue };
             let known = hook.original.compare_exchange(std::ptr::null_mut(), original, Release, Acquire);
             if known.unwrap_or_else(|known| known).is_null() || known == Err(original) {
                 // SAFETY: a hook has the signature of the function that it is named after, and calls the original.

@@ -51,22 +51,31 @@ pub fn seal_observed(
     observe: &mut dyn FnMut(SealStage),
 ) -> Result<Sealed, Error> {
     let source = layout.journal(journal.table.name, &journal.process, journal.part);
-    let mut tail = Tail::Whole;
+    let mut tail = None;
     let bytes = write_part(layout, journal, observe, |sink| {
         let mut pass_on = |batch| sink(finalise(&batch, journal.table, rank, unfinished_step, &source)?);
         match read_journal(&source, &mut pass_on) {
-            Ok(end) => tail = end,
-            // A table that has had no rows has no journal, and gets an empty part.
+            Ok(end) => tail = Some(end),
+            // A table whose rows are all last rows has no journal. Nor has one with no rows, which gets an empty part.
             Err(error) if error.is_not_found() => {}
             Err(error) => return Err(error),
         }
         journal.last_rows.iter().cloned().try_for_each(pass_on)
     })?;
-    match fs::remove_file(&source).map_err(Error::io(&source)) {
-        Err(error) if !error.is_not_found() => return Err(error),
-        _ => observe(SealStage::JournalDeleted),
+    if tail.is_some() {
+        sync_folder(layout, journal.table);
+        match fs::remove_file(&source).map_err(Error::io(&source)) {
+            Err(error) if !error.is_not_found() => return Err(error),
+            _ => {}
+        }
     }
-    Ok(Sealed { bytes, was_torn: tail == Tail::Torn })
+    observe(SealStage::JournalDeleted);
+    Ok(Sealed { bytes, was_torn: tail == Some(Tail::Torn) })
+}
+
+/// A part's name must outlive a power cut before the journal's rows go. Some file systems cannot sync a folder.
+pub(crate) fn sync_folder(layout: &Layout, table: &TableSpec) {
+    drop(File::open(layout.root.join(table.name)).and_then(|folder| folder.sync_all()));
 }
 
 /// Writes a part of a trace that no reader can see yet, and so needs no journal.
@@ -114,10 +123,6 @@ pub(crate) fn write_part(
     if let Err(error) = outcome {
         drop(fs::remove_file(&draft));
         return Err(error);
-    }
-    // The rename must outlive a power cut before the journal's rows go. Some file systems cannot sync a folder.
-    if has_rows {
-        drop(File::open(layout.root.join(part.table.name)).and_then(|folder| folder.sync_all()));
     }
     observe(SealStage::Renamed);
     Ok(encoded.len() as u64)

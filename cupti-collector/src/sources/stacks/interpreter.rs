@@ -5,6 +5,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use py_spy::config::{Config, LockingStrategy};
 use py_spy::{Frame, PythonSpy};
@@ -19,7 +20,11 @@ const MOST_KNOWN_FILES: usize = 10_000;
 static OWN: Mutex<Option<Interpreter>> = Mutex::new(None);
 
 /// It opens files for a moment, so it must be used on a thread whose descriptors are apart from the job's.
-pub(super) struct Interpreter(PythonSpy);
+pub(super) struct Interpreter {
+    spy: PythonSpy,
+    /// The CPU time that a sample has lately taken, or zero before the first. It sets the sampler's pace.
+    pub usual_cost: Duration,
+}
 
 pub(super) struct ThreadStack {
     /// As `threading.get_ident()` gives it.
@@ -39,7 +44,7 @@ impl Interpreter {
             ..Config::default()
         };
         match catch_unwind(|| PythonSpy::new(pid, &config)) {
-            Ok(Ok(spy)) => Ok(Self(spy)),
+            Ok(Ok(spy)) => Ok(Self { spy, usual_cost: Duration::ZERO }),
             Ok(Err(error)) => Err(error.to_string()),
             Err(_) => Err("its layout is unknown".to_owned()),
         }
@@ -50,7 +55,7 @@ impl Interpreter {
         let pid = std::process::id() as i32;
         let known = OWN.try_lock().ok().and_then(|mut own| own.take());
         // A forked child has its parent's.
-        if let Some(known) = known.filter(|known| known.0.pid == pid) {
+        if let Some(known) = known.filter(|known| known.spy.pid == pid) {
             return Ok(known);
         }
         let mut found = Self::find(pid)?;
@@ -67,9 +72,9 @@ impl Interpreter {
 
     /// `None` if frames changed under the reader, or the process is gone.
     pub(super) fn stacks(&mut self) -> Option<Vec<ThreadStack>> {
-        let traces = catch_unwind(AssertUnwindSafe(|| self.0.get_stack_traces())).ok()?.ok()?;
-        if self.0.short_filenames.len() > MOST_KNOWN_FILES {
-            self.0.short_filenames.clear();
+        let traces = catch_unwind(AssertUnwindSafe(|| self.spy.get_stack_traces())).ok()?.ok()?;
+        if self.spy.short_filenames.len() > MOST_KNOWN_FILES {
+            self.spy.short_filenames.clear();
         }
         Some(
             traces

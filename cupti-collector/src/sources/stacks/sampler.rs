@@ -23,6 +23,12 @@ struct Budget {
     shortest_period: Duration,
 }
 
+impl Budget {
+    fn period(&self, cost_of_sample: Duration) -> Duration {
+        cost_of_sample.div_f64(self.share).max(self.shortest_period)
+    }
+}
+
 const IN_FULL: Budget = Budget { share: 0.008, shortest_period: Duration::from_millis(10) };
 const IN_LIGHT: Budget = Budget { share: 0.0015, shortest_period: Duration::from_millis(200) };
 /// While no step is recorded, the sampler only looks this often whether one is.
@@ -109,8 +115,8 @@ struct Sampling {
 
 impl Sampling {
     fn run(mut self, stop: &Receiver<()>) {
-        let mut usual_cost = Duration::ZERO;
-        let mut pause = Duration::ZERO;
+        // A sample right at the start would show only the recorder setting itself up.
+        let mut pause = IN_FULL.period(self.interpreter.usual_cost) / 2;
         loop {
             let cpu_before = thread_cpu_time();
             if stop.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
@@ -124,10 +130,11 @@ impl Sampling {
             let budget = if detail == Detail::Full { IN_FULL } else { IN_LIGHT };
             // A fixed period could fall in with the steps, and see the same moment of each.
             let jitter = 0.5 + f64::from(cpu_before.subsec_nanos() % 1000) / 1000.0;
-            pause = usual_cost.div_f64(budget.share).max(budget.shortest_period).mul_f64(jitter);
+            let usual_cost = self.interpreter.usual_cost;
+            pause = budget.period(usual_cost).mul_f64(jitter);
             let searching = self.take_sample(pause, &budget);
             let cost = thread_cpu_time().saturating_sub(cpu_before).saturating_sub(searching);
-            usual_cost = if usual_cost.is_zero() { cost } else { (usual_cost * 3 + cost) / 4 };
+            self.interpreter.usual_cost = if usual_cost.is_zero() { cost } else { (usual_cost * 3 + cost) / 4 };
         }
     }
 
