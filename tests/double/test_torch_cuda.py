@@ -100,6 +100,24 @@ def test_cupti_is_held_from_the_start_of_cuda_to_the_end_of_recording(library, t
     assert (step["memory_allocated_bytes"], step["memory_peak_bytes"]) == (512, 2048)
 
 
+def after_recordings_without_cuda(library, folder):
+    cuda = Cuda(library)
+    for earlier in range(3):
+        with marey.record(folder / f"earlier-{earlier}"):
+            pass
+    with marey.record(folder / "last"):
+        queued_calls = len(cuda._at_start)
+        cuda.start()
+        cuda.launch("gemm")
+        marey.step()
+    return queued_calls
+
+
+def test_recordings_that_never_saw_cuda_leave_no_calls_behind_in_torch(library, tmp_path):
+    assert forked.run(after_recordings_without_cuda, library, tmp_path).value == 1
+    assert kernels(tmp_path / "last") == [(0, "gemm", "launching gemm")]
+
+
 def test_a_users_own_nccl_plugin_keeps_its_place(library, tmp_path):
     outcome = forked.run(late_start, library, tmp_path, env={"NCCL_PROFILER_PLUGIN": "theirs.so"})
     assert outcome.value[2:] == ("theirs.so", "theirs.so")

@@ -74,8 +74,9 @@ def _network_plugins(setting: str | None) -> list[str]:
     return libraries
 
 
+@functools.cache
 def _can_be_found(library: str) -> bool:
-    """Has the dynamic loader search for a library without loading it."""
+    """Has the dynamic loader search for a library without loading it. Its path is fixed when a process starts."""
     try:
         ctypes.CDLL(library, os.RTLD_NOLOAD)
     except OSError as error:

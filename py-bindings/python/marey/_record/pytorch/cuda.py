@@ -51,6 +51,8 @@ class GpuSource:
     _has_kineto_run: ClassVar[bool] = False
     # Why no recording in this process may use CUPTI any more.
     _why_cupti_is_gone: ClassVar[str | None] = None
+    # The latest source that was made before the job started CUDA.
+    _waiting: ClassVar[GpuSource | None] = None
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -68,8 +70,24 @@ class GpuSource:
         session.wrap(torch.autograd.profiler, "_disable_profiler", self._after_kineto)
         session.on_detail.append(lambda _: self._warn_if_kernels_are_missed())
         self.graphs = CudaGraphs(session)
-        # marey must not start CUDA before the job does: a process that has started it cannot fork children that use it.
-        torch.cuda._lazy_call(self._start)
+        self._start_with_cuda()
+
+    def _start_with_cuda(self) -> None:
+        """marey must not start CUDA itself: a process that has started it cannot fork children that use it.
+
+        PyTorch keeps each queued call for good, so all of a process's recordings share one.
+        """
+        is_queued = GpuSource._waiting is not None
+        GpuSource._waiting = self
+        if not is_queued:
+            torch.cuda._lazy_call(GpuSource._start_waiting_source)
+
+    @staticmethod
+    def _start_waiting_source() -> None:
+        source = GpuSource._waiting
+        GpuSource._waiting = None
+        if source is not None:
+            source._start()
 
     def _set_variable(self, name: str, value: str) -> None:
         """A user's own plugin or tool keeps its place."""
@@ -79,7 +97,7 @@ class GpuSource:
 
     def _start(self) -> None:
         session = self._session
-        if not session.is_recording or self._has_started:
+        if not session.is_recording:
             return
         self._has_started = True
         with session.sparing_the_job("GPU work"):
