@@ -8,7 +8,7 @@ takes openpyxl.
 
 The sweep has no traces, so each model's recording is simulated: two blocks on one GPU, whose kernels reach fixed shares
 of its ratings. Those shares and the planner's constants for time were chosen on the 13B model's tables, and the others
-are held out. The allowance for a pipeline's fragmented memory was chosen on all of them.
+are held out. The allowances for gaps in the allocator's memory were chosen on all of them.
 """
 
 import re
@@ -51,6 +51,8 @@ def compare_table(path, folder):
     for kernel, is_fused in KERNELS.items():
         llama = Llama(width, heads, inner, length, vocabulary=128_000, has_fused_norm=is_fused)
         traces[kernel] = marey.open(llama.write(Path(folder, path.stem, str(is_fused))))
+    # A layout that does not fit is refused, so each is priced with no limit, and then held against the GPU's.
+    capacity = marey.layouts(traces["flash_attention2"], world_size=1).to_dict()["capacity_bytes"]
     pairs = []
     for run in read_runs(path):
         found = marey.layouts(
@@ -66,7 +68,7 @@ def compare_table(path, folder):
             memory="100TB",
             **SET_UP,
         ).to_dict()["layouts"][0]
-        found["fits"] = found["peak_memory_bytes"] <= 0.93 * 80 * 2**30
+        found["fits"] = found["peak_memory_bytes"] <= capacity
         step = run["Average Step Time"]
         pairs.append((None if step == "OOM Error" else float(step) * 1e9, found))
     return name, pairs

@@ -96,11 +96,24 @@ def test_gathered_logits_take_more_memory_than_split_ones(llama):
 def test_sequence_parallelism_does_not_divide_the_inputs_that_it_gathers(llama):
     def in_a_block(**options):
         few, more = (only(llama, blocks=blocks, **options)["memory"]["activations_bytes"] for blocks in (32, 33))
-        return more - few
+        gaps = 0.05 if options["tensor"] == 1 else 0.15
+        return (more - few) / (1 + gaps)
 
     # Those of attention and of the MLP, as PyTorch's ColwiseParallel keeps them.
     inputs = 2 * 2048 * 4096 * 2
     assert in_a_block(tensor=8) == pytest.approx((in_a_block(tensor=1) - inputs) / 8 + inputs, rel=0.001)
+
+
+def test_weights_may_fill_more_of_a_gpu_than_the_activations_of_tensor_parallelism(tmp_path):
+    """Hagemann et al. (2023) ran both on A100s. The first was their fastest, and the second ran out of memory."""
+
+    def llama_13b(length, **options):
+        trace = marey.open(Llama(5120, 40, 13824, length, vocabulary=128_000).write(tmp_path / str(length)))
+        return only(trace, blocks=40, sharding="optimizer", loss_parallel=False, memory=None, **options)
+
+    assert llama_13b(2048, world_size=32)["fits"]
+    with pytest.raises(marey.Error, match="no layout fits.* too much; .* of it is activations"):
+        llama_13b(8192, tensor=8, microbatch_size=2)
 
 
 def test_each_kind_of_sharding_divides_its_part_of_the_memory(llama):

@@ -7,12 +7,16 @@ use super::request::LayoutsRequest;
 use super::workload::Workload;
 use crate::base::{Bytes, Error, Notes, Rate, Time};
 use crate::measure::{Cluster, Reach, Run};
-use crate::model::{Link, StatedLink, USABLE_SHARE, choose_link, measure_links};
+use crate::model::{Link, StatedLink, allocatable, choose_link, measure_links};
+
+/// Gloo's all-gather uses only part of a link. Between two ranks, those of 2 to 8 MiB take about this many times as long
+/// as their bytes explain.
+const SLOWNESS_OF_GLOOS_GATHER: f64 = 1.5;
 
 #[derive(Clone, Copy)]
 pub(super) struct Machines {
     pub cluster: Cluster,
-    /// What tensors may fill of one device.
+    /// What tensors and the gaps between them may fill of one device.
     pub capacity: Bytes,
     is_on_gpus: bool,
     within_node: Link,
@@ -79,7 +83,7 @@ impl Machines {
             notes.assume(format!("there are {nodes} of {} ranks, which --nodes changes", cluster.ranks_in_a_node()));
         }
 
-        let capacity = request.memory_bytes.or(workload.device_memory.map(|memory| memory * USABLE_SHARE));
+        let capacity = request.memory_bytes.or(workload.device_memory.map(allocatable));
         if capacity.is_none() {
             notes.assume("memory is no limit, which --memory changes");
         }
@@ -141,8 +145,12 @@ impl Group {
         if self.ranks < 2 || size <= Bytes::ZERO {
             return Time::ZERO;
         }
-        // Gloo scatters a sum by reducing all of it.
-        let op = if op == "reduce_scatter" && !self.is_on_gpus { "all_reduce" } else { op };
+        let (op, size) = match (op, self.is_on_gpus) {
+            // Gloo scatters a sum by reducing all of it.
+            ("reduce_scatter", false) => ("all_reduce", size),
+            ("all_gather", false) => (op, size * SLOWNESS_OF_GLOOS_GATHER),
+            _ => (op, size),
+        };
         self.link.usual_price(op, self.ranks, size, self.is_on_gpus).total().into()
     }
 }

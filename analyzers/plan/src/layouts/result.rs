@@ -20,7 +20,7 @@ pub struct Layouts {
     /// Those that are trained.
     pub parameters: i64,
     pub gpu: Option<String>,
-    /// What tensors may fill of one device.
+    /// What tensors and the gaps between them may fill of one device.
     pub capacity_bytes: Option<i64>,
     pub assumptions: Vec<String>,
     pub warnings: Vec<String>,

@@ -50,7 +50,7 @@ pub(crate) use kernel_factors::{
 pub(crate) use link::{Link, Traffic};
 pub(crate) use link_choice::{StatedLink, choose_link};
 pub(crate) use link_fit::{MeasuredLink, measure_links};
-pub(crate) use memory::{USABLE_SHARE, activations};
+pub(crate) use memory::{USABLE_SHARE, activations, allocatable};
 pub(crate) use network::Network;
 pub(crate) use pipeline::{check_schedule, laid_out_step};
 pub(crate) use schedule::{Stage, replay_schedule};

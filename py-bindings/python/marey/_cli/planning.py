@@ -119,7 +119,7 @@ def predict(
 @click.option("--global-batch", type=int, metavar="N", help="Samples in a step. Default: as recorded.")
 @click.option("--blocks", type=int, metavar="N", help="The whole model's blocks, if fewer were recorded.")
 @click.option("--gpu", metavar="NAME", help="Another GPU, such as H100.")
-@click.option("--memory", metavar="SIZE", help="What tensors may fill of one device.")
+@click.option("--memory", metavar="SIZE", help="What the allocator may fill of one device.")
 @click.option("--bandwidth", metavar="RATE", help="A node's whole link, each way, such as 3200Gbit.")
 @click.option("--gpu-bandwidth", metavar="RATE", help="Between the GPUs of a node, each way.")
 @click.option("--latency", metavar="TIME", help="One hop on a node's link, such as 5us.")

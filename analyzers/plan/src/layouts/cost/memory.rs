@@ -2,12 +2,17 @@
 
 use super::stages::Stages;
 use crate::base::Bytes;
-use crate::layouts::candidate::Sharding;
+use crate::layouts::candidate::{Degrees, Sharding};
 
 /// FSDP holds the unit that runs and the one that is fetched, and a gradient that is being scattered.
 const GATHERED_UNITS: f64 = 3.0;
-/// A pipeline frees each microbatch's activations among those of others, which leaves gaps, and has buffers for messages.
-const FRAGMENTS_IN_A_PIPELINE: f64 = 1.2;
+/// Activations come and go, and leave gaps that the allocator cannot use. Weights stay in place and leave none. These are
+/// shares of the activations, and they add up.
+const GAPS: f64 = 0.05;
+/// A tensor that NCCL reads or writes cannot be reused until its stream has caught up.
+const GAPS_OF_TENSOR_PARALLELISM: f64 = 0.1;
+/// A pipeline frees each microbatch's activations among those of others, and has buffers for messages.
+const GAPS_OF_A_PIPELINE: f64 = 0.2;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Memory {
@@ -58,5 +63,16 @@ fn activations(stages: &Stages, rank: usize) -> Bytes {
         kept -= after.kept * (in_flight as f64 / candidate.chunks as f64 - 1.0);
     }
     let working = stages.units_on(rank).map(|unit| unit.working).fold(Bytes::ZERO, Bytes::max);
-    (kept + working) * if stages.ranks() > 1 { FRAGMENTS_IN_A_PIPELINE } else { 1.0 }
+    (kept + working) * (1.0 + share_of_gaps(&candidate.degrees))
+}
+
+fn share_of_gaps(degrees: &Degrees) -> f64 {
+    let mut share = GAPS;
+    if degrees.tensor > 1 {
+        share += GAPS_OF_TENSOR_PARALLELISM;
+    }
+    if degrees.pipeline > 1 {
+        share += GAPS_OF_A_PIPELINE;
+    }
+    share
 }
