@@ -39,14 +39,27 @@ impl Display for Diff {
 
 fn headline(diff: &Diff) -> String {
     let verdict = match diff.verdict {
-        Trend::Slower => "Slower.".to_owned(),
-        Trend::Faster => "Faster.".to_owned(),
+        Trend::Slower => {
+            format!("Slower{}.", where_it_shows([diff.low_percent, diff.mean_low_percent], |low| low > 0.0))
+        }
+        Trend::Faster => {
+            format!("Faster{}.", where_it_shows([diff.high_percent, diff.mean_high_percent], |high| high < 0.0))
+        }
         Trend::WithinNoise => "Within noise.".to_owned(),
         Trend::Inconclusive => format!("Inconclusive, because {}.", diff.reason.as_deref().unwrap_or_default()),
     };
     let mut sentences = vec![verdict, median_sentence(diff), mean_sentence(diff)];
     sentences.extend(largest_change_sentence(diff));
     sentences.join(" ")
+}
+
+/// One of the two measures is enough for a verdict, which then must not read as a claim about the other.
+fn where_it_shows(bounds_of_median_and_mean: [Option<f64>; 2], rules_out_noise: fn(f64) -> bool) -> &'static str {
+    match bounds_of_median_and_mean.map(|bound| bound.is_some_and(rules_out_noise)) {
+        [true, false] => " in the median step",
+        [false, true] => " in the mean step",
+        _ => "",
+    }
 }
 
 fn median_sentence(diff: &Diff) -> String {

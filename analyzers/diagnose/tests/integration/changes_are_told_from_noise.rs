@@ -187,6 +187,7 @@ fn pauses_that_leave_the_median_alone_fail_the_gate_and_are_named() {
         assert_eq!((result.change_percent, result.mean_change_percent), (0.0, 130.0), "{name}");
         assert_eq!((result.verdict, result.gate), (Trend::Slower, Some(Gate::Failed)), "{name}");
         assert!(result.gate_reason.as_ref().unwrap().starts_with("the mean step is over 5% slower"));
+        assert!(result.to_string().starts_with("Slower in the mean step. "), "{result}");
         assert_eq!(significant(&result.kinds), [(name, 26)]);
     }
 }
