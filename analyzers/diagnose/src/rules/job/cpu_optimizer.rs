@@ -26,7 +26,7 @@ const ASSUMPTION: Assumption = Assumption { text: "a GPU updates parameters 5 to
 const ADVICE: Advice = Advice {
     text: "Keep the parameters and the optimizer's state on the GPU, which takes its memory. If they do not fit, shard them \
            over more GPUs rather than offload them.",
-    example: "optimizer = torch.optim.AdamW(model.cuda().parameters(), fused=True)",
+    example: "model.cuda()  # before the optimizer is made",
 };
 
 fn detect(context: &Context) -> Result<Option<Candidate>, Error> {

@@ -25,21 +25,30 @@ const FEWEST_OPERATORS: usize = 20;
 const HOST_FACTOR_ON_GPUS: f64 = 0.15;
 const WORK_FACTOR: f64 = 0.35;
 const ASSUMPTION: Assumption = Assumption { text: "a fused update is 1.5 to 3 times as fast", sure_share: 0.5 };
-const ADVICE: Advice = Advice {
-    text: "Have it update all parameters in one pass.",
-    example: "torch.optim.AdamW(model.parameters(), ..., fused=True)  # or your own optimizer's class",
-};
 
 fn detect(context: &Context) -> Result<Option<Candidate>, Error> {
     let Some(survey) = context.survey(Steps::WithOperators, look)? else { return Ok(None) };
     let pieces = if context.peers.has_kernels { "kernels" } else { "operators" };
     let claim = format!("the optimizer runs {:.0} {pieces} in {} a step; fused", survey.count, time(survey.time));
-    Ok(Some(Candidate::from_survey(survey, claim, ADVICE).assuming(ASSUMPTION)))
+    let advice = advice_for(survey.main_label());
+    Ok(Some(Candidate::from_survey(survey, claim, advice).assuming(ASSUMPTION)))
+}
+
+/// The example keeps the job's own optimizer, since another would train differently.
+fn advice_for(optimizer: &str) -> Advice {
+    let example = match optimizer {
+        "SGD.step" => "torch.optim.SGD(model.parameters(), ..., fused=True)",
+        "Adagrad.step" => "torch.optim.Adagrad(model.parameters(), ..., fused=True)",
+        "Adam.step" => "torch.optim.Adam(model.parameters(), ..., fused=True)",
+        _ => "torch.optim.AdamW(model.parameters(), ..., fused=True)",
+    };
+    Advice { text: "Have it update all parameters in one pass.", example }
 }
 
 fn look(step: &Step, found: &mut Found) {
     let fusable = if step.is_on_gpu { FUSABLE_ON_GPUS } else { FUSABLE_ON_CPUS };
-    for (_, update) in step.annotations("Optimizer.step#").filter(|(optimizer, _)| fusable.contains(optimizer)) {
+    for (name, update) in step.annotations("Optimizer.step#") {
+        let Some(optimizer) = fusable.into_iter().find(|&optimizer| optimizer == name) else { continue };
         let work = step.work_in(&update);
         let is_batched = |name: &str| name.contains("_fused_") || (step.is_on_gpu && name.contains("_foreach_"));
         // A compiled optimizer's kernels are fused already.
@@ -49,6 +58,7 @@ fn look(step: &Step, found: &mut Found) {
             continue;
         }
         found.count += work.len();
+        found.tally(optimizer, update.end - update.start);
         if step.is_on_gpu {
             work.iter().for_each(|kernel| found.scale(kernel, WORK_FACTOR));
         }
@@ -59,13 +69,19 @@ fn look(step: &Step, found: &mut Found) {
 #[cfg(test)]
 mod tests {
     use expect_test::expect;
-    use marey_format::internal::words;
+    use marey_format::Trace;
+    use marey_format::internal::{Recording, words};
     use marey_sketch::script;
 
     use crate::testing::bottleneck;
+    use crate::{Selection, analyze};
 
     fn updating(optimizer: &str, operator: &str) -> String {
-        let job = script::record(6, |job| {
+        bottleneck("unfused_optimizer", job_with(optimizer, operator))
+    }
+
+    fn job_with(optimizer: &str, operator: &str) -> Vec<Recording> {
+        script::record(6, |job| {
             job.operator("aten::mm", "gemm", 20.0);
             job.sync();
             job.span(words::ANNOTATION, &format!("Optimizer.step#{optimizer}.step"), |job| {
@@ -74,8 +90,16 @@ mod tests {
                     job.operator(operator, "elementwise_kernel", 0.005);
                 }
             });
-        });
-        bottleneck("unfused_optimizer", job)
+        })
+    }
+
+    #[test]
+    fn the_example_has_the_jobs_own_optimizer() {
+        for optimizer in ["SGD", "Adam", "AdamW"] {
+            let trace = Trace::from_recordings(job_with(optimizer, "aten::add_"));
+            let text = analyze(&trace, &Selection::default()).unwrap().to_string();
+            assert!(text.contains(&format!("torch.optim.{optimizer}(")), "{text}");
+        }
     }
 
     #[test]
