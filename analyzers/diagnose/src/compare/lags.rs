@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use marey_format::internal::Nanos;
-use marey_graph::{Cost, PeerIndex, Peers, PerStep, SteadyIndex, StepProfile, mean, quantile, share};
+use marey_graph::{Cost, PeerIndex, Peers, PerStep, SteadyIndex, StepProfile, mean, quantile, ratio, share};
 use marey_text::{numbered, time};
 
 use super::excess::Excess;
@@ -184,7 +184,7 @@ impl Baseline {
     /// `None` if the rank's excess may be chance.
     fn judge(&self, peers: &Peers, rank: PeerIndex, measured: &PerStep) -> Option<Lag> {
         let cost = self.cost;
-        let excess = Excess::new(measured, &self.measured, least_excess(peers));
+        let excess = Excess::new(measured, &self.expected_of(peers, rank), least_excess(peers));
         let mut work = None;
         if matches!(cost, Cost::Cpu | Cost::Device) {
             work = Some(WorkComparison::against_references(peers, rank, &self.references, &excess.behind, cost));
@@ -214,6 +214,18 @@ impl Baseline {
             work,
             explanation,
         })
+    }
+
+    /// Where all ranks share their cores, one that runs for longer also queues for longer. That is a sign of its work
+    /// or of a slow core, and not of a neighbour.
+    fn expected_of(&self, peers: &Peers, rank: PeerIndex) -> PerStep {
+        if self.cost != Cost::RunQueue || self.references.is_empty() {
+            return self.measured.clone();
+        }
+        let own_work = mean(peers[rank].costs(Cost::Cpu));
+        let usual_work = mean(peers.step_medians(&self.references, |step| step.costs[Cost::Cpu]));
+        let factor = ratio(own_work, usual_work).max(1.0);
+        self.measured.iter().map(|&queued| share(queued, factor)).collect()
     }
 
     fn least_gain(&self, peers: &Peers, excess: &Excess, explanation: Explanation) -> f64 {

@@ -15,8 +15,8 @@
 //! No single step may hold more than two thirds of the excess, so a pause that happened once is no finding. Work,
 //! stalls and contention must also be one-sided: the rank may not lead in other steps by more than a quarter of what it
 //! lags. A rank that is short of CPU also sleeps on locks, so its stalls are left out while they are under half its
-//! queueing. Stages that all queue for shared cores must differ by a fifth of the step, since that depends on how their
-//! turns overlap.
+//! queueing. A rank that works longer than its peers may queue longer by the same factor. Stages that all queue for
+//! shared cores must differ by a fifth of the step, since that depends on how their turns overlap.
 
 use marey_graph::Peers;
 

@@ -77,11 +77,18 @@ pub(crate) enum Hardware {
 /// Such as `a step` or `in 3 of 20 steps`. It follows the time that a rank loses in each of the steps in `behind`.
 pub(super) fn how_often(peers: &Peers, behind: &[SteadyIndex]) -> String {
     let step_count = peers.step_count();
-    if is_most(behind.len(), step_count) {
+    if is_most(behind.len(), step_count) || Persistence::judge(behind, step_count) == Persistence::Persistent {
         "a step".to_owned()
-    } else if Persistence::judge(behind, step_count) == Persistence::Persistent {
-        format!("a step, since step {},", peers.step_numbers[behind[0]])
     } else {
         format!("in {} of {step_count} steps", behind.len())
     }
+}
+
+/// Ends a claim about a fault that began late and stayed, as in `, from step 5 on`. It is empty for any other.
+pub(super) fn since_when(peers: &Peers, behind: &[SteadyIndex]) -> String {
+    let step_count = peers.step_count();
+    if is_most(behind.len(), step_count) || Persistence::judge(behind, step_count) != Persistence::Persistent {
+        return String::new();
+    }
+    format!(", from step {} on", peers.step_numbers[behind[0]])
 }

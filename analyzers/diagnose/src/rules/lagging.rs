@@ -7,7 +7,7 @@ use marey_graph::{Cost, Edits, Error, HostPiece, HostState, PeerIndex, Peers, St
 use marey_text::{numbered, time};
 
 use super::context::Context;
-use super::fault::{Description, Fault, Hardware, RankRule, how_often};
+use super::fault::{Description, Fault, Hardware, RankRule, how_often, since_when};
 use crate::compare::{Explanation, Lag, levelling, spent_on};
 use crate::look::{Charge, find_places};
 use crate::model::{Persistence, Place, sorted};
@@ -139,13 +139,18 @@ impl<Rule: LagRule> Fault for LaggingRanks<'_, Rule> {
     fn describe(&self, peers: &Peers) -> Result<Description, Error> {
         let behind = sorted(self.lags.iter().flat_map(|lag| lag.behind.iter().copied()));
         let persistence = self.persistence(peers, &behind);
-        let worst_few = self.lags.iter().take(RANKS_WITH_EVIDENCE);
+        let mut evidence = Vec::new();
+        for line in self.lags.iter().take(RANKS_WITH_EVIDENCE).flat_map(|lag| self.rule.evidence(peers, lag)) {
+            if !evidence.contains(&line) {
+                evidence.push(line);
+            }
+        }
         Ok(Description {
             claim: self.claim(peers, persistence)?,
             remedy: Rule::REMEDY,
             behind,
             persistence,
-            evidence: worst_few.flat_map(|lag| self.rule.evidence(peers, lag)).collect(),
+            evidence,
             advice: self.rule.advice(peers, self.lags[0]),
             hardware: Rule::HARDWARE,
         })
@@ -178,6 +183,7 @@ impl<Rule: LagRule> LaggingRanks<'_, Rule> {
             Some(place) => format!("more in {place}"),
             None => self.time_lost(peers).to_owned(),
         };
-        Ok(format!("{who} {spend} {length} {how_often} {doing} {others}"))
+        let since = since_when(peers, &worst.behind);
+        Ok(format!("{who} {spend} {length} {how_often} {doing} {others}{since}"))
     }
 }

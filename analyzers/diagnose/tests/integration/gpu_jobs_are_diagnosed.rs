@@ -90,8 +90,8 @@ fn a_slow_gpu_is_named_with_its_host_and_its_throttling() {
         });
     }
     expect![[r#"
-        Straggler: rank 2 spends 21 ms a step, since step 5, more on the same kernels
-        while the others wait; fixing it takes the average step from 59 to 46 ms.
+        Straggler: rank 2 spends 21 ms a step more on the same kernels while the others
+        wait, from step 5 on; fixing it takes the average step from 59 to 46 ms.
           - rank 2: 63 ms in kernels, against 42 ms on ranks 0, 1 and 3
           - aten::mm takes 63 ms a step against 42 ms on rank 1, on inputs of the same
             size
@@ -155,7 +155,7 @@ fn a_link_is_slow_against_other_groups_or_other_steps() {
         |_, step| if step >= 6 { PAIRED.replace("all_reduce 3", "all_reduce 25") } else { PAIRED.to_owned() };
     let finding = diagnose(record(2, 12, Witness::Full, from_step_6)).findings.remove(0);
     expect![[r#"
-        slow transfers cost ranks 0 and 1 22 ms a step, since step 6, beyond any waiting; fixing the link takes the average step from 40 to 28 ms
+        slow transfers cost ranks 0 and 1 22 ms a step beyond any waiting, from step 6 on; fixing the link takes the average step from 40 to 28 ms
         between ranks 0 and 1, all_reduce of 2.0 MB takes 25 ms (80 MB/s), against 3.0 ms (667 MB/s) in the other steps
     "#]].assert_eq(&format!("{}\n{}\n", finding.text, finding.evidence[0].text));
 }

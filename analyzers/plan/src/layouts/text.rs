@@ -50,7 +50,8 @@ impl Layouts {
         }
         let likely = from_to(best.low_step_ns, best.high_step_ns);
         let mfu = best.mfu.map(|mfu| format!(", at an MFU of {}", percent(mfu))).unwrap_or_default();
-        let capacity = self.capacity_bytes.map(|capacity| format!(" of a usable {}", bytes(capacity))).unwrap_or_default();
+        let capacity =
+            self.capacity_bytes.map(|capacity| format!(" of a usable {}", bytes(capacity))).unwrap_or_default();
         let headline = format!(
             "For {} parameters and a batch of {} on {}, the best layout is {}, with {how}. A step takes {} (likely \
              {}){mfu}. The fullest device holds {}{capacity}.",

@@ -55,6 +55,15 @@ mod tests {
     }
 
     #[test]
+    fn among_ranks_that_all_queue_a_slow_core_is_no_neighbour() {
+        let said = |usual: &str, last: &str| findings(on_cpus(&[usual, usual, last]));
+        let slow_core = said("contended 40, all_reduce 3", "contended 60, all_reduce 3");
+        assert!(slow_core.starts_with("slow_device: rank 2") && !slow_core.contains("cpu_contention"), "{slow_core}");
+        let neighbour = said("contended 20, work 20, all_reduce 3", "contended 40, all_reduce 3");
+        assert!(neighbour.starts_with("cpu_contention: rank 2"), "{neighbour}");
+    }
+
+    #[test]
     fn stages_that_all_queue_must_differ_by_much() {
         let said = |last: &str| findings(on_cpus(&["contended 20, work 20, send 1, recv 1", last]));
         assert!(!said("recv 0, contended 38, work 2, send 0").contains("cpu_contention"));

@@ -14,7 +14,7 @@ use marey_text::time;
 use crate::compare::{DeviceLag, thresholds};
 use crate::model::{Persistence, sorted};
 use crate::rules::context::Context;
-use crate::rules::fault::{Description, Fault, Hardware, RankRule, how_often};
+use crate::rules::fault::{Description, Fault, Hardware, RankRule, how_often, since_when};
 use crate::rules::lagging::CHECK_THE_GPU;
 
 const MOST_NAMED: usize = 3;
@@ -69,8 +69,11 @@ impl Fault for SlowGpus<'_> {
         let who = name(peers, worst);
         let length = time(Nanos(worst.excess().0 / steps.len() as i64));
         let how_often = how_often(peers, &steps);
+        let since = since_when(peers, &steps);
         Ok(Description {
-            claim: format!("{who} spends {length} {how_often} more on the same kernels than that process's other GPUs"),
+            claim: format!(
+                "{who} spends {length} {how_often} more on the same kernels than that process's other GPUs{since}"
+            ),
             remedy: "fixing it",
             behind: sorted(self.lags.iter().flat_map(|lag| lag.steps.keys().copied())),
             persistence: Persistence::judge(&steps, peers.step_count()),

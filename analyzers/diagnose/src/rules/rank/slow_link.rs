@@ -24,7 +24,7 @@ use marey_text::{bandwidth, bytes, numbered, time};
 use crate::compare::{is_starved, thresholds};
 use crate::model::{Persistence, sorted};
 use crate::rules::context::Context;
-use crate::rules::fault::{Description, Fault, Hardware, RankRule, how_often};
+use crate::rules::fault::{Description, Fault, Hardware, RankRule, how_often, since_when};
 
 /// A slow transfer takes this many times as long as between other ranks, or as at another time.
 const SLOWER_THAN_OTHERS: f64 = 1.5;
@@ -281,7 +281,11 @@ impl Fault for SlowTransfers<'_> {
         let who = numbered("rank", &peers.numbers(self.ranks()));
         let length = time(mean(behind.iter().map(|&step| self.lost[step])));
         Ok(Description {
-            claim: format!("slow transfers cost {who} {length} {} beyond any waiting", how_often(peers, &behind)),
+            claim: format!(
+                "slow transfers cost {who} {length} {} beyond any waiting{}",
+                how_often(peers, &behind),
+                since_when(peers, &behind)
+            ),
             remedy: "fixing the link",
             persistence: Persistence::judge(&behind, peers.step_count()),
             behind,
