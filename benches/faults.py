@@ -21,7 +21,7 @@ import forked
 
 import marey
 
-SEED = int(os.environ.get("FAULTS_SEED", 20_270_101))
+SEED = int(os.environ.get("FAULTS_SEED", 20_270_102))
 SET_UPS = list(itertools.product(["ddp", "fsdp2", "tensor", "1f1b"], ["full", "light"]))
 CAUSES = ["data_loading", "gc", "host_stall", "more_work", "cpu_contention", "slow_link"]
 IS_ISOLATED = "MAREY_BENCH_HAS_OWN_NETWORK"

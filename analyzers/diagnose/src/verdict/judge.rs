@@ -11,7 +11,7 @@ use super::slowdown::{slowdown, slowdown_from_ranks};
 use crate::compare::spent_on;
 use crate::compare::thresholds::{FEWEST_STEPS, UNEVEN_STAGE};
 use crate::model::{Finding, Stragglers, Verdict};
-use crate::rules::Context;
+use crate::rules::{Context, find_faults};
 
 /// A step on GPUs has many collectives, and a rank that is last at most of so many is not so by chance.
 const FEWEST_COLLECTIVES: usize = 10;
@@ -123,7 +123,7 @@ fn verdict_without_findings(context: &Context, sample: &Sample) -> Result<(Verdi
     if peers.step_count() < FEWEST_STEPS {
         return Ok(too_few_steps(peers, "rule out a straggler"));
     }
-    if let Some(reason) = busy_stage_without_peer(peers) {
+    if let Some(reason) = busy_stage_without_peer(context) {
         return Ok((Verdict::Inconclusive, reason));
     }
     let slowdown = slowdown_from_ranks(context)?;
@@ -155,8 +155,9 @@ fn reason_for_health(peers: &Peers) -> String {
     reason
 }
 
-/// Without a peer, a stage that has too much to do looks just like one on a slow machine.
-fn busy_stage_without_peer(peers: &Peers) -> Option<String> {
+/// Without a peer, a stage that has too much to do looks just like one on a slow machine, unless its operators tell.
+fn busy_stage_without_peer(context: &Context) -> Option<String> {
+    let peers = context.peers;
     let work = |rank: PeerIndex| mean(peers[rank].costs(peers.model_cost()));
     let without_peer = peers.classes.iter().filter(|class| class.len() == 1).map(|class| class[0]);
     let busiest = without_peer.max_by_key(|&rank| work(rank))?;
@@ -164,8 +165,17 @@ fn busy_stage_without_peer(peers: &Peers) -> Option<String> {
     if ratio(work(busiest), usual) < UNEVEN_STAGE {
         return None;
     }
+    // Such a fault is no finding here, so the gain from evening out the stages was too small.
+    let has_more_to_do =
+        find_faults(context).iter().any(|fault| fault.cause() == "stage_imbalance" && fault.ranks() == [busiest]);
+    let ending = if has_more_to_do {
+        "since it has more to do. Moving work to other stages would gain little in this schedule, so check whether \
+         all of it is needed"
+    } else {
+        "and has no peer to show whether it has more to do or is slow"
+    };
     Some(format!(
-        "rank {} works {} a step against {} on the others, and has no peer to show whether it has more to do or is slow",
+        "rank {} works {} a step against {} on the others, {ending}",
         peers[busiest].number,
         time(work(busiest)),
         time(usual)

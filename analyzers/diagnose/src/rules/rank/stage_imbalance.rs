@@ -140,8 +140,10 @@ impl Fault for HeavyStage {
 #[cfg(test)]
 mod tests {
     use expect_test::expect;
+    use marey_format::Trace;
 
     use crate::testing::{findings, on_cpus};
+    use crate::{Selection, Verdict, stragglers};
 
     #[test]
     fn a_stage_with_larger_operators_is_named() {
@@ -153,5 +155,15 @@ mod tests {
             - aten::mm takes 120 ms a step against 40 ms on rank 0, on inputs that are 200% larger
             - behind in steps 1-10, of 10 steady steps"#]];
         expected.assert_eq(&findings(on_cpus(&[&first, &last])));
+    }
+
+    #[test]
+    fn a_heavy_stage_whose_work_would_take_as_long_elsewhere_is_said_to_have_more_to_do() {
+        // With one microbatch, the stages only ever take turns.
+        let job = on_cpus(&["heavy 30, send 1, recv 1", "recv 0, work 10, send 0"]);
+        let result = stragglers(&Trace::from_recordings(job), &Selection::default()).unwrap();
+        assert_eq!((result.verdict, result.findings.len()), (Verdict::Inconclusive, 0));
+        let expected = "rank 0 works 30 ms a step against 10 ms on the others, since it has more to do. Moving work";
+        assert!(result.reason.starts_with(expected), "{}", result.reason);
     }
 }
