@@ -1,7 +1,10 @@
 """Layouts of real models on CPUs, as they are recorded whole or split, and of a simulated Llama on an A100."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import forked
 import pytest
@@ -112,7 +115,7 @@ def test_weights_may_fill_more_of_a_gpu_than_the_activations_of_tensor_paralleli
         return only(trace, blocks=40, sharding="optimizer", loss_parallel=False, memory=None, **options)
 
     assert llama_13b(2048, world_size=32)["fits"]
-    with pytest.raises(marey.Error, match="no layout fits.* too much; .* of it is activations"):
+    with pytest.raises(marey.Error, match=r"no layout fits.* too much; .* of it is activations"):
         llama_13b(8192, tensor=8, microbatch_size=2)
 
 
@@ -244,6 +247,25 @@ def test_a_job_that_is_already_split_gives_the_same_model(tmp_path):
         assert sizes(layout) == pytest.approx(whole, rel=0.03), layout
     with pytest.raises(marey.Error, match="splits its model already"):
         marey.place(tmp_path / "fsdp-True", devices=2)
+
+
+def train_on_a_shared_core(folder):
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    model, inputs = build("mlp", 256, blocks=2)
+    step = training_step(model, inputs(1024), "single")
+    with subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]) as neighbour:
+        try:
+            with marey.record(folder, graph=True, batch_size=1024):
+                for _ in range(6):
+                    step()
+        finally:
+            neighbour.kill()
+
+
+def test_a_recording_that_waited_for_its_core_comes_with_a_warning(tmp_path):
+    assert forked.run(train_on_a_shared_core, tmp_path).said == []
+    warnings = marey.layouts(tmp_path, world_size=2, bandwidth="1Gbit").to_dict()["warnings"]
+    assert any(warning.startswith("the job waited for a core for ") for warning in warnings), warnings
 
 
 def train_others(folder):

@@ -27,6 +27,8 @@ pub(crate) struct Load {
     pub pauses: Time,
     /// What a host does to feed its device.
     pub feeding: Time,
+    /// The wait for a core. It is part of the host's work above.
+    pub queueing: Time,
 }
 
 /// Whether a kernel's length is the rank's own doing. A collective's depends on the others.
@@ -64,6 +66,7 @@ impl Load {
             loading: usual(&|step| time_in(step, &[Cost::DataLoading])),
             pauses: usual(&|step| time_in(step, &[Cost::Gc, Cost::Stall])),
             feeding: usual(&|step| time_in(step, feeding)),
+            queueing: usual(&|step| time_in(step, &[Cost::RunQueue])),
         })
     }
 }

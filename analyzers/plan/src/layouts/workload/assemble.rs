@@ -15,6 +15,8 @@ use crate::model::{main_precision, pace_of_the_slowest, recorded_gpu, work_facto
 
 /// With more of the recorded step in loading and pauses, the user is told that they are left out.
 const NOTABLE_PAUSES: f64 = 0.05;
+/// With more of a CPU job's recorded step spent waiting for a core, its times may not hold for the planned ranks.
+const NOTABLE_QUEUEING: f64 = 0.2;
 
 pub(crate) struct Workload {
     pub before: Unit,
@@ -174,6 +176,14 @@ impl Workload {
         let pauses = (worker.load.loading + worker.load.pauses) / Time::at_least_one(run.measured_step());
         if pauses > NOTABLE_PAUSES {
             notes.warn(format!("loading and pauses took {} of the recorded step, and are left out", percent(pauses)));
+        }
+        let queueing = worker.load.queueing / Time::at_least_one(run.measured_step());
+        if !self.is_on_gpus && queueing > NOTABLE_QUEUEING {
+            notes.warn(format!(
+                "the job waited for a core for {} of the recorded step, and these steps are too long unless its ranks \
+                 will too. Record it on free cores, with the ranks' OMP_NUM_THREADS; torchrun sets that to 1",
+                percent(queueing)
+            ));
         }
     }
 }
