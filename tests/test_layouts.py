@@ -249,6 +249,22 @@ def test_a_job_that_is_already_split_gives_the_same_model(tmp_path):
         marey.place(tmp_path / "fsdp-True", devices=2)
 
 
+def train_linear_layers(folder):
+    model, inputs = build("mlp", 512, blocks=2)
+    step = training_step(model, inputs(32), "single")
+    with marey.record(folder, graph=True, batch_size=32):
+        for _ in range(6):
+            step()
+
+
+def test_the_products_inside_linear_layers_tell_what_a_copy_costs_on_a_cpu(tmp_path):
+    assert forked.run(train_linear_layers, tmp_path).said == []
+    free_link = {"bandwidth": "1000TB/s", "latency": "1ns"}
+    layout = only(tmp_path, world_size=2, blocks=2, global_batch=64, microbatch_size=32, **free_link)
+    # What is left of data parallelism is copying the gradients, which is worth 32 rows of the forward products.
+    assert layout["data_communication_ns"] > 0.01 * layout["compute_ns"]
+
+
 def train_on_a_shared_core(folder):
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     model, inputs = build("mlp", 256, blocks=2)

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use marey_format::internal::RankTime;
-use marey_graph::{Bar, JobTime, ProcessTimeline, StepIndex, StepMember, TimeKind, length, query};
+use marey_format::internal::{Nanos, RankTime};
+use marey_graph::{Bar, JobTime, ProcessTimeline, StepIndex, StepMember, TimeKind, intersection, length, query};
 
 use super::run::Run;
 use super::work::{Work, WorkKind};
@@ -53,8 +53,10 @@ impl ModuleTimes {
         let steps = usable_steps(run, worker);
         let ledger = fill_ledger(run, worker, root, &steps)?;
 
-        // Medians of the parts would add up to less than the median step, so means are scaled to that.
-        let computing = || ledger.times.iter().filter(|((_, kind), _)| *kind != WorkKind::Launching);
+        // Medians of the parts would add up to less than the median step, so means are scaled to that. The host's
+        // time is counted again for every microbatch, and its median leaves out rare pauses, such as freeing memory.
+        let is_on_host = |kind: WorkKind| matches!(kind, WorkKind::Interpreter | WorkKind::Launching);
+        let computing = || ledger.times.iter().filter(|((_, kind), _)| !is_on_host(*kind));
         let totals = || (0..steps.len()).map(|column| computing().map(|(_, times)| times[column]).sum::<Time>());
         let to_median = median(totals()) / mean(totals()).max(Time::NANOSECOND);
 
@@ -70,8 +72,7 @@ impl ModuleTimes {
 
         let mut times = Self::default();
         for ((account, kind), in_each_step) in ledger.times {
-            let in_a_step =
-                if kind == WorkKind::Launching { median(in_each_step) } else { mean(in_each_step) * to_median };
+            let in_a_step = if is_on_host(kind) { median(in_each_step) } else { mean(in_each_step) * to_median };
             match account {
                 Account::Forward(path) => *times.of(path).forward.part(kind) = in_a_step / forward_passes,
                 Account::Backward(path) => *times.of(path).backward.part(kind) = in_a_step / backward_passes,
@@ -146,20 +147,25 @@ fn fill_ledger<'a>(run: &'a Run, worker: &Worker, root: &str, steps: &[StepMembe
             } else {
                 Account::Forward(path)
             };
-            let product = position_at(&product_times, bar.asked_at);
-            let kind = match (bar.kind, product) {
-                (TimeKind::Host, _) if has_kernels => WorkKind::Launching,
-                (TimeKind::Host, _) => WorkKind::Interpreter,
-                (_, Some(position)) => products[position].kind,
-                (_, None) => WorkKind::Streaming,
+            let mut charge = |kind: WorkKind, time: Nanos| {
+                let times = ledger.times.entry((account, kind)).or_insert_with(|| vec![Time::ZERO; steps.len()]);
+                times[column] += time.into();
             };
-            let times = ledger.times.entry((account, kind)).or_insert_with(|| vec![Time::ZERO; steps.len()]);
-            times[column] += length(&bar.time).into();
-            if let (Account::Forward(path), Some(position)) = (account, product)
-                && counted_products.insert(position)
-            {
-                *ledger.forward_flops.entry(path).or_default() += products[position].flops.unwrap_or(0.0);
+            let mut rest = length(&bar.time);
+            if bar.kind == TimeKind::Host {
+                charge(if has_kernels { WorkKind::Launching } else { WorkKind::Interpreter }, rest);
+                continue;
             }
+            for (position, time) in products_in(&bar, &product_times) {
+                charge(products[position].kind, time);
+                rest = rest - time;
+                if let Account::Forward(path) = account
+                    && counted_products.insert(position)
+                {
+                    *ledger.forward_flops.entry(path).or_default() += products[position].flops.unwrap_or(0.0);
+                }
+            }
+            charge(WorkKind::Streaming, rest);
         }
     }
     Ok(ledger)
@@ -174,6 +180,18 @@ fn work_bars<'a>(run: &Run, timeline: ProcessTimeline<'a>, member: StepMember) -
     bars.extend(timeline.device_bars(two_steps).filter(|bar| bar.step == Some(member.step)));
     bars.retain(|bar| matches!(bar.kind, TimeKind::Compute | TimeKind::Memory | TimeKind::Host));
     bars
+}
+
+/// The products that a bar works on, by their positions, each with its part of the bar. A kernel belongs to the product
+/// that launched it. A CPU's bar is an outermost operator such as `aten::linear`, which has its products inside.
+fn products_in(bar: &Bar, products: &[Range<JobTime>]) -> Vec<(usize, Nanos)> {
+    let is_kernel = bar.step.is_some();
+    if is_kernel {
+        return Vec::from_iter(position_at(products, bar.asked_at).map(|position| (position, length(&bar.time))));
+    }
+    let first = products.partition_point(|product| product.end <= bar.time.start);
+    let past_last = products.partition_point(|product| product.start < bar.time.end);
+    (first..past_last).map(|position| (position, length(&intersection(&products[position], &bar.time)))).collect()
 }
 
 /// The times are disjoint and in order.

@@ -5,8 +5,10 @@ use crate::layouts::workload::{Cut, Matrix, Workload};
 use crate::model::REACHED_BANDWIDTH;
 
 /// The multiplications that a device does while it moves one element: a CPU core, and a GPU that the table lacks.
-const BALANCE_OF_A_CPU: f64 = 40.0;
+const BALANCE_OF_A_CPU: f64 = 8.0;
 const BALANCE_OF_A_GPU: f64 = 150.0;
+/// A copy reads and writes.
+pub(super) const MOVES_OF_A_COPY: f64 = 2.0;
 /// A GPU computes a product in tiles, and some multiprocessors idle in the last wave of them. That costs about as much
 /// as this many more elements in the output.
 const IDLE_ELEMENTS_OF_A_GPU: f64 = 30.0 * 128.0 * 128.0;
@@ -14,7 +16,7 @@ const IDLE_ELEMENTS_OF_A_GPU: f64 = 30.0 * 128.0 * 128.0;
 #[derive(Clone, Copy)]
 pub(crate) struct Device {
     balance: f64,
-    idle_elements: f64,
+    is_a_gpu: bool,
     /// To read or to write a byte of memory, in nanoseconds.
     ns_per_byte: f64,
     /// On all its computing.
@@ -24,23 +26,18 @@ pub(crate) struct Device {
 impl Device {
     pub(crate) fn new(workload: &Workload) -> Self {
         let element_bytes = workload.precision.element_bytes();
-        let idle_elements = if workload.is_on_gpus { IDLE_ELEMENTS_OF_A_GPU } else { 0.0 };
+        let is_a_gpu = workload.is_on_gpus;
         if let Some(gpu) = &workload.gpu {
             let ns_per_byte = 1.0 / (REACHED_BANDWIDTH * gpu.bandwidth_gb_per_second);
             let balance = gpu.peak_flops_per_ns(workload.precision) / 2.0 * ns_per_byte * element_bytes;
-            return Self { balance, idle_elements, ns_per_byte, pace: workload.pace };
+            return Self { balance, is_a_gpu, ns_per_byte, pace: workload.pace };
         }
         // With no ratings, the speed of memory follows from that of the recorded products.
-        let balance = if workload.is_on_gpus { BALANCE_OF_A_GPU } else { BALANCE_OF_A_CPU };
+        let balance = if is_a_gpu { BALANCE_OF_A_GPU } else { BALANCE_OF_A_CPU };
         let flops: f64 = workload.recorded_units().map(|unit| unit.forward_flops).sum();
         let products = workload.recorded_units().map(|unit| unit.forward.weight_products + unit.forward.other_products);
         let ns_per_multiplication = products.sum::<Time>().0 / (flops / 2.0).max(1.0);
-        Self {
-            balance,
-            idle_elements,
-            ns_per_byte: balance * ns_per_multiplication / element_bytes,
-            pace: workload.pace,
-        }
+        Self { balance, is_a_gpu, ns_per_byte: balance * ns_per_multiplication / element_bytes, pace: workload.pace }
     }
 
     pub(crate) fn slower_by(self, factor: f64) -> Self {
@@ -67,9 +64,14 @@ impl Device {
         matrices.iter().map(|matrix| self.effort(resized(matrix))).sum::<f64>() / recorded
     }
 
-    /// In multiplications. Moving the three matrices overlaps with them, as in the model of another GPU.
+    /// In multiplications.
     fn effort(&self, Matrix { rows, inner, columns, .. }: Matrix) -> f64 {
-        let multiplications = (rows * columns + self.idle_elements) * inner;
+        if !self.is_a_gpu {
+            // A CPU first copies the weights from memory into tiles, and then multiplies.
+            return (MOVES_OF_A_COPY * self.balance + rows) * inner * columns;
+        }
+        // A GPU moves the three matrices while it multiplies, as in the model of another GPU.
+        let multiplications = (rows * columns + IDLE_ELEMENTS_OF_A_GPU) * inner;
         let moved = rows * inner + inner * columns + rows * columns;
         multiplications.hypot(self.balance * moved)
     }

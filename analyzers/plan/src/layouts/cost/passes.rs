@@ -12,6 +12,9 @@ const MOVES_TO_ACCUMULATE: f64 = 3.0;
 /// Ranks that work in step wait for the slowest, and their kernels are smaller. This is the share of the computing that
 /// is lost so, for each doubling of the tensor degree, and in a pipeline of any length.
 pub(super) const LOST_IN_LOCKSTEP: f64 = 0.045;
+/// PyTorch's tensor parallelism runs through DTensor, whose Python takes about this long for each split matrix in a
+/// forward or a backward pass. A GPU works meanwhile, and a CPU cannot.
+const DISPATCH_OF_A_MATRIX: Time = Time(0.75e6);
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct UnitCost {
@@ -67,8 +70,9 @@ impl<'a> Resizer<'a> {
         let forward = self.compute(unit, unit.forward);
         let backward = self.compute(unit, unit.backward) + self.accumulating(weights);
         let lockstep = LOST_IN_LOCKSTEP * (self.candidate.degrees.tensor as f64).log2();
-        let forward_sums = self.summing(&unit.forward_sums) + forward * lockstep;
-        let backward_sums = self.summing(&unit.backward_sums) + backward * lockstep;
+        let dispatching = self.dispatching(unit);
+        let forward_sums = self.summing(&unit.forward_sums) + forward * lockstep + dispatching;
+        let backward_sums = self.summing(&unit.backward_sums) + backward * lockstep + dispatching;
 
         let is_checkpointed = is_block && self.candidate.checkpointing;
         let adds_a_pass = is_checkpointed && !self.workload.was_checkpointed;
@@ -147,6 +151,16 @@ impl<'a> Resizer<'a> {
         let shards = if degrees.sharding == Sharding::Parameters { degrees.shards as f64 } else { 1.0 };
         let share_of_passes = (microbatches - 1) as f64 / *microbatches as f64;
         self.device.time_to_move(weights.gradient_bytes * MOVES_TO_ACCUMULATE * share_of_passes / shards)
+    }
+
+    /// A recording that was split has this in its times already.
+    fn dispatching(&self, unit: &Unit) -> Time {
+        let is_newly_split = self.candidate.degrees.tensor > 1 && self.workload.recorded_cut.split <= 1.0;
+        if is_newly_split && !self.workload.is_on_gpus {
+            DISPATCH_OF_A_MATRIX * unit.matrices.len() as f64
+        } else {
+            Time::ZERO
+        }
     }
 
     /// Sequence parallelism moves the same bytes, as a scatter and a gather.

@@ -3,16 +3,15 @@
 use marey_format::internal::Nanos;
 use marey_graph::Timetable;
 
+use super::device::MOVES_OF_A_COPY;
 use super::passes::UnitCost;
 use super::stages::Stages;
 use crate::base::{Bytes, Time};
 use crate::layouts::candidate::Sharding;
 use crate::model::{FIRST_BUCKET, LATER_BUCKETS};
 
-/// A copy reads and writes, and a gradient is copied into its bucket and back.
-const MOVES_OF_A_BUCKET: f64 = 4.0;
-/// FSDP copies a unit's parameters out of the gathered buffer, and its gradients into the one that is scattered.
-const MOVES_OF_A_COPY: f64 = 2.0;
+/// A gradient is copied into its bucket and back.
+const MOVES_OF_A_BUCKET: f64 = 2.0 * MOVES_OF_A_COPY;
 
 /// Gloo's threads take a rank's core for about this share of a transfer that runs beside its work.
 const CPU_SHARE_OF_GLOO: f64 = 0.5;
@@ -85,6 +84,7 @@ fn with_sharded_parameters(stages: &Stages, rank: usize, exposed: Exposure) -> D
     let degrees = &stages.candidate.degrees;
     let shards = stages.machines.shard_group(degrees);
     let units: Vec<&UnitCost> = stages.units_on(rank).collect();
+    // FSDP copies a unit's parameters out of the gathered buffer, and its gradients into the one that is scattered.
     let copy = |bytes: Bytes| stages.device.time_to_move(bytes * MOVES_OF_A_COPY);
 
     let mut forward = Vec::new();
