@@ -142,8 +142,14 @@ def play_rank(machine, folder, file, shift):
 
 def play_rank_lightly(machine, folder, file, shift):
     """On one thread, and with only what a light step sees: where the streams have got to, and the calls into NCCL."""
-    source, set_time = Source(file, shift), ctypes.CDLL(None).set_thread_time
-    set_time.argtypes = [ctypes.c_int64]
+    source, clock = Source(file, shift), ctypes.CDLL(None)
+    clock.set_thread_time.argtypes = clock.set_thread_cpu_time.argtypes = [ctypes.c_int64]
+
+    def set_time(now):
+        clock.set_thread_time(now)
+        # The job's thread never slept, and the player's own use of the CPU says nothing of it.
+        clock.set_thread_cpu_time(now)
+
     [(main, _)] = collections.Counter(work["args"]["stream"] for work in source.work.values()).most_common(1)
     machine.variable("current_stream").value = main
     communication = iter(work for work in source.of("kernel") if work["name"].startswith("nccl"))
