@@ -12,7 +12,8 @@ from pathlib import Path
 import marey
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["torch", "torch._dynamo", "torch.distributed.fsdp", "pyarrow", "pytest", "marey"])
+_COMPILER = ["torch._dynamo.testing", "torch._inductor.compile_fx", "torch._inductor.cudagraph_trees"]
+_context.set_forkserver_preload(["torch", *_COMPILER, "torch.distributed.fsdp", "pyarrow", "pytest", "marey"])
 
 
 @dataclasses.dataclass

@@ -170,7 +170,7 @@ fn light_steps_name_pauses_but_cannot_say_why_work_is_slow() {
     check(
         light(&SOUND.replace("work 20", "heavy 60")),
         expect![[r#"
-            Stragglers: rank 1 spends 80 ms a step more on its work while the others wait; fixing it takes the average step from 129 to 49 ms
+            Stragglers: rank 1 spends 80 ms a step more at work while the others wait; fixing it takes the average step from 129 to 49 ms
             [1] unknown 80000 us
         "#]],
     );

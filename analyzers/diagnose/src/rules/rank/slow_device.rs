@@ -28,7 +28,7 @@ impl LagRule for SlowDevice {
     fn time_lost(&self, _peers: &Peers, lag: &Lag) -> &'static str {
         match lag.cost {
             Cost::Device if has_sizes(lag) => "more on the same kernels",
-            Cost::Device => "more on its kernels",
+            Cost::Device => "more in kernels",
             _ => "more on the same work",
         }
     }

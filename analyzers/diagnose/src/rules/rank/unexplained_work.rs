@@ -25,7 +25,7 @@ impl LagRule for UnexplainedWork {
     }
 
     fn time_lost(&self, _peers: &Peers, lag: &Lag) -> &'static str {
-        if lag.cost == Cost::Device { "more on its kernels" } else { "more on its work" }
+        if lag.cost == Cost::Device { "more in kernels" } else { "more at work" }
     }
 
     fn advice(&self, peers: &Peers, lag: &Lag) -> &'static str {
@@ -49,7 +49,7 @@ mod tests {
         let programs = ["work 40, all_reduce 3", "work 80, all_reduce 3"];
         let job = marey_sketch::record(2, 11, false, |rank, _| programs[rank].to_owned());
         let expected = expect![[r#"
-            unknown: rank 1 spends 40 ms a step more on its work while the others wait; fixing it takes the average step from 83 to 43 ms
+            unknown: rank 1 spends 40 ms a step more at work while the others wait; fixing it takes the average step from 83 to 43 ms
             - rank 1: 80 ms working, against 40 ms on rank 0
             - none of these steps has its operators recorded
             - behind in steps 1-10, of 10 steady steps"#]];
