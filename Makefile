@@ -37,7 +37,7 @@ lint: build lint-rust node_modules/.installed
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml marey._native
+	$(BIN)/python -m mypy.stubtest --mypy-config-file py-bindings/stubtest.ini marey._native
 	node_modules/.bin/biome ci --error-on-warnings
 	node_modules/.bin/tsc
 

@@ -23,7 +23,7 @@ import marey
 
 ROOT = Path(__file__).parent.parent
 MONITORING = ROOT / "examples/monitoring"
-# Where .ci/run unpacks them, or else where they are installed.
+# Where .ci/install-programs unpacks them, or else where they are installed.
 PROMETHEUS, PROMTOOL = (
     shutil.which(name, path=ROOT / "target/prometheus/usr/bin") or shutil.which(name)
     for name in ("prometheus", "promtool")

@@ -162,6 +162,11 @@ impl Polling {
         }
         queued.retain(|_, queue| !queue.is_empty());
         self.queued = queued;
+        // Each move along the device's time widens the clock's bounds, so it must not go back for the next stream.
+        passed.sort_by_key(|point| point.time);
+        for point in &passed {
+            self.clock.observe(point.time, &point.window);
+        }
         Ok(passed)
     }
 
@@ -179,7 +184,6 @@ impl Polling {
         if is_on_main {
             self.points.reached_on_main.fetch_max(id.0, Relaxed);
         }
-        self.clock.observe(time, &window);
         Ok(Passed { id, time, window })
     }
 
