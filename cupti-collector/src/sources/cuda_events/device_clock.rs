@@ -45,6 +45,11 @@ impl DeviceClock {
         self.0 = Some(combined.filter(|bounds| bounds.earliest <= bounds.latest).unwrap_or(own));
     }
 
+    /// When the event that was observed last can have been reached, by all the events so far.
+    pub(super) fn narrowed(&self, time: DeviceTime, window: &RangeInclusive<RankTime>) -> RangeInclusive<RankTime> {
+        self.0.map_or(window.clone(), |bounds| bounds.earliest + time..=bounds.latest + time)
+    }
+
     pub(super) fn convert(&self, time: DeviceTime, window: &RangeInclusive<RankTime>) -> RankTime {
         let Some(Bounds { earliest, latest, .. }) = self.0 else { return *window.start() };
         let zero = earliest + Nanos((latest - earliest).0 / 2).min(USUAL_DELAY);

@@ -164,8 +164,10 @@ impl Polling {
         self.queued = queued;
         // Each move along the device's time widens the clock's bounds, so it must not go back for the next stream.
         passed.sort_by_key(|point| point.time);
-        for point in &passed {
+        for point in &mut passed {
             self.clock.observe(point.time, &point.window);
+            // What is known now must not be lost to the drift before the point is passed on.
+            point.window = self.clock.narrowed(point.time, &point.window);
         }
         Ok(passed)
     }
